@@ -1,0 +1,89 @@
+"""Finds which of a table's columns plays which role."""
+
+import difflib
+import re
+from collections.abc import Sequence
+
+from statevalue.errors import InputError, quoted
+from statevalue.logs.options import TableOptions
+from statevalue.tables.batch import Table
+
+Roles = dict[str, list[str]]  # from a role, such as "state", to the columns that play it
+
+_COLUMNS_LISTED = 30
+
+
+def option_of(role: str) -> str:
+    return "--" + role.replace("_", "-")
+
+
+def wanted_names(roles: Sequence[str], options: TableOptions) -> set[str]:
+    """Return the names by which a header can be known."""
+    return {name.strip().casefold() for role in roles for name in options.column_names(role) or [role]}
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def _find(table: Table, name: str, *, named_by_user: bool) -> str | None:
+    matches = [column for column in table.columns if _loosely(column) == _loosely(name)]
+    if named_by_user and matches.count(name) == 1:
+        return name
+    if len(matches) > 1:
+        raise InputError(
+            f"{table.name} has {len(matches)} columns that could be {name!r}: {', '.join(map(quoted, matches))}. "
+            "Rename or remove all but one."
+        )
+    return matches[0] if matches else None
+
+
+def _missing(table: Table, role: str, name: str, taken: set[str]) -> InputError:
+    found = ", ".join(map(quoted, table.columns[:_COLUMNS_LISTED]))
+    if len(table.columns) > _COLUMNS_LISTED:
+        found += f" and {len(table.columns) - _COLUMNS_LISTED:,} more"
+    similar = difflib.get_close_matches(name, [column for column in table.columns if column not in taken], 1, 0.7)
+    advice = f"Name the right one with `{option_of(role)} {similar[0] if similar else 'COLUMN'}`"
+    if role == "reward":
+        advice += ", or ask for the chance of reaching a state with `--goal LABEL`"
+    return InputError(f"{table.name} has no column {name!r}. Its columns are {found or 'none'}. {advice}.")
+
+
+def find_roles(table: Table, roles: Sequence[str], needed: Sequence[str], options: TableOptions) -> Roles:
+    """Match columns in any letter case. A column that the user gave one role does not take another by its name."""
+    found: Roles = {}
+    for role in roles:
+        for name in options.column_names(role) or []:
+            if (column := _find(table, name, named_by_user=True)) is None:
+                raise _missing(table, role, name, set())
+            found.setdefault(role, []).append(column)
+    taken = {column for columns in found.values() for column in columns}
+    for role in roles:
+        column = _find(table, role, named_by_user=False) if options.column_names(role) is None else None
+        # A time or an episode may well be part of the state too.
+        if column and (column not in taken or (role in ("time", "episode") and column in found.get("state", []))):
+            found[role] = [column]
+    for role in needed:
+        if role not in found:
+            raise _missing(table, role, role, {column for columns in found.values() for column in columns})
+    if "next_state" in found and len(found["next_state"]) != len(found["state"]):
+        raise InputError(
+            f"The state has {len(found['state'])} columns and the next state has {len(found['next_state'])}. Repeat "
+            "`--next-state` as often as `--state`, or pass `--next-state ''` to follow the order of the rows."
+        )
+    return {role: found[role] for role in roles if role in found}
+
+
+def find_shared_roles(
+    tables: Sequence[Table], roles: Sequence[str], needed: Sequence[str], options: TableOptions
+) -> list[Roles]:
+    """Find the roles in several tables, which must all have the same ones."""
+    found = [find_roles(table, roles, needed, options) for table in tables]
+    for table, these in zip(tables, found, strict=True):
+        for role in these.keys() ^ found[0].keys():
+            has, lacks = (table, tables[0]) if role in these else (tables[0], table)
+            raise InputError(
+                f"{has.name} has a column {role!r} and {lacks.name} has none. Add it there, or ignore it everywhere "
+                f"with `{option_of(role)} ''`."
+            )
+    return found

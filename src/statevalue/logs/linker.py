@@ -1,0 +1,231 @@
+"""Links each row to the next one of its episode, and decides what became of those that have none."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import compress
+
+import numpy as np
+
+from statevalue.arrays import Array, Flags, Floats, Ints, grown
+from statevalue.errors import InputError, counted, quoted
+from statevalue.labels import BLANK
+from statevalue.logs.columns import Roles
+from statevalue.logs.options import LogOptions
+from statevalue.logs.rows import Rows
+from statevalue.logs.states import States
+from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps
+from statevalue.tables.cells import FALSE, TRUE
+
+UNLIKELY = 0.001  # a run of steps with no ending is taken at face value unless its chance is below this
+
+HOW_TO_DECIDE = (
+    "Say what a last row means:\n"
+    "  `--last-row ends`   the process stopped there (the customer left, the game was over)\n"
+    "  `--last-row cut`    only the recording stopped; the process went on unseen\n"
+    "  `--ends-after GAP`  decide by time: ended, if no row follows within GAP (such as 31d)\n"
+    "or add a column 'terminated' that is true on the rows that ended and false on the others."
+)
+
+
+class OutOfOrder(Exception):
+    """The rows of some episode are not in order of time, so they have to be sorted first."""
+
+
+@dataclass
+class Tally:
+    """How many steps had each outcome."""
+
+    moved: float = 0.0
+    ended: float = 0.0
+    went_on: float = 0.0
+    cut: float = 0.0
+    first_rewards: int = 0  # rewards on arrival that belong to no step and are not zero
+    unfinished: float = 0.0  # last rows that were cut because the last period is still open
+
+    def add(self, steps: Steps) -> None:
+        for name, which in (("ended", ENDED), ("went_on", WENT_ON), ("cut", CUT)):
+            setattr(self, name, getattr(self, name) + _weigh(steps.outcome == which, steps.count))
+        self.moved += _weigh(steps.outcome >= 0, steps.count)
+
+
+def _weigh(which: Flags, count: Floats | None) -> float:
+    return float(np.count_nonzero(which) if count is None else count[which].sum())
+
+
+def _is(flag: Array | None, value: int, size: int) -> Flags:
+    return np.zeros(size, bool) if flag is None else np.equal(flag, value)
+
+
+def by_episode(episode: Ints) -> Ints | None:
+    """Return the stable order that groups rows by episode, or None if they are grouped already."""
+    if (episode[1:] >= episode[:-1]).all():
+        return None
+    packed = episode.astype(np.int64) << 32 | np.arange(len(episode))  # sorts ten times as fast as argsort
+    packed.sort()
+    return packed & 0xFFFFFFFF
+
+
+class Linker:
+    """Takes rows in batches and yields steps. It keeps only each episode's last row and the log's last period."""
+
+    def __init__(self, options: LogOptions, roles: Roles, states: States) -> None:
+        self.tally = Tally()
+        self._options, self._states, self._gap = options, states, options.gap
+        self.needs_order = "next_state" not in roles or bool(self._gap) or options.terminated_means == "episode"
+        self._watches_last_period = "time" in roles and "terminated" in roles and not options.last_row
+        self._tails: dict[str, Array] = {}
+        self._has_tail: Flags = np.zeros(0, bool)
+        self._recent: list[tuple[float, Steps]] = []  # each with its earliest time
+        self._latest = -np.inf
+        self._steps_at_latest, self._terminated_at_latest = 0.0, False
+
+    def feed(self, rows: Rows) -> Iterator[Steps]:
+        if rows.time is not None:
+            self._note_latest(rows, rows.time)
+        yield from self._release(self._link(rows) if self.needs_order else [self._steps(rows, None)])
+
+    def finish(self) -> Iterator[Steps]:
+        """Yield the steps that were waiting for the end of the log."""
+        yield from self._release(self._close_tails(self._has_tail.copy()))
+        if not self._recent:
+            return
+        steps, self._recent = Steps.concatenate([steps for _, steps in self._recent]), []
+        if self._gap:
+            # An ending would not show yet, so counting the moves alone would overstate survival.
+            cut = ~self._states.is_terminal[steps.state]
+            reward = np.where(cut & (self._options.reward_on == "arrive"), 0.0, steps.reward)
+            steps = replace(steps, outcome=np.where(cut, CUT, steps.outcome), reward=reward)
+        elif self._last_period_is_open(waiting := _weigh(steps.outcome == WENT_ON, steps.count)):
+            steps = replace(steps, outcome=np.full_like(steps.outcome, CUT))
+            self.tally.unfinished = waiting
+        self.tally.add(steps)
+        yield steps
+
+    def _link(self, rows: Rows) -> list[Steps]:
+        if (order := by_episode(rows.episode)) is not None:
+            rows = rows.take(order)
+        continues = rows.episode[1:] == rows.episode[:-1]
+        last = np.flatnonzero(np.append(~continues, True))
+        first = np.append(0, last[:-1] + 1)
+        episodes = rows.episode[last]
+        self._has_tail = grown(self._has_tail, int(episodes[-1]) + 1)
+        resumed = self._has_tail[episodes]
+        if self._options.reward_on == "arrive":
+            self.tally.first_rewards += int(np.count_nonzero(rows.reward[first[~resumed]]))
+        inner = np.flatnonzero(continues)
+        pairs = [(rows.take(inner), rows.take(inner + 1))]
+        if resumed.any():
+            pairs.insert(0, (self._tail_rows(episodes[resumed]), rows.take(first[resumed])))
+        for earlier, later in pairs:
+            self._check_order(earlier, later, rows)
+        for name, array in rows.arrays().items():
+            self._tails[name] = grown(self._tails.get(name, array[:0]), len(self._has_tail))
+            self._tails[name][episodes] = array[last]
+        self._has_tail[episodes] = True
+        return [self._steps(earlier, later) for earlier, later in pairs]
+
+    def _tail_rows(self, episodes: Ints) -> Rows:
+        return Rows(**{name: array[episodes] for name, array in self._tails.items()})
+
+    def _close_tails(self, which: Flags) -> list[Steps]:
+        episodes = np.flatnonzero(which)
+        self._has_tail[episodes] = False
+        return [self._steps(self._tail_rows(episodes), None)] if episodes.size else []
+
+    def _check_order(self, earlier: Rows, later: Rows, batch: Rows) -> None:
+        if earlier.time is None or later.time is None or not (back := later.time < earlier.time).any():
+            return
+        flagged = _is(earlier.terminated, TRUE, len(back)) | _is(earlier.truncated, TRUE, len(back))
+        assert batch.time is not None
+        # One "episode" whose clock starts again after every flag: sorting it would shuffle the walks together.
+        restarts = flagged[back].all() and (later.time[back] == batch.time[0]).all() and not batch.episode.any()
+        if restarts and len(batch) > 1 and not batch.position[0] and not self._options.terminated_means == "episode":
+            raise InputError(
+                "The time starts again after each row flagged as an end, so sorting by it would mix separate walks. "
+                "Name the column that tells them apart with `--episode COLUMN`, or keep file order with `--time ''`."
+            )
+        raise OutOfOrder
+
+    def _steps(self, rows: Rows, following: Rows | None) -> Steps:
+        """Decide each row's outcome. `following` holds the episode's next row for each, if there is one."""
+        size, options = len(rows), self._options
+        flagged = _is(rows.terminated, TRUE, size)
+        if options.terminated_means == "episode" and following is not None:
+            flagged[:] = False
+        truncated = _is(rows.truncated, TRUE, size)
+        silent = self._falls_silent(rows, following)
+        terminal = self._states.is_terminal[rows.state] if options.goals or options.terminals else False
+        ended = flagged | terminal | (silent & ~truncated)
+        closes = ended | truncated
+        if rows.next_state is not None:
+            outcome = rows.next_state.copy()
+            ended &= ~self._states.is_goal[outcome] | terminal
+        else:
+            outcome = np.full(size, BLANK, np.int32) if following is None else np.where(closes, BLANK, following.state)
+        unknown = np.flatnonzero((outcome == BLANK) & ~ended)
+        outcome[ended] = ENDED
+        outcome[unknown] = WENT_ON
+        if not self._gap and (undecided := unknown[~truncated[unknown]]).size:
+            outcome[undecided] = self._last_row_outcome(rows.take(undecided))
+        reward = rows.reward
+        if options.reward_on == "arrive":
+            reward = np.zeros(size) if following is None else np.where(outcome >= 0, following.reward, 0.0)
+            if following is not None:
+                self.tally.first_rewards += int(np.count_nonzero(following.reward[closes]))
+        return Steps(rows.state, outcome, reward, rows.episode, rows.position, closes, rows.time, rows.count)
+
+    def _falls_silent(self, rows: Rows, following: Rows | None) -> Flags:
+        if self._gap is None or rows.time is None:
+            return np.zeros(len(rows), bool)
+        if following is None or following.time is None:
+            return np.ones(len(rows), bool)
+        return following.time - rows.time > self._gap.size + self._rounding(rows.time, self._gap.size)
+
+    @staticmethod
+    def _rounding(time: Floats, gap: float) -> Floats:
+        """In floating point 0.4 − 0.3 is more than 0.1, which must not end an episode."""
+        return 2 * np.spacing(np.abs(time) + gap)
+
+    def _last_row_outcome(self, rows: Rows) -> int:
+        if self._options.last_row:
+            return ENDED if self._options.last_row == "ends" else CUT
+        if (open_ended := ~_is(rows.terminated, FALSE, len(rows))).any():
+            example = quoted(self._states.labels[int(rows.state[open_ended.argmax()])])
+            raise InputError(
+                f"The log does not say whether episodes ended or were cut short: it has "
+                f"{counted(np.count_nonzero(open_ended), 'last row')} with no word on what came next, such as one "
+                f"in state {example}. {HOW_TO_DECIDE}"
+            )
+        return WENT_ON
+
+    def _note_latest(self, rows: Rows, time: Floats) -> None:
+        if (latest := float(time.max())) > self._latest:
+            self._latest, self._steps_at_latest, self._terminated_at_latest = latest, 0.0, False
+        if self._watches_last_period and latest == self._latest:
+            at_latest = time == latest
+            self._steps_at_latest += _weigh(at_latest, rows.count)
+            self._terminated_at_latest |= bool((at_latest & _is(rows.terminated, TRUE, len(rows))).any())
+
+    def _last_period_is_open(self, waiting: float) -> bool:
+        ending_rate = self.tally.ended / max(self.tally.moved + self.tally.ended + self.tally.went_on + waiting, 1e-300)
+        return not self._terminated_at_latest and (1 - ending_rate) ** self._steps_at_latest < UNLIKELY
+
+    def _is_recent(self, time: Floats) -> Flags:
+        if self._gap is None:
+            return np.equal(time, self._latest)
+        return self._latest - time < self._gap.size - self._rounding(time, self._gap.size)
+
+    def _release(self, pieces: list[Steps]) -> Iterator[Steps]:
+        """Yield the steps that are settled, and hold those whose meaning depends on when the log stops."""
+        still_recent = self._is_recent(np.array([earliest for earliest, _ in self._recent]))
+        pieces = [steps for _, steps in compress(self._recent, ~still_recent)] + pieces
+        self._recent = list(compress(self._recent, still_recent))
+        for steps in pieces:
+            if steps.time is not None and (self._gap or self._watches_last_period):
+                recent = self._is_recent(steps.time) & (bool(self._gap) | (steps.outcome == WENT_ON))
+                if recent.any():
+                    self._recent.append((steps.time[recent].min(), steps.take(recent)))
+                    steps = steps.take(~recent)
+            if len(steps):
+                self.tally.add(steps)
+                yield steps

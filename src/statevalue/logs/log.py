@@ -1,0 +1,174 @@
+"""Reads a log from its sources and yields its steps."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from statevalue import progress
+from statevalue.arrays import Array
+from statevalue.errors import InputError, counted
+from statevalue.labels import BLANK
+from statevalue.logs.columns import Roles, find_shared_roles, wanted_names
+from statevalue.logs.episodes import Episodes
+from statevalue.logs.linker import HOW_TO_DECIDE, Linker, OutOfOrder
+from statevalue.logs.options import LogOptions
+from statevalue.logs.rows import CellReader, Rows
+from statevalue.logs.states import States
+from statevalue.logs.steps import Steps
+from statevalue.tables.batch import Batch
+from statevalue.tables.cells import TRUE, UNKNOWN
+from statevalue.tables.sources import Sources, open_sources
+from statevalue.tables.times import Times
+from statevalue.threads import read_ahead
+
+Output = TypeVar("Output")
+
+ROLES = ("episode", "time", "state", "reward", "next_state", "terminated", "truncated", "count")
+
+
+class Log:
+    """An open log. After `read`, its attributes say what was found."""
+
+    def __init__(self, sources: Sources, options: LogOptions) -> None:
+        self.options, self._sources = options, sources
+        self.tables = [table for group in sources.groups for table in group]
+        needed = ["state"] if options.goals else ["state", "reward"]
+        self._roles = find_shared_roles(self.tables, ROLES, needed, options)
+        self.roles: Roles = self._roles[0]
+        self._check_roles()
+        self._start()
+
+    def _start(self) -> None:
+        self.rows = 0
+        self.states = States(self.options)
+        self.episodes = Episodes(self.options)
+        self.linker = Linker(self.options, self.roles, self.states)
+        self._times = Times(self.options.date_order)
+        self._walk_is_open = False
+        self.notes: list[str] = []
+
+    def read(self, consume: Callable[[Iterator[Steps]], Output]) -> Output:
+        """Pass the log's steps to `consume`. If the rows prove out of order, it is called again from the start."""
+        try:
+            return consume(self._steps(read_ahead(self._rows())))
+        except OutOfOrder:
+            pass
+        self._start()
+        return consume(self._steps(self._in_time_order(read_ahead(self._rows()))))
+
+    def _steps(self, batches: Iterator[Rows]) -> Iterator[Steps]:
+        for rows in batches:
+            yield from self.linker.feed(rows)
+        if not self.rows:
+            raise InputError(f"{self.tables[0].name} is empty: it has a header but no rows.")
+        if "episode" in self.roles and "terminated" in self.roles:
+            self.episodes.check_flag(self.roles["terminated"][0])
+        self.notes += self.states.check_named_labels() + self.states.lookalike_notes()
+        yield from self.linker.finish()
+        self._add_notes()
+
+    def _in_time_order(self, batches: Iterator[Rows]) -> Iterator[Rows]:
+        import polars as pl
+
+        table = pl.concat(pl.DataFrame(rows.arrays()) for rows in batches)
+        progress.report("Sorting")
+        for frame in table.sort("episode", "time", "position").iter_slices(self.options.batch_size):
+            yield Rows(**{column.name: column.to_numpy() for column in frame})
+
+    def _rows(self) -> Generator[Rows, None, None]:
+        done = 0
+        for group in self._sources.groups:
+            self.episodes.start_source()
+            for table in group:
+                cells = CellReader(table, self._roles[done], self.options, self.states)
+                for batch in read_ahead(table.batches(cells.columns, self.options.batch_size)):
+                    yield self._parse(batch, cells)
+                    progress.report("Reading", (done + batch.share_read) / len(self.tables))
+                done += 1
+
+    def _parse(self, batch: Batch, cells: CellReader) -> Rows:
+        roles, size = cells.roles, batch.frame.height
+        state = cells.state(batch)
+        has_ids = "episode" in roles
+        episode = self.episodes.encode(
+            batch,
+            roles["episode"][0] if has_ids else None,
+            strip=cells.table.is_text,
+            order_matters=self.linker.needs_order and (has_ids or "time" in roles or self._walk_is_open),
+        )
+        rows = Rows(state, cells.reward(batch, state), episode, np.arange(self.rows, self.rows + size))
+        rows = replace(
+            rows,
+            time=self._time(batch, cells) if "time" in roles else None,
+            next_state=cells.next_state(batch),
+            terminated=cells.flag(batch, "terminated"),
+            truncated=cells.flag(batch, "truncated"),
+            count=cells.amount(batch, "count") if "count" in roles else None,
+        )
+        self.rows += size
+        self._walk_is_open = not self._is_flagged(rows.take(slice(-1, None)))[0]
+        if has_ids and rows.terminated is not None:
+            self.episodes.watch_flag(episode, rows.terminated)
+        if rows.next_state is not None and not (self.options.last_row or self.options.gap):
+            unflagged = rows.terminated is None or rows.terminated == UNKNOWN
+            if (undecided := (rows.next_state == BLANK) & unflagged).any():
+                problem = f"the next state is blank, and nothing says whether the episode ended. {HOW_TO_DECIDE}"
+                batch.refuse(undecided & ~self._is_flagged(rows), lambda _: problem)
+        return rows
+
+    def _is_flagged(self, rows: Rows) -> Array:
+        flagged = self.states.is_terminal[rows.state]
+        for flag in (rows.terminated, rows.truncated):
+            if flag is not None:
+                flagged |= flag == TRUE
+        return flagged
+
+    def _time(self, batch: Batch, cells: CellReader) -> Array:
+        time = self._times.read(batch, cells.roles["time"][0], cells.numbers)
+        if (gap := self.options.gap) and gap.has_unit != self._times.are_dates:
+            advice = "Give it in the same numbers, with no unit" if gap.has_unit else "Give it a unit, as in 30m or 31d"
+            raise InputError(f"The times are {self._times.kind}, which `--ends-after` does not match. {advice}.")
+        return time
+
+    def _check_roles(self) -> None:
+        roles, options = self.roles, self.options
+        if "count" in roles and "next_state" not in roles:
+            raise InputError(
+                f"The column {roles['count'][0]!r} would make a row stand for several steps, which needs a column "
+                "'next_state'. Name that with `--next-state COLUMN` or, if it counts something else, pass `--count ''`."
+            )
+        if options.reward_on == "arrive" and "next_state" in roles:
+            raise InputError(
+                "With a column 'next_state' each row is a whole step, and its reward belongs to that step. Leave out "
+                "`--reward-on arrive`, or pass `--next-state ''` to follow the order of the rows."
+            )
+        if options.gap and "time" not in roles:
+            raise InputError("`--ends-after` decides by time, and there is no column 'time'. Pass `--time COLUMN`.")
+        if options.terminated_means == "episode" and not {"episode", "terminated"} <= roles.keys():
+            raise InputError("`--terminated-means episode` needs the columns 'episode' and 'terminated'.")
+
+    def _add_notes(self) -> None:
+        tally = self.linker.tally
+        if tally.unfinished:
+            self.notes.append(
+                "Nothing is terminated at the log's latest time, which is too unlikely to be chance. That period "
+                f"was taken as unfinished, and its {counted(tally.unfinished, 'last row')} as cut."
+            )
+        if tally.first_rewards:
+            self.notes.append(
+                f"Not counted: {counted(tally.first_rewards, 'first reward')} other than 0. With rewards on arrival, "
+                "an episode's first reward belongs to no step."
+            )
+        if passed_over := self._sources.passed_over:
+            self.notes.append(
+                f"Not read: {counted(len(passed_over), 'file')} of other kinds, such as {passed_over[0]}."
+            )
+
+
+@contextmanager
+def open_log(source: Any, options: LogOptions) -> Iterator[Log]:
+    with open_sources(source, wanted_names(ROLES, options), options.encoding) as sources:
+        yield Log(sources, options)

@@ -1,0 +1,115 @@
+"""The options that say how to read a log."""
+
+import codecs
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from statevalue.errors import InputError, check_choice, quoted
+from statevalue.labels import text_of
+from statevalue.tables.times import MICROSECONDS
+
+
+def _listed(value: Any) -> list[Any]:
+    """Read an option that may repeat. A tuple is one label of several parts."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | set | frozenset | range | np.ndarray) else [value]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    """Options shared by logs and known models. For a column, None means its usual name and "" means none."""
+
+    state: str | Sequence[str] | None = None
+    next_state: str | Sequence[str] | None = None
+    reward: str | None = None
+    terminated: str | None = None
+    terminal: Hashable | list[Hashable] = None
+    goal: Hashable | list[Hashable] = None
+    blank_reward: float | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("decimal", self.decimal, (None, ".", ","))
+        if self.blank_reward is not None and not np.isfinite(self.blank_reward):
+            raise InputError("`--blank-reward` must be a finite number, such as 0.")
+        if self.goals and self.reward:
+            raise InputError("`--goal` pays 1 at the goal and 0 elsewhere, so it cannot be used with `--reward`.")
+        try:
+            codecs.encode("", self.encoding or "utf-8")
+        except (LookupError, TypeError):
+            raise InputError(f"`--encoding` {quoted(self.encoding)} is not known. Try utf-8 or cp1252.") from None
+
+    @property
+    def goals(self) -> list[str]:
+        return [text_of(label) for label in _listed(self.goal)]
+
+    @property
+    def terminals(self) -> list[str]:
+        return [text_of(label) for label in _listed(self.terminal)]
+
+    def column_names(self, role: str) -> list[str] | None:
+        """Return the columns that the user named for a role, or None if the user did not say."""
+        named = "" if role == "reward" and self.goals else getattr(self, role)
+        if named is None:
+            return None
+        return [str(name) for name in (named if isinstance(named, list | tuple) else [named]) if name != ""]
+
+
+@dataclass(frozen=True)
+class Gap:
+    size: float
+    has_unit: bool  # if so, `size` is in microseconds
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogOptions(TableOptions):
+    """Every keyword that says how to read a log. docs/logs.md explains each."""
+
+    episode: str | None = None
+    time: str | None = None
+    truncated: str | None = None
+    count: str | None = None
+    last_row: str | None = None
+    ends_after: float | str | timedelta | None = None
+    reward_on: str = "leave"
+    terminated_means: str | None = None
+    files: str | None = None
+    date_order: str | None = None
+    batch_size: int = 1 << 18
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("last-row", self.last_row, (None, "ends", "cut"))
+        check_choice("reward-on", self.reward_on, ("leave", "arrive"))
+        check_choice("terminated-means", self.terminated_means, (None, "step", "episode"))
+        check_choice("files", self.files, (None, "one-log", "separate"))
+        check_choice("date-order", self.date_order, (None, "day-first", "month-first"))
+        if not isinstance(self.batch_size, int) or self.batch_size < 1:
+            raise InputError(f"`--batch-size` must be a whole number of rows, not {quoted(self.batch_size)}.")
+        if self.gap and self.last_row:
+            raise InputError("`--ends-after` and `--last-row` both decide how episodes end. Keep one.")
+        if self.goals and self.reward_on == "arrive":
+            raise InputError("`--goal` sets the rewards itself, so leave out `--reward-on arrive`.")
+
+    @property
+    def gap(self) -> Gap | None:
+        if self.ends_after is None:
+            return None
+        if isinstance(self.ends_after, timedelta):
+            size, unit = self.ends_after.total_seconds(), "s"
+        else:
+            found = re.fullmatch(r"\s*(\d*\.?\d+(?:e[+-]?\d+)?)\s*(ms|[smhdw])?\s*", str(self.ends_after))
+            size, unit = (float(found[1]), found[2]) if found else (0.0, "")
+        if not 0 < size < np.inf:
+            raise InputError(
+                "`--ends-after` takes a positive number, with a unit (ms, s, m for minutes, h, d, w) when times are "
+                f"dates: 1, 30m or 31d. Got {quoted(self.ends_after)}."
+            )
+        return Gap(size * MICROSECONDS.get(unit, 1.0), bool(unit))

@@ -1,0 +1,22 @@
+"""Steps: what every method learns from."""
+
+from dataclasses import dataclass
+
+from statevalue.arrays import Columns, Flags, Floats, Ints
+
+# The outcome of a step is the code of the state that it moved to, or one of these.
+ENDED = -1  # nothing more is earned
+WENT_ON = -2  # it did not end, but where it went is not in the log
+CUT = -3  # nothing is known beyond its reward
+
+
+@dataclass
+class Steps(Columns):
+    state: Ints
+    outcome: Ints
+    reward: Floats  # when rewards are earned on arrival, 0 for any step but a move
+    episode: Ints
+    position: Ints  # the number of the step's row in the whole log, from 0
+    closes: Flags  # a flag or a silence says that the episode's next row starts a new walk
+    time: Floats | None = None
+    count: Floats | None = None

@@ -1,0 +1,13 @@
+"""Lets long jobs say how far they are, without knowing who listens."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+
+Listener = Callable[[str, float | None], None]
+
+listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+def report(stage: str, share_done: float | None = None) -> None:
+    if (listen := listener.get()) is not None:
+        listen(stage, share_done)

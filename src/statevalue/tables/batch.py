@@ -1,0 +1,38 @@
+"""A piece of a table that knows where its rows came from."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NoReturn, Protocol
+
+import numpy as np
+import polars as pl
+
+from statevalue.arrays import Flags
+from statevalue.errors import InputError
+
+
+@dataclass(frozen=True)
+class Batch:
+    frame: pl.DataFrame
+    locate: Callable[[int], str]  # from a row of `frame` to "log.csv, line 7"
+    share_read: float  # of the table, up to the end of this batch
+
+    def refuse(self, faulty: Flags | pl.Series, problem: Callable[[int], str]) -> None:
+        """Raise an error about the first faulty row, if there is one."""
+        if faulty.any():
+            self.fail(int(np.argmax(np.asarray(faulty))), problem)
+
+    def fail(self, row: int, problem: Callable[[int], str]) -> NoReturn:
+        raise InputError(f"{self.locate(row)}: {problem(row)}")
+
+
+class Table(Protocol):
+    """One file or frame."""
+
+    name: str
+    columns: list[str]
+    is_text: bool  # cells are untyped, and spaces around them do not count
+    separator: str | None
+
+    def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
+        """Yield the given columns, about `rows` rows at a time."""

@@ -1,0 +1,91 @@
+"""Writes a file whole or not at all."""
+
+import gzip
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, cast
+
+import polars as pl
+
+from statevalue.errors import InputError
+from statevalue.labels import as_text
+from statevalue.tables.sources import files_under
+
+Writer = Callable[[pl.DataFrame, IO[bytes]], None]
+
+
+def write_csv(table: pl.DataFrame, file: IO[bytes], separator: str = ",") -> None:
+    flat = table.with_columns(as_text(column) for column in table if column.dtype.is_nested())
+    file.write(flat.write_csv(separator=separator).encode())
+
+
+_WRITERS: dict[str, Writer] = {
+    ".csv": write_csv,
+    ".tsv": lambda table, file: write_csv(table, file, "\t"),
+    ".jsonl": lambda table, file: table.write_ndjson(file),
+    ".parquet": lambda table, file: table.write_parquet(file),
+}
+
+
+def _writer(path: Path) -> Writer:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix not in _WRITERS or path.name.lower().endswith(".parquet.gz"):
+        raise InputError(
+            f"Cannot tell the format of {path} from its name. End it in .csv, .tsv or .jsonl (with .gz to compress) "
+            "or in .parquet."
+        )
+    return _WRITERS[suffix]
+
+
+def check_destination(path: Path, inputs: Sequence[str | Path]) -> None:
+    """Refuse, before any work is done, a destination that cannot be written or that is being read."""
+    if path.is_dir() or not path.parent.is_dir():
+        cause = "it is a directory" if path.is_dir() else f"there is no directory {path.parent}"
+        raise InputError(f"Cannot write {path}: {cause}. Choose another `--output`.")
+    if not path.exists():
+        return
+    for source in map(Path, inputs):
+        if str(source) == "-":
+            is_input = os.path.samestat(os.fstat(0), path.stat())
+        else:
+            is_input = source.exists() and any(map(path.samefile, files_under(source)[0] or [source]))
+        if is_input:
+            raise InputError(f"{path} is an input, and writing would destroy it. Choose another `--output`.")
+
+
+def check_table_destination(path: Path, inputs: Sequence[str | Path]) -> None:
+    check_destination(path, inputs)
+    _writer(path)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Yield a file that takes the place of `path` once it is complete and on disk."""
+    target = path.resolve()
+    try:
+        with TemporaryDirectory(prefix=".statevalue-", dir=target.parent) as directory:
+            draft = Path(directory, target.name)
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}. Nothing there was changed.") from None
+
+
+def write_table(table: pl.DataFrame, path: Path) -> None:
+    """Write a table in the format that the path's suffix names."""
+    write = _writer(path)
+    with replacing(path) as file:
+        if path.suffix.lower() == ".gz":
+            with gzip.GzipFile(fileobj=file, mode="wb", compresslevel=6, mtime=0) as compressed:
+                write(table, cast(IO[bytes], compressed))
+        else:
+            write(table, file)

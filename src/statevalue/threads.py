@@ -1,0 +1,74 @@
+"""Runs work that releases the GIL on several threads."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from threading import Thread
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Workers:
+    """A team of threads, of which the caller is one."""
+
+    def __init__(self, count: int | None = None) -> None:
+        self.count = count or available_cores()
+        self._pool = ThreadPoolExecutor(max(1, self.count - 1))
+
+    def map(self, task: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:
+        """Run `task` on every item. Items go to whichever thread is free; outputs keep their order."""
+        outputs: dict[int, Output] = {}
+        waiting = list(enumerate(items))[::-1]
+
+        def work() -> None:
+            try:
+                while waiting:
+                    try:
+                        place, item = waiting.pop()
+                    except IndexError:  # another thread took the last one
+                        return
+                    outputs[place] = task(item)
+            finally:
+                waiting.clear()  # after an error or Ctrl-C, the other threads stop too
+
+        helpers = [self._pool.submit(work) for _ in range(min(self.count, len(items)) - 1)]
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        return [outputs[place] for place in range(len(items))]
+
+
+def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Make the next item on another thread while the caller uses this one."""
+    context = copy_context()
+
+    def advance() -> Item | None:
+        return context.run(lambda: next(items, None))
+
+    with ThreadPoolExecutor(1) as pool:
+        upcoming = pool.submit(advance)
+        while (item := upcoming.result()) is not None:
+            upcoming = pool.submit(advance)
+            yield item
+
+
+def interruptible(task: Callable[[], Output]) -> Output:
+    """Run one long library call on another thread, so that this one can still take Ctrl-C."""
+    future: Future[Output] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(task())
+        except Exception as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future.result()
