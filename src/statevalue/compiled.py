@@ -1,0 +1,67 @@
+"""Compiles kernels with Numba at their first call, since loading it takes half a second."""
+
+import functools
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered and fused, which lets loops use vector instructions. NaN and infinity keep their meaning.
+_REORDERING = {"reassoc", "contract"}
+_LOCK = threading.RLock()
+
+
+class _Kernel:
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        functools.update_wrapper(self, function)
+        self._function, self._options = function, options
+        self._dispatcher: Any = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        return (self._dispatcher or self.dispatcher())(*arguments)
+
+    def dispatcher(self) -> Any:
+        with _LOCK:
+            if self._dispatcher is None:
+                import numba
+
+                # Numba can call only its own functions, so hand it the kernels that this one names.
+                scope = self._function.__globals__
+                for name in self._function.__code__.co_names:
+                    if isinstance(scope.get(name), _Kernel):
+                        scope[name] = scope[name].dispatcher()
+                self._dispatcher = numba.njit(nogil=True, error_model="numpy", **self._options)(self._function)
+                with suppress(RuntimeError):  # with nowhere to write a cache, compile in every process
+                    self._dispatcher.enable_caching()
+        return self._dispatcher
+
+
+class _Prefetch(_Kernel):
+    def dispatcher(self) -> Any:
+        from statevalue.intrinsics import prefetch
+
+        return prefetch
+
+
+def kernel(function: Function) -> Function:
+    """Mark a pure function on arrays as compiled. It releases the GIL."""
+    return cast(Function, _Kernel(function, {}))
+
+
+def reordering_kernel(function: Function) -> Function:
+    """Like `kernel`, for code whose result may not depend on the order of its sums."""
+    return cast(Function, _Kernel(function, {"fastmath": _REORDERING}))
+
+
+def inlined(function: Function) -> Function:
+    """Mark a small helper that only kernels call."""
+    return cast(Function, _Kernel(function, {"inline": "always"}))
+
+
+def _prefetch(array: Any, index: Any) -> None:
+    """Start loading `array[index]` into the cache. An index out of range does no harm."""
+
+
+prefetch = cast(Callable[[Any, Any], None], _Prefetch(_prefetch, {}))

@@ -1,0 +1,1 @@
+"""Solves (I − γP)v = r and bounds the error. Knows nothing of logs or labels."""

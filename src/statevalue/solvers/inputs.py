@@ -1,0 +1,114 @@
+"""Checks the matrices and vectors that users give to the solver."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from statevalue.arrays import Floats, Ints
+from statevalue.compiled import kernel
+from statevalue.errors import InputError, quoted
+from statevalue.solvers.system import Sparse, System
+from statevalue.threads import Workers
+
+SUMS_TO_ONE = 1e-9  # a row this close to 1, on either side, sums to 1
+
+_SPLITTER = 2.0**22  # adding and removing it rounds to a multiple of 2⁻³⁰, and sums of those are exact
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Checked transitions: P = moves / row_total, with no stored zero, and each row's exact chance of ending."""
+
+    moves: Sparse
+    ending: Floats
+    row_total: Floats | float = 1.0
+
+
+def check_tolerance(tolerance: object) -> float:
+    if not isinstance(tolerance, Real) or not 1e-15 <= float(tolerance) < 1:
+        raise InputError(f"`--tolerance` must be at least 1e-15 and below 1, not {quoted(tolerance)}.")
+    return float(tolerance)
+
+
+def _as_floats(values: Any, name: str) -> Floats:
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "biufO":
+            return array.astype(np.float64, copy=False)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"The {name} must be an array of real numbers.")
+
+
+def as_vectors(values: Any, size: int, name: str, count: int | None = None) -> Floats:
+    """Return a vector, or the columns of a matrix, as the rows of an array."""
+    array = _as_floats(values.toarray() if sp.issparse(values) else values, name)
+    if (
+        array.ndim not in (1, 2)
+        or len(array) != size
+        or not array.size
+        or array.size != size * (count or array[0].size)
+    ):
+        raise InputError(f"The {name} must have one entry for each of the {size:,} states. Got shape {array.shape}.")
+    if not (finite := np.isfinite(array)).all():
+        raise InputError(f"Row {np.argwhere(~finite)[0, 0]} of the {name} is not a finite number.")
+    return np.ascontiguousarray(array.reshape(size, -1).T)
+
+
+def as_chain(transitions: Any, workers: Workers) -> Chain:
+    matrix = transitions if sp.issparse(transitions) else _as_floats(transitions, "transition matrix")
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
+        raise InputError(f"The transition matrix must be square, with at least one row. Got shape {matrix.shape}.")
+    moves = sp.csr_array(matrix)
+    data = np.ascontiguousarray(_as_floats(moves.data[: moves.nnz], "transition matrix"))
+    moves = sp.csr_array((data, moves.indices[: moves.nnz].astype(np.int32, copy=False), moves.indptr), moves.shape)
+    ending, total = np.empty(moves.shape[0]), np.empty(moves.shape[0])
+    system = System(moves.indptr, moves.indices, moves.data, ending, workers)
+    if system.is_large:
+        least = np.min(system.each_chunk(_row_sums, moves.indptr, moves.data, ending, total))
+    else:
+        least = moves.data.min(initial=1.0)
+        with np.errstate(invalid="ignore"):
+            coarse = moves.data + _SPLITTER - _SPLITTER
+            lacking = 1 - system.sum_rows(coarse) - system.sum_rows(moves.data - coarse)
+        is_whole = np.abs(lacking) <= SUMS_TO_ONE
+        ending[:], total[:] = np.where(is_whole, 0.0, lacking), np.where(is_whole, 1 - lacking, 1.0)
+    if not (least >= 0 and ending.min() >= 0):
+        raise _faulty_row(moves, ending)
+    if least == 0:
+        moves = moves.copy()
+        moves.eliminate_zeros()
+    return Chain(moves, ending, total)
+
+
+def _faulty_row(moves: Sparse, ending: Floats) -> InputError:
+    if (faulty := ~np.isfinite(moves.data) | (moves.data < 0)).any():
+        entry = int(faulty.argmax())
+        row = np.searchsorted(moves.indptr, entry, side="right") - 1
+        return InputError(
+            f"Row {row} of the transition matrix has {moves.data[entry]:g} in column {moves.indices[entry]}. "
+            "A probability is finite and not negative."
+        )
+    row = np.argmax(~(ending >= 0))
+    return InputError(
+        f"Row {row} of the transition matrix sums to {1 - ending[row]:.12g}, which is more than 1. Row i holds the "
+        "chances of moving from state i. If the rows are counts or are rounded, divide each by its sum."
+    )
+
+
+@kernel
+def _row_sums(start: int, stop: int, indptr: Ints, weights: Floats, ending: Floats, total: Floats) -> float:
+    """Write what each row lacks of 1, without rounding error. Return the smallest entry."""
+    least = 1.0
+    for i in range(start, stop):
+        lacking, fine = 1.0, 0.0
+        for k in range(indptr[i], indptr[i + 1]):
+            coarse = weights[k] + _SPLITTER - _SPLITTER
+            lacking, fine, least = lacking - coarse, fine + (weights[k] - coarse), min(least, weights[k])
+        lacking -= fine
+        is_whole = abs(lacking) <= SUMS_TO_ONE
+        ending[i], total[i] = 0.0 if is_whole else lacking, 1 - lacking if is_whole else 1.0
+    return least

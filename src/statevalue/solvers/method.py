@@ -1,0 +1,53 @@
+"""What all solving methods have in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from statevalue.arrays import EPSILON, Array, Floats
+from statevalue.solvers.system import System
+
+
+class Stalled(Exception):
+    """The method is not getting anywhere on this system. The argument says how that showed."""
+
+
+class Singular(Exception):
+    """Some set of states can never be left, so the system has no unique solution."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """Iterative methods stop at a largest residual of max(absolute, relative × the largest |x|)."""
+
+    absolute: Floats  # one for each right-hand side
+    relative: float
+
+    def residual(self, largest_value: Array | float, which: int | slice = slice(None)) -> Array:
+        return np.asarray(np.maximum(self.absolute[which], max(self.relative, 4 * EPSILON) * largest_value))
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One thing that the solver did."""
+
+    method: str
+    states: int
+    reason: str
+    iterations: int = 0
+
+    def __str__(self) -> str:
+        iterations = f", {self.iterations:,} iterations" if self.iterations else ""
+        return f"{self.method} on {self.states:,} states{iterations}: {self.reason}"
+
+
+class Method(Protocol):
+    def solve(self, b: Floats, target: Target) -> Floats:
+        """Return x with Ax ≈ b, for each row of `b`."""
+
+    def stages(self) -> list[Stage]: ...
+
+
+Planner = Callable[[System], Method]

@@ -1,0 +1,75 @@
+"""Renumbers states, so that neighbours in the chain are neighbours in memory."""
+
+import numpy as np
+
+from statevalue.arrays import Floats, Ints
+from statevalue.compiled import kernel, prefetch
+from statevalue.solvers.system import System
+
+
+def breadth_first(system: System) -> Ints:
+    order = np.empty(system.size + 1, np.int32)
+    _breadth_first(system.indptr, system.indices, np.zeros(system.size // 8 + 1, np.uint8), order)
+    return order[:-1]
+
+
+def renumbered(system: System, order: Ints) -> System:
+    """Return the system over the states in `order`. They must not lead to any state outside it."""
+    place = np.empty(system.size, np.int32)
+    place[order] = np.arange(len(order), dtype=np.int32)
+    indptr = np.zeros(len(order) + 1, system.indptr.dtype)
+    np.cumsum(np.diff(system.indptr).take(order), out=indptr[1:])
+    entries = int(indptr[-1])
+    result = System(indptr, np.empty(entries, np.int32), np.empty(entries), system.leak.take(order), system.workers)
+    result.each_chunk(_copy_rows, *system.arrays[:3], order, place, *result.arrays[:3])
+    return result
+
+
+@kernel
+def _breadth_first(indptr: Ints, indices: Ints, seen: Ints, order: Ints) -> None:
+    """`seen` has one bit for each state, so that it stays in the cache."""
+    size, head, tail = len(indptr) - 1, 0, 0
+    for root in range(size):
+        if seen[root >> 3] >> (root & 7) & 1:
+            continue
+        seen[root >> 3] |= 1 << (root & 7)
+        order[tail] = root
+        tail += 1
+        while head < tail:
+            if head + 16 < tail:
+                prefetch(indptr, order[head + 16])
+                prefetch(indices, indptr[order[head + 8]])
+            state = order[head]
+            head += 1
+            for k in range(indptr[state], indptr[state + 1]):
+                j = indices[k]
+                order[tail] = j
+                tail += 1 - (seen[j >> 3] >> (j & 7) & 1)
+                seen[j >> 3] |= 1 << (j & 7)
+
+
+@kernel
+def _copy_rows(
+    start: int,
+    stop: int,
+    indptr: Ints,
+    indices: Ints,
+    weights: Floats,
+    order: Ints,
+    place: Ints,
+    new_indptr: Ints,
+    new_indices: Ints,
+    new_weights: Floats,
+) -> None:
+    for i in range(start, stop):
+        if i + 32 < stop:
+            prefetch(indptr, order[i + 32])
+            soon = indptr[order[i + 16]]
+            prefetch(indices, soon)
+            prefetch(weights, soon)
+            prefetch(weights, soon + 3)
+        shift = indptr[order[i]] - new_indptr[i]
+        for k in range(new_indptr[i], new_indptr[i + 1]):
+            new_indices[k], new_weights[k] = indices[k + shift], weights[k + shift]
+    for k in range(new_indptr[start], new_indptr[stop]):
+        new_indices[k] = place[new_indices[k]]

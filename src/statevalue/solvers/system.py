@@ -1,0 +1,140 @@
+"""The linear system that every method works on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+
+from statevalue.arrays import EPSILON, Array, Floats, Ints
+from statevalue.compiled import kernel, prefetch
+from statevalue.threads import Workers
+
+Output = TypeVar("Output")
+Sparse: TypeAlias = sp.csr_array
+
+COMPILE_ABOVE = 1_500_000  # entries. Below this NumPy is done before Numba has loaded.
+AHEAD = 24  # how many entries ahead of their use kernels ask for scattered memory
+
+_ENTRIES_PER_CHUNK = 1 << 18
+
+
+@dataclass
+class System:
+    """For every state i:  leakᵢ xᵢ + Σⱼ wᵢⱼ (xᵢ − xⱼ) = bᵢ,  with weights w ≥ 0 stored by rows.
+
+    This is (I − γP)v = r with the diagonal left implicit. A chance of ending of 1e-12 is then a number of its
+    own, and not the last digits of a 1.
+    """
+
+    indptr: Ints
+    indices: Ints
+    weights: Floats
+    leak: Floats
+    workers: Workers
+
+    @property
+    def size(self) -> int:
+        return len(self.leak)
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.indices) + self.size > COMPILE_ABOVE
+
+    @property
+    def arrays(self) -> tuple[Ints, Ints, Floats, Floats]:
+        return self.indptr, self.indices, self.weights, self.leak
+
+    @cached_property
+    def matrix(self) -> Sparse:
+        return sp.csr_array((self.weights, self.indices, self.indptr), shape=(self.size, self.size))
+
+    @cached_property
+    def chunks(self) -> list[tuple[int, int]]:
+        """Ranges of rows. They do not depend on the number of threads, so neither does any sum over them."""
+        pieces = 2 * (len(self.indices) // (2 * _ENTRIES_PER_CHUNK)) + 1 if self.size else 0
+        edges = np.linspace(0, self.size, pieces + (pieces > 1) + 1).astype(int).tolist()
+        return list(pairwise(edges))
+
+    def each_chunk(self, task: Callable[..., Output], *arguments: Any) -> list[Output]:
+        """Call task(start, stop, *arguments) for every chunk of rows, on all threads."""
+        return self.workers.map(lambda rows: task(*rows, *arguments), self.chunks)
+
+    def rows(self) -> Ints:
+        return np.repeat(np.arange(self.size, dtype=self.indices.dtype), np.diff(self.indptr))
+
+    def sum_rows(self, entries: Floats) -> Floats:
+        return sum_rows(self.indptr, entries)
+
+    def diagonal(self) -> Floats:
+        if not self.is_large:
+            return self.leak + self.sum_rows(np.where(self.rows() == self.indices, 0.0, self.weights))
+        diagonal = np.empty(self.size)
+        self.each_chunk(_diagonal, *self.arrays, diagonal)
+        return diagonal
+
+    def explicit(self) -> Sparse:
+        """Return the system's matrix with its diagonal written out."""
+        moves = np.where(self.rows() == self.indices, 0.0, self.weights)
+        off_diagonal = sp.csr_array((moves, self.indices, self.indptr), shape=(self.size, self.size))
+        return sp.csr_array(sp.diags_array(self.leak + self.sum_rows(moves)) - off_diagonal)
+
+    def residual(self, x: Floats, b: Floats) -> tuple[Floats, Floats]:
+        """Return b − Ax for each row of `x`, and a bound on the largest rounding error in each."""
+        residual, noise = np.empty_like(b), np.empty(len(b))
+        for row in range(len(b)):
+            if self.is_large:
+                noise[row] = max(self.each_chunk(_residual, *self.arrays, x[row], b[row], residual[row]))
+            else:
+                residual[row], each = self.residual_and_noise(x[row], b[row])
+                noise[row] = each.max()
+        return residual, noise
+
+    def residual_and_noise(self, x: Floats, b: Floats) -> tuple[Floats, Floats]:
+        """Return b − Ax for one vector, and a bound on the rounding error in each entry."""
+        entries = np.diff(self.indptr)
+        flow = x.take(self.indices)
+        flow -= np.repeat(x, entries)
+        flow *= self.weights
+        kept = self.leak * x
+        residual = b - kept + self.sum_rows(flow)
+        flow_noise = (entries + 4) * self.sum_rows(np.abs(flow, out=flow))
+        return residual, EPSILON * (flow_noise + 4 * (np.abs(b) + np.abs(kept)))
+
+
+def sum_rows(indptr: Ints, entries: Array) -> Floats:
+    sums = np.zeros(len(indptr) - 1)
+    filled = np.flatnonzero(indptr[1:] > indptr[:-1])
+    if filled.size:
+        sums[filled] = np.add.reduceat(entries, indptr[filled])
+    return sums
+
+
+@kernel
+def _diagonal(start: int, stop: int, indptr: Ints, indices: Ints, weights: Floats, leak: Floats, out: Floats) -> None:
+    for i in range(start, stop):
+        total = leak[i]
+        for k in range(indptr[i], indptr[i + 1]):
+            total += weights[k] if indices[k] != i else 0.0
+        out[i] = total
+
+
+@kernel
+def _residual(
+    start: int, stop: int, indptr: Ints, indices: Ints, weights: Floats, leak: Floats, x: Floats, b: Floats, out: Floats
+) -> float:
+    noise, last = 0.0, len(indices) - 1
+    for i in range(start, stop):
+        flow = size = 0.0
+        for k in range(indptr[i], indptr[i + 1]):
+            prefetch(x, indices[min(k + AHEAD, last)])
+            term = weights[k] * (x[indices[k]] - x[i])
+            flow += term
+            size += abs(term)
+        kept = leak[i] * x[i]
+        out[i] = b[i] - kept + flow
+        noise = max(noise, (indptr[i + 1] - indptr[i] + 4) * size + 4 * (abs(b[i]) + abs(kept)))
+    return EPSILON * noise
