@@ -1,0 +1,3 @@
+from statevalue.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""The command line. Each command is one public call and a way to show its result."""

@@ -1,0 +1,122 @@
+"""The commands."""
+
+import atexit
+import gc
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import statevalue
+from statevalue.cli.options import DISCOUNT, LOG, MODEL, SOLVER, Logs, Output, given, with_options
+from statevalue.errors import ConvergenceError, InputError, StatevalueError, for_terminal
+
+if TYPE_CHECKING:
+    from statevalue.result import Tabular
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"statevalue {statevalue.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def overview(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Given a log of what happened, say what each state is worth.
+
+    \b
+    Examples:
+      statevalue estimate subscribers.csv --discount 1
+      statevalue estimate visits.csv --discount 1 --goal buy --last-row ends
+      statevalue solve model.csv --discount 0.99
+    """
+
+
+def _run(job: Callable[..., "Tabular"], inputs: list[str], output: Path | None, options: dict[str, Any]) -> None:
+    from statevalue.cli.view import deliver, progress_bar
+    from statevalue.tables.output import check_table_destination
+
+    if options["discount"] is None:
+        raise InputError(
+            "`--discount` is needed: it says what a reward one step later is worth now. Use `--discount 1` for a "
+            "plain total or a chance, or a number such as `--discount 0.99` to make the far future count less."
+        )
+    if output is not None:
+        check_table_destination(output, inputs)
+    with progress_bar():
+        result = job(inputs, **given(options))
+    deliver(result, output)
+
+
+@app.command()
+@with_options(DISCOUNT, LOG, SOLVER)
+def estimate(
+    logs: Logs,
+    output: Output = None,
+    no_stderr: Annotated[bool, typer.Option("--no-stderr", metavar="", help="Skip the error bars.")] = False,
+    **options: Any,
+) -> None:
+    """Say what each state of a log is worth.
+
+    A log has one row for each step, with the columns state and reward, and any of episode, time, next_state, terminated, truncated and count.
+
+    \b
+    What a subscriber on each plan will pay, with a column 'terminated':
+      statevalue estimate subscribers.csv --discount 1
+    The same, when subscribers just stop appearing:
+      statevalue estimate payments.csv --discount 1 --ends-after 31d \\
+        --episode customer --time date --state plan --reward amount
+    The chance that a visitor on each page will buy:
+      statevalue estimate visits.csv --discount 1 --goal buy --last-row ends
+    """  # noqa: E501
+    _run(statevalue.estimate, logs, output, options | {"stderr": not no_stderr})
+
+
+@app.command()
+@with_options(DISCOUNT, MODEL, SOLVER)
+def solve(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A table, or - for standard input.")],
+    output: Output = None,
+    **options: Any,
+) -> None:
+    """Give the exact values of a known model.
+
+    A model has the columns state, next_state, probability and reward, and may have terminated.
+
+    \b
+    Example:
+      statevalue solve model.csv --discount 0.99 --output values.csv
+    """
+    _run(statevalue.solve, [model], output, options)
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command and return its exit status."""
+    try:
+        app(arguments, prog_name="statevalue")
+    except SystemExit as done:
+        return int(done.code or 0)
+    except StatevalueError as error:
+        lines = for_terminal(error.args[0]).split("\n")
+        print("Error:", "\n".join(line if line.isprintable() else repr(line)[1:-1] for line in lines), file=sys.stderr)
+        return 1 if isinstance(error, ConvergenceError) else 2
+    return 0
+
+
+def main() -> None:
+    # A short run would spend a quarter of its time looking for garbage among the objects that imports make.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    sys.exit(run(sys.argv[1:]))

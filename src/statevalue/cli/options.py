@@ -1,0 +1,105 @@
+"""Options that several commands share. Each has the name of the Python keyword that it sets."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+Command = TypeVar("Command", bound=Callable[..., None])
+Options = dict[str, Any]  # from a keyword to its annotated type
+
+
+def option(kind: Any, metavar: str, text: str, panel: str | None = None) -> Any:
+    return Annotated[kind | None, typer.Option(metavar=metavar, help=text, rich_help_panel=panel, show_default=False)]
+
+
+def with_options(*groups: Options) -> Callable[[Command], Command]:
+    """Show Typer the options of `groups` in place of a command's `**options`."""
+
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command)
+        own = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
+        shared = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            for group in groups
+            for name, annotation in group.items()
+        ]
+        command.__signature__ = signature.replace(parameters=own + shared)  # type: ignore[attr-defined]
+        command.__annotations__ |= {parameter.name: parameter.annotation for parameter in shared}
+        return command
+
+    return decorate
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Keep the options that the user gave, so that defaults are stated once, in Python."""
+    return {name: value for name, value in options.items() if value is not None and value != []}
+
+
+Logs = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="LOG",
+        help="CSV, TSV, JSON Lines (each may be gzipped) or Parquet files, a directory, or - for standard input.",
+        show_default=False,
+    ),
+]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="Write the table to a .csv, .tsv, .jsonl or .parquet file."),
+]
+
+DISCOUNT: Options = {
+    "discount": option(float, "G", "Needed. What a reward one step later is worth now, from 0 to 1; 1 adds up all."),
+}
+SOLVER: Options = {
+    "tolerance": option(
+        float, "T", "Largest numerical error, as a share of the largest value. Default: 1e-8.", "Solver"
+    ),
+}
+
+_ENDINGS = "How episodes end"
+_COLUMNS = "Columns, if named otherwise ('' ignores one)"
+_READING = "Reading"
+
+_STOPS: Options = {
+    "terminal": option(list[str], "LABEL", "A state that ends the process. May repeat.", _ENDINGS),
+    "goal": option(list[str], "LABEL", "A state that ends it and pays 1, where all else pays 0. May repeat.", _ENDINGS),
+}
+_SHARED_COLUMNS: Options = {
+    "state": option(list[str], "COLUMN", "The state. Repeat it to combine columns.", _COLUMNS),
+    "reward": option(str, "COLUMN", "What the step earned.", _COLUMNS),
+    "next_state": option(list[str], "COLUMN", "Where the step went.", _COLUMNS),
+    "terminated": option(str, "COLUMN", "True if the process ended on this step.", _COLUMNS),
+}
+_CELLS: Options = {
+    "blank_reward": option(float, "NUMBER", "Read a blank reward as this number, such as 0.", _READING),
+    "decimal": option(str, ".|,", "The decimal mark, if the numbers do not show it.", _READING),
+    "encoding": option(str, "NAME", "The text encoding, if not UTF-8, UTF-16 or Windows-1252.", _READING),
+}
+LOG: Options = {
+    "last_row": option(str, "ends|cut", "At a last row the process ends, or only the recording is cut.", _ENDINGS),
+    "ends_after": option(str, "GAP", "An episode has ended if no row follows within GAP: 1, 30m, 31d.", _ENDINGS),
+    **_STOPS,
+    "terminated_means": option(str, "step|episode", "What 'terminated' describes, if it never varies.", _ENDINGS),
+    "episode": option(str, "COLUMN", "Which walk a row belongs to: a customer, a visit, a game.", _COLUMNS),
+    "time": option(str, "COLUMN", "Numbers or dates that order an episode's rows.", _COLUMNS),
+    **_SHARED_COLUMNS,
+    "truncated": option(str, "COLUMN", "True if the recording stopped here and the process went on.", _COLUMNS),
+    "count": option(str, "COLUMN", "How many steps the row stands for.", _COLUMNS),
+    "reward_on": option(
+        str, "leave|arrive", "A reward is earned on leaving the row's state (default), or on arriving.", _READING
+    ),
+    "files": option(str, "one-log|separate", "Whether an episode id in two files is the same episode.", _READING),
+    "date_order": option(str, "day-first|month-first", "How to read 01/02/2024.", _READING),
+    "batch_size": option(int, "ROWS", "About how many rows to read at a time. Default: 262,144.", _READING),
+    **_CELLS,
+}
+MODEL: Options = {
+    **_STOPS,
+    **_SHARED_COLUMNS,
+    "probability": option(str, "COLUMN", "The chance of this row's transition.", _COLUMNS),
+    **_CELLS,
+}

@@ -1,0 +1,20 @@
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+
+CASES = tomllib.loads(Path(__file__).with_name("cases.toml").read_text())
+
+
+@pytest.mark.parametrize("batch", [None, 1], ids=["whole", "a-line-at-a-time"])
+@pytest.mark.parametrize("name", CASES)
+def test_case(name, batch, estimate_text):
+    case = CASES[name]
+    outcome = estimate_text(case["log"], *shlex.split(case["args"]), *(["--batch-size", batch] if batch else []))
+    if "refused" in case:
+        outcome.assert_refused(*case["refused"])
+        return
+    assert outcome.values == pytest.approx(case["values"], rel=1e-12, nan_ok=True)
+    for state, weight in case.get("imputed", {}).items():
+        assert outcome.column("imputed")[state] == pytest.approx(weight)

@@ -1,0 +1,36 @@
+import pandas as pd
+import polars as pl
+import pytest
+from reference import values_of
+
+import statevalue
+
+
+def expected(path, column):
+    table = pl.read_csv(path, schema_overrides={"state": pl.String})
+    return pytest.approx(dict(zip(table["state"], table[column], strict=True)), abs=1e-8, rel=0)
+
+
+@pytest.mark.parametrize(
+    ("log", "options", "answers"),
+    [("complete_innings", ["--last-row", "ends"], "expected"), ("transitions", [], "expected_transitions")],
+)
+def test_baseball_run_expectancy(cli, data, log, options, answers):
+    outcome = cli("estimate", data / "baseball_2016" / f"{log}.csv.gz", "--discount", 1, *options)
+    assert outcome.values == expected(data / "baseball_2016" / f"{answers}.csv", "ml")
+    assert outcome.column("visits") == expected(data / "baseball_2016" / f"{answers}.csv", "visits")
+
+
+def test_soccer_expected_threat(cli, data):
+    log, grid = data / "soccer_xt_wc2018" / "transitions.csv.gz", data / "soccer_xt_wc2018" / "expected.csv"
+    assert cli("estimate", log, "--discount", 1).values == expected(grid, "xt")
+    frame = pd.read_csv(log)  # whole-number states, and float next states
+    from_frame = values_of(statevalue.estimate(frame, discount=1))
+    assert {str(state): value for state, value in from_frame.items()} == expected(grid, "xt")
+    frame.to_csv("resaved.csv")
+    assert cli("estimate", "resaved.csv", "--discount", 1).values == expected(grid, "xt")
+
+
+def test_sepsis_survival(cli, data):
+    outcome = cli("solve", data / "icu_sepsis" / "model.csv.gz", "--discount", 1)
+    assert outcome.values == expected(data / "icu_sepsis" / "expected.csv", "value")
