@@ -4,11 +4,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from statevalue import problems as problems
     from statevalue.errors import ConvergenceError as ConvergenceError
+    from statevalue.errors import DivergenceError as DivergenceError
     from statevalue.errors import InputError as InputError
     from statevalue.errors import StatevalueError as StatevalueError
     from statevalue.estimation import estimate as estimate
+    from statevalue.features import FeatureMap as FeatureMap
+    from statevalue.features import FeatureTable as FeatureTable
+    from statevalue.features import Interpolation as Interpolation
+    from statevalue.features import TileCoding as TileCoding
+    from statevalue.learners.base import Learner as Learner
+    from statevalue.learners.incremental import ILSTD as ILSTD
+    from statevalue.learners.incremental import MR as MR
+    from statevalue.learners.lstd import LSTD as LSTD
+    from statevalue.learners.monte_carlo import MonteCarlo as MonteCarlo
+    from statevalue.learners.online import ML as ML
+    from statevalue.learners.recursive import RecursiveLSTD as RecursiveLSTD
+    from statevalue.learners.td import TD as TD
+    from statevalue.limits import fixed_point as fixed_point
     from statevalue.result import Result as Result
+    from statevalue.simulation import simulate as simulate
     from statevalue.solvers.solver import Solution as Solution
     from statevalue.solvers.solver import Solver as Solver
     from statevalue.solving import solve as solve
@@ -16,20 +32,37 @@ if TYPE_CHECKING:
 # Modules load at first use, so that `--help` and small jobs do not pay for the rest.
 _HOMES = {
     "ConvergenceError": "errors",
+    "DivergenceError": "errors",
+    "FeatureMap": "features",
+    "FeatureTable": "features",
+    "ILSTD": "learners.incremental",
     "InputError": "errors",
+    "Interpolation": "features",
+    "LSTD": "learners.lstd",
+    "Learner": "learners.base",
+    "ML": "learners.online",
+    "MR": "learners.incremental",
+    "MonteCarlo": "learners.monte_carlo",
+    "RecursiveLSTD": "learners.recursive",
     "Result": "result",
     "Solution": "solvers.solver",
     "Solver": "solvers.solver",
     "StatevalueError": "errors",
+    "TD": "learners.td",
+    "TileCoding": "features",
     "estimate": "estimation",
+    "fixed_point": "limits",
+    "simulate": "simulation",
     "solve": "solving",
 }
-__all__ = list(_HOMES)
+__all__ = [*_HOMES, "problems"]
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
+    if name == "problems":
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -60,6 +60,14 @@ def inlined(function: Function) -> Function:
     return cast(Function, _Kernel(function, {"inline": "always"}))
 
 
+def entry_point(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
+    """Return a kernel compiled for arguments like the examples. It checks no types, so callers must keep to them."""
+    import numba
+
+    dispatcher: Any = function.dispatcher() if isinstance(function, _Kernel) else function
+    return cast(Callable[..., Any], dispatcher.compile(tuple(map(numba.typeof, examples))))
+
+
 def _prefetch(array: Any, index: Any) -> None:
     """Start loading `array[index]` into the cache. An index out of range does no harm."""
 

@@ -1,7 +1,7 @@
 """The errors that a user can cause, and the wording that they share."""
 
 import re
-from numbers import Real
+from numbers import Integral, Real
 from typing import SupportsFloat
 
 _OPTION = re.compile(r"`--([a-z-]+)(?: ([^`]+))?`")
@@ -40,6 +40,10 @@ class ConvergenceError(StatevalueError, RuntimeError):
     """The solver could not prove the accuracy that was asked for."""
 
 
+class DivergenceError(StatevalueError, ArithmeticError):
+    """A learner's values grew beyond anything that the rewards could explain."""
+
+
 def quoted(value: object) -> str:
     """Show a user's value in a message: short, and with control characters escaped."""
     text = repr(value)
@@ -54,6 +58,18 @@ def check_fraction(option: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise InputError(f"`--{option}` must be a number from 0 to 1, not {quoted(value)}.")
     return float(value)
+
+
+def check_positive(option: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < float("inf"):
+        raise InputError(f"`--{option}` must be a positive number, not {quoted(value)}.")
+    return float(value)
+
+
+def check_whole(option: str, value: object, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"`--{option}` must be a whole number, at least {least}, not {quoted(value)}.")
+    return int(value)
 
 
 def check_choice(option: str, value: object, choices: tuple[str | None, ...]) -> None:

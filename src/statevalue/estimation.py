@@ -7,30 +7,63 @@ from statevalue.errors import check_fraction
 from statevalue.likelihood import check_labels_match, fit
 from statevalue.logs.log import open_log
 from statevalue.logs.options import LogOptions
-from statevalue.model import Rules
 from statevalue.result import Result
 from statevalue.solvers.inputs import check_tolerance
 from statevalue.solvers.solver import TOLERANCE
 from statevalue.summaries import summarise_log
 
+SETTINGS = (
+    "features",
+    "tiles",
+    "tilings",
+    "trace_decay",
+    "step_size",
+    "step_decay",
+    "initial",
+    "coordinates",
+    "published",
+    "cut_returns",
+)
 
-def estimate(log: Any, *, discount: float, stderr: bool = True, tolerance: float = TOLERANCE, **options: Any) -> Result:
+
+def split_settings(options: dict[str, Any]) -> tuple[dict[str, Any], LogOptions]:
+    """Separate the keywords that set a method from those that say how to read the log."""
+    settings = {name: options[name] for name in SETTINGS if options.get(name) is not None}
+    return settings, LogOptions(**{name: value for name, value in options.items() if name not in SETTINGS})
+
+
+def estimate(
+    log: Any,
+    *,
+    discount: float,
+    method: str = "ml",
+    stderr: bool = True,
+    tolerance: float | None = None,
+    **options: Any,
+) -> Result:
     """Say what each state of a log is worth: the expected sum of discounted rewards from there on.
 
     `log` is a path, a list of paths, a pandas or Polars frame, an Arrow table or a dict of columns, with one row
-    for each step. Other keywords say how to read it, and are the command's options with underscores:
-    `last_row="ends"`, `ends_after="31d"`, `goal="buy"`, `episode="user_id"` and so on.
+    for each step. Other keywords are the command's options with underscores. Some say how to read the log
+    (`last_row="ends"`, `ends_after="31d"`, `goal="buy"`, `episode="user_id"`), and some set the method
+    (`trace_decay=0.9`, `features=phi`).
 
     >>> log = {"episode": [1, 1, 2], "state": ["home", "cart", "home"], "reward": [0, 30, 0]}
     >>> estimate(log, discount=1, last_row="ends")["home"]
     15.0
     """
-    discount, tolerance = check_fraction("discount", discount), check_tolerance(tolerance)
-    with open_log(log, LogOptions(**options)) as opened:
+    discount = check_fraction("discount", discount)
+    settings, log_options = split_settings(options)
+    if method != "ml" or settings:
+        from statevalue.methods import check_settings, estimate_by  # the learners take time to load
+
+        check_settings(method, settings if tolerance is None or method == "ml" else {"tolerance": tolerance})
+        return estimate_by(method, log, discount, settings, log_options)
+    tolerance = TOLERANCE if tolerance is None else check_tolerance(tolerance)
+    with open_log(log, log_options) as opened:
         transitions = opened.read(count_steps)
-    states = opened.states
-    size = len(states)
-    rules = Rules(states.is_terminal[:size], states.is_goal[:size], opened.options.reward_on == "arrive")
-    check_labels_match(transitions, rules, states.labels)
-    fitted = fit(transitions, rules, states.labels, discount, tolerance)
+    labels, rules = opened.states.labels, opened.states.rules(log_options.reward_on)
+    opened.states.check_named_labels()
+    check_labels_match(transitions, rules, labels)
+    fitted = fit(transitions, rules, labels, discount, tolerance)
     return fitted.result(summarise_log(opened, int(fitted.listed.sum())))

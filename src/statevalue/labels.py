@@ -7,11 +7,12 @@ import numpy as np
 import polars as pl
 
 from statevalue.arrays import Array, Ints, grown
-from statevalue.errors import InputError
+from statevalue.errors import InputError, quoted
 from statevalue.key_index import KeyIndex
 
 BLANK = -1
 _JOINER = "|"
+_NO_NUMBER, _LARGEST_LISTED = -1, 1 << 23
 
 
 def as_text(labels: pl.Series) -> pl.Series:
@@ -41,6 +42,16 @@ def text_of(label: object) -> str:
     return str(label).removesuffix(".0") if isinstance(label, float | np.floating) else str(label)
 
 
+def key_of(label: Any) -> Hashable:
+    """Return a label as a plain value that can be the key of a dict."""
+    if isinstance(label, np.ndarray | np.generic):
+        label = label.ravel().tolist() if label.ndim else label.item()
+    label = tuple(label) if isinstance(label, list) else label
+    if label is None or label != label or not isinstance(label, Hashable):
+        raise InputError(f"{quoted(label)} cannot be a state. A state is text, a number or an array of numbers.")
+    return label
+
+
 def to_python(labels: pl.Series) -> list[Any]:
     """Return labels as values that can be keys of a dict."""
     if labels.dtype.is_nested():
@@ -63,16 +74,35 @@ class Positions:
         self.labels = list(labels)
         self.exact = {label: place for place, label in enumerate(self.labels)}
         self._by_text: dict[str, int] = {}
-        self._spelled = 0
+        self._types: set[type] = set()
+        self._spelled = self._typed = 0  # how many labels each of those two has caught up with
 
     def get(self, label: Any) -> int | None:
-        if isinstance(label, list | np.ndarray):
-            label = tuple(label)
-        if (place := self.exact.get(label)) is not None:
+        if (place := self.exact.get(label := key_of(label))) is not None:
             return place
+        self._types.update(map(type, self.labels[self._typed :]))
+        self._typed = len(self.labels)
+        if isinstance(label, str) and self._types <= {str}:
+            return None
+        if not isinstance(label, str) and str not in self._types:
+            return None
         self._by_text.update((text_of(self.labels[i]), i) for i in range(self._spelled, len(self.labels)))
         self._spelled = len(self.labels)
         return self._by_text.get(text_of(label))
+
+    def add(self, label: Any) -> int:
+        """Return a label's place, putting it at the end if it is new."""
+        if (place := self.get(label)) is None:
+            place = self.exact[key_of(label)] = len(self.labels)
+            self.labels.append(key_of(label))
+        return place
+
+    def add_all(self, labels: pl.Series) -> Ints:
+        if not self.labels:
+            self.labels += to_python(labels)
+            self.exact.update(zip(self.labels, range(len(self.labels)), strict=True))
+            return np.arange(len(self.labels), dtype=np.int32)
+        return np.array([self.add(label) for label in to_python(labels)], np.int32)
 
 
 class Labels:
@@ -82,6 +112,7 @@ class Labels:
         self._known = pl.Series("state", dtype=pl.Null)
         self._index = KeyIndex()
         self._second_hash: Array = np.zeros(1, np.uint64)
+        self._listed: Ints = np.zeros(0, np.int32)  # one more than the code of each small whole number
 
     def __len__(self) -> int:
         return self._index.size
@@ -94,6 +125,22 @@ class Labels:
         """Return each label's code, or BLANK. With `strip`, spaces around text do not count."""
         if column.null_count() == len(column):
             return np.full(len(column), BLANK, np.int32)
+        if column.dtype.is_integer():
+            numbers = column.cast(pl.Int64, strict=False).fill_null(_NO_NUMBER).to_numpy()
+            if numbers.max() < _LARGEST_LISTED and np.count_nonzero(numbers < 0) == column.null_count():
+                return self._encode_small_numbers(column, numbers)
+        return self._encode_by_hash(column, strip)
+
+    def _encode_small_numbers(self, column: pl.Series, numbers: Ints) -> Ints:
+        """Simulators number their states from 0, and a plain list finds those four times as fast as hashing."""
+        self._listed = grown(self._listed, int(numbers.max()) + 2)  # the last entry stays free, for blanks
+        codes = self._listed.take(numbers) - np.int32(1)
+        if (new := np.flatnonzero((codes < 0) & (numbers >= 0))).size:
+            codes[new] = self._encode_by_hash(column.gather(new), strip=False)
+            self._listed[numbers[new]] = codes[new] + 1
+        return codes
+
+    def _encode_by_hash(self, column: pl.Series, strip: bool) -> Ints:
         column = self._matching_type(_plain(column))
         codes = self._index.find(_hash(column, 0))
         unsure = np.flatnonzero((codes < 0) | (self._second_hash.take(codes) != _hash(column, 1)))

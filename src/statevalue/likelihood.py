@@ -9,7 +9,8 @@ from statevalue.arrays import Array, Flags, Floats
 from statevalue.counts import Transitions
 from statevalue.errors import InputError, counted, quoted
 from statevalue.formatting import percent
-from statevalue.model import Model, Rules, fit_model
+from statevalue.logs.states import Rules
+from statevalue.model import Model, fit_model
 from statevalue.result import Result, Summary, notes_column
 from statevalue.solvers.solver import NO_VALUES
 from statevalue.summaries import solver_used, title_for

@@ -9,19 +9,11 @@ from statevalue.arrays import Flags, Floats, ratio, sum_by
 from statevalue.counts import Transitions
 from statevalue.errors import InputError
 from statevalue.logs.linker import UNLIKELY
+from statevalue.logs.states import Rules
 from statevalue.logs.steps import ENDED, WENT_ON
 from statevalue.solvers.closed import can_reach, closed_sets, without_rows
 from statevalue.solvers.solver import NO_VALUES
 from statevalue.solvers.system import Sparse
-
-
-@dataclass(frozen=True)
-class Rules:
-    """What the counts alone do not say."""
-
-    is_terminal: Flags  # goals included
-    is_goal: Flags
-    reward_on_arrival: bool = False
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def summarise_log(log: Log, states: int) -> Summary:
         "Columns": columns_used(log.roles),
         "Steps": ", ".join(f"{steps:,.0f} {name}" for name, steps in outcomes.items() if steps or name == "ended"),
     }
-    return Summary(facts, list(log.notes))
+    return Summary(facts, log.states.check_named_labels() + log.notes)
 
 
 def title_for(discount: float, *, has_goal: bool) -> str:

@@ -4,14 +4,15 @@ import atexit
 import gc
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import statevalue
-from statevalue.cli.options import DISCOUNT, LOG, MODEL, SOLVER, Logs, Output, given, with_options
-from statevalue.errors import ConvergenceError, InputError, StatevalueError, for_terminal
+from statevalue.cli.options import DISCOUNT, LOG, METHOD, MODEL, SIMULATION, SOLVER, Logs, Output, given, with_options
+from statevalue.errors import ConvergenceError, InputError, StatevalueError, counted, for_terminal
 
 if TYPE_CHECKING:
     from statevalue.result import Tabular
@@ -54,18 +55,18 @@ def _run(job: Callable[..., "Tabular"], inputs: list[str], output: Path | None, 
             "plain total or a chance, or a number such as `--discount 0.99` to make the far future count less."
         )
     if output is not None:
-        check_table_destination(output, inputs)
+        check_table_destination(output, [*inputs, *filter(None, [options.get("features")])])
     with progress_bar():
         result = job(inputs, **given(options))
     deliver(result, output)
 
 
 @app.command()
-@with_options(DISCOUNT, LOG, SOLVER)
+@with_options(DISCOUNT, LOG, METHOD, SOLVER)
 def estimate(
     logs: Logs,
     output: Output = None,
-    no_stderr: Annotated[bool, typer.Option("--no-stderr", metavar="", help="Skip the error bars.")] = False,
+    no_stderr: Annotated[bool, typer.Option("--no-stderr", metavar=" ", help="Skip the error bars.")] = False,
     **options: Any,
 ) -> None:
     """Say what each state of a log is worth.
@@ -81,7 +82,7 @@ def estimate(
     The chance that a visitor on each page will buy:
       statevalue estimate visits.csv --discount 1 --goal buy --last-row ends
     """  # noqa: E501
-    _run(statevalue.estimate, logs, output, options | {"stderr": not no_stderr})
+    _run(partial(statevalue.estimate, stderr=not no_stderr), logs, output, options)
 
 
 @app.command()
@@ -100,6 +101,38 @@ def solve(
       statevalue solve model.csv --discount 0.99 --output values.csv
     """
     _run(statevalue.solve, [model], output, options)
+
+
+@app.command()
+@with_options(SIMULATION)
+def simulate(
+    problem: Annotated[str, typer.Argument(metavar="PROBLEM", help="ring, torus, random, sd or boyan.")],
+    output: Output = None,
+    discount: Annotated[
+        float | None, typer.Option(metavar="G", help="Give the exact values at this discount, in place of a log.")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Write a log of a problem whose values are known.
+
+    \b
+    A log, and the values that it should lead to:
+      statevalue simulate torus --size 400 --steps 100000 --output log.csv
+      statevalue simulate torus --size 400 --discount 0.95
+    """
+    from statevalue.cli.view import deliver
+    from statevalue.result import Summary, Tabular
+    from statevalue.simulation import exact_values
+    from statevalue.tables.output import check_table_destination
+
+    if output is not None:
+        check_table_destination(output, [])
+    if discount is not None:
+        deliver(exact_values(problem, discount=discount, **given(options)), output)
+        return
+    log = statevalue.simulate(problem, **given(options))
+    sizes = f"{counted(log.height, 'step')} in {counted(log['episode'].n_unique(), 'episode')}"
+    deliver(Tabular(log, Summary({"Simulated": sizes}), f"A log of {problem}"), output)
 
 
 def run(arguments: list[str]) -> int:

@@ -15,6 +15,10 @@ def option(kind: Any, metavar: str, text: str, panel: str | None = None) -> Any:
     return Annotated[kind | None, typer.Option(metavar=metavar, help=text, rich_help_panel=panel, show_default=False)]
 
 
+def flag(name: str, text: str, panel: str | None = None) -> Any:
+    return Annotated[bool | None, typer.Option(name, metavar=" ", help=text, rich_help_panel=panel, show_default=False)]
+
+
 def with_options(*groups: Options) -> Callable[[Command], Command]:
     """Show Typer the options of `groups` in place of a command's `**options`."""
 
@@ -35,7 +39,7 @@ def with_options(*groups: Options) -> Callable[[Command], Command]:
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """Keep the options that the user gave, so that defaults are stated once, in Python."""
-    return {name: value for name, value in options.items() if value is not None and value != []}
+    return {name: value for name, value in options.items() if value is not None and value is not False and value != []}
 
 
 Logs = Annotated[
@@ -58,6 +62,34 @@ SOLVER: Options = {
     "tolerance": option(
         float, "T", "Largest numerical error, as a share of the largest value. Default: 1e-8.", "Solver"
     ),
+}
+
+_METHOD = "Method"
+SETTINGS: Options = {
+    "trace_decay": option(float, "LAMBDA", "λ, for td, td-replace, lstd, rlstd, ilstd and mr. Default: 0.", _METHOD),
+    "step_size": option(float, "ALPHA", "A constant step, for mc, mc-first, td, td-replace and ilstd.", _METHOD),
+    "step_decay": option(float, "EPISODES", "Shrink the step, so that it is halved after this many episodes.", _METHOD),
+    "initial": option(float, "NUMBER", "What every value or weight starts at. Default: 0.", _METHOD),
+    "features": option(str, "FILE", "A table of state,feature,weight.", _METHOD),
+    "tiles": option(int, "N", "Tile-code the numeric --state columns, with N tiles along each.", _METHOD),
+    "tilings": option(int, "N", "How many shifted grids of tiles. Default: 8.", _METHOD),
+    "coordinates": option(int, "M", "For ilstd: move only the M weights with the largest residuals.", _METHOD),
+    "published": flag("--published", "For mr: take the paper's step alone, with no exact solves.", _METHOD),
+    "cut_returns": option(str, "omit|keep", "For mc: keep counts the unseen rewards of cut walks as 0.", _METHOD),
+}
+METHOD: Options = {
+    "method": option(str, "NAME", "ml (default), mc, mc-first, td, td-replace, lstd, rlstd, ilstd or mr.", _METHOD),
+    **SETTINGS,
+}
+SIMULATION: Options = {
+    "size": option(int, "N", "The number of states."),
+    "steps": option(int, "N", "The length of the log. Default: 1,000."),
+    "episodes": option(int, "N", "The length of the log in episodes, in place of --steps."),
+    "time_limit": option(int, "N", "Cut each episode after this many steps, and start again."),
+    "ending": option(float, "P", "For ring, torus and random: the chance that a step ends. Default: 0."),
+    "rewards": option(str, "state|step", "For those too: a mean for each state (default), or all from U(0, 1)."),
+    "successors": option(int, "N", "For random: how many each state has."),
+    "seed": option(int, "N", "Decides the problem and the walk. Default: 0."),
 }
 
 _ENDINGS = "How episodes end"

@@ -1,6 +1,7 @@
 """Numbers a log's episodes, and watches for signs that its ids or flags mean something else."""
 
 import numpy as np
+import polars as pl
 
 from statevalue.arrays import Array, Ints, grown
 from statevalue.errors import InputError, quoted
@@ -25,6 +26,17 @@ class Episodes:
         self._terminated: Array = np.zeros(0, np.int64)  # rows of each episode on which the flag is true
         self._rows: Array = np.zeros(0, np.int64)
         self._flag_varies = False
+
+    @property
+    def labels(self) -> pl.Series:
+        """The ids in order of code, when all sources share them. Empty if the log has no episode column."""
+        return self._labels.series
+
+    def resume(self, ids: pl.Series | None) -> Ints:
+        """Number the episodes that an earlier piece of the log left open."""
+        codes = np.zeros(1, np.int32) if ids is None else self._labels.encode(ids)
+        self.count = len(codes)
+        return codes
 
     def start_source(self) -> None:
         if self._options.files == "separate":

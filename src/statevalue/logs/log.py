@@ -15,7 +15,7 @@ from statevalue.logs.columns import Roles, find_shared_roles, wanted_names
 from statevalue.logs.episodes import Episodes
 from statevalue.logs.linker import HOW_TO_DECIDE, Linker, OutOfOrder
 from statevalue.logs.options import LogOptions
-from statevalue.logs.rows import CellReader, Rows
+from statevalue.logs.rows import CellReader, OpenRows, Rows
 from statevalue.logs.states import States
 from statevalue.logs.steps import Steps
 from statevalue.tables.batch import Batch
@@ -32,12 +32,13 @@ ROLES = ("episode", "time", "state", "reward", "next_state", "terminated", "trun
 class Log:
     """An open log. After `read`, its attributes say what was found."""
 
-    def __init__(self, sources: Sources, options: LogOptions) -> None:
-        self.options, self._sources = options, sources
+    def __init__(self, sources: Sources, options: LogOptions, earlier: OpenRows | None = None) -> None:
+        self.options, self._sources, self._earlier = options, sources, earlier
         self.tables = [table for group in sources.groups for table in group]
         needed = ["state"] if options.goals else ["state", "reward"]
         self._roles = find_shared_roles(self.tables, ROLES, needed, options)
         self.roles: Roles = self._roles[0]
+        self.follows_order = False  # set by methods that follow the rows' order even where next states are given
         self._check_roles()
         self._start()
 
@@ -66,7 +67,6 @@ class Log:
             raise InputError(f"{self.tables[0].name} is empty: it has a header but no rows.")
         if "episode" in self.roles and "terminated" in self.roles:
             self.episodes.check_flag(self.roles["terminated"][0])
-        self.notes += self.states.check_named_labels() + self.states.lookalike_notes()
         yield from self.linker.finish()
         self._add_notes()
 
@@ -79,15 +79,33 @@ class Log:
             yield Rows(**{column.name: column.to_numpy() for column in frame})
 
     def _rows(self) -> Generator[Rows, None, None]:
+        if self._earlier is not None:
+            yield self._resumed(self._earlier)
         done = 0
         for group in self._sources.groups:
-            self.episodes.start_source()
+            if done:
+                self.episodes.start_source()
             for table in group:
                 cells = CellReader(table, self._roles[done], self.options, self.states)
                 for batch in read_ahead(table.batches(cells.columns, self.options.batch_size)):
                     yield self._parse(batch, cells)
                     progress.report("Reading", (done + batch.share_read) / len(self.tables))
                 done += 1
+
+    def open_rows(self, steps: Steps) -> OpenRows:
+        """Return the rows of some steps by label, so that the next piece of the log can take them up."""
+        ids = self.episodes.labels.gather(steps.episode) if "episode" in self.roles else None
+        states = self.states.labels.gather(steps.state)
+        return OpenRows(sorted(self.roles), ids, states, steps.reward, steps.time, self._times.origin)
+
+    def _resumed(self, earlier: OpenRows) -> Rows:
+        if earlier.roles != sorted(self.roles):
+            raise InputError(f"The pieces of one log need the same columns. The last had {', '.join(earlier.roles)}.")
+        self._times.origin = earlier.time_origin
+        size = len(earlier.reward)
+        terminated, truncated = (np.zeros(size, np.int8) if role in self.roles else None for role in ROLES[5:7])
+        state, episode = self.states.encode(earlier.state), self.episodes.resume(earlier.episode)
+        return Rows(state, earlier.reward, episode, np.arange(-size, 0), earlier.time, None, terminated, truncated)
 
     def _parse(self, batch: Batch, cells: CellReader) -> Rows:
         roles, size = cells.roles, batch.frame.height
@@ -97,7 +115,8 @@ class Log:
             batch,
             roles["episode"][0] if has_ids else None,
             strip=cells.table.is_text,
-            order_matters=self.linker.needs_order and (has_ids or "time" in roles or self._walk_is_open),
+            order_matters=(self.linker.needs_order or self.follows_order)
+            and (has_ids or "time" in roles or self._walk_is_open),
         )
         rows = Rows(state, cells.reward(batch, state), episode, np.arange(self.rows, self.rows + size))
         rows = replace(
@@ -152,6 +171,7 @@ class Log:
 
     def _add_notes(self) -> None:
         tally = self.linker.tally
+        self.notes += self.states.lookalike_notes()
         if tally.unfinished:
             self.notes.append(
                 "Nothing is terminated at the log's latest time, which is too unlikely to be chance. That period "
@@ -169,6 +189,6 @@ class Log:
 
 
 @contextmanager
-def open_log(source: Any, options: LogOptions) -> Iterator[Log]:
+def open_log(source: Any, options: LogOptions, earlier: OpenRows | None = None) -> Iterator[Log]:
     with open_sources(source, wanted_names(ROLES, options), options.encoding) as sources:
-        yield Log(sources, options)
+        yield Log(sources, options, earlier)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from statevalue.errors import InputError, check_choice, quoted
+from statevalue.errors import InputError, check_choice, check_whole, quoted
 from statevalue.labels import text_of
 from statevalue.tables.times import MICROSECONDS
 
@@ -91,8 +91,7 @@ class LogOptions(TableOptions):
         check_choice("terminated-means", self.terminated_means, (None, "step", "episode"))
         check_choice("files", self.files, (None, "one-log", "separate"))
         check_choice("date-order", self.date_order, (None, "day-first", "month-first"))
-        if not isinstance(self.batch_size, int) or self.batch_size < 1:
-            raise InputError(f"`--batch-size` must be a whole number of rows, not {quoted(self.batch_size)}.")
+        check_whole("batch-size", self.batch_size)
         if self.gap and self.last_row:
             raise InputError("`--ends-after` and `--last-row` both decide how episodes end. Keep one.")
         if self.goals and self.reward_on == "arrive":

@@ -30,6 +30,18 @@ class Rows(Columns):
     count: Floats | None = None
 
 
+@dataclass(frozen=True)
+class OpenRows:
+    """The last rows of the episodes that a piece of a log left open."""
+
+    roles: list[str]
+    episode: pl.Series | None
+    state: pl.Series
+    reward: Floats
+    time: Floats | None
+    time_origin: int | None
+
+
 class CellReader:
     """Reads the cells of one table by their role."""
 

@@ -1,6 +1,7 @@
 """The states of a log or a model: their labels, and which of them are terminal or goals."""
 
 import difflib
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,15 @@ from statevalue.arrays import Flags, Ints, grown
 from statevalue.errors import InputError, quoted
 from statevalue.labels import Labels, as_text
 from statevalue.logs.options import TableOptions
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What the steps alone do not say."""
+
+    is_terminal: Flags  # goals included
+    is_goal: Flags
+    reward_on_arrival: bool = False
 
 
 class States:
@@ -35,6 +45,9 @@ class States:
             self.is_goal[known : len(self)] = _among(new, self._options.goals)
             self.is_terminal[known : len(self)] = _among(new, self._options.goals + self._options.terminals)
         return codes
+
+    def rules(self, reward_on: str) -> Rules:
+        return Rules(self.is_terminal[: len(self)], self.is_goal[: len(self)], reward_on == "arrive")
 
     def check_named_labels(self) -> list[str]:
         """Refuse a goal or terminal label that looks mistyped. Return a note for any other that never occurs."""

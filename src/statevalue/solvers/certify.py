@@ -81,6 +81,7 @@ class Certified:
     def _spread_of_noise(self, x: Floats, b: Floats) -> Floats:
         """Bound A⁻¹·noise by solving for it. That is far less than lifetime × noise if long walks carry none."""
         noise = np.stack([self.system.residual_and_noise(*pair)[1] for pair in zip(x, b, strict=True)])
+        noise += self.system.leak_error * np.abs(x)
         spread = self.method.solve(noise, Target(np.zeros(len(b)), 0.1 / self.lifetime))
         left, more_noise = self.system.residual(spread, noise)
         return _largest(spread) + self.lifetime * (_largest(left) + more_noise)

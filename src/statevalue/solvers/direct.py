@@ -14,7 +14,7 @@ _INVERT_UP_TO = 300  # states. Inverting costs less than loading scipy.linalg, a
 
 
 def _check_solvable(system: System) -> None:
-    if (closed_sets(system.matrix, system.leak != 0) >= 0).any():
+    if system.leak.min() == 0 and (closed_sets(system.matrix, system.leak != 0) >= 0).any():
         raise Singular
 
 

@@ -10,12 +10,10 @@ import scipy.sparse as sp
 from statevalue.arrays import Floats, Ints
 from statevalue.compiled import kernel
 from statevalue.errors import InputError, quoted
-from statevalue.solvers.system import Sparse, System
+from statevalue.solvers.system import SPLITTER, Sparse, System, split_sums
 from statevalue.threads import Workers
 
 SUMS_TO_ONE = 1e-9  # a row this close to 1, on either side, sums to 1
-
-_SPLITTER = 2.0**22  # adding and removing it rounds to a multiple of 2⁻³⁰, and sums of those are exact
 
 
 @dataclass(frozen=True)
@@ -72,8 +70,8 @@ def as_chain(transitions: Any, workers: Workers) -> Chain:
     else:
         least = moves.data.min(initial=1.0)
         with np.errstate(invalid="ignore"):
-            coarse = moves.data + _SPLITTER - _SPLITTER
-            lacking = 1 - system.sum_rows(coarse) - system.sum_rows(moves.data - coarse)
+            coarse, fine = split_sums(moves.indptr, moves.data)
+            lacking = 1 - coarse - fine
         is_whole = np.abs(lacking) <= SUMS_TO_ONE
         ending[:], total[:] = np.where(is_whole, 0.0, lacking), np.where(is_whole, 1 - lacking, 1.0)
     if not (least >= 0 and ending.min() >= 0):
@@ -106,7 +104,7 @@ def _row_sums(start: int, stop: int, indptr: Ints, weights: Floats, ending: Floa
     for i in range(start, stop):
         lacking, fine = 1.0, 0.0
         for k in range(indptr[i], indptr[i + 1]):
-            coarse = weights[k] + _SPLITTER - _SPLITTER
+            coarse = weights[k] + SPLITTER - SPLITTER
             lacking, fine, least = lacking - coarse, fine + (weights[k] - coarse), min(least, weights[k])
         lacking -= fine
         is_whole = abs(lacking) <= SUMS_TO_ONE

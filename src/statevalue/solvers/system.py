@@ -18,6 +18,7 @@ Sparse: TypeAlias = sp.csr_array
 
 COMPILE_ABOVE = 1_500_000  # entries. Below this NumPy is done before Numba has loaded.
 AHEAD = 24  # how many entries ahead of their use kernels ask for scattered memory
+SPLITTER = 2.0**22  # adding and removing it rounds to a multiple of 2⁻³⁰, and sums of those are exact
 
 _ENTRIES_PER_CHUNK = 1 << 18
 
@@ -35,6 +36,7 @@ class System:
     weights: Floats
     leak: Floats
     workers: Workers
+    leak_error: float = 0.0  # how far rounding may have moved any entry of `leak`
 
     @property
     def size(self) -> int:
@@ -82,6 +84,20 @@ class System:
         off_diagonal = sp.csr_array((moves, self.indices, self.indptr), shape=(self.size, self.size))
         return sp.csr_array(sp.diags_array(self.leak + self.sum_rows(moves)) - off_diagonal)
 
+    def transposed(self) -> "System":
+        """Return the system with the transposed matrix. Its leak may be negative."""
+        moves = np.where(self.rows() == self.indices, 0.0, self.weights)
+        flipped = sp.csr_array((moves, self.indices, self.indptr), shape=(self.size, self.size)).T.tocsr()
+        (outflow, fine_outflow), (inflow, fine_inflow) = (
+            split_sums(self.indptr, moves),
+            split_sums(flipped.indptr, flipped.data),
+        )
+        leak = outflow - inflow + (fine_outflow - fine_inflow) + self.leak
+        error = self.leak_error + 2 * EPSILON * float((np.abs(leak) + self.leak).max())
+        return System(
+            flipped.indptr, flipped.indices.astype(np.int32, copy=False), flipped.data, leak, self.workers, error
+        )
+
     def residual(self, x: Floats, b: Floats) -> tuple[Floats, Floats]:
         """Return b − Ax for each row of `x`, and a bound on the largest rounding error in each."""
         residual, noise = np.empty_like(b), np.empty(len(b))
@@ -91,7 +107,7 @@ class System:
             else:
                 residual[row], each = self.residual_and_noise(x[row], b[row])
                 noise[row] = each.max()
-        return residual, noise
+        return residual, noise + (self.leak_error and self.leak_error * np.abs(x).max(axis=1))
 
     def residual_and_noise(self, x: Floats, b: Floats) -> tuple[Floats, Floats]:
         """Return b − Ax for one vector, and a bound on the rounding error in each entry."""
@@ -111,6 +127,12 @@ def sum_rows(indptr: Ints, entries: Array) -> Floats:
     if filled.size:
         sums[filled] = np.add.reduceat(entries, indptr[filled])
     return sums
+
+
+def split_sums(indptr: Ints, chances: Floats) -> tuple[Floats, Floats]:
+    """Return each row's sum as a part that is exact and a remainder whose rounding error is negligible."""
+    coarse = chances + SPLITTER - SPLITTER
+    return sum_rows(indptr, coarse), sum_rows(indptr, chances - coarse)
 
 
 @kernel

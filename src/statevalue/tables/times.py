@@ -38,7 +38,7 @@ class Times:
     def __init__(self, date_order: str | None) -> None:
         self.kind: str | None = None
         self._day_first = None if date_order is None else date_order == "day-first"
-        self._origin: int | None = None
+        self.origin: int | None = None
 
     @property
     def are_dates(self) -> bool:
@@ -72,11 +72,11 @@ class Times:
 
     def _from_origin(self, column: pl.Series) -> Floats:
         """Count from the first time if it is huge, since a float cannot tell nanoseconds since 1970 apart."""
-        if self._origin is None:
-            self._origin = int(column[0]) if abs(column[0]) > 2**48 else 0
-        if self._origin and column.dtype.is_integer():
-            return np.asarray(column.cast(pl.Int64).to_numpy() - self._origin, np.float64)
-        return np.asarray(column.cast(pl.Float64).to_numpy() - self._origin)
+        if self.origin is None:
+            self.origin = int(column[0]) if abs(column[0]) > 2**48 else 0
+        if self.origin and column.dtype.is_integer():
+            return np.asarray(column.cast(pl.Int64).to_numpy() - self.origin, np.float64)
+        return np.asarray(column.cast(pl.Float64).to_numpy() - self.origin)
 
     def _parse(self, batch: Batch, text: pl.Series, numbers: Numbers) -> pl.Series:
         example = (text[0] or "").strip()

@@ -1,0 +1,1 @@
+"""Estimators that learn from steps, one at a time or in batches."""

@@ -1,0 +1,112 @@
+"""Solves Mw = b when features may be linearly dependent or not seen yet."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+
+from statevalue.arrays import Floats
+from statevalue.errors import InputError
+from statevalue.solvers.system import Sparse
+from statevalue.threads import interruptible
+
+Inverse = Callable[[Floats], Floats]
+
+_RIDGE = 1e-10
+_DENSE_UP_TO, _DIRECT_UP_TO = 100, 3000
+_ROUNDS = 30
+
+
+class NoFixedPoint(InputError):
+    def __init__(self, message: str = "") -> None:
+        super().__init__(
+            message
+            or "The least-squares equations have no solution. Most likely the discount is 1 and some loop in the log "
+            "never ends. Use a `--discount` below 1, or `--method ml`, which tells such loops from unfinished ones."
+        )
+
+
+class SeenSystem:
+    """The equations of the features that were seen.
+
+    Repeated solves with M + εD converge to a solution whenever there is one, so dependent features do no harm, and
+    a loop that pays nothing gets 0. A feature that was seen only in next states takes the mean weight, by visits:
+    for a lookup table that is the pooled value of maximum likelihood.
+    """
+
+    def __init__(self, matrix: Sparse, visits: Floats, squares: Floats, inverse: Inverse | None = None) -> None:
+        self.seen = visits > 0
+        rows = matrix if self.seen.all() else matrix[self.seen]
+        self._matrix = rows if self.seen.all() else rows[:, self.seen]
+        self._into_unseen = -(rows @ (~self.seen).astype(np.float64))
+        self._share, self._scale = visits[self.seen] / (visits.sum() or 1.0), squares[self.seen]
+        self._inverses: list[Callable[[], Inverse]] = [self._factor]
+        if len(self._scale) > _DIRECT_UP_TO:
+            self._inverses.insert(0, lambda: self._iterate)
+        self._inverse = inverse
+        self._from_unseen: Floats | None = None
+
+    def solve(self, b: Floats) -> Floats:
+        weights = np.zeros(len(b))
+        if not self.seen.any():
+            return weights
+        own = self._solve_seen(b[self.seen])
+        if self._from_unseen is None:
+            self._from_unseen = self._solve_seen(self._into_unseen)
+        staying, pooled = 1 - self._share @ self._from_unseen, float(self._share @ own)
+        if abs(staying) < 1e-9 and pooled:
+            raise NoFixedPoint
+        weights[:] = pooled = pooled / float(staying) if pooled else 0.0
+        weights[self.seen] = own + pooled * self._from_unseen
+        return weights
+
+    def _solve_seen(self, b: Floats) -> Floats:
+        if not b.any():
+            return np.zeros(len(b))
+        while self._inverse or self._inverses:
+            self._inverse = self._inverse or self._inverses.pop(0)()
+            with np.errstate(all="ignore"):
+                if (solution := self._refine(b, self._inverse)) is not None:
+                    return solution
+            self._inverse = None
+        self._inverses = [self._factor]
+        raise NoFixedPoint
+
+    def _refine(self, b: Floats, inverse: Inverse) -> Floats | None:
+        units = np.sqrt(self._scale)  # in which no feature's size matters
+        x, residual, size = np.zeros(len(b)), b, np.linalg.norm(b / units)
+        best = size
+        for attempt in range(_ROUNDS):
+            following = x + inverse(residual)
+            residual = b - self._matrix @ following
+            left = np.linalg.norm(residual / units)
+            if not left < 0.7 * best and attempt:
+                break
+            x, best = following, left
+            if left <= 1e-13 * size:
+                break
+        return x if best <= 1e-7 * size else None
+
+    def _factor(self) -> Inverse:
+        units = sp.diags_array(self._scale**-0.5)
+        if len(self._scale) <= _DENSE_UP_TO or self._matrix.nnz > 0.1 * len(self._scale) ** 2:
+            from scipy.linalg import lu_factor, lu_solve
+
+            scale = units.diagonal()
+            dense = self._matrix.toarray() * np.outer(scale, scale) + _RIDGE * np.eye(len(scale))
+            solve = partial(lu_solve, lu_factor(dense, check_finite=False), check_finite=False)
+        else:
+            from scipy.sparse.linalg import splu
+
+            ridged = sp.csc_array(units @ self._matrix @ units + _RIDGE * sp.eye_array(len(self._scale)))
+            solve = interruptible(lambda: splu(ridged, "MMD_AT_PLUS_A", diag_pivot_thresh=0.01)).solve
+        return lambda b: units @ solve(units @ b)
+
+    def _iterate(self, b: Floats) -> Floats:
+        """Factors of a large, well-mixed system fill in completely, and those are the ones that iterate fast."""
+        from scipy.sparse.linalg import lgmres
+
+        size = np.abs(b).max()
+        step, _ = lgmres(self._matrix, b / size, M=sp.diags_array(1 / self._scale), rtol=1e-7, maxiter=20)
+        return np.asarray(step * size)

@@ -1,0 +1,144 @@
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import scipy.sparse as sp
+
+import statevalue
+from statevalue import LSTD, TD, FeatureTable, InputError, Interpolation, TileCoding, problems
+
+CHAIN = problems.boyan(13)
+LOG = CHAIN.simulate(episodes=30)
+PHI = np.maximum(0, 1 - np.abs(np.arange(13)[:, None] / 4 - np.arange(4)))
+TABLE = pl.DataFrame(dict(zip(["state", "feature"], PHI.nonzero(), strict=True)) | {"weight": PHI[PHI > 0]})
+
+KINDS = {
+    "interpolation": lambda: Interpolation(0, 12, 4),
+    "sparse matrix": lambda: sp.coo_array(PHI),
+    "function": lambda: lambda state: PHI[state],
+    "function of sparse rows": lambda: lambda state: sp.csr_array(PHI[[state]]),
+    "function of dicts": lambda: lambda state: {f"knot {k}": PHI[state, k] for k in np.flatnonzero(PHI[state])},
+    "table": lambda: FeatureTable(TABLE),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_features_gives_the_same_values(kind):
+    expected = TD(discount=1, features=PHI, trace_decay=0.5).fit(LOG).predict(range(13))
+    stepwise = TD(discount=1, features=KINDS[kind](), trace_decay=0.5)
+    for _, *step in LOG.iter_rows():
+        stepwise.update(*step)
+    assert stepwise.predict(range(13)) == pytest.approx(expected)
+    assert stepwise.fit(LOG).predict(range(13)) == pytest.approx(expected)
+
+
+def test_a_table_of_features_on_the_command_line(cli):
+    LOG.write_csv("log.csv")
+    TABLE.write_csv("features.csv")
+    command = ["estimate", "log.csv", "--discount", 1, "--method", "lstd", "--features", "features.csv"]
+    expected = LSTD(discount=1, features=PHI).fit(LOG).predict(range(13))
+    assert cli(*command).table["value"].to_numpy() == pytest.approx(expected)
+    cli(*command, "--output", "features.csv").assert_refused("input")
+    TABLE.filter(pl.col("state") != 5).write_csv("features.csv")
+    cli(*command).assert_refused("no row for state '5'")
+    Path("features.csv").write_text("state,feature,weight\n0,a,1\n0,b,nan\n")
+    cli(*command).assert_refused("line 3", "finite")
+
+
+@pytest.mark.parametrize("dimensions", [2, 12])
+def test_near_points_share_tiles(dimensions):
+    coding = TileCoding(np.zeros(dimensions), np.ones(dimensions), tiles=10, tilings=8)
+    points = np.full((4, dimensions), 0.501)
+    points[:, 0] += [0, 0.025, 0.05, 0.3]
+    rows = coding.rows(points)
+    assert coding.is_hashed == (dimensions == 12)
+    assert (rows @ rows.T).toarray()[0].tolist() == [8, 6, 4, 0]  # a quarter of a tile away loses a quarter
+
+
+def test_states_may_be_arrays(monkeypatch):
+    monkeypatch.setattr("statevalue.learners.spaces.MOST_REMEMBERED", 50)
+    monkeypatch.setattr("statevalue.learners.linear.MOST_REMEMBERED", 50)
+    points = np.random.default_rng(0).random((401, 2))
+    log = {"state": points[:-1], "next_state": points[1:], "reward": points[:-1, 0]}
+    options = {"discount": 0.5, "trace_decay": 0.5, "features": TileCoding([0, 0], [1, 1], 3, 4)}
+    stepwise = LSTD(**options)
+    for step in zip(log["state"], log["reward"], log["next_state"], strict=True):
+        stepwise.update(*step)
+    asked = np.array([[0.2, 0.5], [0.8, 0.5]])
+    assert stepwise.predict(asked) == pytest.approx(LSTD(**options).fit(log).predict(asked))
+    assert stepwise.predict(asked) == pytest.approx(asked[:, 0] + 0.5, abs=0.08)  # x now, then 0.5 a step
+
+
+def test_unseen_features_have_no_value_and_zero_features_are_worth_zero():
+    learner = LSTD(discount=1, features=[[1, 0], [0, 1], [0, 0]])
+    learner.update(0, 3, 2)
+    assert learner.predict([0, 1, 2]) == pytest.approx([3, np.nan, 0], nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("features", "words"),
+    [
+        ([[1.0], [np.nan]], "state 1 are not finite"),
+        ([[1.0]], "State 1 has no row"),
+        ([1.0, 2.0], "one row for each state"),
+        (lambda state: [1.0] * (state + 1), "2 features, where earlier ones had 1"),
+        (lambda state: [np.inf], "not finite"),
+        (TileCoding([0, 0], [1, 1]), "2 numbers"),
+    ],
+)
+def test_bad_features(features, words):
+    with pytest.raises(InputError, match=words):
+        TD(discount=1, features=features).update(0, 1, 1)
+
+
+def test_a_smooth_surface_for_soccer(cli, data):
+    log = data / "soccer_xt_wc2018" / "transitions.csv.gz"
+    columns = ["--state", "x", "--state", "y", "--next-state", "next_x", "--next-state", "next_y"]
+    table = cli("estimate", log, "--discount", 1, "--method", "lstd", "--tiles", 8, *columns).table
+    x, y = table["state"].str.split("|").list.to_array(2).cast(pl.Array(pl.Float64, 2)).to_numpy().T
+    cell = 16 * (11 - np.minimum(12 * y // 68, 11)) + np.minimum(16 * x // 105, 15)
+    grid = pl.read_csv(data / "soccer_xt_wc2018" / "expected.csv")["xt"].to_numpy()[cell.astype(int)]
+    seen = table["visits"].to_numpy() > 0
+    assert np.corrcoef(np.repeat([table["value"], grid], table["visits"] * seen, axis=1))[0, 1] > 0.85
+
+
+@pytest.mark.parametrize(
+    ("problem", "discount"),
+    [
+        (problems.ring(7), 0.8),
+        (problems.torus(12, ending=0.1), 1),
+        (problems.random(9, successors=3, ending=0.05), 0.9),
+        (problems.singh_dayan(7), 1),
+        (CHAIN, 1),
+    ],
+)
+def test_simulated_logs_lead_to_the_exact_values_and_sums(problem, discount):
+    log = problem.simulate(steps=400_000)
+    assert log.head(5000).drop("truncated").equals(problem.simulate(steps=5000).drop("truncated"))
+    assert statevalue.estimate(log, discount=discount).values == pytest.approx(problem.values(discount), abs=0.1)
+    options = {"discount": discount, "features": np.random.default_rng(0).random((problem.size, 3)), "trace_decay": 0.6}
+    exact, learner = problem.fixed_point(**options), LSTD(**options).fit(log)
+    assert learner.A.toarray() == pytest.approx(exact.A.toarray(), abs=0.005)
+    assert learner.b == pytest.approx(exact.b, abs=0.02)
+    assert exact.A @ exact.weights == pytest.approx(-exact.b)
+
+
+def test_the_boyan_chain_has_the_papers_weights_and_size():
+    chain = problems.boyan(801)
+    assert chain.fixed_point(discount=1, features=chain.features).weights == pytest.approx(
+        -8 * np.arange(200, -1, -1), abs=1e-6
+    )
+    a = statevalue.MR(discount=1, features=chain.features).fit(chain.simulate(episodes=50)).A
+    assert len(a.data) + len(a.indices) + len(a.indptr) == 1802
+
+
+def test_simulate_on_the_command_line(cli):
+    assert cli("simulate", "sd", "--size", 3, "--episodes", 4000, "--output", "log.csv").status == 0
+    exact = cli("simulate", "sd", "--size", 3, "--discount", 1).values
+    assert exact == pytest.approx({"0": -0.5, "1": 0, "2": 0.5})
+    assert cli("estimate", "log.csv", "--discount", 1).values == pytest.approx(exact, abs=0.05)
+    assert cli("simulate", "ring").out == cli("simulate", "ring").out != cli("simulate", "ring", "--seed", 1).out
+    cli("simulate", "ring", "--episodes", 3).assert_refused("one long walk")
+    cli("simulate", "boyan", "--ending", 0.1).assert_refused("--ending")
+    cli("simulate", "maze").assert_refused("torus")
