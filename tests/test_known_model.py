@@ -42,3 +42,14 @@ def test_loops_of_a_known_model_are_real(solve_text):
 )
 def test_bad_models(solve_text, rows, words):
     solve_text(rows).assert_refused(*words)
+
+
+def test_random_walks_for_chosen_states(solve_text):
+    rows = "A,A,0.5,1,0\nA,,0.5,1,1\nB,A,1,1,0\n"
+    table = solve_text(rows, "--solver", "random-walks", "--states", "B", "--walks", 20_000).table
+    # The length of a walk from A is geometric, with variance 2.
+    assert table.select("state", "value", "stderr").rows() == [
+        ("B", pytest.approx(3, abs=0.04), pytest.approx(0.01, rel=0.05))
+    ]
+    solve_text(rows, "--walks", 10).assert_refused("--solver random-walks")
+    solve_text(rows, "--solver", "random-walks", "--states", "C").assert_refused("'C'")

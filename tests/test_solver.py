@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -92,3 +95,146 @@ def test_an_answer_that_cannot_be_proved_is_not_returned():
     # The two rewards cancel over 1e15 steps, which leaves less than their rounding error.
     with pytest.raises(statevalue.ConvergenceError, match="could not prove"):
         statevalue.solve([[0.3, 0.7], [0.7, 0.3]], [0.1, -0.1], discount=1 - 1e-15)
+
+
+def family(name, size, random):
+    """Return a chain whose chances are multiples of 1/64, so that rewards made from chosen values are exact."""
+    states, side = np.arange(size)[:, None], round(size**0.5)
+    popularity = 1 / np.arange(1, size + 1)
+    successors = {
+        "ring": lambda: states + np.array([-1, 1]),
+        "torus": lambda: states + np.array([-1, 1, -side, side]),
+        "random": lambda: random.integers(size, size=(size, 5)),
+        "power law": lambda: random.choice(size, (size, 5), p=popularity / popularity.sum()),
+        "acyclic": lambda: np.minimum(states + random.integers(1, 300, (size, 5)), size - 1),
+        "loops": lambda: np.minimum(states // 50 * 50 + random.integers(51, size=(size, 6)), size - 1),
+        "clusters": lambda: states // 1000 * 1000 + random.integers(1001, size=(size, 6)),
+        "blocks": lambda: np.minimum(states // 400 * 400 + random.integers(402, size=(size, 6)), size - 1),
+    }[name]() % size
+    width = successors.shape[1]
+    chances = (1 + random.multinomial(64 - width, np.full(width, 1 / width), size)) / 64
+    chances[(random.random(size) < 0.02) | (states[:, 0] == size - 1)] /= 2
+    return shuffled(chain(np.repeat(states, width), successors.ravel(), chances.ravel(), size))[0]
+
+
+FAMILIES = {
+    "ring": "elimination",
+    "torus": "BiCGSTAB",
+    "random": "sweeps",
+    "power law": "back substitution",
+    "acyclic": "back substitution",
+    "loops": "components + banded LU",
+    "clusters": "BiCGSTAB",
+    "blocks": "components",
+}
+
+
+@pytest.fixture
+def always_compiled(monkeypatch):
+    monkeypatch.setattr("statevalue.solvers.system.COMPILE_ABOVE", 0)
+    monkeypatch.setattr("statevalue.solvers.system._ENTRIES_PER_CHUNK", 5000)
+    monkeypatch.setattr("statevalue.solvers.krylov._SPLIT_ABOVE", 5000)
+
+
+@pytest.mark.usefixtures("always_compiled")
+@pytest.mark.parametrize(("discount", "scale"), [(1 - 2.0**-10, 2.0**-40), (1, -(2.0**40))])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_each_family_gets_its_method_and_a_true_bound(name, discount, scale):
+    random = np.random.default_rng(1)
+    matrix = family(name, 10_000, random)
+    truth = random.integers(-300, 1000, (10_000, 5)) * scale
+    reward, before = truth - discount * (matrix @ truth), matrix.copy()
+    solver = statevalue.Solver(matrix, discount=discount)
+    solution = solver.solve(reward)
+    assert_proved(solution, truth)
+    assert FAMILIES[name] in solution.method
+    alone = statevalue.solve(matrix, reward[:, 0], discount=discount, threads=1)
+    assert_proved(alone, truth[:, 0])
+    assert (alone.values == statevalue.solve(matrix, reward[:, 0], discount=discount, threads=3).values).all()
+    solver.tolerance = 1e-7  # these sources cancel at a hub, which costs a digit
+    assert_proved(solver.solve(truth[:, 0] - discount * (truth[:, 0] @ matrix), transposed=True), truth[:, 0], 1e-7)
+    assert (before.data == matrix.data).all() & (before.indices == matrix.indices).all()
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_each_family_finds_a_closed_set(name, compiled, request):
+    if compiled:
+        request.getfixturevalue("always_compiled")
+    ending = family(name, 4_900, np.random.default_rng(2))
+    closed = sp.diags_array(1 / ending.sum(axis=1)) @ ending
+    both = shuffled(sp.block_diag([ending, closed], format="csr"), np.arange(9_800) >= 4_900)
+    assert (np.isnan(statevalue.solve(both[0], np.ones(9_800), discount=1).values) == both[1]).all()
+    with pytest.raises(InputError, match="No state has a value"):
+        statevalue.solve(closed, np.ones(4_900), discount=1)
+
+
+def test_a_method_that_stalls_is_replaced_and_the_result_says_so():
+    matrix = family("clusters", 10_000, np.random.default_rng(0))
+    whole = sp.diags_array(1 / matrix.sum(axis=1)) @ matrix
+    solution = statevalue.solve(whole, np.random.default_rng(0).random(10_000), discount=0.9999)
+    assert (solution.stages[0].method, solution.stages[0].abandoned) == ("sweeps", True)
+    assert solution.method.endswith("BiCGSTAB with ILU")
+    assert "no longer cut the residual" in repr(solution)
+
+
+def test_tolerance_and_a_warm_start_save_work():
+    matrix, reward = family("random", 5_000, np.random.default_rng(0)), np.random.default_rng(0).random(5_000)
+    cold, rough = (statevalue.solve(matrix, reward, discount=0.99, tolerance=each) for each in (1e-8, 1e-4))
+    warm = statevalue.Solver(matrix, discount=0.99).solve(reward, start=rough.values)
+    assert rough.error_bound >= np.abs(rough.values - cold.values).max() > cold.error_bound
+    assert np.abs(warm.values - cold.values).max() <= warm.error_bound + cold.error_bound
+    assert max(rough.stages[0].iterations, warm.stages[0].iterations) < cold.stages[0].iterations
+
+
+@pytest.mark.parametrize("shape", ["mixed", "ending", "two blocks", "faulty"])
+def test_a_full_matrix(shape):
+    random = np.random.default_rng(0)
+    matrix = random.multinomial(2**16, np.full(600, 1 / 600), 600) / 2**16
+    if shape == "two blocks":
+        matrix = np.kron(np.eye(2), matrix[:300, :300] + matrix[:300, 300:])
+    discount, truth = 1 - 2.0**-10, random.integers(1000, size=600) + 500.0 * (np.arange(600) < 300)
+    if shape == "ending":
+        matrix[::3], discount = matrix[::3] / 2, 1
+    if shape == "faulty":
+        matrix[7, 3] = -0.1
+        with pytest.raises(InputError, match="Row 7"):
+            statevalue.solve(matrix, truth, discount=discount)
+        return
+    assert_proved(statevalue.solve(matrix, truth - discount * matrix @ truth, discount=discount), truth)
+
+
+@pytest.mark.parametrize("solver", ["dense-lu", "row-count-lu", "iteration"])
+def test_the_papers_methods(solver):
+    matrix, truth = family("torus", 400, np.random.default_rng(0)), np.arange(400.0)
+    solution = statevalue.solve(matrix, truth - matrix @ truth, discount=1, solver=solver)
+    assert_proved(solution, truth)
+    assert solution.stages[0].reason == "it was asked for"
+
+
+def test_random_walks_have_honest_standard_errors():
+    matrix, reward = family("random", 400, np.random.default_rng(0)), np.random.default_rng(0).normal(size=400)
+    options = {"discount": 0.9, "solver": "random-walks", "walks": 5000, "seed": 3}
+    everywhere = statevalue.solve(matrix, reward, **options)
+    scores = (everywhere.values - np.linalg.solve(np.eye(400) - 0.9 * matrix, reward)) / everywhere.stderr
+    assert (scores.mean(), scores.std()) == (pytest.approx(0, abs=0.15), pytest.approx(1, abs=0.1))
+    chosen = statevalue.solve(matrix, reward, states=[7, 3], threads=1, **options)
+    assert (chosen.values == everywhere.values[[7, 3]]).all()
+    assert (chosen.values != statevalue.solve(matrix, reward, states=[7, 3], **options | {"seed": 4}).values).all()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
+@pytest.mark.parametrize("solver", ["iteration", "random-walks", "row-count-lu"])
+def test_ctrl_c_stops_a_solve_that_would_take_minutes(solver):
+    code = f"""
+import os, signal, threading, statevalue
+problem = statevalue.problems.random(40_000, successors=5)
+statevalue.solve([[0.5]], [1], discount=0.5, solver="{solver}")
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+statevalue.solve(problem.transitions, problem.rewards, discount=1 - 1e-7, solver="{solver}")
+"""
+    assert (
+        "KeyboardInterrupt"
+        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=30).stderr
+    )

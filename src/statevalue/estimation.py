@@ -8,8 +8,7 @@ from statevalue.likelihood import check_labels_match, fit
 from statevalue.logs.log import open_log
 from statevalue.logs.options import LogOptions
 from statevalue.result import Result
-from statevalue.solvers.inputs import check_tolerance
-from statevalue.solvers.solver import TOLERANCE
+from statevalue.solvers.solver import Solver
 from statevalue.summaries import summarise_log
 
 SETTINGS = (
@@ -39,6 +38,8 @@ def estimate(
     method: str = "ml",
     stderr: bool = True,
     tolerance: float | None = None,
+    solver: str | None = None,
+    threads: int | None = None,
     **options: Any,
 ) -> Result:
     """Say what each state of a log is worth: the expected sum of discounted rewards from there on.
@@ -54,16 +55,18 @@ def estimate(
     """
     discount = check_fraction("discount", discount)
     settings, log_options = split_settings(options)
+    solving: dict[str, Any] = {"tolerance": tolerance, "solver": solver}
+    solving = {name: value for name, value in solving.items() if value is not None}
     if method != "ml" or settings:
         from statevalue.methods import check_settings, estimate_by  # the learners take time to load
 
-        check_settings(method, settings if tolerance is None or method == "ml" else {"tolerance": tolerance})
+        check_settings(method, settings if method == "ml" else settings | solving)
         return estimate_by(method, log, discount, settings, log_options)
-    tolerance = TOLERANCE if tolerance is None else check_tolerance(tolerance)
+    Solver([[0]], discount=discount, threads=threads, **solving)  # bad options fail before the log is read
     with open_log(log, log_options) as opened:
         transitions = opened.read(count_steps)
     labels, rules = opened.states.labels, opened.states.rules(log_options.reward_on)
     opened.states.check_named_labels()
     check_labels_match(transitions, rules, labels)
-    fitted = fit(transitions, rules, labels, discount, tolerance)
+    fitted = fit(transitions, rules, labels, discount, threads=threads, **solving)
     return fitted.result(summarise_log(opened, int(fitted.listed.sum())))

@@ -1,6 +1,7 @@
 """From counted transitions to the table of maximum-likelihood values."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -108,13 +109,13 @@ def fit(
     rules: Rules,
     labels: pl.Series,
     discount: float,
-    tolerance: float,
     start: Floats | None = None,
+    **solver_options: Any,
 ) -> Fit:
     model = fit_model(transitions, rules, discount)
-    valuation = Valuation(model, discount)
+    valuation = Valuation(model, discount, **solver_options)
     listed = listed_states(transitions, rules)
-    fitted = Fit(labels, rules, listed, model, valuation, valuation.solve(tolerance, start))
+    fitted = Fit(labels, rules, listed, model, valuation, valuation.solve(start))
     if not fitted.has_value.any():
         raise InputError(NO_VALUES)
     return fitted

@@ -17,7 +17,7 @@ def columns_used(roles: Roles) -> str:
 
 
 def solver_used(stages: Sequence[Stage], error_bound: float) -> str:
-    methods = dict.fromkeys(stage.method for stage in stages if not stage.reason.startswith("abandoned"))
+    methods = dict.fromkeys(stage.method for stage in stages if not stage.abandoned)
     return f"{' + '.join(methods)}; numerical error at most {error_bound:.1e}"
 
 

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
 from threading import Thread
-from typing import TypeVar
+from typing import TypeVar, cast
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -46,6 +47,14 @@ class Workers:
         return [outputs[place] for place in range(len(items))]
 
 
+def limited_blas(threads: int | None) -> AbstractContextManager[object]:
+    if threads is None:
+        return nullcontext()
+    from threadpoolctl import threadpool_limits
+
+    return cast(AbstractContextManager[object], threadpool_limits(threads))
+
+
 def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
     """Make the next item on another thread while the caller uses this one."""
     context = copy_context()
@@ -70,5 +79,8 @@ def interruptible(task: Callable[[], Output]) -> Output:
         except Exception as error:
             future.set_exception(error)
 
-    Thread(target=run, daemon=True).start()
+    thread = Thread(target=run, daemon=True)
+    thread.start()
+    while thread.is_alive():
+        thread.join(0.1)  # the signal may land on another thread, and is noticed only when this one wakes
     return future.result()

@@ -1,6 +1,7 @@
 """Solves a model whose gaps are filled from the pool."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,12 +25,12 @@ class Valuation:
     """v = v₀ + u·(pool·v), where v₀ counts nothing beyond what was seen and u is the discounted chance of
     stepping out of it. Both come from the sparse part of P̂ (the Sherman-Morrison formula)."""
 
-    def __init__(self, model: Model, discount: float) -> None:
+    def __init__(self, model: Model, discount: float, **solver_options: Any) -> None:
         self.model, self.discount = model, discount
-        self.solver = Solver(Chain(model.moves, model.ending + model.unseen), discount=discount)
+        self.solver = Solver(Chain(model.moves, model.ending + model.unseen), discount=discount, **solver_options)
 
-    def solve(self, tolerance: float, start: Floats | None = None) -> Values:
-        model, discount = self.model, self.discount
+    def solve(self, start: Floats | None = None) -> Values:
+        model, discount, tolerance = self.model, self.discount, self.solver.tolerance
         if not model.unseen.any():
             parts, bounds = self.solver.solve_rows(model.reward[None], _fitting(start, 1), tolerance)
             return Values(parts[0].copy(), np.zeros_like(parts[0]), float(bounds[0]), parts)

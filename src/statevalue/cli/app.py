@@ -2,20 +2,28 @@
 
 import atexit
 import gc
+import os
 import sys
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import statevalue
-from statevalue.cli.options import DISCOUNT, LOG, METHOD, MODEL, SIMULATION, SOLVER, Logs, Output, given, with_options
-from statevalue.errors import ConvergenceError, InputError, StatevalueError, counted, for_terminal
-
-if TYPE_CHECKING:
-    from statevalue.result import Tabular
+from statevalue.cli.options import (
+    DISCOUNT,
+    LOG,
+    METHOD,
+    MODEL,
+    RANDOM_WALKS,
+    SIMULATION,
+    SOLVER,
+    Logs,
+    Output,
+    given,
+    with_options,
+)
+from statevalue.errors import ConvergenceError, InputError, StatevalueError, check_whole, counted, for_terminal
 
 app = typer.Typer(
     add_completion=False,
@@ -29,6 +37,12 @@ def _show_version(asked: bool) -> None:
     if asked:
         print(f"statevalue {statevalue.__version__}")
         raise typer.Exit
+
+
+def _limit_threads(options: dict[str, Any]) -> None:
+    """Polars and BLAS size their pools as they load, so this comes before any import of them."""
+    if (threads := options.get("threads")) is not None:
+        os.environ["POLARS_MAX_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(check_whole("threads", threads))
 
 
 @app.callback()
@@ -45,7 +59,9 @@ def overview(
     """
 
 
-def _run(job: Callable[..., "Tabular"], inputs: list[str], output: Path | None, options: dict[str, Any]) -> None:
+def _run(name: str, inputs: list[str], output: Path | None, options: dict[str, Any], **fixed: Any) -> None:
+    """Make the Python call of the same name as the command, and deliver its result."""
+    _limit_threads(options)
     from statevalue.cli.view import deliver, progress_bar
     from statevalue.tables.output import check_table_destination
 
@@ -57,7 +73,7 @@ def _run(job: Callable[..., "Tabular"], inputs: list[str], output: Path | None, 
     if output is not None:
         check_table_destination(output, [*inputs, *filter(None, [options.get("features")])])
     with progress_bar():
-        result = job(inputs, **given(options))
+        result = getattr(statevalue, name)(inputs, **given(options), **fixed)
     deliver(result, output)
 
 
@@ -82,11 +98,11 @@ def estimate(
     The chance that a visitor on each page will buy:
       statevalue estimate visits.csv --discount 1 --goal buy --last-row ends
     """  # noqa: E501
-    _run(partial(statevalue.estimate, stderr=not no_stderr), logs, output, options)
+    _run("estimate", logs, output, options, stderr=not no_stderr)
 
 
 @app.command()
-@with_options(DISCOUNT, MODEL, SOLVER)
+@with_options(DISCOUNT, MODEL, SOLVER, RANDOM_WALKS)
 def solve(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A table, or - for standard input.")],
     output: Output = None,
@@ -100,7 +116,7 @@ def solve(
     Example:
       statevalue solve model.csv --discount 0.99 --output values.csv
     """
-    _run(statevalue.solve, [model], output, options)
+    _run("solve", [model], output, options)
 
 
 @app.command()

@@ -62,6 +62,15 @@ SOLVER: Options = {
     "tolerance": option(
         float, "T", "Largest numerical error, as a share of the largest value. Default: 1e-8.", "Solver"
     ),
+    "solver": option(
+        str, "NAME", "auto (default), dense-lu, row-count-lu, iteration; for solve, random-walks.", "Solver"
+    ),
+    "threads": option(int, "N", "Use at most this many cores. Default: all.", "Solver"),
+}
+RANDOM_WALKS: Options = {
+    "states": option(list[str], "LABEL", "For random-walks: value only this state. May repeat.", "Solver"),
+    "walks": option(int, "N", "For random-walks: how many from each state. Default: 1,000.", "Solver"),
+    "seed": option(int, "N", "For random-walks. Default: 0.", "Solver"),
 }
 
 _METHOD = "Method"

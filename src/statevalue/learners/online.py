@@ -18,7 +18,6 @@ from statevalue.likelihood import Fit, fit
 from statevalue.logs.states import Rules
 from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps
 from statevalue.result import Result, Summary
-from statevalue.solvers.solver import TOLERANCE
 from statevalue.tables.typed import to_series
 
 _STALE_SHARE = 0.02  # values from 2% fewer steps have a 1% larger error
@@ -151,7 +150,7 @@ class ML(Learner):
         start = None if self._fit is None else self._fit.solved.parts
         start = None if start is None else np.pad(start, [(0, 0), (0, size - start.shape[1])], "mean")
         rules = Rules(is_terminal, is_goal, self._reward_on_arrival)
-        self._fit = fitted = fit(transitions, rules, pl.Series(), self.discount, TOLERANCE, start)
+        self._fit = fitted = fit(transitions, rules, pl.Series(), self.discount, start)
         known = sum_by(transitions.state, transitions.count * (transitions.outcome != CUT), size)
         self._known = np.maximum(known, is_terminal).tolist()
         self._values = np.where(fitted.model.unknown, 0.0, fitted.values).tolist()

@@ -19,7 +19,8 @@ def can_reach(moves: Sparse, targets: Flags) -> Flags:
         reached = wider
     from scipy.sparse.csgraph import breadth_first_order
 
-    size, backward = len(targets), sp.csr_array((moves > 0).T)
+    size, backward = len(targets), moves.T.tocsr()  # comparing `moves` itself would sort the caller's arrays
+    backward.eliminate_zeros()
     indices = np.append(backward.indices, np.flatnonzero(reached))  # one more state, which leads to all reached
     graph = sp.csr_array((np.ones(len(indices)), indices, np.append(backward.indptr, len(indices))), (size + 1,) * 2)
     found = np.zeros(size + 1, bool)

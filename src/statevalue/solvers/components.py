@@ -1,11 +1,12 @@
 """Solves one strongly connected component at a time, each after those that it leads to."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
 from statevalue.arrays import Flags, Floats, Ints
-from statevalue.compiled import kernel, reordering_kernel
+from statevalue.compiled import kernel, prefetch, reordering_kernel
 from statevalue.solvers.method import Method, Planner, Singular, Stage, Target
 from statevalue.solvers.renumber import renumbered
 from statevalue.solvers.system import System
@@ -55,12 +56,12 @@ class Components:
         stages = [Stage("components", self._system.size, f"{self._count:,} strongly connected, solved in order")]
         if narrow:
             stages.append(Stage("banded LU", narrow, "their components are small or narrow"))
-        alike: dict[str, list[Stage]] = defaultdict(list)
+        alike: dict[tuple[str, bool], list[Stage]] = defaultdict(list)
         for stage in (stage for method in self._methods for stage in method.stages()):
-            alike[stage.method].append(stage)
+            alike[stage.method, stage.abandoned].append(stage)
         return stages + [
-            Stage(name, sum(s.states for s in group), group[0].reason, max(s.iterations for s in group))
-            for name, group in alike.items()
+            replace(group[0], states=sum(s.states for s in group), iterations=max(s.iterations for s in group))
+            for group in alike.values()
         ]
 
     def _substitute(self, first: int, last: int, x: Floats) -> None:
@@ -95,6 +96,9 @@ def _tarjan(indptr: Ints, indices: Ints, rank: Ints, path: Ints, order: Ints, st
                 depth, visited, waiting = depth + 1, visited + 1, waiting - 1
                 rank[entering], order[waiting] = visited, entering
                 path[depth, 0], path[depth, 1], path[depth, 2] = entering, indptr[entering], visited
+                for k in range(indptr[entering], indptr[entering + 1]):
+                    prefetch(indptr, indices[k])
+                    prefetch(rank, indices[k])
             state, k, lowest, entering = path[depth, 0], path[depth, 1], path[depth, 2], -1
             while k < indptr[state + 1] and entering < 0:
                 if rank[indices[k]] == 0:

@@ -13,14 +13,14 @@ from statevalue.threads import interruptible
 _INVERT_UP_TO = 300  # states. Inverting costs less than loading scipy.linalg, and refinement restores the accuracy.
 
 
-def _check_solvable(system: System) -> None:
+def check_solvable(system: System) -> None:
     if system.leak.min() == 0 and (closed_sets(system.matrix, system.leak != 0) >= 0).any():
         raise Singular
 
 
 class DenseLU:
     def __init__(self, system: System, reason: str) -> None:
-        _check_solvable(system)
+        check_solvable(system)
         self._stage = Stage("dense LU", system.size, reason)
         matrix = -system.matrix.toarray()
         np.fill_diagonal(matrix, 0.0)
@@ -54,7 +54,7 @@ class SparseLU:
     def __init__(self, system: System, reason: str, ordering: str = "MMD_AT_PLUS_A") -> None:
         from scipy.sparse.linalg import splu
 
-        _check_solvable(system)
+        check_solvable(system)
         self._stage = Stage("sparse LU", system.size, reason)
         matrix = system.explicit().tocsc()
         try:

@@ -62,24 +62,30 @@ def as_chain(transitions: Any, workers: Workers) -> Chain:
         raise InputError(f"The transition matrix must be square, with at least one row. Got shape {matrix.shape}.")
     moves = sp.csr_array(matrix)
     data = np.ascontiguousarray(_as_floats(moves.data[: moves.nnz], "transition matrix"))
-    moves = sp.csr_array((data, moves.indices[: moves.nnz].astype(np.int32, copy=False), moves.indptr), moves.shape)
+    if moves.nnz and not 0 <= moves.indices.min() <= moves.indices.max() < moves.shape[0]:
+        raise InputError("The transition matrix is damaged: it has a column index that is out of range.")
     ending, total = np.empty(moves.shape[0]), np.empty(moves.shape[0])
-    system = System(moves.indptr, moves.indices, moves.data, ending, workers)
-    if system.is_large:
+    system = System.of(sp.csr_array((data, moves.indices[: moves.nnz], moves.indptr), moves.shape), ending, workers)
+    moves = system.matrix
+    if system.is_worth_compiling():
         least = np.min(system.each_chunk(_row_sums, moves.indptr, moves.data, ending, total))
     else:
         least = moves.data.min(initial=1.0)
         with np.errstate(invalid="ignore"):
             coarse, fine = split_sums(moves.indptr, moves.data)
             lacking = 1 - coarse - fine
-        is_whole = np.abs(lacking) <= SUMS_TO_ONE
-        ending[:], total[:] = np.where(is_whole, 0.0, lacking), np.where(is_whole, 1 - lacking, 1.0)
+        ending[:], total[:] = ending_and_total(lacking)
     if not (least >= 0 and ending.min() >= 0):
         raise _faulty_row(moves, ending)
     if least == 0:
         moves = moves.copy()
         moves.eliminate_zeros()
     return Chain(moves, ending, total)
+
+
+def ending_and_total(lacking: Floats) -> tuple[Floats, Floats]:
+    is_whole = np.abs(lacking) <= SUMS_TO_ONE
+    return np.where(is_whole, 0.0, lacking), np.where(is_whole, 1 - lacking, 1.0)
 
 
 def _faulty_row(moves: Sparse, ending: Floats) -> InputError:

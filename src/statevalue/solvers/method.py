@@ -37,10 +37,11 @@ class Stage:
     states: int
     reason: str
     iterations: int = 0
+    abandoned: bool = False
 
     def __str__(self) -> str:
         iterations = f", {self.iterations:,} iterations" if self.iterations else ""
-        return f"{self.method} on {self.states:,} states{iterations}: {self.reason}"
+        return f"{self.method} on {self.states:,} states{iterations}{', abandoned' * self.abandoned}: {self.reason}"
 
 
 class Method(Protocol):

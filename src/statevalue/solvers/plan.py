@@ -1,50 +1,84 @@
 """Chooses a method for a system, and another when that one stalls."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from statevalue.arrays import Floats
 from statevalue.solvers.components import Components, find_components
 from statevalue.solvers.direct import DenseLU, SparseLU
+from statevalue.solvers.krylov import Krylov
 from statevalue.solvers.method import Method, Stage, Stalled, Target
-from statevalue.solvers.sweeps import Sweeps, spreads_quickly
+from statevalue.solvers.reductions import (
+    WORTHWHILE,
+    BackSubstitution,
+    Elimination,
+    cheap_to_eliminate,
+    in_degrees,
+    off_cycle,
+)
+from statevalue.solvers.shape import measure
+from statevalue.solvers.sweeps import Sweeps
 from statevalue.solvers.system import System
 
 
-def candidates(system: System, *, connected: bool) -> Iterator[Callable[[], Method]]:
+def candidates(system: System, *, connected: bool, first: bool) -> Iterator[Callable[[], Method]]:
     """Yield the methods worth trying, best first. Each measurement is made only if the methods before it failed."""
-    if system.size <= 300:
+    size, rest = system.size, partial(automatic, connected=connected)
+    if size <= 300:
         yield partial(DenseLU, system, "the system is small")
-    if spreads_quickly(system):
-        yield partial(Sweeps, system, "a few steps reach very many states")
-    if system.size > 3000 and not connected:
-        yield partial(Components, system, *find_components(system), partial(Plan, connected=True))
-    yield partial(SparseLU, system, "no iterative method suits it")
+    shape = measure(system)
+    sweeps = partial(Sweeps, system, "a few steps reach very many states")
+    may_sweep = shape.spreads and system.leak.min() >= 0
+    if may_sweep and first and not system.is_worth_compiling():
+        yield sweeps
+        may_sweep = False
+    if size <= 3000:
+        yield partial(SparseLU, system, "the system is small and sparse")
+    if shape.is_thin or not shape.is_mesh:
+        arrivals = in_degrees(system)
+        if shape.is_thin and WORTHWHILE * size <= len(cheap := cheap_to_eliminate(system, arrivals)) < size:
+            yield partial(Elimination, system, cheap, rest)
+        if not connected and len(peeled := off_cycle(system, arrivals)) >= WORTHWHILE * size:
+            yield partial(BackSubstitution, system, peeled, rest)
+        del arrivals
+    if may_sweep:
+        yield sweeps
+    # At discount 1 only the components show whether some set of states can never be left.
+    if not connected and not (shape.is_mesh and system.leak.min() > 0):
+        order, starts = find_components(system)
+        if len(starts) > 2 or not (shape.is_mesh or shape.spreads) or not system.leak.any():
+            yield partial(Components, system, order, starts, partial(automatic, connected=True))
+    reason = "it mixes slowly, and exact factors would fill in"
+    yield partial(Krylov, system, reason, is_mesh=not shape.spreads)
+    yield partial(SparseLU, system, "no iterative method made progress")
+
+
+def automatic(system: System, *, connected: bool = False, first: bool = False) -> "Plan":
+    return Plan(candidates(system, connected=connected, first=first))
 
 
 class Plan:
     """Solves with the best candidate that has not stalled yet."""
 
-    def __init__(self, system: System, *, connected: bool = False) -> None:
-        self._candidates = candidates(system, connected=connected)
+    def __init__(self, candidates: Iterable[Callable[[], Method]]) -> None:
+        self._candidates = iter(candidates)
         self._method: Method | None = None
         self._abandoned: list[Stage] = []
+        self._why = ""
 
     def solve(self, b: Floats, target: Target) -> Floats:
         while True:
             try:
                 self._method = self._method or next(self._candidates)()
                 return self._method.solve(b, target)
-            except Stalled as stalled:
-                self.abandon(str(stalled))
             except StopIteration:
-                raise Stalled("no method made progress") from None
-
-    def abandon(self, why: str) -> None:
-        if self._method is not None:
-            stage = self._method.stages()[0]
-            self._abandoned.append(Stage(stage.method, stage.states, f"abandoned, as {why}", stage.iterations))
-        self._method = None
+                raise Stalled(self._why) from None
+            except Stalled as stalled:
+                self._why = str(stalled)
+                if self._method is not None:
+                    self._abandoned.append(replace(self._method.stages()[0], reason=self._why, abandoned=True))
+                self._method = None
 
     def stages(self) -> list[Stage]:
         return self._abandoned + (self._method.stages() if self._method else [])

@@ -6,11 +6,29 @@ from statevalue.arrays import Floats, Ints
 from statevalue.compiled import kernel, prefetch
 from statevalue.solvers.system import System
 
+_FIRST, _SECOND, _BORDER = range(3)
 
-def breadth_first(system: System) -> Ints:
-    order = np.empty(system.size + 1, np.int32)
-    _breadth_first(system.indptr, system.indices, np.zeros(system.size // 8 + 1, np.uint8), order)
-    return order[:-1]
+
+def two_sided(system: System, *, split: bool) -> tuple[Ints, Ints, list[tuple[int, int]]]:
+    """Order states breadth first, as one half, the other half backward, and last the border between the two.
+
+    Return the order, each state's place in it, and the three ranges. No move joins the halves.
+    """
+    order, size = np.empty(system.size + 1, np.int32), system.size
+    _breadth_first(system.indptr, system.indices, np.zeros(size // 8 + 1, np.uint8), order)
+    order, parts = order[:-1], [(0, size)]
+    if split:
+        first, second = order[: size // 2], order[size // 2 :]
+        side = np.zeros(size, np.uint8)
+        side[second] = _SECOND
+        system.each_chunk(_mark_border, system.indptr, system.indices, side)
+        on_border = side.take(second) == _BORDER
+        order = np.concatenate([first, second[~on_border][::-1], second[on_border]])
+        inner = size - int(np.count_nonzero(on_border))
+        parts = [(0, len(first)), (len(first), inner), (inner, size)]
+    place = np.empty(size, np.int32)
+    place[order] = np.arange(size, dtype=np.int32)
+    return order, place, parts
 
 
 def renumbered(system: System, order: Ints) -> System:
@@ -46,6 +64,14 @@ def _breadth_first(indptr: Ints, indices: Ints, seen: Ints, order: Ints) -> None
                 order[tail] = j
                 tail += 1 - (seen[j >> 3] >> (j & 7) & 1)
                 seen[j >> 3] |= 1 << (j & 7)
+
+
+@kernel
+def _mark_border(start: int, stop: int, indptr: Ints, indices: Ints, side: Ints) -> None:
+    for i in range(start, stop):
+        for k in range(indptr[i], indptr[i + 1]):
+            if (side[i] == _FIRST) != (side[indices[k]] == _FIRST):
+                side[indices[k] if side[i] == _FIRST else i] = _BORDER
 
 
 @kernel

@@ -7,32 +7,13 @@ from statevalue.compiled import prefetch, reordering_kernel
 from statevalue.solvers.method import Stage, Stalled, Target
 from statevalue.solvers.system import AHEAD, System
 
-_PROBE_STARTS, _PROBE_STEPS, _PROBE_STATES = 5, 14, 1500
-_WINDOW = 8  # sweeps over which progress is judged
-_SLOWEST_RATE = 0.85
-
-
-def spreads_quickly(system: System) -> bool:
-    """Tell whether a few steps from a typical state reach very many: true of random graphs, false of grids."""
-    enough, votes = min(_PROBE_STATES, system.size // 2), 0
-    for start in np.linspace(0, system.size - 1, _PROBE_STARTS + 2, dtype=np.int64)[1:-1]:
-        seen, frontier = {int(start)}, [int(start)]
-        for _ in range(_PROBE_STEPS):
-            reached: set[int] = set()
-            for state in frontier:
-                reached.update(system.indices[system.indptr[state] : system.indptr[state + 1]].tolist())
-                if len(reached) > 2 * enough:
-                    break
-            frontier = list(reached - seen)
-            seen |= reached
-            if len(seen) >= enough:
-                votes += 1
-                break
-    return 2 * votes > _PROBE_STARTS
+_WINDOW = 6  # sweeps over which progress is judged
+_SLOWEST_RATE = 0.87
+_LANES = 8  # right-hand sides that share a cache line
 
 
 class Sweeps:
-    """x ← x + D⁻¹(b − Ax), then a constant c is added to x so that the next change averages zero.
+    """x ← x + D⁻¹(b − Ax), then a constant is added to x so that the next change averages zero.
 
     Where the chain mixes fast, the only error that dies slowly is constant over the states. Since A·1 = leak, it
     can be removed outright, and what is left shrinks at the mixing rate whatever the discount.
@@ -44,48 +25,65 @@ class Sweeps:
         if diagonal.min() <= 0:
             raise Stalled("a state never leaves itself")
         self._inverse = np.reciprocal(diagonal, out=diagonal)
-        self._leak_share = float(system.leak @ self._inverse)
+        self._leak_share = float(np.einsum("i,i", system.leak, self._inverse))
         if self._leak_share <= 0:
             raise Stalled("nothing ends")
 
     def solve(self, b: Floats, target: Target) -> Floats:
-        return np.stack([self._solve_one(b[row], target, row) for row in range(len(b))])
+        compiled = self._system.is_worth_compiling(len(b))
+        width = len(b) if not compiled else _LANES if len(b) >= _LANES // 2 else 1
+        if len(b) == width:
+            return self._solve_block(b, target, compiled)
+        x = np.empty_like(b)
+        for first in range(0, len(b), width):
+            rows = np.minimum(np.arange(first, first + width), len(b) - 1)  # the last block repeats its last row
+            x[rows] = self._solve_block(b[rows], Target(target.absolute[rows], target.relative), compiled)
+        return x
 
     def stages(self) -> list[Stage]:
         return [Stage("sweeps", self._system.size, self._reason, self._sweeps)]
 
-    def _solve_one(self, b: Floats, target: Target, row: int) -> Floats:
-        x, following = b * self._inverse, np.empty_like(b)
-        level = float(x.sum()) / self._leak_share  # the solution is x + level
-        x -= level * self._system.leak * self._inverse
-        residuals: list[float] = []
+    def _solve_block(self, rows: Floats, target: Target, compiled: bool) -> Floats:
+        b, inverse = np.ascontiguousarray(rows.T), self._inverse[:, None]
+        level = np.einsum("ik,i->k", b, self._inverse) / self._leak_share  # the solution is x + level
+        x = self._system.leak[:, None] * -level
+        x += b
+        x *= inverse
+        following, distances = np.empty_like(x), []
         while True:
-            residual, total_change, lowest, highest = self._sweep(x, b, level, following)
+            residual, total_change, largest = self._sweep(x, b, level, following, compiled)
             self._sweeps += 1
-            if residual <= target.residual(max(abs(lowest + level), abs(highest + level)), row):
-                return x + level
-            residuals.append(residual)
-            if len(residuals) > _WINDOW + 2 and not residual < _SLOWEST_RATE**_WINDOW * residuals[-1 - _WINDOW]:
-                raise Stalled(f"{_WINDOW} sweeps cut the residual only to {residual / residuals[-1 - _WINDOW]:.0%}")
-            level += total_change / self._leak_share
+            wanted = target.residual(largest)
+            if (residual <= wanted).all():
+                x += level
+                return np.ascontiguousarray(x.T)
+            distances.append(residual)
+            if len(distances) > 2 * _WINDOW:
+                is_slow = ~(residual < _SLOWEST_RATE**_WINDOW * distances[-1 - _WINDOW]) & ~(residual <= wanted)
+                if is_slow.any():
+                    raise Stalled(f"{_WINDOW} sweeps no longer cut the residual to {_SLOWEST_RATE**_WINDOW:.0%}")
+            level = level + total_change / self._leak_share
             x, following = following, x
 
-    def _sweep(self, x: Floats, b: Floats, level: float, out: Floats) -> tuple[float, float, float, float]:
-        """Write the next x. Return the largest residual, the sum of the changes, and the range of x."""
+    def _sweep(self, x: Floats, b: Floats, level: Floats, out: Floats, compiled: bool) -> tuple[Array, Array, Array]:
+        """Write the next x. For each column return the largest residual, the total change and the largest value."""
         system = self._system
-        if system.is_large:
-            parts: Array = np.array(system.each_chunk(_sweep, *system.arrays, self._inverse, b, level, x, out))
-            return parts[:, 0].max(), parts[:, 1].sum(), parts[:, 2].min(), parts[:, 3].max()
-        if not self._sweeps:
-            self._outflow = system.leak + system.sum_rows(system.weights)
-        residual = b - level * system.leak - self._outflow * x + system.matrix @ x
-        change = residual * self._inverse
-        np.add(x, change, out=out)
-        return np.abs(residual).max(), change.sum(), x.min(), x.max()
+        if not compiled:
+            residual = system.flow(x)
+            residual += b - system.leak[:, None] * (x + level)
+            change = residual * self._inverse[:, None]
+            np.add(x, change, out=out)
+            return np.abs(residual).max(axis=0), change.sum(axis=0), np.abs(x + level).max(axis=0)
+        flat = (array.reshape(-1) for array in (b, x, out))
+        task = _sweep_one if x.shape[1] == 1 else _sweep_lanes
+        parts = np.array(system.each_chunk(task, *system.arrays, self._inverse, level, *flat)).reshape(
+            -1, 3, x.shape[1]
+        )
+        return parts[:, 0].max(axis=0), parts[:, 1].sum(axis=0), parts[:, 2].max(axis=0)
 
 
 @reordering_kernel
-def _sweep(
+def _sweep_one(
     start: int,
     stop: int,
     indptr: Ints,
@@ -93,20 +91,61 @@ def _sweep(
     weights: Floats,
     leak: Floats,
     inverse: Floats,
+    levels: Floats,
     b: Floats,
-    level: float,
     x: Floats,
     out: Floats,
-) -> tuple[float, float, float, float]:
-    largest, total, lowest, highest, last = 0.0, 0.0, np.inf, -np.inf, len(indices) - 1
-    for i in range(start, stop):
-        here = x[i]
+) -> tuple[float, float, float]:
+    worst = total = largest = 0.0
+    level, one, ahead, last = levels[0], np.uint64(1), np.uint64(2 * AHEAD), np.uint64(len(indices) - 1)
+    k = np.uint64(indptr[start])  # unsigned, so that no index is checked for being negative
+    for i in range(np.uint64(start), np.uint64(stop)):
+        here, end = x[i], np.uint64(indptr[i + one])
         residual = b[i] - leak[i] * (here + level)
+        while k < end:
+            prefetch(x, indices[min(k + ahead, last)])
+            residual += weights[k] * (x[np.uint32(indices[k])] - here)
+            k += one
+        out[i] = here + residual * inverse[i]
+        worst, total, largest = (
+            max(worst, abs(residual)),
+            total + residual * inverse[i],
+            max(largest, abs(here + level)),
+        )
+    return worst, total, largest
+
+
+@reordering_kernel
+def _sweep_lanes(
+    start: int,
+    stop: int,
+    indptr: Ints,
+    indices: Ints,
+    weights: Floats,
+    leak: Floats,
+    inverse: Floats,
+    levels: Floats,
+    b: Floats,
+    x: Floats,
+    out: Floats,
+) -> Floats:
+    summary, flow, last = np.zeros((3, _LANES)), np.empty(_LANES), len(indices) - 1
+    for i in range(start, stop):
+        own, outflow = np.uint64(_LANES * i), 0.0
+        flow[:] = 0.0
         for k in range(indptr[i], indptr[i + 1]):
-            prefetch(x, indices[min(k + AHEAD, last)])
-            residual += weights[k] * (x[indices[k]] - here)
-        change = residual * inverse[i]
-        out[i] = here + change
-        largest, total = max(largest, abs(residual)), total + change
-        lowest, highest = min(lowest, here), max(highest, here)
-    return largest, total, lowest, highest
+            soon = _LANES * np.int64(indices[min(k + AHEAD, last)])
+            prefetch(x, soon)
+            prefetch(x, soon + _LANES - 1)
+            other, weight = np.uint64(_LANES * np.int64(indices[k])), weights[k]
+            outflow += weight
+            for lane in range(np.uint64(_LANES)):
+                flow[lane] += weight * x[other + lane]
+        for lane in range(np.uint64(_LANES)):
+            here = x[own + lane]
+            residual = b[own + lane] - leak[i] * (here + levels[lane]) + (flow[lane] - outflow * here)
+            out[own + lane] = here + residual * inverse[i]
+            summary[0, lane] = max(summary[0, lane], abs(residual))
+            summary[1, lane] += residual * inverse[i]
+            summary[2, lane] = max(summary[2, lane], abs(here + levels[lane]))
+    return summary

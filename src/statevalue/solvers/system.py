@@ -38,13 +38,18 @@ class System:
     workers: Workers
     leak_error: float = 0.0  # how far rounding may have moved any entry of `leak`
 
+    @classmethod
+    def of(cls, moves: Sparse, leak: Floats, workers: Workers, leak_error: float = 0.0) -> "System":
+        """32-bit indices halve the traffic, and keep the compiled kernels to one set."""
+        indptr: Array = np.ascontiguousarray(moves.indptr, np.int32 if moves.nnz < 2**30 else np.int64)
+        return cls(indptr, np.ascontiguousarray(moves.indices, np.int32), moves.data, leak, workers, leak_error)
+
     @property
     def size(self) -> int:
         return len(self.leak)
 
-    @property
-    def is_large(self) -> bool:
-        return len(self.indices) + self.size > COMPILE_ABOVE
+    def is_worth_compiling(self, vectors: int = 1) -> bool:
+        return (len(self.indices) + self.size) * max(1, vectors - 1) > COMPILE_ABOVE
 
     @property
     def arrays(self) -> tuple[Ints, Ints, Floats, Floats]:
@@ -71,8 +76,16 @@ class System:
     def sum_rows(self, entries: Floats) -> Floats:
         return sum_rows(self.indptr, entries)
 
+    @cached_property
+    def _outflow(self) -> Floats:
+        return self.sum_rows(self.weights)
+
+    def flow(self, x: Floats) -> Floats:
+        """Return Σⱼ wᵢⱼ (xⱼ − xᵢ) for each column of x, quickly and with no bound on rounding."""
+        return np.asarray(self.matrix @ x - self._outflow[:, None] * x)
+
     def diagonal(self) -> Floats:
-        if not self.is_large:
+        if not self.is_worth_compiling():
             return self.leak + self.sum_rows(np.where(self.rows() == self.indices, 0.0, self.weights))
         diagonal = np.empty(self.size)
         self.each_chunk(_diagonal, *self.arrays, diagonal)
@@ -94,15 +107,13 @@ class System:
         )
         leak = outflow - inflow + (fine_outflow - fine_inflow) + self.leak
         error = self.leak_error + 2 * EPSILON * float((np.abs(leak) + self.leak).max())
-        return System(
-            flipped.indptr, flipped.indices.astype(np.int32, copy=False), flipped.data, leak, self.workers, error
-        )
+        return System.of(flipped, leak, self.workers, error)
 
     def residual(self, x: Floats, b: Floats) -> tuple[Floats, Floats]:
         """Return b − Ax for each row of `x`, and a bound on the largest rounding error in each."""
         residual, noise = np.empty_like(b), np.empty(len(b))
         for row in range(len(b)):
-            if self.is_large:
+            if self.is_worth_compiling(len(b)):
                 noise[row] = max(self.each_chunk(_residual, *self.arrays, x[row], b[row], residual[row]))
             else:
                 residual[row], each = self.residual_and_noise(x[row], b[row])
@@ -117,7 +128,8 @@ class System:
         flow *= self.weights
         kept = self.leak * x
         residual = b - kept + self.sum_rows(flow)
-        flow_noise = (entries + 4) * self.sum_rows(np.abs(flow, out=flow))
+        # NumPy sums long rows pairwise, so the error stops growing with their length.
+        flow_noise = np.minimum(entries + 3, 30) * self.sum_rows(np.abs(flow, out=flow))
         return residual, EPSILON * (flow_noise + 4 * (np.abs(b) + np.abs(kept)))
 
 
@@ -150,13 +162,14 @@ def _residual(
 ) -> float:
     noise, last = 0.0, len(indices) - 1
     for i in range(start, stop):
-        flow = size = 0.0
+        flow = lost = size = 0.0
         for k in range(indptr[i], indptr[i + 1]):
-            prefetch(x, indices[min(k + AHEAD, last)])
+            prefetch(x, indices[min(k + 2 * AHEAD, last)])
             term = weights[k] * (x[indices[k]] - x[i])
-            flow += term
-            size += abs(term)
+            total = flow + term
+            lost += (flow - (total - (total - flow))) + (term - (total - flow))  # what that sum rounded away
+            flow, size = total, size + abs(term)
         kept = leak[i] * x[i]
-        out[i] = b[i] - kept + flow
-        noise = max(noise, (indptr[i + 1] - indptr[i] + 4) * size + 4 * (abs(b[i]) + abs(kept)))
+        out[i] = b[i] - kept + (flow + lost)
+        noise = max(noise, 4 * (size + abs(b[i]) + abs(kept)))
     return EPSILON * noise

@@ -1,0 +1,166 @@
+"""`statevalue.solve` against the specialists, on a million states. Usage: solver.py [FAMILY ...]
+
+Peers are favoured: iterative ones are stopped the moment that their true error is within 1e-8 of the largest
+value, and neither that test nor building their input is timed. Ours has to check its input and prove its bound.
+A peer is stopped once it has taken half as long again as the best peer so far.
+"""
+
+import multiprocessing
+import sys
+import time
+import warnings
+
+import families
+import numpy as np
+import pyamg
+import scipy.sparse as sp
+import scipy.sparse.linalg as linalg
+import stormpy
+from common import best_time, print_header, print_row
+
+import statevalue
+
+LONGEST = 60.0
+
+
+class Reached(Exception):
+    pass
+
+
+class Clock:
+    """Times a peer, apart from the time spent on checking its answers."""
+
+    def __init__(self, truth, connection):
+        self.truth, self.allowed, self.connection = truth, 1e-8 * np.abs(truth).max(), connection
+
+    def start(self):
+        self.started = time.perf_counter()
+        self.connection.send("started")
+
+    def check(self, *answers):
+        paused = time.perf_counter()
+        if any(np.abs(answer() - self.truth).max() <= self.allowed for answer in answers):
+            raise Reached(paused - self.started)
+        self.started += time.perf_counter() - paused
+
+
+def system(matrix, discount):
+    identity = sp.eye_array(matrix.shape[0], format="csr") if sp.issparse(matrix) else np.eye(len(matrix))
+    return identity - discount * matrix
+
+
+def direct(matrix, reward, discount, clock):
+    a = sp.csc_array(system(matrix, discount)) if sp.issparse(matrix) else system(matrix, discount)
+    clock.start()
+    values = linalg.spsolve(a, reward, permc_spec="COLAMD") if sp.issparse(a) else np.linalg.solve(a, reward)
+    clock.check(lambda: values)
+
+
+def bicgstab(matrix, reward, discount, clock):
+    a, values = system(matrix, discount), None
+    clock.start()
+    for _ in range(20):  # it starts again after a breakdown
+        values, _ = linalg.bicgstab(a, reward, values, rtol=1e-15, callback=lambda x: clock.check(lambda: x))
+
+
+def value_iteration(matrix, reward, discount, clock):
+    """The span rule adds the midpoint of the change times the lifetime that remains."""
+    scaled = discount * matrix
+    going_on = np.mean(scaled.sum(axis=1))
+    clock.start()
+    values = reward
+    while True:
+        change = scaled @ values
+        change += reward
+        change, values = change - values, change
+        shift = (change.min() + change.max()) / 2 * going_on / (1 - going_on)
+        clock.check(lambda values=values: values, lambda values=values, shift=shift: values + shift)
+
+
+def amg(matrix, reward, discount, clock):
+    a = sp.csr_array(system(matrix, discount))
+    a.indptr, a.indices = a.indptr.astype(np.int32), a.indices.astype(np.int32)
+    clock.start()
+    hierarchy = pyamg.ruge_stuben_solver(a)
+    hierarchy.solve(reward, tol=1e-15, maxiter=500, accel="bicgstab", callback=lambda x: clock.check(lambda: x))
+
+
+def storm(matrix, reward, discount, clock):
+    """Expected reward until an added state, which discounting and ending lead to. It goes through components."""
+    size, scaled = len(reward), sp.csr_array(discount * matrix)
+    leaving = sp.csr_array(np.maximum(1 - scaled.sum(axis=1), 0)[:, None])
+    entries = sp.block_array([[scaled, leaving], [None, sp.eye_array(1)]], format="csr").tocoo()
+    builder = stormpy.datastructures.SparseMatrixBuilder[float](rows=size + 1, columns=size + 1, entries=entries.nnz)
+    builder.add_next_values(entries.row.tolist(), entries.col.tolist(), entries.data.tolist())
+    labels = stormpy.models.StateLabeling(size + 1)
+    for label, state in (("init", 0), ("done", size)):
+        labels.add_label(label)
+        labels.add_label_to_state(label, state)
+    rewards = {"": stormpy.models.SparseRewardModel[float]([*reward.tolist(), 0.0])}
+    parts = stormpy.models.SparseModelComponents[float](builder.build(), labels, rewards)
+    model, (question,) = stormpy.models.SparseDtmc[float](parts), stormpy.parse_properties('R=? [F "done"]')
+    for precision in ("1/10000000000", "1/10000000000000"):
+        environment = stormpy.Environment()
+        environment.solver().set_linear_equation_solver_type(stormpy.environments.EquationSolverType.TOPOLOGICAL)
+        environment.solver().native().precision = stormpy.Rational(precision)
+        clock.start()
+        found = stormpy.model_checking(model, question, environment=environment)
+        clock.check(lambda found=found: np.array(found.get_finite_value_vector())[:size])
+
+
+PEERS = {"spsolve": direct, "bicgstab": bicgstab, "value iteration": value_iteration, "PyAMG": amg, "Storm": storm}
+LIKELY_BEST = {"ring": "spsolve", "acyclic": "Storm", "loops": "Storm", "random": "value iteration"}
+
+
+def _run_peer(peer, problem, truth, connection):
+    warnings.simplefilter("ignore")
+    times = []
+    while len(times) < 7 and sum(times) < 1:
+        try:
+            peer(*problem, Clock(truth, connection))
+            return connection.send("inexact")
+        except Reached as reached:
+            times.append(reached.args[0])
+    return connection.send(min(times))
+
+
+def time_peer(peer, problem, truth, cap):
+    """Return a peer's seconds, or words for why it has none."""
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("fork").Process(target=_run_peer, args=(peer, problem, truth, theirs))
+    process.start()
+    theirs.close()
+    try:
+        message = ours.recv()
+        while message == "started":
+            # Checks of the answer take time that does not count, so the wait is longer than the cap.
+            message = ours.recv() if ours.poll(1.5 * cap + 1.0 * (peer is storm)) else "slower"
+    except EOFError:
+        message = "failed"
+    process.kill()
+    process.join()
+    return message
+
+
+def compare(family, discount):
+    matrix, reward = families.make(family, 2000 if family == "dense" else 1_000_000, rare_endings=discount == 1)
+    seconds, solution = best_time(
+        lambda: statevalue.solve(matrix, reward, discount=discount), 9 if family == "dense" else 3
+    )
+    truth = statevalue.solve(matrix, reward, discount=discount, tolerance=1e-10).values
+    first = LIKELY_BEST.get(family, "PyAMG" if family == "torus" and discount > 0.99 else "bicgstab")
+    times, best = {}, LONGEST
+    for name in sorted(PEERS, key=lambda name: name != first):
+        applies = family != "dense" or name not in ("PyAMG", "Storm")
+        times[name] = time_peer(PEERS[name], (matrix, reward, discount), truth, max(best, 0.3)) if applies else "–"
+        best = min(best, times[name]) if isinstance(times[name], float) else best
+    cells = [f"{times[name]:.3g}" if isinstance(times[name], float) else times[name] for name in PEERS]
+    print_row(family, discount, solution.method, f"{seconds:.3g}", *cells, f"{best / seconds:.1f}×")
+    return best / seconds
+
+
+if __name__ == "__main__":
+    print_header("Family", "Discount", "What ran", "Ours, s", *PEERS, "Against the best")
+    chosen = sys.argv[1:] or ["ring", "torus", "random", "power law", "acyclic", "loops", "dense"]
+    ratios = [compare(family, discount) for family in chosen for discount in (0.95, 0.99, 0.999, 1)]
+    print(f"\nGeometric mean: {np.exp(np.mean(np.log(ratios))):.1f}×")
