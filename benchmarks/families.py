@@ -27,7 +27,7 @@ def make(family, size, *, rare_endings=False, seed=0):
     """Return P and r. With `rare_endings`, each state has its own chance of ending, 1 in 10,000 on average."""
     random = np.random.default_rng(seed)
     size = round(size**0.5) ** 2 if family == "torus" else size
-    reward, going_on = random.random(size), 1 - 2e-4 * rare_endings * random.random((size, 1))
+    reward, going_on = random.random(size), 1 - rare_endings * random.uniform(1e-6, 2e-4, (size, 1))
     if family == "dense":
         chances = random.random((size, size))
         return chances * (going_on / chances.sum(axis=1, keepdims=True)), reward

@@ -2,7 +2,7 @@
 
 Peers are favoured: iterative ones are stopped the moment that their true error is within 1e-8 of the largest
 value, and neither that test nor building their input is timed. Ours has to check its input and prove its bound.
-A peer is stopped once it has taken half as long again as the best peer so far.
+A peer is stopped once it is slower than the best peer so far, or after a minute.
 """
 
 import multiprocessing
@@ -30,17 +30,22 @@ class Reached(Exception):
 class Clock:
     """Times a peer, apart from the time spent on checking its answers."""
 
-    def __init__(self, truth, connection):
+    def __init__(self, truth, cap, connection):
+        self.cap = cap
         self.truth, self.allowed, self.connection = truth, 1e-8 * np.abs(truth).max(), connection
 
     def start(self):
         self.started = time.perf_counter()
-        self.connection.send("started")
+        self.connection.send(self.cap)
 
     def check(self, *answers):
         paused = time.perf_counter()
+        self.connection.send(LONGEST)
         if any(np.abs(answer() - self.truth).max() <= self.allowed for answer in answers):
             raise Reached(paused - self.started)
+        if paused - self.started > self.cap:
+            raise Reached("slower")
+        self.connection.send(self.cap - (paused - self.started))
         self.started += time.perf_counter() - paused
 
 
@@ -99,47 +104,49 @@ def storm(matrix, reward, discount, clock):
     rewards = {"": stormpy.models.SparseRewardModel[float]([*reward.tolist(), 0.0])}
     parts = stormpy.models.SparseModelComponents[float](builder.build(), labels, rewards)
     model, (question,) = stormpy.models.SparseDtmc[float](parts), stormpy.parse_properties('R=? [F "done"]')
-    for precision in ("1/10000000000", "1/10000000000000"):
-        environment = stormpy.Environment()
-        environment.solver().set_linear_equation_solver_type(stormpy.environments.EquationSolverType.TOPOLOGICAL)
-        environment.solver().native().precision = stormpy.Rational(precision)
-        clock.start()
-        found = stormpy.model_checking(model, question, environment=environment)
-        clock.check(lambda found=found: np.array(found.get_finite_value_vector())[:size])
+    environment = stormpy.Environment()
+    environment.solver().set_linear_equation_solver_type(stormpy.environments.EquationSolverType.TOPOLOGICAL)
+    environment.solver().native().precision = stormpy.Rational("1/10000000000")
+    clock.allowed *= 1000  # it stops short of 1e-8 inside a component whatever that precision, so 1e-5 passes
+    clock.start()
+    found = stormpy.model_checking(model, question, environment=environment)
+    clock.check(lambda: np.array(found.get_finite_value_vector())[:size])
 
 
 PEERS = {"spsolve": direct, "bicgstab": bicgstab, "value iteration": value_iteration, "PyAMG": amg, "Storm": storm}
-LIKELY_BEST = {"ring": "spsolve", "acyclic": "Storm", "loops": "Storm", "random": "value iteration"}
+LIKELY_BEST = {"ring": "spsolve", "acyclic": "Storm", "loops": "spsolve", "random": "value iteration"}
 
 
-def _run_peer(peer, problem, truth, connection):
+def _run_peer(peer, problem, truth, cap, connection):
+    """Numbers tell the parent how long to wait for the next word. The outcome comes last, in a list."""
     warnings.simplefilter("ignore")
     times = []
     while len(times) < 7 and sum(times) < 1:
         try:
-            peer(*problem, Clock(truth, connection))
-            return connection.send("inexact")
+            peer(*problem, Clock(truth, cap, connection))
+            return connection.send(["inexact"])
         except Reached as reached:
+            if reached.args[0] == "slower":
+                return connection.send([min(times, default="slower")])
             times.append(reached.args[0])
-    return connection.send(min(times))
+    return connection.send([min(times)])
 
 
 def time_peer(peer, problem, truth, cap):
     """Return a peer's seconds, or words for why it has none."""
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("fork").Process(target=_run_peer, args=(peer, problem, truth, theirs))
+    process = multiprocessing.get_context("fork").Process(target=_run_peer, args=(peer, problem, truth, cap, theirs))
     process.start()
     theirs.close()
     try:
         message = ours.recv()
-        while message == "started":
-            # Checks of the answer take time that does not count, so the wait is longer than the cap.
-            message = ours.recv() if ours.poll(1.5 * cap + 1.0 * (peer is storm)) else "slower"
+        while not isinstance(message, list):
+            message = ours.recv() if ours.poll(message + 0.05) else ["slower"]
     except EOFError:
-        message = "failed"
+        message = ["failed"]
     process.kill()
     process.join()
-    return message
+    return message[0]
 
 
 def compare(family, discount):
@@ -152,10 +159,17 @@ def compare(family, discount):
     times, best = {}, LONGEST
     for name in sorted(PEERS, key=lambda name: name != first):
         applies = family != "dense" or name not in ("PyAMG", "Storm")
-        times[name] = time_peer(PEERS[name], (matrix, reward, discount), truth, max(best, 0.3)) if applies else "–"
+        times[name] = time_peer(PEERS[name], (matrix, reward, discount), truth, best) if applies else "–"
         best = min(best, times[name]) if isinstance(times[name], float) else best
     cells = [f"{times[name]:.3g}" if isinstance(times[name], float) else times[name] for name in PEERS]
-    print_row(family, discount, solution.method, f"{seconds:.3g}", *cells, f"{best / seconds:.1f}×")
+    print_row(
+        family,
+        discount,
+        solution.method,
+        f"{seconds:.3g}",
+        *cells,
+        f"{'over ' * (best == LONGEST)}{best / seconds:.1f}×",
+    )
     return best / seconds
 
 

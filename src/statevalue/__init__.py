@@ -5,10 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from statevalue import problems as problems
+    from statevalue.diagnostics.attribution import credit as credit
+    from statevalue.diagnostics.checks import check as check
+    from statevalue.diagnostics.comparison import compare as compare
     from statevalue.errors import ConvergenceError as ConvergenceError
     from statevalue.errors import DivergenceError as DivergenceError
     from statevalue.errors import InputError as InputError
     from statevalue.errors import StatevalueError as StatevalueError
+    from statevalue.estimates import Estimate as Estimate
     from statevalue.estimation import estimate as estimate
     from statevalue.features import FeatureMap as FeatureMap
     from statevalue.features import FeatureTable as FeatureTable
@@ -23,21 +27,25 @@ if TYPE_CHECKING:
     from statevalue.learners.recursive import RecursiveLSTD as RecursiveLSTD
     from statevalue.learners.td import TD as TD
     from statevalue.limits import fixed_point as fixed_point
+    from statevalue.pages.reporting import report as report
     from statevalue.result import Result as Result
     from statevalue.simulation import simulate as simulate
     from statevalue.solvers.solver import Solution as Solution
     from statevalue.solvers.solver import Solver as Solver
     from statevalue.solving import solve as solve
+    from statevalue.uncertainty import Interval as Interval
 
 # Modules load at first use, so that `--help` and small jobs do not pay for the rest.
 _HOMES = {
     "ConvergenceError": "errors",
     "DivergenceError": "errors",
+    "Estimate": "estimates",
     "FeatureMap": "features",
     "FeatureTable": "features",
     "ILSTD": "learners.incremental",
     "InputError": "errors",
     "Interpolation": "features",
+    "Interval": "uncertainty",
     "LSTD": "learners.lstd",
     "Learner": "learners.base",
     "ML": "learners.online",
@@ -50,8 +58,12 @@ _HOMES = {
     "StatevalueError": "errors",
     "TD": "learners.td",
     "TileCoding": "features",
+    "check": "diagnostics.checks",
+    "compare": "diagnostics.comparison",
+    "credit": "diagnostics.attribution",
     "estimate": "estimation",
     "fixed_point": "limits",
+    "report": "pages.reporting",
     "simulate": "simulation",
     "solve": "solving",
 }

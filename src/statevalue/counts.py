@@ -35,7 +35,8 @@ class Counter:
     def __len__(self) -> int:
         return self._index.size
 
-    def add(self, state: Ints, outcome: Ints, reward: Floats, count: Floats | None = None) -> None:
+    def add(self, state: Ints, outcome: Ints, reward: Floats, count: Floats | None = None) -> Ints:
+        """Return the number of each step's transition."""
         keys = state.astype(np.int64) << 32
         keys |= outcome - CUT
         known = len(self)
@@ -52,6 +53,7 @@ class Counter:
                 np.add.at(flat[1:], place, 1.0 if count is None else count[piece])
                 np.add.at(flat[2:], place, weighted)
                 np.add.at(flat[3:], place, weighted * deviation)
+        return entry
 
     def transitions(self) -> Transitions:
         keys = self._index.keys.view(np.int64)

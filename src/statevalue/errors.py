@@ -10,7 +10,7 @@ _OPTION = re.compile(r"`--([a-z-]+)(?: ([^`]+))?`")
 def _as_keyword(option: re.Match[str]) -> str:
     name, value = option[1].replace("-", "_"), option[2]
     if value is None:
-        return name
+        return "stderr=False" if name == "no_stderr" else name
     is_literal = value.startswith("'") or value.isupper() or re.fullmatch(r"-?\d[\d.e-]*", value)
     return f"{name}={value if is_literal else repr(value)}"
 

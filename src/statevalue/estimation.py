@@ -1,15 +1,17 @@
 """`estimate`: from a log to the value of each state."""
 
+from contextlib import closing
 from typing import Any
 
-from statevalue.counts import count_steps
-from statevalue.errors import check_fraction
-from statevalue.likelihood import check_labels_match, fit
+from statevalue.counting import count_log
+from statevalue.errors import check_fraction, quoted
+from statevalue.estimates import Estimate
 from statevalue.logs.log import open_log
 from statevalue.logs.options import LogOptions
-from statevalue.result import Result
+from statevalue.ml_estimate import estimate_from_counts
 from statevalue.solvers.solver import Solver
-from statevalue.summaries import summarise_log
+from statevalue.spool import Spool
+from statevalue.uncertainty import LEVEL, check_level
 
 SETTINGS = (
     "features",
@@ -37,11 +39,13 @@ def estimate(
     discount: float,
     method: str = "ml",
     stderr: bool = True,
+    level: float = LEVEL,
+    difference: tuple[Any, Any] | None = None,
     tolerance: float | None = None,
     solver: str | None = None,
     threads: int | None = None,
     **options: Any,
-) -> Result:
+) -> Estimate:
     """Say what each state of a log is worth: the expected sum of discounted rewards from there on.
 
     `log` is a path, a list of paths, a pandas or Polars frame, an Arrow table or a dict of columns, with one row
@@ -57,16 +61,25 @@ def estimate(
     settings, log_options = split_settings(options)
     solving: dict[str, Any] = {"tolerance": tolerance, "solver": solver}
     solving = {name: value for name, value in solving.items() if value is not None}
+    interval_level = check_level(level) if stderr else None
     if method != "ml" or settings:
         from statevalue.methods import check_settings, estimate_by  # the learners take time to load
 
         check_settings(method, settings if method == "ml" else settings | solving)
-        return estimate_by(method, log, discount, settings, log_options)
-    Solver([[0]], discount=discount, threads=threads, **solving)  # bad options fail before the log is read
-    with open_log(log, log_options) as opened:
-        transitions = opened.read(count_steps)
-    labels, rules = opened.states.labels, opened.states.rules(log_options.reward_on)
-    opened.states.check_named_labels()
-    check_labels_match(transitions, rules, labels)
-    fitted = fit(transitions, rules, labels, discount, threads=threads, **solving)
-    return fitted.result(summarise_log(opened, int(fitted.listed.sum())))
+        result = estimate_by(method, log, discount, settings, log_options, interval_level)
+    else:
+        Solver([[0]], discount=discount, threads=threads, **solving)  # bad options fail before the log is read
+        with open_log(log, log_options) as opened, closing(Spool()) as spool:
+            counts = opened.read(lambda batches: count_log(opened, batches, spool if stderr else None))
+            result = estimate_from_counts(opened, counts, discount, interval_level, threads=threads, **solving)[0]
+    if difference is not None:
+        result.summary.facts = {"Difference": _difference_in_words(result, *difference), **result.summary.facts}
+    return result
+
+
+def _difference_in_words(result: Estimate, state: Any, other: Any) -> str:
+    found = result.difference(state, other)
+    verdict = (
+        "is worth more" if found.lower > 0 else "is worth less" if found.upper < 0 else "may be worth more or less"
+    )
+    return f"{quoted(state)} {verdict} than {quoted(other)}; the first less the second is {found}"

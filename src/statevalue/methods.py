@@ -7,19 +7,21 @@ import numpy as np
 
 from statevalue.arrays import sum_by
 from statevalue.errors import InputError, check_choice, counted
+from statevalue.estimates import Estimate, Findings
 from statevalue.features import TileCoding, as_points
 from statevalue.learners.incremental import ILSTD, MR
 from statevalue.learners.linear import LinearLearner
 from statevalue.learners.lstd import LSTD
 from statevalue.learners.monte_carlo import MonteCarlo
 from statevalue.learners.recursive import RecursiveLSTD
+from statevalue.learners.sandwich import has_error_bars, sandwich
 from statevalue.learners.td import TD
 from statevalue.learners.walks import Walks, read_walks
-from statevalue.likelihood import whole_if_possible
 from statevalue.logs.options import LogOptions
 from statevalue.logs.steps import ENDED
-from statevalue.result import Result, notes_column
+from statevalue.result import notes_column
 from statevalue.summaries import summarise_log, title_for
+from statevalue.uncertainty import LEVEL, NOT_ASKED
 
 LEARNERS: dict[str, tuple[type[LinearLearner], dict[str, Any]]] = {
     "mc": (MonteCarlo, {"visits": "every"}),
@@ -62,13 +64,16 @@ def make_learner(method: str, discount: float, settings: dict[str, Any], walks: 
     return kind(discount=discount, **fixed, **settings)
 
 
-def estimate_by(method: str, log: Any, discount: float, settings: dict[str, Any], options: LogOptions) -> Result:
+def estimate_by(
+    method: str, log: Any, discount: float, settings: dict[str, Any], options: LogOptions, level: float | None
+) -> Estimate:
     follows_order = make_learner(method, discount, settings).follows_order  # bad settings fail before the log is read
     walks = read_walks(log, options, follows_order=follows_order)
     learner = make_learner(method, discount, settings, walks).fit_walks(walks)
-    steps, states = walks.steps, walks.log.states
+    steps, states = walks.steps, walks.states
     codes = np.union1d(walks.codes_in_use(), np.flatnonzero(states.is_goal))
-    labels, values = walks.labels.gather(codes), learner.predict(walks.labels.gather(codes))
+    values = np.full(len(states), np.nan)
+    values[codes] = learner.predict(walks.labels.gather(codes))
     summary = summarise_log(walks.log, len(codes))
     named = [f"{name.replace('_', ' ')} {value!s}" for name, value in settings.items() if np.isscalar(value)]
     summary.facts["Method"] = ", ".join([method, *named])
@@ -84,10 +89,16 @@ def estimate_by(method: str, log: Any, discount: float, settings: dict[str, Any]
         summary.notes.append(f"Left out: {counted(left_out, 'return')} of cut walks.{slant}")
     if np.isnan(values).all():
         raise InputError("No step has a known outcome, so no state has a value. Check `--episode` and `--last-row`.")
-    columns: dict[str, Any] = {
-        "value": values + 0.0,
-        "visits": whole_if_possible(sum_by(steps.state, steps.count, len(states))[codes]),
-        "imputed": np.full(len(codes), np.nan),
-        "note": notes_column(len(codes), {why_empty: np.isnan(values)}),
-    }
-    return Result(labels, columns, summary, title_for(discount, has_goal=bool(options.goals)))
+    first = walks.first_states()
+    findings = Findings(
+        labels=walks.labels,
+        listed=np.isin(np.arange(len(states)), codes),
+        values=values + 0.0,
+        visits=sum_by(steps.state, steps.count, len(states)),
+        imputed=np.full(len(states), np.nan),
+        notes=notes_column(len(states), {why_empty: np.isnan(values)}),
+        uncertainty=sandwich(learner, walks, values) if level and has_error_bars(learner) else NOT_ASKED,
+        starts=sum_by(first[first >= 0], None, len(states)) if steps.count is None else None,
+        is_chance=bool(options.goals),
+    )
+    return Estimate(findings, level or LEVEL, summary, title_for(discount, has_goal=bool(options.goals)))

@@ -87,7 +87,8 @@ class Result(Tabular):
         self, labels: pl.Series, columns: Mapping[str, Array | pl.Series], summary: Summary, title: str
     ) -> None:
         table = pl.DataFrame({"state": labels, **columns}, nan_to_null=True)
-        super().__init__(table[sort_order(labels)], summary, title)
+        self._order = sort_order(labels)
+        super().__init__(table[self._order], summary, title)
         self.error_bound = np.nan
 
     @cached_property
@@ -120,6 +121,7 @@ class Result(Tabular):
         table = self._table.sort("visits", descending=True, maintain_order=True).head(rows)
         if "imputed" in table.columns and not table["imputed"].max():
             table = table.drop("imputed")
+        table = table.drop("stderr") if "lower" in table.columns else table  # the interval says it better
         return table, f"The {rows} most visited of {len(self):,} states." if len(self) > rows else ""
 
 

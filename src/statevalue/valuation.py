@@ -1,6 +1,7 @@
 """Solves a model whose gaps are filled from the pool."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from statevalue.model import Model
 from statevalue.solvers.inputs import Chain
 from statevalue.solvers.solver import Solver
 
-_FINEST_TOLERANCE = 1e-15
+_FINEST_TOLERANCE, _ROUGH_TOLERANCE = 1e-15, 1e-3
+_INVERT_UP_TO = 1500  # states
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Values:
     values: Floats
     imputed: Floats
     error_bound: float
+    staying: float  # 1 − pool·imputed
     parts: Floats  # the solutions that the values were put together from: a warm start for a similar model
 
 
@@ -33,7 +36,7 @@ class Valuation:
         model, discount, tolerance = self.model, self.discount, self.solver.tolerance
         if not model.unseen.any():
             parts, bounds = self.solver.solve_rows(model.reward[None], _fitting(start, 1), tolerance)
-            return Values(parts[0].copy(), np.zeros_like(parts[0]), float(bounds[0]), parts)
+            return Values(parts[0].copy(), np.zeros_like(parts[0]), float(bounds[0]), 1.0, parts)
         b, inner = np.stack([model.reward, discount * model.unseen]), tolerance / 8
         while True:
             parts, bounds = self.solver.solve_rows(b, _fitting(start, len(b)), inner)
@@ -49,8 +52,25 @@ class Valuation:
             bound = bounds[0] + bounds[1] * abs(pooled_value) + (imputed.max() + bounds[1]) * pooled_error
             allowed = tolerance * np.abs(values).max()
             if bound <= allowed or inner <= _FINEST_TOLERANCE:
-                return Values(values, imputed, float(bound), parts)
+                return Values(values, imputed, float(bound), float(staying), parts)
             start, inner = parts, max(inner * allowed / bound / 2, _FINEST_TOLERANCE)
+
+    def propagate(self, rows: Floats, solved: Values) -> Floats:
+        """Return (I − γP̂)⁻¹ times each row, to the few digits that a standard error needs."""
+        if len(rows[0]) <= _INVERT_UP_TO:
+            spread = rows @ self._inverse.T
+        else:
+            spread = self.solver.solve_rows(rows, None, _ROUGH_TOLERANCE)[0]
+        if self.model.unseen.any():
+            spread += np.outer(spread @ self.model.pool / solved.staying, solved.imputed)
+        return np.asarray(spread)
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        model, matrix = self.model, -self.discount * self.model.moves.toarray()
+        np.fill_diagonal(matrix, 0.0)
+        np.fill_diagonal(matrix, 1 - self.discount + self.discount * (model.ending + model.unseen) - matrix.sum(axis=1))
+        return np.asarray(np.linalg.inv(matrix), np.float64)
 
 
 def _fitting(start: Floats | None, rows: int) -> Floats | None:

@@ -10,19 +10,8 @@ from typing import Annotated, Any
 import typer
 
 import statevalue
-from statevalue.cli.options import (
-    DISCOUNT,
-    LOG,
-    METHOD,
-    MODEL,
-    RANDOM_WALKS,
-    SIMULATION,
-    SOLVER,
-    Logs,
-    Output,
-    given,
-    with_options,
-)
+from statevalue.cli import options as shared
+from statevalue.cli.options import Logs, Output, given, with_options
 from statevalue.errors import ConvergenceError, InputError, StatevalueError, check_whole, counted, for_terminal
 
 app = typer.Typer(
@@ -59,17 +48,21 @@ def overview(
     """
 
 
+def _need_discount(options: dict[str, Any]) -> None:
+    if options["discount"] is None:
+        raise InputError(
+            "`--discount` is needed: it says what a reward one step later is worth now. Use `--discount 1` for a "
+            "plain total or a chance, or a number such as `--discount 0.99` to make the far future count less."
+        )
+
+
 def _run(name: str, inputs: list[str], output: Path | None, options: dict[str, Any], **fixed: Any) -> None:
     """Make the Python call of the same name as the command, and deliver its result."""
     _limit_threads(options)
     from statevalue.cli.view import deliver, progress_bar
     from statevalue.tables.output import check_table_destination
 
-    if options["discount"] is None:
-        raise InputError(
-            "`--discount` is needed: it says what a reward one step later is worth now. Use `--discount 1` for a "
-            "plain total or a chance, or a number such as `--discount 0.99` to make the far future count less."
-        )
+    _need_discount(options)
     if output is not None:
         check_table_destination(output, [*inputs, *filter(None, [options.get("features")])])
     with progress_bar():
@@ -78,7 +71,7 @@ def _run(name: str, inputs: list[str], output: Path | None, options: dict[str, A
 
 
 @app.command()
-@with_options(DISCOUNT, LOG, METHOD, SOLVER)
+@with_options(shared.DISCOUNT, shared.HISTORY, shared.LEVEL, shared.QUESTIONS, shared.LOG, shared.METHOD, shared.SOLVER)
 def estimate(
     logs: Logs,
     output: Output = None,
@@ -102,7 +95,7 @@ def estimate(
 
 
 @app.command()
-@with_options(DISCOUNT, MODEL, SOLVER, RANDOM_WALKS)
+@with_options(shared.DISCOUNT, shared.MODEL, shared.SOLVER, shared.RANDOM_WALKS)
 def solve(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A table, or - for standard input.")],
     output: Output = None,
@@ -120,7 +113,79 @@ def solve(
 
 
 @app.command()
-@with_options(SIMULATION)
+@with_options(shared.DISCOUNT, shared.HISTORY, shared.LOG)
+def check(logs: Logs, output: Output = None, **options: Any) -> None:
+    """Say whether the model can be trusted.
+
+    \b
+    markov       Does the previous state still predict what comes next?
+    stationary   Do early and late data differ?
+    calibration  Do held-out episodes earn what was predicted?
+
+    \b
+    Example:
+      statevalue check subscribers.csv --discount 1
+    """
+    _run("check", logs, output, options)
+
+
+@app.command()
+@with_options(shared.DISCOUNT, shared.CANDIDATES, shared.LOG)
+def compare(logs: Logs, output: Output = None, **options: Any) -> None:
+    """Rank methods and lengths of history by their error on held-out episodes.
+
+    \b
+    Examples:
+      statevalue compare subscribers.csv --discount 1
+      statevalue compare log.csv --discount 1 --method ml --history 1 --history 2
+    """
+    _run("compare", logs, output, options)
+
+
+@app.command()
+@with_options(shared.DISCOUNT, shared.HISTORY, shared.LOG, shared.METHOD)
+def credit(
+    logs: Logs,
+    output: Output = None,
+    by: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Sum by this column. May repeat.")] = None,
+    **options: Any,
+) -> None:
+    """Say what each step added to what was expected: r + γv(s′) − v(s).
+
+    \b
+    Examples:
+      statevalue credit plays.csv --discount 1 --output credited.csv
+      statevalue credit plays.csv --discount 1 --by player
+    """
+    _run("credit", logs, output, options | {"by": by})
+
+
+@app.command()
+@with_options(shared.DISCOUNT, shared.HISTORY, shared.LEVEL, shared.LOG)
+def report(
+    logs: Logs,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")] = None,
+    **options: Any,
+) -> None:
+    """Put a log's values, flows and checks on one page that works offline.
+
+    \b
+    Example:
+      statevalue report subscribers.csv --discount 1 --output report.html
+    """
+    from statevalue.cli.view import progress_bar, show_summary
+
+    _need_discount(options)
+    if output is None:
+        raise InputError("Name the page to write, as in `--output report.html`.")
+    with progress_bar():
+        summary = statevalue.report(logs, output=output, **given(options)).summary
+    summary.facts["Wrote"] = str(output)
+    show_summary(summary)
+
+
+@app.command()
+@with_options(shared.SIMULATION)
 def simulate(
     problem: Annotated[str, typer.Argument(metavar="PROBLEM", help="ring, torus, random, sd or boyan.")],
     output: Output = None,

@@ -52,7 +52,9 @@ Logs = Annotated[
 ]
 Output = Annotated[
     Path | None,
-    typer.Option("--output", "-o", metavar="FILE", help="Write the table to a .csv, .tsv, .jsonl or .parquet file."),
+    typer.Option(
+        "--output", "-o", metavar="FILE", help="Write the table to a .csv, .tsv, .jsonl, .parquet or .xlsx file."
+    ),
 ]
 
 DISCOUNT: Options = {
@@ -137,6 +139,16 @@ LOG: Options = {
     "date_order": option(str, "day-first|month-first", "How to read 01/02/2024.", _READING),
     "batch_size": option(int, "ROWS", "About how many rows to read at a time. Default: 262,144.", _READING),
     **_CELLS,
+}
+HISTORY: Options = {"history": option(int, "K", "Make the last K states the state. Default: 1.")}
+LEVEL: Options = {"level": option(float, "P", "How often an interval should hold the truth. Default: 0.95.")}
+QUESTIONS: Options = {
+    "difference": option(tuple[str, str], "A B", "Also say whether state A is worth more than state B."),
+}
+CANDIDATES: Options = {
+    "method": option(list[str], "NAME", "A method of estimate. May repeat. Default: those that are quick.", _METHOD),
+    "history": option(list[int], "K", "A length of history. May repeat. Default: 1, and 2 for ml.", _METHOD),
+    **SETTINGS,
 }
 MODEL: Options = {
     **_STOPS,

@@ -43,7 +43,11 @@ def show_table(result: Tabular) -> None:
     for name, _, is_number in columns:
         style = {"value": "bold cyan", "note": "dim"}.get(name)
         table.add_column(
-            Text(name), justify="right" if is_number else "left", style=style, no_wrap=is_number, overflow="fold"
+            Text(name),
+            justify="right" if is_number else "left",
+            style=style,
+            no_wrap=is_number or name in ("check", "verdict", "method"),
+            overflow="fold",
         )
     for cells in zip(*(cells for _, cells, _ in columns), strict=True):
         table.add_row(*map(Text, cells))

@@ -32,7 +32,7 @@ class Learner(ABC):
 
     def fit_walks(self, walks: Walks) -> Self:
         """Like `fit`, for a log that has been read already."""
-        walks.log.states.check_named_labels()
+        walks.states.check_named_labels()
         before = self.__dict__.copy()
         self._open_rows = None
         try:

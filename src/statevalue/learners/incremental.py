@@ -121,7 +121,7 @@ class MR(_Incremental):
         if is_stuck:
             self._stalls[0], self.exact_solves = 0, self.exact_solves + 1
             try:
-                exact, matrix = self._exact(), self._matrix()
+                exact, matrix = self.exact_weights(), self._matrix()
             except NoFixedPoint:  # later steps may bring one
                 return done
             is_involved = self._seen() | (np.bincount(matrix.indices, minlength=self._size) > 0)
@@ -136,7 +136,7 @@ class MR(_Incremental):
         is_far = np.linalg.norm(residual) > _FAR_FROM_SOLVED * np.linalg.norm(self._sums.b[: self._size])
         # A feature never seen has no equation, so only an exact solve gives it a weight.
         has_gaps = not (seen := self._seen()).all() and not seen[self._matrix().indices].all()
-        return (self._exact() if is_far or has_gaps else weights), seen
+        return (self.exact_weights() if is_far or has_gaps else weights), seen
 
 
 @kernel

@@ -30,7 +30,7 @@ class LinearLearner(Learner):
         self._reset()
 
     def _reset(self) -> None:
-        self._space: Space = space_of(self.features)
+        self.space: Space = space_of(self.features)
         self._known_values: dict[Any, float] = {}
         self._expected = ENDED  # the row that the next step starts from, if the walk goes on
         self._episode: Any = None
@@ -43,9 +43,9 @@ class LinearLearner(Learner):
 
     def _read_guess(self) -> float | Floats:
         initial: Any = 0.0 if self.initial is None else self.initial
-        if isinstance(self._space, Lookup) and not isinstance(initial, Real):
+        if isinstance(self.space, Lookup) and not isinstance(initial, Real):
             initial = initial if isinstance(initial, Mapping) else dict(enumerate(initial))
-            initial = list({self._space.row(state): value for state, value in initial.items()}.values())
+            initial = list({self.space.row(state): value for state, value in initial.items()}.values())
         try:
             guess = np.array(initial, np.float64)
         except (TypeError, ValueError):
@@ -56,7 +56,7 @@ class LinearLearner(Learner):
 
     def _reserve(self) -> None:
         """Make room for features that are new."""
-        if (size := self._space.size) > self._size:
+        if (size := self.space.size) > self._size:
             guess = np.zeros(size - self._size) + (self._guess if isinstance(self._guess, float) else 0.0)
             if not isinstance(self._guess, float) and not self._size:
                 if len(self._guess) != size:
@@ -73,7 +73,7 @@ class LinearLearner(Learner):
                 raise bad_reward(reward)
         except TypeError:
             raise bad_reward(reward) from None
-        space = self._space
+        space = self.space
         if terminated:
             row, outcome = space.row(state), ENDED
         elif next_state is None:
@@ -90,22 +90,23 @@ class LinearLearner(Learner):
             self._forget_rows()
 
     def _forget_rows(self) -> None:
-        self._expected = self._space.forget_if_full(self._expected)
+        self._expected = self.space.forget_if_full(self._expected)
 
     def _learn(self, walks: Walks, still_open: Steps) -> None:
         walks, known_values = walks.end_at_rowless_terminals(self.discount)
         steps = walks.steps
         if len(steps):
-            stream, phi = self._stream_of(walks)
+            stream, phi, _ = self.stream_of(walks)
             self._take(stream, phi, reward_on_arrival=walks.log.options.reward_on == "arrive")
             goes_on = steps.outcome[-1] >= 0 and not steps.closes[-1]
-            self._expected = self._space.row(walks.label(steps.outcome[-1])) if goes_on else ENDED
+            self._expected = self.space.row(walks.label(steps.outcome[-1])) if goes_on else ENDED
             self._episode = walks.episode_id(-1)
         self._known_values |= known_values
         self._steps, self._endings = self._steps + len(steps), self._endings + int((steps.outcome == ENDED).sum())
         self._held = int(np.count_nonzero(still_open.outcome == WENT_ON))
 
-    def _stream_of(self, walks: Walks) -> tuple[Stream, Phi]:
+    def stream_of(self, walks: Walks) -> tuple[Stream, Phi, Ints]:
+        """Return the steps by row of features, those features, and each code's row (negative if it has none)."""
         steps, used = walks.steps, walks.codes_in_use()
         count = None if steps.count is None or (steps.count == 1).all() else steps.count
         if count is not None and (self.follows_order or not self.takes_counts):
@@ -115,18 +116,18 @@ class LinearLearner(Learner):
             )
         starts = walks.starts.copy()
         if self._expected >= 0 and self._episode in (None, walks.episode_id(0)):
-            starts[0] = self._expected != self._space.row(walks.label(steps.state[0]))
+            starts[0] = self._expected != self.space.row(walks.label(steps.state[0]))
         row = np.arange(-len(walks.labels) - 3, 0, dtype=np.int32)  # a negative outcome selects itself
         row[used], phi = self._rows_of(walks.labels.gather(used))
         self._reserve()
         stream = Stream(row.take(steps.state), row.take(steps.outcome), steps.reward, starts, count)
-        return stream if count is None else stream.take(count > 0), phi
+        return stream if count is None else stream.take(count > 0), phi, row[:-3]
 
     def _rows_of(self, labels: pl.Series) -> tuple[Ints, Phi]:
-        return self._space.batch(labels)
+        return self.space.batch(labels)
 
     def _take(self, stream: Stream, phi: Phi, *, reward_on_arrival: bool) -> None:
-        self.run(*completed(stream, phi, self._space, reward_on_arrival=reward_on_arrival))
+        self.run(*completed(stream, phi, self.space, reward_on_arrival=reward_on_arrival))
 
     def run(self, stream: Stream, phi: Phi) -> None:
         """Take complete steps, in pieces short enough for progress to show and Ctrl-C to work."""
@@ -137,7 +138,7 @@ class LinearLearner(Learner):
 
     def _step(self, row: int, outcome: int, reward: float, starts: bool) -> None:
         rows = np.array([row, outcome], np.int32)
-        self.run(Stream(rows[:1], rows[1:], np.array([reward]), np.array([starts])), self._space.phi)
+        self.run(Stream(rows[:1], rows[1:], np.array([reward]), np.array([starts])), self.space.phi)
 
     def _diverged(self, step_size: float | None) -> DivergenceError:
         size = "the default `--step-size`" if step_size is None else f"`--step-size {step_size:g}`"
@@ -164,7 +165,7 @@ class LinearLearner(Learner):
         return values
 
     def _learnt_values(self, states: Any) -> Floats:
-        indptr, indices, data = self._space.features(states)
+        indptr, indices, data = self.space.features(states)
         self._check_readable()
         is_known, lengths = indices < self._size, indptr[1:] - indptr[:-1]
         owner = np.arange(len(states)).repeat(lengths)[is_known]
@@ -173,16 +174,16 @@ class LinearLearner(Learner):
         return np.where(has_value, np.bincount(owner, data[is_known] * weights, len(states)), np.nan)
 
     def _feature_order(self) -> Ints:
-        if isinstance(self._space, Lookup) and self._size:
-            return sort_order(to_series("state", self._space.positions.labels))
+        if isinstance(self.space, Lookup) and self._size:
+            return sort_order(to_series("state", self.space.positions.labels))
         return np.arange(self._size)
 
     @property
     def states(self) -> list[Any]:
         """For a lookup table, the state that each weight belongs to."""
-        if not isinstance(self._space, Lookup):
+        if not isinstance(self.space, Lookup):
             raise AttributeError("Only a lookup table has one weight for each state.")
-        return [self._space.positions.labels[i] for i in self._feature_order()]
+        return [self.space.positions.labels[i] for i in self._feature_order()]
 
     @property
     def weights(self) -> Floats:

@@ -52,7 +52,7 @@ class SumsLearner(LinearLearner):
         """The mean of z(γφ′ − φ)ᵀ over the steps so far. The weights tend to the solution of Aw + b = 0."""
         order = self._feature_order()
         matrix = (
-            self._matrix()[order][:, order] if isinstance(self._space, Lookup) else self._matrix()
+            self._matrix()[order][:, order] if isinstance(self.space, Lookup) else self._matrix()
         ).sorted_indices()
         matrix.eliminate_zeros()
         return matrix / -(self._sums.steps[0] or 1.0)
@@ -101,7 +101,7 @@ class SumsLearner(LinearLearner):
             visits, squares = visits + abs(self.prior[0]), squares + abs(self.prior[0])
         return SeenSystem(self._matrix(), visits, squares, inverse)
 
-    def _exact(self, inverse: Inverse | None = None) -> Floats:
+    def exact_weights(self, inverse: Inverse | None = None) -> Floats:
         if self._solved is None:
             self._solved = self.system(inverse).solve(self._sums.b[: self._size])
         return self._solved
@@ -129,7 +129,7 @@ class LSTD(SumsLearner):
         return 1 << 14
 
     def _solution(self) -> tuple[Floats, Flags]:
-        return self._exact(), self._seen()
+        return self.exact_weights(), self._seen()
 
 
 @kernel

@@ -1,6 +1,7 @@
 """Monte Carlo: learn from whole returns."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,10 @@ class MonteCarlo(LinearLearner):
     def left_out(self) -> int:
         return self._left_out + self._with_open_walk()[1]
 
+    def regression(self) -> LinearLearner:
+        """Return the learner that has been fed the returns."""
+        return self._with_open_walk()[0]
+
     def _start(self) -> None:
         # Regression on returns is what the others do with a step that ends at once and pays the whole return.
         self._regression = LSTD(discount=0) if self.step_size is None else TD(discount=0, step_size=self.step_size)
@@ -68,7 +73,7 @@ class MonteCarlo(LinearLearner):
         self._regression._size, self._provisional = known + len(guess), None
 
     def _rows_of(self, labels: pl.Series) -> tuple[Ints, Phi]:
-        return self._space.rows(labels), self._space.phi  # the open walk needs its rows later
+        return self.space.rows(labels), self.space.phi  # the open walk needs its rows later
 
     def _forget_rows(self) -> None:
         if not self._rows:
@@ -112,16 +117,18 @@ class MonteCarlo(LinearLearner):
         return returns.take(usable), int(np.count_nonzero(is_counted & ~usable))
 
     def _weigh(self, stream: Stream, tail: float, reward_on_arrival: bool) -> tuple[Stream, Flags, Flags]:
-        returns, unseen = np.empty(len(stream)), np.empty(len(stream))
-        reward = np.array(stream.reward)
-        _returns(stream.outcome, reward, stream.starts, self.discount, reward_on_arrival, returns, unseen)
+        returns = discounted_sums(stream.reward, stream.starts, self.discount)
+        is_open_end = np.append(stream.starts[1:], True)[: len(stream)] & (stream.outcome != ENDED)
+        # With rewards on arrival, a last step that did not move has not shown its own reward either.
+        beyond = np.where(reward_on_arrival & (stream.outcome < 0), 1.0, self.discount) * is_open_end
+        unseen = discounted_sums(beyond, stream.starts, self.discount)
         is_counted = np.ones(len(stream), bool)
         if self.visits == "first" and len(stream):
             walk = np.cumsum(stream.starts)
             is_counted = pl.Series(walk << 32 | stream.state).is_first_distinct().to_numpy(writable=True)
             is_counted[walk == 1] &= ~np.isin(stream.state[walk == 1], list(self._visited))
         return (
-            Stream(stream.state, np.full_like(stream.state, ENDED), returns, stream.starts),
+            replace(stream, outcome=np.full_like(stream.state, ENDED), reward=returns),
             unseen <= tail,
             is_counted,
         )
@@ -149,7 +156,7 @@ class MonteCarlo(LinearLearner):
 
     def _regress(self, regression: LinearLearner, returns: Stream) -> None:
         try:
-            regression.run(returns, self._space.phi)
+            regression.run(returns, self.space.phi)
         finally:
             self._failure, self._provisional = regression._failure, None
 
@@ -165,18 +172,17 @@ class MonteCarlo(LinearLearner):
         return self._provisional
 
     def _solution(self) -> tuple[Floats, Flags]:
-        return self._with_open_walk()[0]._solution()
+        return self.regression()._solution()
+
+
+def discounted_sums(amounts: Floats, starts: Flags, discount: float) -> Floats:
+    """Return, for each step, the discounted sum of the amounts from there to the end of its walk."""
+    return _sum_backward(np.array(amounts, np.float64), np.array(starts), float(discount))
 
 
 @kernel
-def _returns(
-    outcome: Ints, reward: Floats, starts: Flags, discount: float, on_arrival: bool, returns: Floats, unseen: Floats
-) -> None:
-    """Write each step's return to the end of its walk, and the weight of the rewards beyond that end."""
-    total = weight = 0.0
-    for t in range(len(reward) - 1, -1, -1):
-        if t == len(reward) - 1 or starts[t + 1]:
-            total, weight = 0.0, 0.0 if outcome[t] == ENDED else 1.0
-        total = reward[t] + discount * total
-        weight *= 1.0 if on_arrival and outcome[t] < 0 else discount  # there, the last step's own reward is unseen
-        returns[t], unseen[t] = total, weight
+def _sum_backward(sums: Floats, starts: Flags, discount: float) -> Floats:
+    for t in range(len(sums) - 2, -1, -1):
+        if not starts[t + 1]:
+            sums[t] += discount * sums[t + 1]
+    return sums

@@ -1,7 +1,6 @@
 """Maximum likelihood, one step at a time."""
 
 from contextlib import suppress
-from dataclasses import replace
 from math import isfinite, nan
 from typing import Any
 
@@ -9,16 +8,20 @@ import numpy as np
 import polars as pl
 
 from statevalue.arrays import Floats, sum_by
+from statevalue.counting import Counted
 from statevalue.counts import Counter, Transitions
 from statevalue.errors import InputError, counted
+from statevalue.estimates import Estimate
 from statevalue.labels import Positions, key_of, sort_order, to_python
 from statevalue.learners.base import Learner, bad_reward
 from statevalue.learners.walks import Walks
 from statevalue.likelihood import Fit, fit
 from statevalue.logs.states import Rules
 from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps
-from statevalue.result import Result, Summary
+from statevalue.ml_estimate import tabulate
+from statevalue.result import Summary
 from statevalue.tables.typed import to_series
+from statevalue.uncertainty import LEVEL, check_level
 
 _STALE_SHARE = 0.02  # values from 2% fewer steps have a 1% larger error
 _STEPS_THAT_PAY_FOR_A_SOLVE = 1000  # and one more for each distinct transition
@@ -79,12 +82,12 @@ class ML(Learner):
         if len(self._waiting) > 3 * _MOST_WAITING:
             self._count_waiting()
 
-    def solve(self) -> Result:
+    def solve(self, *, stderr: bool = True, level: float = LEVEL) -> Estimate:
         """Return the exact values of all steps so far, as a table. The solver starts from the last solution."""
-        fitted = replace(self._solve(), labels=to_series("state", self._positions.labels))
-        return fitted.result(
-            Summary({"Read": f"{counted(self._steps, 'step')}, {counted(fitted.listed.sum(), 'state')}"})
-        )
+        fitted, labels = self._solve(), to_series("state", self._positions.labels)
+        summary = Summary({"Read": f"{counted(self._steps, 'step')}, {counted(fitted.listed.sum(), 'state')}"})
+        counts = Counted(self._transitions(), np.zeros(0, np.int32), None)
+        return tabulate(fitted, labels, counts, check_level(level) if stderr else None, summary)
 
     @property
     def states(self) -> list[Any]:
@@ -109,7 +112,7 @@ class ML(Learner):
         self._known += new
 
     def _learn(self, walks: Walks, still_open: Steps) -> None:
-        rules = walks.log.states.rules(walks.log.options.reward_on)
+        rules = walks.states.rules(walks.log.options.reward_on)
         if self._steps and rules.reward_on_arrival != self._reward_on_arrival:
             raise InputError("The pieces of one log need the same `--reward-on`.")
         self._reward_on_arrival = rules.reward_on_arrival
@@ -135,13 +138,14 @@ class ML(Learner):
         self._counter.add(state.astype(np.int32), outcome.astype(np.int32), reward)
         self._waiting = []
 
+    def _transitions(self) -> Transitions:
+        self._count_waiting()
+        return Transitions.concatenate([self._counter.transitions(), *filter(None, [self._provisional])])
+
     def _solve(self) -> Fit:
         if self._is_exact and self._fit is not None:
             return self._fit
-        self._count_waiting()
-        transitions, size = self._counter.transitions(), len(self._values)
-        if self._provisional is not None:
-            transitions = Transitions.concatenate([transitions, self._provisional])
+        transitions, size = self._transitions(), len(self._values)
         self._steps_due = self._steps + min(_STALE_SHARE * self._steps, _STEPS_THAT_PAY_FOR_A_SOLVE + len(transitions))
         self._endings_due = (1 + _STALE_SHARE) * self._endings + 1
         self._values, self._pooled_value = [nan] * size, nan  # in case no state has a value yet
@@ -150,7 +154,7 @@ class ML(Learner):
         start = None if self._fit is None else self._fit.solved.parts
         start = None if start is None else np.pad(start, [(0, 0), (0, size - start.shape[1])], "mean")
         rules = Rules(is_terminal, is_goal, self._reward_on_arrival)
-        self._fit = fitted = fit(transitions, rules, pl.Series(), self.discount, start)
+        self._fit = fitted = fit(transitions, rules, self.discount, start)
         known = sum_by(transitions.state, transitions.count * (transitions.outcome != CUT), size)
         self._known = np.maximum(known, is_terminal).tolist()
         self._values = np.where(fitted.model.unknown, 0.0, fitted.values).tolist()

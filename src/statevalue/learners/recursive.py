@@ -57,7 +57,7 @@ class RecursiveLSTD(SumsLearner):
             padded[seen] = residual
             return (self._inverse[: self._size, : self._size] @ padded)[seen]
 
-        return self._exact(apply_inverse), seen
+        return self.exact_weights(apply_inverse), seen
 
 
 @reordering_kernel

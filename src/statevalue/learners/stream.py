@@ -1,6 +1,6 @@
 """The steps that a linear learner's kernel takes, with a stand-in for each successor that is out of sight."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -22,6 +22,7 @@ class Stream(Columns):
     reward: Floats
     starts: Flags
     count: Floats | None = None
+    unit: Ints | None = None  # the episode, for error bars
 
 
 def tilted(steps: float) -> InputError:
@@ -63,4 +64,4 @@ def completed(stream: Stream, phi: Phi, space: Space, *, reward_on_arrival: bool
     left_out = np.count_nonzero(outcome == WENT_ON)
     if left_out > HARMLESS_SHARE * len(stream) and (outcome == ENDED).any():
         raise tilted(float(left_out))
-    return Stream(stream.state, outcome, reward, stream.starts, stream.count).take(outcome >= ENDED), phi
+    return replace(stream, outcome=outcome, reward=reward).take(outcome >= ENDED), phi

@@ -70,7 +70,7 @@ class TD(LinearLearner):
         self._pace[LARGEST_GUESS] = max(self._pace[LARGEST_GUESS], np.abs(guess).max())
 
     def _step(self, row: int, outcome: int, reward: float, starts: bool) -> None:
-        indptr, indices, data = self._space.phi
+        indptr, indices, data = self.space.phi
         step = _direct or _find_direct(self)
         if not step(
             self._table, self._age, self._traced, self._pace, indptr, indices, data, row, outcome, reward, starts
@@ -97,7 +97,7 @@ _direct: Any = None
 def _find_direct(learner: TD) -> Any:
     """Skip Numba's check of the arguments' types, which would take as long as the step."""
     global _direct
-    arrays = learner._table, learner._age, learner._traced, learner._pace, *learner._space.phi
+    arrays = learner._table, learner._age, learner._traced, learner._pace, *learner.space.phi
     _direct = entry_point(_one_step, *arrays, 0, 0, 0.0, True)
     return _direct
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from statevalue.errors import InputError, quoted
 from statevalue.logs.options import TableOptions
-from statevalue.tables.batch import Table
+from statevalue.tables.batch import REPEAT, Table
 
 Roles = dict[str, list[str]]  # from a role, such as "state", to the columns that play it
 
@@ -23,12 +23,12 @@ def wanted_names(roles: Sequence[str], options: TableOptions) -> set[str]:
 
 
 def _loosely(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_-]+", "_", re.sub(REPEAT, "", name).strip().casefold())
 
 
 def _find(table: Table, name: str, *, named_by_user: bool) -> str | None:
     matches = [column for column in table.columns if _loosely(column) == _loosely(name)]
-    if named_by_user and matches.count(name) == 1:
+    if named_by_user and name in matches and not any(re.search(REPEAT, match) for match in matches):
         return name
     if len(matches) > 1:
         raise InputError(
@@ -49,14 +49,18 @@ def _missing(table: Table, role: str, name: str, taken: set[str]) -> InputError:
     return InputError(f"{table.name} has no column {name!r}. Its columns are {found or 'none'}. {advice}.")
 
 
+def find_named(table: Table, role: str, name: str) -> str:
+    if (column := _find(table, name, named_by_user=True)) is None:
+        raise _missing(table, role, name, set())
+    return column
+
+
 def find_roles(table: Table, roles: Sequence[str], needed: Sequence[str], options: TableOptions) -> Roles:
     """Match columns in any letter case. A column that the user gave one role does not take another by its name."""
     found: Roles = {}
     for role in roles:
         for name in options.column_names(role) or []:
-            if (column := _find(table, name, named_by_user=True)) is None:
-                raise _missing(table, role, name, set())
-            found.setdefault(role, []).append(column)
+            found.setdefault(role, []).append(find_named(table, role, name))
     taken = {column for columns in found.values() for column in columns}
     for role in roles:
         column = _find(table, role, named_by_user=False) if options.column_names(role) is None else None

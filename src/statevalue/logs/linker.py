@@ -10,6 +10,7 @@ from statevalue.arrays import Array, Flags, Floats, Ints, grown
 from statevalue.errors import InputError, counted, quoted
 from statevalue.labels import BLANK
 from statevalue.logs.columns import Roles
+from statevalue.logs.history import History
 from statevalue.logs.options import LogOptions
 from statevalue.logs.rows import Rows
 from statevalue.logs.states import States
@@ -72,6 +73,9 @@ class Linker:
         self.tally = Tally()
         self._options, self._states, self._gap = options, states, options.gap
         self.needs_order = "next_state" not in roles or bool(self._gap) or options.terminated_means == "episode"
+        self._history = History(options.history, states, options) if options.history > 1 else None
+        self.needs_order |= self._history is not None
+        self.states = self._history.states if self._history else states  # those of the steps
         self._watches_last_period = "time" in roles and "terminated" in roles and not options.last_row
         self._tails: dict[str, Array] = {}
         self._has_tail: Flags = np.zeros(0, bool)
@@ -92,7 +96,7 @@ class Linker:
         steps, self._recent = Steps.concatenate([steps for _, steps in self._recent]), []
         if self._gap:
             # An ending would not show yet, so counting the moves alone would overstate survival.
-            cut = ~self._states.is_terminal[steps.state]
+            cut = ~self.states.is_terminal[steps.state]
             reward = np.where(cut & (self._options.reward_on == "arrive"), 0.0, steps.reward)
             steps = replace(steps, outcome=np.where(cut, CUT, steps.outcome), reward=reward)
         elif self._last_period_is_open(waiting := _weigh(steps.outcome == WENT_ON, steps.count)):
@@ -217,6 +221,7 @@ class Linker:
 
     def _release(self, pieces: list[Steps]) -> Iterator[Steps]:
         """Yield the steps that are settled, and hold those whose meaning depends on when the log stops."""
+        pieces = [self._history.relabel(steps) for steps in pieces] if self._history else pieces
         still_recent = self._is_recent(np.array([earliest for earliest, _ in self._recent]))
         pieces = [steps for _, steps in compress(self._recent, ~still_recent)] + pieces
         self._recent = list(compress(self._recent, still_recent))

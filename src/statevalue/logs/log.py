@@ -44,9 +44,10 @@ class Log:
 
     def _start(self) -> None:
         self.rows = 0
-        self.states = States(self.options)
+        self._row_states = States(self.options)
         self.episodes = Episodes(self.options)
-        self.linker = Linker(self.options, self.roles, self.states)
+        self.linker = Linker(self.options, self.roles, self._row_states)
+        self.states = self.linker.states
         self._times = Times(self.options.date_order)
         self._walk_is_open = False
         self.notes: list[str] = []
@@ -86,7 +87,7 @@ class Log:
             if done:
                 self.episodes.start_source()
             for table in group:
-                cells = CellReader(table, self._roles[done], self.options, self.states)
+                cells = CellReader(table, self._roles[done], self.options, self._row_states)
                 for batch in read_ahead(table.batches(cells.columns, self.options.batch_size)):
                     yield self._parse(batch, cells)
                     progress.report("Reading", (done + batch.share_read) / len(self.tables))
@@ -104,7 +105,7 @@ class Log:
         self._times.origin = earlier.time_origin
         size = len(earlier.reward)
         terminated, truncated = (np.zeros(size, np.int8) if role in self.roles else None for role in ROLES[5:7])
-        state, episode = self.states.encode(earlier.state), self.episodes.resume(earlier.episode)
+        state, episode = self._row_states.encode(earlier.state), self.episodes.resume(earlier.episode)
         return Rows(state, earlier.reward, episode, np.arange(-size, 0), earlier.time, None, terminated, truncated)
 
     def _parse(self, batch: Batch, cells: CellReader) -> Rows:
@@ -139,7 +140,7 @@ class Log:
         return rows
 
     def _is_flagged(self, rows: Rows) -> Array:
-        flagged = self.states.is_terminal[rows.state]
+        flagged = self._row_states.is_terminal[rows.state]
         for flag in (rows.terminated, rows.truncated):
             if flag is not None:
                 flagged |= flag == TRUE
@@ -164,6 +165,8 @@ class Log:
                 "With a column 'next_state' each row is a whole step, and its reward belongs to that step. Leave out "
                 "`--reward-on arrive`, or pass `--next-state ''` to follow the order of the rows."
             )
+        if "count" in roles and options.history > 1:
+            raise InputError("Rows with a count have lost the order of their steps, which `--history` needs.")
         if options.gap and "time" not in roles:
             raise InputError("`--ends-after` decides by time, and there is no column 'time'. Pass `--time COLUMN`.")
         if options.terminated_means == "episode" and not {"episode", "terminated"} <= roles.keys():
@@ -171,7 +174,7 @@ class Log:
 
     def _add_notes(self) -> None:
         tally = self.linker.tally
-        self.notes += self.states.lookalike_notes()
+        self.notes += self._row_states.lookalike_notes()
         if tally.unfinished:
             self.notes.append(
                 "Nothing is terminated at the log's latest time, which is too unlikely to be chance. That period "

@@ -13,6 +13,14 @@ from statevalue.errors import InputError, check_choice, check_whole, quoted
 from statevalue.labels import text_of
 from statevalue.tables.times import MICROSECONDS
 
+LONGEST_HISTORY = 32
+
+
+def check_history(history: object) -> int:
+    if (length := check_whole("history", history)) > LONGEST_HISTORY:
+        raise InputError(f"`--history` can be at most {LONGEST_HISTORY}.")
+    return length
+
 
 def _listed(value: Any) -> list[Any]:
     """Read an option that may repeat. A tuple is one label of several parts."""
@@ -80,6 +88,7 @@ class LogOptions(TableOptions):
     ends_after: float | str | timedelta | None = None
     reward_on: str = "leave"
     terminated_means: str | None = None
+    history: int = 1
     files: str | None = None
     date_order: str | None = None
     batch_size: int = 1 << 18
@@ -91,6 +100,7 @@ class LogOptions(TableOptions):
         check_choice("terminated-means", self.terminated_means, (None, "step", "episode"))
         check_choice("files", self.files, (None, "one-log", "separate"))
         check_choice("date-order", self.date_order, (None, "day-first", "month-first"))
+        check_history(self.history)
         check_whole("batch-size", self.batch_size)
         if self.gap and self.last_row:
             raise InputError("`--ends-after` and `--last-row` both decide how episodes end. Keep one.")

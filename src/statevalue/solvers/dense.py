@@ -48,7 +48,7 @@ class DenseSystem(System):
 
     def residual_and_noise(self, x: Floats, b: Floats) -> tuple[Floats, Floats]:
         # The answer is usually the last sweep's input plus a constant, and then that sweep's product serves.
-        drift = np.ptp(x - self._last[0][:, 0])
+        drift = float(np.ptp(x - self._last[0][:, 0]))
         if drift > 4 * EPSILON * np.abs(x).max():
             drift, _ = 0.0, self.flow(x[:, None])
         kept = self.leak * x

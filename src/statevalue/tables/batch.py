@@ -1,5 +1,6 @@
 """A piece of a table that knows where its rows came from."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NoReturn, Protocol
@@ -9,6 +10,18 @@ import polars as pl
 
 from statevalue.arrays import Flags
 from statevalue.errors import InputError
+
+REPEAT = r" \[repeat \d+\]$"
+
+
+def distinct(names: list[str]) -> list[str]:
+    """Mark a header's repeated names, so that each column can be asked for."""
+    seen: Counter[str] = Counter()
+    marked = []
+    for name in names:
+        marked.append(f"{name} [repeat {seen[name]}]" if seen[name] else name)
+        seen[name] += 1
+    return marked
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from statevalue.errors import InputError
-from statevalue.tables.batch import Batch
+from statevalue.tables.batch import Batch, distinct
 from statevalue.tables.text import BYTES_PER_ROW, LONGEST_LINE, blocks
 
 _SEPARATORS = ",;\t|"
@@ -47,7 +47,8 @@ class Delimited:
             named = len(wanted & {cell.casefold() for cell in cells})
             return named, sum(map(bool, cells)) > 1, -number, len(cells)
 
-        self._lines_above, separator, self.columns = max(options, key=merit)
+        self._lines_above, separator, names = max(options, key=merit)
+        self.columns = distinct(names)
         self.separator: str | None = separator
         self._separator = separator
         if len(self.columns) > _MOST_COLUMNS:
@@ -97,7 +98,7 @@ class Delimited:
             try:
                 frame = scan.select(map(str, [*places, width])).collect()
                 if frame[:, -1].null_count() == frame.height:
-                    return frame.select(frame.columns[:-1]).rename(dict(zip(map(str, places), columns, strict=True)))
+                    return pl.DataFrame(dict(zip(columns, frame.get_columns(), strict=False)))
             except pl.exceptions.PolarsError:
                 pass
         # The csv module is slow, but it takes spaces before a quote, and it can say on which line a fault is.

@@ -17,10 +17,33 @@ from statevalue.tables.sources import files_under
 
 Writer = Callable[[pl.DataFrame, IO[bytes]], None]
 
+_ROWS_IN_A_SHEET = 1 << 20
+
 
 def write_csv(table: pl.DataFrame, file: IO[bytes], separator: str = ",") -> None:
     flat = table.with_columns(as_text(column) for column in table if column.dtype.is_nested())
     file.write(flat.write_csv(separator=separator).encode())
+
+
+def _write_workbook(table: pl.DataFrame, file: IO[bytes]) -> None:
+    import xlsxwriter
+
+    if table.height >= _ROWS_IN_A_SHEET:
+        raise InputError(
+            f"A worksheet holds under {_ROWS_IN_A_SHEET:,} rows, not {table.height:,}. Use .csv or .parquet."
+        )
+    # Every text is written as text, so that a label such as =SUM(A1) never becomes a formula or a link.
+    with xlsxwriter.Workbook(file, {"in_memory": True, "nan_inf_to_errors": True}) as workbook:
+        sheet, bold = workbook.add_worksheet(), workbook.add_format({"bold": True})
+        for place, column in enumerate(table):
+            is_number = column.dtype.is_float() or (column.dtype.is_integer() and (column.abs() < 10**15).all())
+            write = sheet.write_number if is_number else sheet.write_string
+            sheet.write_string(0, place, column.name, bold)
+            for row, cell in enumerate(column if is_number else as_text(column), 1):
+                if cell is not None and write(row, place, cell):
+                    raise InputError(f"Row {row} of {column.name!r} is too long for a cell. Use .csv or .parquet.")
+        sheet.freeze_panes(1, 0)
+        sheet.autofit()
 
 
 _WRITERS: dict[str, Writer] = {
@@ -28,15 +51,16 @@ _WRITERS: dict[str, Writer] = {
     ".tsv": lambda table, file: write_csv(table, file, "\t"),
     ".jsonl": lambda table, file: table.write_ndjson(file),
     ".parquet": lambda table, file: table.write_parquet(file),
+    ".xlsx": _write_workbook,
 }
 
 
 def _writer(path: Path) -> Writer:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix not in _WRITERS or path.name.lower().endswith(".parquet.gz"):
+    if suffix not in _WRITERS or path.name.lower().endswith((".parquet.gz", ".xlsx.gz")):
         raise InputError(
             f"Cannot tell the format of {path} from its name. End it in .csv, .tsv or .jsonl (with .gz to compress) "
-            "or in .parquet."
+            "or in .parquet or .xlsx."
         )
     return _WRITERS[suffix]
 

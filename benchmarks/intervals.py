@@ -1,0 +1,82 @@
+"""How often intervals hold the truth, and how often the checks cry wolf, over many seeded logs."""
+
+import sys
+
+import numpy as np
+import polars as pl
+from common import HERE, print_header, print_row
+
+import statevalue
+
+sys.path.append(str(HERE.parent / "tests"))
+import scenarios
+
+LOGS = 400
+
+
+def dense_fit(state, following, reward, weight, size, discount):
+    """Return values, and the chances that they come from. A state with no rows takes the mean value."""
+    visits = np.bincount(state, weight, size)
+    moves = np.bincount(state * (size + 1) + following, weight, size * (size + 1)).reshape(size, -1)[:, :size]
+    chances = np.where(visits[:, None] > 0, moves / np.maximum(visits, 1)[:, None], moves.sum(axis=0) / visits.sum())
+    rewards = np.where(
+        visits > 0,
+        np.bincount(state, weight * reward, size) / np.maximum(visits, 1),
+        np.average(reward, weights=weight),
+    )
+    return np.linalg.solve(np.eye(size) - discount * chances, rewards), chances, visits
+
+
+def peers(log, size, discount, seed):
+    """Return the standard errors of a naive interval and of an episode bootstrap."""
+    episode, state, reward = (log[name].to_numpy() for name in ("episode", "state", "reward"))
+    columns = state, log["next_state"].fill_null(size).to_numpy(), reward
+    values, chances, visits = dense_fit(*columns, np.ones(len(log)), size, discount)
+    # The naive interval counts the noise in transitions alone, as a Markov-chain package would.
+    variance = discount**2 * (chances @ values**2 - (chances @ values) ** 2) / np.maximum(visits, 1)
+    naive = np.sqrt(np.linalg.inv(np.eye(size) - discount * chances) ** 2 @ np.maximum(variance, 0))
+    episodes = episode.max() + 1
+    draws = np.random.default_rng(seed).multinomial(episodes, np.full(episodes, 1 / episodes), 100)
+    return naive, np.std([dense_fit(*columns, 1.0 * draw[episode], size, discount)[0] for draw in draws], axis=0)
+
+
+def coverage():
+    print_header("Log", "Ours", "Naive", "Episode bootstrap", "LSTD", "Monte Carlo")
+    for name, scenario in scenarios.COVERAGE.items():
+        found = {}
+        for seed in range(LOGS):
+            log, discount, truth = scenario(seed)
+            tables = {
+                method: scenarios.judged(name, statevalue.estimate(log, discount=discount, method=method).to_polars())
+                for method in ("ml", "lstd", "mc")
+            }
+            ours = tables.pop("ml")
+            others = {
+                peer: ours.with_columns(stderr=pl.Series(stderr[ours["state"]])).with_columns(
+                    upper=pl.col("value") + 1.96 * pl.col("stderr")
+                )
+                for peer, stderr in zip(("naive", "bootstrap"), peers(log, len(truth), discount, seed), strict=True)
+            }
+            for key, table in ({"ours": ours} | others | tables).items():
+                found.setdefault(key, []).append(table.with_columns(error=pl.col("value") - truth[table["state"]]))
+        cells = []
+        for table in map(pl.concat, found.values()):
+            covered = (table["error"].abs() <= table["upper"] - table["value"]).mean()
+            cells.append(f"{covered:.1%} ({np.sqrt((table['stderr'] ** 2).mean() / (table['error'] ** 2).mean()):.2f})")
+        print_row(name, *cells)
+
+
+def checks():
+    print_header("Log", "markov fails", "stationary fails", "calibration fails")
+    logs = {f"no memory: {name}": make for name, make in scenarios.MEMORYLESS.items()}
+    logs["memory: 15% of steps go back"] = lambda seed: (scenarios.with_memory(seed, 0.15), 1)
+    for name, make in logs.items():
+        tables = [statevalue.check(log, discount=discount).to_polars() for log, discount in map(make, range(LOGS))]
+        print_row(
+            name, *(f"{share:.1%}" for share in np.mean([table["verdict"] == "fail" for table in tables], axis=0))
+        )
+
+
+if __name__ == "__main__":
+    coverage()
+    checks()

@@ -1,0 +1,116 @@
+import numpy as np
+import polars as pl
+import pytest
+import scenarios
+from scipy import stats
+
+import statevalue
+from statevalue import InputError, problems
+from statevalue.uncertainty import t_quantile
+
+
+@pytest.mark.parametrize("name", scenarios.COVERAGE)
+def test_intervals_cover_the_truth_and_are_not_too_wide(name):
+    tables = []
+    for seed in range(300):
+        log, discount, truth = scenarios.COVERAGE[name](seed)
+        table = scenarios.judged(name, statevalue.estimate(log, discount=discount).to_polars())
+        tables.append(table.with_columns(truth=truth[table["state"]]))
+    table = pl.concat(tables)
+    assert table["truth"].is_between(table["lower"], table["upper"]).mean() >= 0.92
+    assert (table["stderr"] ** 2).mean() <= 1.3**2 * ((table["value"] - table["truth"]) ** 2).mean()
+
+
+def test_one_state_gives_the_textbook_interval():
+    rewards = np.random.default_rng(0).normal(5, 2, 12)
+    result = statevalue.estimate(
+        {"state": ["A"] * 12, "reward": rewards, "terminated": [1] * 12}, discount=1, level=0.9
+    )
+    expected = stats.t.interval(0.9, 11, rewards.mean(), stats.sem(rewards))
+    assert (result.lower[0], result.upper[0]) == pytest.approx(expected, rel=1e-6)
+    assert t_quantile(0.99, 150) == pytest.approx(stats.t.ppf(0.995, 150), rel=1e-5)
+
+
+@pytest.mark.parametrize("reward_on", ["leave", "arrive"])
+@pytest.mark.parametrize("last_row", [None, "cut"])
+def test_errors_by_episode_match_a_jackknife(reward_on, last_row):
+    log = problems.random(3, ending=0.15).simulate(episodes=150, time_limit=6).drop("next_state", "truncated")
+    log = log.with_columns(pl.col("reward") + 3 * np.random.default_rng(0).normal(size=150)[log["episode"]])
+    options = {"discount": 0.95, "reward_on": reward_on, "last_row": last_row}
+
+    def answers(result):
+        return [*result.values, result.new_episode().value, result.difference(0, 1).value]
+
+    without = [
+        answers(statevalue.estimate(log.filter(pl.col("episode") != k), stderr=False, **options)) for k in range(150)
+    ]
+    jackknife, result = np.sqrt(149 * np.var(without, axis=0)), statevalue.estimate(log, batch_size=100, **options)
+    assert [*result.stderr, result.new_episode().stderr] == pytest.approx(jackknife[:4], rel=0.03)
+    assert 0.97 * jackknife[4] < result.difference(0, 1).stderr < 0.6 * np.hypot(*result.stderr[:2])
+
+
+def test_many_states_get_nearly_the_exact_errors(monkeypatch):
+    log = problems.random(1000, successors=4, ending=0.05).simulate(steps=15_000, time_limit=20)
+    exact = statevalue.estimate(log, discount=0.99)
+    monkeypatch.setattr("statevalue.valuation._INVERT_UP_TO", 0)
+    monkeypatch.setattr("statevalue.uncertainty._PROBE_ENTRIES", 0)
+    monkeypatch.setattr("statevalue.spool._IN_MEMORY", 1)
+    sketched = statevalue.estimate(log, discount=0.99)
+    assert np.nanquantile(sketched.stderr / exact.stderr, [0.02, 0.98]) == pytest.approx([1, 1], abs=0.25)
+    assert sketched.to_polars().equals(statevalue.estimate(log, discount=0.99).to_polars())
+
+
+@pytest.mark.parametrize("method", ["ml", "mc", "lstd"])
+@pytest.mark.parametrize("episodes", [[1, 1], [1, 1, 2, 2]])
+def test_errors_are_empty_when_the_data_show_no_spread(method, episodes):
+    log = {"episode": episodes, "state": list("ABAB")[: len(episodes)], "reward": [0.1, 0.7] * (len(episodes) // 2)}
+    table = statevalue.estimate(log, discount=0.9, last_row="ends", method=method).to_polars()
+    assert table.select("stderr", "lower", "upper").null_count().row(0) == (2, 2, 2)
+
+
+@pytest.mark.parametrize("method", ["ml", "mc", "lstd"])
+def test_chances_stay_between_zero_and_one(method):
+    log = {"episode": [1, 1, 2, 3, 3, 4], "state": ["a", "buy", "a", "b", "buy", "c"]}
+    result = statevalue.estimate(log, discount=1, goal="buy", last_row="ends", method=method)
+    assert (result.lower.min(), result.upper.max()) == (0, 1)
+    assert (result.stderr[[0, 1, 3]] > 0).all()
+
+
+@pytest.mark.parametrize("options", [{"method": "mc"}, {"method": "lstd", "trace_decay": 0.5, "features": np.eye(10)}])
+def test_monte_carlo_and_lstd_allow_for_episodes_that_differ(options):
+    scores = []
+    for seed in range(150):
+        log, discount, truth = scenarios.unlike_episodes(seed)
+        result = statevalue.estimate(log, discount=discount, **options)
+        scores.append(
+            [
+                *(result.values - truth) / result.stderr,
+                (result.new_episode().value - truth.mean()) / result.new_episode().stderr,
+            ]
+        )
+    assert np.sqrt(np.mean(np.square(scores), axis=0)) == pytest.approx(np.ones(11), abs=0.17)
+
+
+def test_a_new_episode_starts_at_its_earliest_row():
+    log = {
+        "episode": [1, 1, 2],
+        "time": [2, 1, 1],
+        "state": list("BAC"),
+        "next_state": [None, "B", None],
+        "reward": [1, 2, 7],
+    }
+    assert statevalue.estimate(log, discount=1, last_row="ends", batch_size=1).new_episode().value == pytest.approx(5)
+    counted = {"state": list("AAB"), "next_state": ["B", None, None], "reward": [0, 0, 8], "count": [1, 3, 1]}
+    assert statevalue.estimate(counted, discount=1, last_row="ends").new_episode().value == pytest.approx(2)
+
+
+def test_the_two_questions_on_the_command_line(estimate_text):
+    log = "state,reward,terminated\n" + "A,10,1\nA,12,1\nB,1,1\nB,2,1\n" * 5
+    outcome = estimate_text(log, "--discount", 1, "--difference", "A", "B", "--level", 0.9)
+    assert "'A' is worth more than 'B'; the first less the second is 9.50 (90% interval" in outcome.err
+    assert "New episode: 6.2" in outcome.err
+    assert estimate_text(log, "--discount", 1, "--no-stderr").table["stderr"].null_count() == 2
+    estimate_text(log, "--discount", 1, "--difference", "A", "Z").assert_refused("'Z'")
+    estimate_text(log, "--discount", 1, "--level", 95).assert_refused("--level")
+    with pytest.raises(InputError, match="level"):
+        statevalue.estimate("log.csv", discount=1, level=1)
