@@ -21,8 +21,8 @@ def log_pieces(rows, states=100_000, successors=8, length=20, seed=0):
     random = np.random.default_rng(seed)
     leads_to = random.integers(states, size=(states, successors))
     names = pl.select(pl.format("page-{}", pl.int_range(states))).to_series()
-    for first in range(0, rows // length, 50_000):
-        episodes = min(50_000, rows // length - first)
+    for first in range(0, rows // length, at_once := max(1000, 1_000_000 // length)):
+        episodes = min(at_once, rows // length - first)
         walk = np.empty((episodes, length), np.int64)
         walk[:, 0] = random.integers(states, size=episodes)
         for step in range(1, length):

@@ -2,9 +2,13 @@
 
 import gzip
 import json
+import subprocess
+import sys
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -38,6 +42,7 @@ FILES = {
     "cp1252.csv": CSV.encode("cp1252"),
     "title.csv": "Rewards by state,,\n,,\n" + CSV.replace("episode,state,reward", "Episode,STATE,Reward"),
     "empty-rows.csv": CSV.replace("\n2,007", "\n\n,,\n  \n2,007") + "\n",
+    "index.csv": "".join(f"{number or ''},{line}\n" for number, line in enumerate(CSV.splitlines())),
     "no-final-newline.csv": CSV.strip(),
     "trailing-commas.csv": CSV.replace("0.5", "0.5,"),
     "cell-with-newline.csv": CSV.replace("reward", "reward,remark").replace("0.5", '0.5,"a\n\n' + "b\n" * 40 + '"'),
@@ -213,3 +218,75 @@ def test_a_gap_must_match_the_kind_of_time(estimate_text):
     estimate_text("time,state,reward\n1,A,1\n", "--discount", 1, "--ends-after", "31d").assert_refused("no unit")
     estimate_text("time,state,reward\n2024-01-01,A,1\n", "--discount", 1, "--ends-after", 31).assert_refused("31d")
     estimate_text("state,reward\nA,1\n", "--discount", 1, "--ends-after", 31).assert_refused("--time")
+
+
+def test_workbooks(cli):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    rows = [[], ["Rewards"], [], ["Episode", "Time", "State", "Reward", "Terminated"]]
+    rows += [[1, datetime(2024, 1, 2), 7, 1e-12, True], [], [1, datetime(2024, 1, 1, 9, 30), "007", 3e-12, False]]
+    sheet = book.create_sheet("Log")
+    for row in rows:
+        sheet.append(row)
+    book.save("log.xlsx")
+    assert cli("estimate", "log.xlsx", "--discount", 1).values == pytest.approx({"007": 4e-12, "7": 1e-12}, abs=0)
+    book.copy_worksheet(sheet)["D7"] = "soon"
+    book.save("log.xlsx")
+    cli("estimate", "log.xlsx", "--discount", 1).assert_refused("'Log'", "--sheet")
+    cli("estimate", "log.xlsx", "--discount", 1, "--sheet", "Log Copy").assert_refused("line 7", "'soon'")
+
+
+def test_a_lone_done_column_is_asked_about_and_d4rl_names_are_known(estimate_text):
+    log = "state,reward,next_state,done\nA,1,A,0\nA,1,A,1\n"
+    estimate_text(log, "--discount", 0.5).assert_refused("--terminated done", "--truncated done")
+    assert estimate_text(log, "--discount", 0.5, "--terminated", "done").values == pytest.approx({"A": 4 / 3})
+    assert estimate_text(log, "--discount", 0.5, "--truncated", "done").values == pytest.approx({"A": 2})
+    d4rl = "observations,rewards,terminals,timeouts\nA,1,0.0,0.0\nB,2,1.0,0.0\nA,1,0.0,1.0\nC,7,1.0,0.0\n"
+    assert estimate_text(d4rl, "--discount", 1).values == pytest.approx({"A": 3, "B": 2, "C": 7})
+
+
+def test_one_path_in_each_row(estimate_text):
+    counted = "Journey,count\nsearch > email > buy,1\nsearch>email,1\nsearch,2\n"
+    outcome = estimate_text(counted, *ENDS, "--path", "journey", "--goal", "buy")
+    assert outcome.values == {"search": 0.25, "email": 0.5, "buy": 1}
+    assert "New episode: 0.25" in outcome.err
+    paid = "path,reward\na/b,10\na,2\n"
+    assert estimate_text(paid, *ENDS, "--path", "path", "--path-separator", "/").values == {"a": 6, "b": 10}
+    estimate_text(paid + "a > > b,1\n", *ENDS, "--path", "path").assert_refused("line 4", "blank")
+    estimate_text(counted, *ENDS, "--goal", "buy").assert_refused("--path")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
+@pytest.mark.parametrize(
+    ("make", "options", "words"),
+    [
+        (lambda: gzip.compress(b"state,reward\n" + b"x" * 2**28, 1), [], "line of more than"),
+        (lambda: b"state,reward\n" + b"x" * 200_000 + b",1\n", [], "longer than 100,000"),
+        (lambda: b"state,reward" + b",x" * 2_000_000 + b"\n", [], "more than 100,000 columns"),
+        (
+            lambda: b"state,reward\n" + b"".join(b"%d,1\n" % i for i in range(50_000)),
+            ["--method", "rlstd"],
+            "at most 10,000",
+        ),
+        (lambda: b"state,reward\nA,1\n", ["--history", "1000000"], "at most 32"),
+        (
+            lambda: b"state,reward\n" + b"".join(b"%d,1\n" % (i * i % 9973 * i % 997) for i in range(300_000)),
+            ["--history", "9"],
+            "more than",
+        ),
+    ],
+    ids=["line", "label", "columns", "rlstd", "history", "states of history"],
+)
+def test_input_past_a_limit_is_refused_within_caps_on_time_and_memory(tmp_path, make, options, words):
+    (tmp_path / "log.csv").write_bytes(make())
+    code = (
+        "import resource, sys; resource.setrlimit(resource.RLIMIT_CPU, (30, 30)); "
+        "resource.setrlimit(resource.RLIMIT_DATA, (8 << 30, 8 << 30)); "
+        "import statevalue.logs.history as history; history.MOST_STATES //= 100; "
+        "from statevalue.cli.app import run; status = run(sys.argv[1:]); "
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]); sys.exit(status)"
+    )
+    command = [sys.executable, "-c", code, "estimate", tmp_path / "log.csv", *map(str, ENDS), *options]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+    assert int(done.stdout) < 800_000  # kB

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from reference import CUT, as_columns, dense_values, log_rows, steps_of, values_of
 
 import statevalue
-from statevalue.counts import Counter
+from statevalue.counts.counter import Counter
 from statevalue.key_index import KeyIndex
 
 endings = st.sampled_from([{}, {"last_row": "ends"}, {"last_row": "cut"}, {"ends_after": 2}])

@@ -1,3 +1,4 @@
 from statevalue.cli.app import main
 
-main()
+if __name__ == "__main__":  # the workers of a local cluster import this module again
+    main()

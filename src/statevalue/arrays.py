@@ -18,7 +18,7 @@ def grown(array: Array, size: int, fill: float = 0) -> Array:
     """Return `array` with room for `size` rows. Growth is O(1) a row, and zeroed room is free until used."""
     if size <= len(array):
         return array
-    larger = np.zeros((max(size, 4 * len(array)), *array.shape[1:]), array.dtype)
+    larger = np.zeros((max(size, (2 if fill else 4) * len(array)), *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     if fill:
         larger[len(array) :] = fill

@@ -4,6 +4,12 @@ import re
 from numbers import Integral, Real
 from typing import SupportsFloat
 
+NO_VALUES = (
+    "No state has a value at discount 1: each can reach a loop that never ends and keeps paying, so its total has "
+    "no limit. Use a `--discount` below 1."
+)
+
+
 _OPTION = re.compile(r"`--([a-z-]+)(?: ([^`]+))?`")
 
 
@@ -34,6 +40,10 @@ class StatevalueError(Exception):
 
 class InputError(StatevalueError, ValueError):
     """The data or the options cannot be used as they are."""
+
+
+class EmptyTable(InputError):
+    """A table has a header and no rows."""
 
 
 class ConvergenceError(StatevalueError, RuntimeError):

@@ -3,15 +3,16 @@
 from contextlib import closing
 from typing import Any
 
-from statevalue.counting import count_log
+from statevalue.counts.counting import count_log
+from statevalue.counts.spool import Spool
+from statevalue.counts.stored import count_on_cluster
 from statevalue.errors import check_fraction, quoted
-from statevalue.estimates import Estimate
 from statevalue.logs.log import open_log
 from statevalue.logs.options import LogOptions
-from statevalue.ml_estimate import estimate_from_counts
+from statevalue.ml.table import estimate_from_counts
+from statevalue.results.estimate import Estimate
+from statevalue.results.uncertainty import LEVEL, check_level
 from statevalue.solvers.solver import Solver
-from statevalue.spool import Spool
-from statevalue.uncertainty import LEVEL, check_level
 
 SETTINGS = (
     "features",
@@ -44,6 +45,7 @@ def estimate(
     tolerance: float | None = None,
     solver: str | None = None,
     threads: int | None = None,
+    cluster: Any = None,
     **options: Any,
 ) -> Estimate:
     """Say what each state of a log is worth: the expected sum of discounted rewards from there on.
@@ -63,12 +65,16 @@ def estimate(
     solving = {name: value for name, value in solving.items() if value is not None}
     interval_level = check_level(level) if stderr else None
     if method != "ml" or settings:
-        from statevalue.methods import check_settings, estimate_by  # the learners take time to load
+        from statevalue.learners.methods import check_settings, estimate_by  # the learners take time to load
 
-        check_settings(method, settings if method == "ml" else settings | solving)
+        check_settings(
+            method,
+            settings if method == "ml" else settings | solving | ({} if cluster is None else {"cluster": cluster}),
+        )
         result = estimate_by(method, log, discount, settings, log_options, interval_level)
     else:
         Solver([[0]], discount=discount, threads=threads, **solving)  # bad options fail before the log is read
+        log = count_on_cluster(log, log_options, cluster) or log
         with open_log(log, log_options) as opened, closing(Spool()) as spool:
             counts = opened.read(lambda batches: count_log(opened, batches, spool if stderr else None))
             result = estimate_from_counts(opened, counts, discount, interval_level, threads=threads, **solving)[0]

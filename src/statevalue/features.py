@@ -10,10 +10,9 @@ import scipy.sparse as sp
 
 from statevalue.arrays import Floats
 from statevalue.errors import InputError, check_whole, quoted
-from statevalue.labels import BLANK, Labels, Positions, to_python
-from statevalue.solvers.system import Sparse
-from statevalue.tables.cells import Numbers
-from statevalue.tables.sources import open_sources
+from statevalue.graphs import Sparse
+from statevalue.labels import Labels, Positions, to_python
+from statevalue.tables.small import read_small
 
 States = pl.Series | Sequence[Any] | np.ndarray
 
@@ -95,7 +94,9 @@ class TileCoding(FeatureMap):
         self._shifts = np.outer(np.arange(tilings), 2 * np.arange(len(self.low)) + 1) % tilings / tilings
 
     def rows(self, states: States) -> Sparse:
-        scaled = np.clip((as_points(states, len(self.low)) - self.low) / (self.high - self.low), 0, 1) * self.tiles
+        scaled = (
+            np.clip((as_points(states, len(self.low)) - self.low) / (self.high - self.low), 0, 1 - 1e-12) * self.tiles
+        )
         cell = np.tile(np.arange(self.tilings, dtype=np.uint64), (len(scaled), 1))
         for axis, tiles in enumerate(self.tiles):
             coordinate = (scaled[:, axis, None] + self._shifts[:, axis]).astype(np.uint64)
@@ -116,28 +117,15 @@ class FeatureTable(FeatureMap):
     """Features from a file or frame with the columns `state,feature,weight`. `names` lists the features."""
 
     def __init__(self, table: Any) -> None:
-        states, names, parts = Labels(), Labels(), []
-        with open_sources(table, {"state", "feature", "weight"}, None) as sources:
-            for each in (table for group in sources.groups for table in group):
-                named = {column.casefold(): column for column in each.columns}
-                if not {"state", "feature", "weight"} <= named.keys():
-                    found = ", ".join(map(quoted, each.columns[:30]))
-                    raise InputError(f"{each.name} needs the columns state, feature and weight. It has {found}.")
-                columns, numbers = [named["state"], named["feature"], named["weight"]], Numbers(each.separator, None)
-                for batch in each.batches(columns, 1 << 18):
-                    state = states.encode(batch.frame[columns[0]], strip=each.is_text)
-                    feature = names.encode(batch.frame[columns[1]], strip=each.is_text)
-                    batch.refuse((state == BLANK) | (feature == BLANK), lambda _: "the state or the feature is blank.")
-                    parts.append((numbers.finite(batch, columns[2]), state, feature))
-        if not parts:
-            raise InputError("The table of features has no rows.")
-        weight, state, feature = map(np.concatenate, zip(*parts, strict=True))
+        rows = read_small(table, ["state", "feature"], {"weight": None})
+        rows.refuse(
+            ~rows.frame.select(pl.struct("state", "feature").is_first_distinct()).to_series(),
+            lambda _: "this state has this feature on an earlier row too. Keep one.",
+        )
+        states, names = Labels(), Labels()
+        places = states.encode(rows.frame["state"]), names.encode(rows.frame["feature"])
         self.names, self._states = to_python(names.series), Positions(to_python(states.series))
-        self._matrix = sp.csr_array((weight, (state, feature)), (len(states), len(names)))
-        if self._matrix.nnz < len(weight):
-            twice = pl.DataFrame({"state": state, "feature": feature}).is_duplicated().arg_true()[0]
-            label, name = quoted(states.series[int(state[twice])]), quoted(self.names[feature[twice]])
-            raise InputError(f"The table of features gives state {label} the feature {name} twice. Keep one row.")
+        self._matrix = sp.csr_array((rows.frame["weight"].to_numpy(), places), (len(states), len(names)))
 
     def rows(self, states: States) -> Sparse:
         places = [self._states.get(state) for state in _listed(states)]

@@ -11,6 +11,7 @@ from statevalue.errors import InputError, quoted
 from statevalue.key_index import KeyIndex
 
 BLANK = -1
+LONGEST_LABEL = 100_000
 _JOINER = "|"
 _NO_NUMBER, _LARGEST_LISTED = -1, 1 << 23
 
@@ -164,6 +165,10 @@ class Labels:
         second_hash = _hash(labels, 1)
         self._second_hash = grown(self._second_hash, len(self))
         self._second_hash[known : len(self)] = second_hash[first]
+        if labels.dtype == pl.String and first.size and (labels.gather(first).str.len_bytes() > LONGEST_LABEL).any():
+            raise InputError(
+                f"A label in {labels.name!r} is longer than {LONGEST_LABEL:,} bytes. Is it the right column?"
+            )
         self._known = pl.concat([self._known, labels.gather(first)], rechunk=False)
         # Two labels are the same only if two hashes agree. One whose first hash is taken tries another seed.
         if (clashes := np.flatnonzero(self._second_hash.take(codes) != second_hash)).size:

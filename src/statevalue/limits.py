@@ -9,12 +9,11 @@ import scipy.sparse as sp
 
 from statevalue.arrays import Floats
 from statevalue.errors import InputError, check_fraction
+from statevalue.graphs import Sparse, can_reach, closed_sets, without_rows
 from statevalue.learners.least_squares import SeenSystem
 from statevalue.learners.spaces import space_of
-from statevalue.solvers.closed import can_reach, closed_sets, without_rows
-from statevalue.solvers.inputs import Chain, as_chain, as_vectors
+from statevalue.solvers.inputs import Chain, as_vectors, checked_moves
 from statevalue.solvers.solver import Solver
-from statevalue.solvers.system import Sparse
 from statevalue.threads import Workers
 
 _TOLERANCE = 1e-10
@@ -43,7 +42,7 @@ def fixed_point(
 ) -> FixedPoint:
     """Return what TD, LSTD and MR tend to, when each episode starts from `start` (by default, anywhere)."""
     decay = check_fraction("discount", discount) * check_fraction("trace-decay", trace_decay)
-    chain = as_chain(transitions, Workers())
+    chain = checked_moves(transitions, Workers())
     size = len(chain.ending)
     moves = sp.csr_array(sp.diags_array(np.ones(size) / chain.row_total) @ chain.moves)
     begin = np.ones(size) if start is None else as_vectors(start, size, "start", 1)[0]

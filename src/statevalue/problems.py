@@ -11,9 +11,9 @@ from statevalue.arrays import Floats, Ints
 from statevalue.compiled import kernel
 from statevalue.errors import InputError, check_choice, check_fraction, check_whole
 from statevalue.features import Interpolation
+from statevalue.graphs import Sparse
 from statevalue.limits import FixedPoint, fixed_point
 from statevalue.solvers.solver import Solver
-from statevalue.solvers.system import Sparse
 
 _DENSE_UP_TO = 1000
 _MOST_ENTRIES = 500_000_000

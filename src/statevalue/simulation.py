@@ -7,7 +7,8 @@ import polars as pl
 
 from statevalue.errors import InputError, check_whole, quoted
 from statevalue.problems import PROBLEMS, Problem
-from statevalue.result import Result, Summary
+from statevalue.results.result import Result
+from statevalue.summary import Summary
 
 
 def make_problem(problem: str, *, seed: int = 0, **shape: Any) -> Problem:

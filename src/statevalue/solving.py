@@ -3,15 +3,19 @@
 from typing import Any, overload
 
 import numpy as np
+import polars as pl
 import scipy.sparse as sp
 
-from statevalue.errors import InputError, check_choice, check_fraction, quoted
-from statevalue.known_model import ModelOptions, read_model
+from statevalue.arrays import Ints
+from statevalue.control.known_model import KnownModel, ModelOptions, read_model
+from statevalue.control.policies import read_policy, read_start
+from statevalue.control.policy_iteration import optimise
+from statevalue.errors import NO_VALUES, InputError, check_choice, check_fraction, counted, quoted
 from statevalue.labels import Positions, to_python
-from statevalue.likelihood import ENDLESS
-from statevalue.result import Result, notes_column
-from statevalue.solvers.solver import NO_VALUES, SOLVERS, Solution, Solver
-from statevalue.summaries import solver_used, title_for
+from statevalue.ml.likelihood import ENDLESS
+from statevalue.results.result import Result, notes_column
+from statevalue.results.summaries import solver_used, title_for
+from statevalue.solvers.solver import SOLVERS, Solution, Solver
 
 _SOLVER_OPTIONS = ("tolerance", "solver", "threads", "states", "walks", "seed")
 _WALKS = "random-walks"
@@ -26,6 +30,8 @@ def solve(model: Any, rewards: Any = None, *, discount: float, **options: Any) -
 
     `solve(P, r, discount=…)` takes a sparse or dense matrix, in which what a row lacks of 1 is its chance to end.
     `solve(table, discount=…)` takes a file or frame of `state,next_state,probability,reward[,terminated]`.
+
+    A table with a column `action` needs `policy=` or `optimal=True`. `start=` gives `result.start_value`.
 
     `threads` limits the cores used. `solver` is "auto", "dense-lu", "row-count-lu", "iteration" or
     "random-walks", which takes `states`, `walks` and `seed`.
@@ -55,28 +61,64 @@ def _solve_matrix(matrix: Any, rewards: Any, discount: float, solver: str = "aut
 
 def _solve_table(source: Any, discount: float, options: dict[str, Any]) -> Result:
     solving = {name: options.pop(name) for name in _SOLVER_OPTIONS if name in options}
+    policy, optimal, start = (options.pop(name, None) for name in ("policy", "optimal", "start"))
     model_options = ModelOptions(**options)
     known = read_model(source, model_options)
-    shown = np.flatnonzero(known.listed)
-    if "states" in solving:
-        places = Positions(to_python(known.labels.gather(shown)))
-        for state in (state for state in solving["states"] if places.get(state) is None):
-            raise InputError(f"The model has no state {quoted(state)}. Check `--states`.")
-        shown = np.unique(shown[np.array([places.get(state) for state in solving["states"]])])
+    if (policy is not None) + bool(optimal) != (known.actions is not None):
+        raise InputError(
+            "`--policy` and `--optimal` need a model with a column 'action'."
+            if known.actions is None
+            else "The model has a column 'action', so its values depend on the policy. Pass either `--policy FILE` "
+            "(a table of state,action,probability) to value one, or `--optimal` to find the best."
+        )
+    first = None if start is None else read_start(start, known)
+    shown = _chosen_states(known, solving.get("states"))
     if "states" in solving or solving.get("solver") == _WALKS:
+        if optimal or first is not None:
+            raise InputError("Random walks value some states of one policy, so they take no `--optimal` or `--start`.")
         solving["states"] = shown
-    solution = _solve_matrix(known.chain, known.reward, discount, **solving)
-    columns: dict[str, Any]
-    if solution.stderr is None:
-        columns = {"value": solution.values[shown] + 0.0}
-        known.summary.facts["Solver"] = solver_used(solution.stages, solution.error_bound)
+    if optimal:
+        columns, error_bound = _best_policy(known, shown, discount, solving)
     else:
-        columns = {"value": solution.values, "stderr": solution.stderr}
-        known.summary.facts["Solver"] = str(solution.stages[0])
-    if np.isnan(columns["value"]).all():
+        chances = np.ones(len(known.action)) if policy is None else read_policy(policy, known)
+        solution = _solve_matrix(*known.choices.under(chances), discount, **solving)
+        error_bound, sampled = solution.error_bound, {"value": solution.values, "stderr": solution.stderr}
+        columns = {"value": solution.values[shown] + 0.0} if solution.stderr is None else sampled
+        known.summary.facts["Solver"] = solver_used(solution.stages, error_bound)
+    if (endless := np.isnan(columns["value"])).all():
         raise InputError(NO_VALUES)
-    columns["note"] = notes_column(len(shown), {ENDLESS: np.isnan(columns["value"])})
-    title = title_for(discount, has_goal=bool(model_options.goals))
-    result = Result(known.labels.gather(shown), columns, known.summary, title)
-    result.error_bound = solution.error_bound
+    if endless.any():
+        known.summary.notes.append(f"No value for {counted(endless.sum(), 'state')}, from which a walk may never end.")
+    columns["note"] = notes_column(len(shown), {ENDLESS: endless})
+    result = Result(
+        known.labels.gather(shown), columns, known.summary, title_for(discount, has_goal=bool(model_options.goals))
+    )
+    result.error_bound = error_bound
+    if first is not None:
+        result.start_value = float((first[shown] * np.where(first[shown] > 0, columns["value"], 0.0)).sum())
+        known.summary.facts = {"From the start": f"{result.start_value:.10g}", **known.summary.facts}
     return result
+
+
+def _chosen_states(known: KnownModel, states: Any) -> Ints:
+    listed = np.flatnonzero(known.listed)
+    if states is None:
+        return listed
+    places = Positions(to_python(known.labels.gather(listed)))
+    for state in (state for state in states if places.get(state) is None):
+        raise InputError(f"The model has no state {quoted(state)}. Check `--states`.")
+    return np.unique(listed[np.array([places.get(state) for state in states])])
+
+
+def _best_policy(
+    known: KnownModel, shown: Ints, discount: float, solving: dict[str, Any]
+) -> tuple[dict[str, Any], float]:
+    assert known.actions is not None
+    for name in solving.keys() & {"walks", "seed"}:
+        raise InputError(f"`--{name}` is only for `--solver {_WALKS}`.")
+    best = optimise(known.choices, discount, **solving)
+    acts = known.decides & (best.rows >= 0)
+    action = known.actions.gather(pl.Series(known.action[best.rows]).set(pl.Series(~acts), None))
+    rounds = counted(best.evaluations, "evaluation")
+    known.summary.facts["Solver"] = f"policy iteration, {rounds}; numerical error at most {best.error_bound:.1e}"
+    return {"value": best.values[shown] + 0.0, "action": action.gather(shown)}, best.error_bound

@@ -1,7 +1,7 @@
 """Runs work that releases the GIL on several threads."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
@@ -55,7 +55,7 @@ def limited_blas(threads: int | None) -> AbstractContextManager[object]:
     return cast(AbstractContextManager[object], threadpool_limits(threads))
 
 
-def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
     """Make the next item on another thread while the caller uses this one."""
     context = copy_context()
 

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -64,14 +65,23 @@ def _run(name: str, inputs: list[str], output: Path | None, options: dict[str, A
 
     _need_discount(options)
     if output is not None:
-        check_table_destination(output, [*inputs, *filter(None, [options.get("features")])])
+        check_table_destination(output, [*inputs, *filter(None, map(options.get, ("features", "policy", "start")))])
     with progress_bar():
         result = getattr(statevalue, name)(inputs, **given(options), **fixed)
     deliver(result, output)
 
 
 @app.command()
-@with_options(shared.DISCOUNT, shared.HISTORY, shared.LEVEL, shared.QUESTIONS, shared.LOG, shared.METHOD, shared.SOLVER)
+@with_options(
+    shared.DISCOUNT,
+    shared.HISTORY,
+    shared.LEVEL,
+    shared.QUESTIONS,
+    shared.CLUSTER,
+    shared.LOG,
+    shared.METHOD,
+    shared.SOLVER,
+)
 def estimate(
     logs: Logs,
     output: Output = None,
@@ -95,7 +105,7 @@ def estimate(
 
 
 @app.command()
-@with_options(shared.DISCOUNT, shared.MODEL, shared.SOLVER, shared.RANDOM_WALKS)
+@with_options(shared.DISCOUNT, shared.CONTROL, shared.MODEL, shared.SOLVER, shared.RANDOM_WALKS)
 def solve(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A table, or - for standard input.")],
     output: Output = None,
@@ -103,13 +113,36 @@ def solve(
 ) -> None:
     """Give the exact values of a known model.
 
-    A model has the columns state, next_state, probability and reward, and may have terminated.
+    A model has the columns state, next_state, probability and reward, and may have terminated and action.
 
     \b
-    Example:
+    Examples:
       statevalue solve model.csv --discount 0.99 --output values.csv
+      statevalue solve mdp.csv --discount 1 --optimal --start start.csv
     """
     _run("solve", [model], output, options)
+
+
+@app.command()
+@with_options(shared.HISTORY, shared.CLUSTER, shared.LOG)
+def count(
+    logs: Logs,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.counts", help="The file to write.")],
+    **options: Any,
+) -> None:
+    """Store a log's counts. They add up, and estimate takes them at any discount.
+
+    \b
+    Add today's log to yesterday's counts:
+      statevalue count old.counts today.csv --files one-log --output new.counts
+      statevalue estimate new.counts --discount 0.99
+    """
+    from statevalue.cli.view import progress_bar, show_summary
+
+    with progress_bar():
+        summary = statevalue.count(logs, output=output, **given(options)).summary
+    summary.facts["Wrote"] = str(output)
+    show_summary(summary)
 
 
 @app.command()
@@ -202,8 +235,9 @@ def simulate(
       statevalue simulate torus --size 400 --discount 0.95
     """
     from statevalue.cli.view import deliver
-    from statevalue.result import Summary, Tabular
+    from statevalue.results.result import Tabular
     from statevalue.simulation import exact_values
+    from statevalue.summary import Summary
     from statevalue.tables.output import check_table_destination
 
     if output is not None:
@@ -214,6 +248,32 @@ def simulate(
     log = statevalue.simulate(problem, **given(options))
     sizes = f"{counted(log.height, 'step')} in {counted(log['episode'].n_unique(), 'episode')}"
     deliver(Tabular(log, Summary({"Simulated": sizes}), f"A log of {problem}"), output)
+
+
+@app.command()
+def reproduce(
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME",
+            help="table-1, table-2, density, boyan-error, boyan-time, boyan-memory, fair, cart-pole or all.",
+        ),
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where NAME.csv and NAME.png go.")],
+    quick: Annotated[bool, typer.Option("--quick", metavar=" ", help="Run a small version.")] = False,
+) -> None:
+    """Run the papers' tables and figures again.
+
+    \b
+    Example:
+      statevalue reproduce table-1 --output results
+    """
+    from statevalue.cli.view import progress_bar, show_summary
+    from statevalue.summary import Summary
+
+    with progress_bar():
+        names = statevalue.reproduce(name, output=output, quick=quick)
+    show_summary(Summary({"Wrote": f"{', '.join(names)} as .csv and .png in {output}"}))
 
 
 def run(arguments: list[str]) -> int:
@@ -233,4 +293,5 @@ def main() -> None:
     # A short run would spend a quarter of its time looking for garbage among the objects that imports make.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed then too
     sys.exit(run(sys.argv[1:]))

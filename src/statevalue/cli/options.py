@@ -46,7 +46,7 @@ Logs = Annotated[
     list[str],
     typer.Argument(
         metavar="LOG",
-        help="CSV, TSV, JSON Lines (each may be gzipped) or Parquet files, a directory, or - for standard input.",
+        help="CSV, TSV, JSON Lines (gzipped or not), Parquet or Excel files, a directory, or - for standard input.",
         show_default=False,
     ),
 ]
@@ -121,6 +121,7 @@ _CELLS: Options = {
     "blank_reward": option(float, "NUMBER", "Read a blank reward as this number, such as 0.", _READING),
     "decimal": option(str, ".|,", "The decimal mark, if the numbers do not show it.", _READING),
     "encoding": option(str, "NAME", "The text encoding, if not UTF-8, UTF-16 or Windows-1252.", _READING),
+    "sheet": option(str, "NAME", "Which sheet of a workbook, if several look like the table.", _READING),
 }
 LOG: Options = {
     "last_row": option(str, "ends|cut", "At a last row the process ends, or only the recording is cut.", _ENDINGS),
@@ -135,11 +136,14 @@ LOG: Options = {
     "reward_on": option(
         str, "leave|arrive", "A reward is earned on leaving the row's state (default), or on arriving.", _READING
     ),
+    "path": option(str, "COLUMN", "Each row is a whole path, such as 'search > email > buy'.", _READING),
+    "path_separator": option(str, "TEXT", "What stands between a path's states. Default: >.", _READING),
     "files": option(str, "one-log|separate", "Whether an episode id in two files is the same episode.", _READING),
     "date_order": option(str, "day-first|month-first", "How to read 01/02/2024.", _READING),
     "batch_size": option(int, "ROWS", "About how many rows to read at a time. Default: 262,144.", _READING),
     **_CELLS,
 }
+CLUSTER: Options = {"cluster": option(str, "ADDRESS|local", "Count on a Dask cluster.")}
 HISTORY: Options = {"history": option(int, "K", "Make the last K states the state. Default: 1.")}
 LEVEL: Options = {"level": option(float, "P", "How often an interval should hold the truth. Default: 0.95.")}
 QUESTIONS: Options = {
@@ -150,9 +154,15 @@ CANDIDATES: Options = {
     "history": option(list[int], "K", "A length of history. May repeat. Default: 1, and 2 for ml.", _METHOD),
     **SETTINGS,
 }
+CONTROL: Options = {
+    "policy": option(str, "FILE", "For a model with actions: value this table of state,action[,probability]."),
+    "optimal": flag("--optimal", "For a model with actions: find the best policy."),
+    "start": option(str, "FILE", "Also give the value of starting from this table of state,probability."),
+}
 MODEL: Options = {
     **_STOPS,
     **_SHARED_COLUMNS,
     "probability": option(str, "COLUMN", "The chance of this row's transition.", _COLUMNS),
+    "action": option(str, "COLUMN", "The action that this row's transition follows.", _COLUMNS),
     **_CELLS,
 }

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from statevalue import progress
 from statevalue.errors import for_terminal
-from statevalue.formatting import printable, shown_columns
-from statevalue.result import Summary, Tabular
+from statevalue.results.formatting import printable, shown_columns
+from statevalue.results.result import Tabular
+from statevalue.summary import Summary
 from statevalue.tables.output import write_csv, write_table
 
 if TYPE_CHECKING:

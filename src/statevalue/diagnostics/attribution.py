@@ -8,13 +8,13 @@ import polars as pl
 from statevalue.diagnostics.holdout import fit_on
 from statevalue.errors import check_fraction
 from statevalue.estimation import split_settings
+from statevalue.learners.methods import check_settings, make_learner
 from statevalue.learners.walks import Walks, walks_from
 from statevalue.logs.columns import find_named
 from statevalue.logs.log import open_log
 from statevalue.logs.steps import ENDED
-from statevalue.methods import check_settings, make_learner
-from statevalue.result import Tabular
-from statevalue.summaries import summarise_log
+from statevalue.results.result import Tabular
+from statevalue.results.summaries import summarise_log
 
 
 def credit(log: Any, *, discount: float, by: Any = None, method: str = "ml", **options: Any) -> Tabular:

@@ -13,13 +13,13 @@ from statevalue.arrays import Floats, Ints, sum_by
 from statevalue.diagnostics.dependence import Evidence, on_categories, on_numbers, spread_of_group_means
 from statevalue.diagnostics.holdout import clustered_mean, fit_on, folds_of, return_errors, units_of
 from statevalue.errors import InputError, check_fraction, quoted
-from statevalue.formatting import about
 from statevalue.learners.walks import Walks, read_walks
-from statevalue.likelihood import Fit
 from statevalue.logs.options import LogOptions
 from statevalue.logs.steps import CUT, ENDED
-from statevalue.result import Tabular
-from statevalue.summaries import summarise_log
+from statevalue.ml.likelihood import Fit
+from statevalue.results.formatting import about
+from statevalue.results.result import Tabular
+from statevalue.results.summaries import summarise_log
 
 FAILS_BELOW = 0.01
 TOO_LITTLE = "too little data"

@@ -11,11 +11,11 @@ from statevalue.arrays import Flags, Floats, Ints
 from statevalue.diagnostics.holdout import clustered_mean, fit_on, folds_of, return_errors, units_of
 from statevalue.errors import InputError, StatevalueError, check_fraction, for_terminal
 from statevalue.estimation import split_settings
+from statevalue.learners.methods import check_settings, make_learner, takes
 from statevalue.learners.walks import Walks, read_walks
 from statevalue.logs.options import check_history
-from statevalue.methods import check_settings, make_learner, takes
-from statevalue.result import Tabular
-from statevalue.summaries import summarise_log
+from statevalue.results.result import Tabular
+from statevalue.results.summaries import summarise_log
 
 FOLDS = 4
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 from statevalue.arrays import Flags, Floats, Ints, sum_by
-from statevalue.counts import count_steps
+from statevalue.counts.counter import count_steps
 from statevalue.errors import InputError
 from statevalue.learners.monte_carlo import discounted_sums
 from statevalue.learners.walks import Walks
-from statevalue.likelihood import Fit, fit
+from statevalue.ml.likelihood import Fit, fit
 
 
 def fit_on(walks: Walks, which: Flags | slice, discount: float) -> Fit:

@@ -1,6 +1,7 @@
 """The interface that every learner has."""
 
 from abc import ABC, abstractmethod
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -64,6 +65,10 @@ class Learner(ABC):
         if not isinstance(states, pl.Series | np.ndarray | list):
             states = list(states)
         return self._predict(states) if len(states) else np.zeros(0)
+
+    def save(self, path: Any) -> None:
+        """Write the learner to a file, from which `statevalue.load` resumes it exactly."""
+        import_module("statevalue.learners.saving").save(self, path)  # that module knows every learner
 
     @property
     def follows_order(self) -> bool:

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from statevalue.arrays import Floats
 from statevalue.errors import InputError
-from statevalue.solvers.system import Sparse
+from statevalue.graphs import Sparse
 from statevalue.threads import interruptible
 
 Inverse = Callable[[Floats], Floats]

@@ -7,6 +7,7 @@ import numpy as np
 from statevalue.arrays import Flags, Floats
 from statevalue.compiled import kernel
 from statevalue.errors import InputError, check_fraction
+from statevalue.graphs import Sparse
 from statevalue.learners.least_squares import Inverse, SeenSystem
 from statevalue.learners.linear import LinearLearner
 from statevalue.learners.spaces import Lookup, Phi
@@ -22,7 +23,6 @@ from statevalue.learners.sums import (
     with_features,
     with_room,
 )
-from statevalue.solvers.system import Sparse
 
 _WORK_AT_ONCE = 1 << 26
 

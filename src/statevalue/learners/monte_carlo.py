@@ -66,11 +66,11 @@ class MonteCarlo(LinearLearner):
         self._rewards: list[float] = []
         self._visited: set[int] = set()  # states of the open walk whose steps have left those lists
         self._left_out = 0
-        self._provisional: tuple[LinearLearner, int] | None = None
+        self._with_open: tuple[LinearLearner, int] | None = None
 
     def _grow(self, known: int, guess: Floats) -> None:
         self._regression._grow(known, guess)
-        self._regression._size, self._provisional = known + len(guess), None
+        self._regression._size, self._with_open = known + len(guess), None
 
     def _rows_of(self, labels: pl.Series) -> tuple[Ints, Phi]:
         return self.space.rows(labels), self.space.phi  # the open walk needs its rows later
@@ -84,7 +84,7 @@ class MonteCarlo(LinearLearner):
             self._close_walk(WENT_ON)
         self._rows.append(row)
         self._rewards.append(reward)
-        self._provisional = None
+        self._with_open = None
         if outcome == ENDED:
             self._close_walk(ENDED)
         elif not len(self._rows) % _LONGEST_HELD:
@@ -146,7 +146,7 @@ class MonteCarlo(LinearLearner):
 
     def _release_old_steps(self) -> None:
         """Learn from the part of a long open walk whose returns can no longer change."""
-        self._provisional = None
+        self._with_open = None
         if len(self._rows) >= _LONGEST_HELD:
             returns, is_final, is_counted = self._weigh(self._open_walk(0), 1e-18, False)
             self._regress(self._regression, returns.take(is_final & is_counted))
@@ -158,18 +158,18 @@ class MonteCarlo(LinearLearner):
         try:
             regression.run(returns, self.space.phi)
         finally:
-            self._failure, self._provisional = regression._failure, None
+            self._failure, self._with_open = regression._failure, None
 
     def _with_open_walk(self) -> tuple[LinearLearner, int]:
         """Return the regression as it would be if the open walk were cut here, and the returns left out of it."""
-        if self._provisional is None:
+        if self._with_open is None:
             regression, left_out = self._regression, 0
             if self._rows:
                 returns, left_out = self.returns_of(self._open_walk(0))
                 if len(returns):
                     self._regress(regression := copy.deepcopy(regression), returns)
-            self._provisional = regression, left_out
-        return self._provisional
+            self._with_open = regression, left_out
+        return self._with_open
 
     def _solution(self) -> tuple[Floats, Flags]:
         return self.regression()._solution()

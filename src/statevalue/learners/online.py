@@ -8,20 +8,20 @@ import numpy as np
 import polars as pl
 
 from statevalue.arrays import Floats, sum_by
-from statevalue.counting import Counted
-from statevalue.counts import Counter, Transitions
+from statevalue.counts.counter import Counter, Transitions
+from statevalue.counts.counting import Counted
 from statevalue.errors import InputError, counted
-from statevalue.estimates import Estimate
 from statevalue.labels import Positions, key_of, sort_order, to_python
 from statevalue.learners.base import Learner, bad_reward
 from statevalue.learners.walks import Walks
-from statevalue.likelihood import Fit, fit
 from statevalue.logs.states import Rules
 from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps
-from statevalue.ml_estimate import tabulate
-from statevalue.result import Summary
+from statevalue.ml.likelihood import Fit, fit
+from statevalue.ml.table import tabulate
+from statevalue.results.estimate import Estimate
+from statevalue.results.uncertainty import LEVEL, check_level
+from statevalue.summary import Summary
 from statevalue.tables.typed import to_series
-from statevalue.uncertainty import LEVEL, check_level
 
 _STALE_SHARE = 0.02  # values from 2% fewer steps have a 1% larger error
 _STEPS_THAT_PAY_FOR_A_SOLVE = 1000  # and one more for each distinct transition
@@ -54,6 +54,7 @@ class ML(Learner):
         self._steps = self._endings = 0.0
         self._steps_due = self._endings_due = 0.0  # at which the next read solves
         self._fit: Fit | None = None
+        self._warm_start: Floats | None = None
         self._is_exact = False
 
     def update(
@@ -151,7 +152,7 @@ class ML(Learner):
         self._values, self._pooled_value = [nan] * size, nan  # in case no state has a value yet
         is_terminal, is_goal = np.zeros((2, size), bool)
         is_terminal[list(self._terminals)], is_goal[list(self._terminals)] = True, list(self._terminals.values())
-        start = None if self._fit is None else self._fit.solved.parts
+        start = self._warm_start
         start = None if start is None else np.pad(start, [(0, 0), (0, size - start.shape[1])], "mean")
         rules = Rules(is_terminal, is_goal, self._reward_on_arrival)
         self._fit = fitted = fit(transitions, rules, self.discount, start)
@@ -159,7 +160,7 @@ class ML(Learner):
         self._known = np.maximum(known, is_terminal).tolist()
         self._values = np.where(fitted.model.unknown, 0.0, fitted.values).tolist()
         self._pooled_value = float((fitted.model.pool * fitted.solved.values).sum())
-        self._is_exact = True
+        self._warm_start, self._is_exact = fitted.solved.parts, True
         return fitted
 
     def _predict(self, states: Any) -> Floats:

@@ -7,8 +7,8 @@ import polars as pl
 import scipy.sparse as sp
 
 from statevalue.arrays import Floats, Ints, ratio, sum_by
-from statevalue.error_bars import PRIOR_STEPS, start_errors
 from statevalue.errors import counted
+from statevalue.graphs import Sparse
 from statevalue.learners.least_squares import SeenSystem
 from statevalue.learners.linear import LinearLearner
 from statevalue.learners.lstd import LSTD
@@ -16,8 +16,8 @@ from statevalue.learners.monte_carlo import MonteCarlo, discounted_sums
 from statevalue.learners.recursive import RecursiveLSTD
 from statevalue.learners.stream import Stream, completed
 from statevalue.learners.walks import Walks
-from statevalue.solvers.system import Sparse
-from statevalue.uncertainty import NO_SPREAD, Uncertainty, make_factor, probes_for, sketch
+from statevalue.ml.error_bars import PRIOR_STEPS, start_errors
+from statevalue.results.uncertainty import NO_SPREAD, Uncertainty, make_factor, probes_for, sketch
 
 _MOST_PROBES = 256
 

@@ -11,8 +11,8 @@ import scipy.sparse as sp
 
 from statevalue.arrays import Flags, Floats, Ints, grown
 from statevalue.compiled import inlined, kernel
+from statevalue.graphs import Sparse
 from statevalue.learners.spaces import Phi
-from statevalue.solvers.system import Sparse
 
 StepArrays = tuple[Ints, Ints, Floats, Flags, Floats]  # state, outcome, reward, starts, count
 

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from statevalue.arrays import Flags, Ints
+from statevalue.counts.spool import FirstStates
 from statevalue.errors import InputError
 from statevalue.labels import to_python
 from statevalue.logs.history import History
@@ -17,7 +18,6 @@ from statevalue.logs.options import LogOptions
 from statevalue.logs.rows import OpenRows
 from statevalue.logs.states import States
 from statevalue.logs.steps import ENDED, WENT_ON, Steps
-from statevalue.spool import FirstStates
 
 _ENOUGH_EPISODES, _MOST_BLOCKS = 20, 200
 
@@ -121,6 +121,8 @@ def read_walks(source: Any, options: LogOptions, *, follows_order: bool, earlier
 
 
 def walks_from(log: Log, *, follows_order: bool) -> Walks:
+    if log.stored:
+        raise InputError(f"{log.stored[0].name} holds counts, and this needs the rows themselves. Pass the log.")
     log.follows_order = follows_order
     steps = log.read(_collect)
     return walks_of(log, log.states, _in_order(steps))

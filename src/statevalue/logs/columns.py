@@ -11,15 +11,33 @@ from statevalue.tables.batch import REPEAT, Table
 Roles = dict[str, list[str]]  # from a role, such as "state", to the columns that play it
 
 _COLUMNS_LISTED = 30
+_OTHER_NAMES = {  # those of D4RL and Minari
+    "state": ("observations",),
+    "next_state": ("next_observations",),
+    "reward": ("rewards",),
+    "terminated": ("terminals", "terminations"),
+    "truncated": ("timeouts", "truncations"),
+}
 
 
 def option_of(role: str) -> str:
     return "--" + role.replace("_", "-")
 
 
+def columns_used(roles: Roles) -> str:
+    return ", ".join(
+        role if [name.casefold() for name in names] == [role] else f"{role} = {' + '.join(names)}"
+        for role, names in roles.items()
+    )
+
+
 def wanted_names(roles: Sequence[str], options: TableOptions) -> set[str]:
     """Return the names by which a header can be known."""
-    return {name.strip().casefold() for role in roles for name in options.column_names(role) or [role]}
+    return {
+        name.strip().casefold()
+        for role in roles
+        for name in options.column_names(role) or [role, *_OTHER_NAMES.get(role, ())]
+    }
 
 
 def _loosely(name: str) -> str:
@@ -44,6 +62,8 @@ def _missing(table: Table, role: str, name: str, taken: set[str]) -> InputError:
         found += f" and {len(table.columns) - _COLUMNS_LISTED:,} more"
     similar = difflib.get_close_matches(name, [column for column in table.columns if column not in taken], 1, 0.7)
     advice = f"Name the right one with `{option_of(role)} {similar[0] if similar else 'COLUMN'}`"
+    if role == "state":
+        advice += ", or a column of whole paths with `--path COLUMN`"
     if role == "reward":
         advice += ", or ask for the chance of reaching a state with `--goal LABEL`"
     return InputError(f"{table.name} has no column {name!r}. Its columns are {found or 'none'}. {advice}.")
@@ -55,6 +75,17 @@ def find_named(table: Table, role: str, name: str) -> str:
     return column
 
 
+def _ask_about_done(table: Table, found: Roles, options: TableOptions) -> None:
+    for column in table.columns:
+        is_unused = all(column not in columns for columns in found.values())
+        if _loosely(column) in ("done", "dones", "is_done") and is_unused and options.terminated is None:
+            raise InputError(
+                f"{table.name} has a column {column!r}, which does not say whether episodes ended or were cut short. "
+                f"Pass `--terminated {column}` if the process ended on those rows, `--truncated {column}` if only the "
+                "recording did, or `--terminated ''` to ignore it. If it is both, split it into those two columns."
+            )
+
+
 def find_roles(table: Table, roles: Sequence[str], needed: Sequence[str], options: TableOptions) -> Roles:
     """Match columns in any letter case. A column that the user gave one role does not take another by its name."""
     found: Roles = {}
@@ -63,10 +94,13 @@ def find_roles(table: Table, roles: Sequence[str], needed: Sequence[str], option
             found.setdefault(role, []).append(find_named(table, role, name))
     taken = {column for columns in found.values() for column in columns}
     for role in roles:
-        column = _find(table, role, named_by_user=False) if options.column_names(role) is None else None
+        usual = (_find(table, name, named_by_user=False) for name in (role, *_OTHER_NAMES.get(role, ())))
+        column = next(filter(None, usual), None) if options.column_names(role) is None else None
         # A time or an episode may well be part of the state too.
         if column and (column not in taken or (role in ("time", "episode") and column in found.get("state", []))):
             found[role] = [column]
+    if "truncated" in roles and "terminated" not in found:
+        _ask_about_done(table, found, options)
     for role in needed:
         if role not in found:
             raise _missing(table, role, role, {column for columns in found.values() for column in columns})
@@ -83,6 +117,11 @@ def find_shared_roles(
 ) -> list[Roles]:
     """Find the roles in several tables, which must all have the same ones."""
     found = [find_roles(table, roles, needed, options) for table in tables]
+    check_same_roles(tables, found)
+    return found
+
+
+def check_same_roles(tables: Sequence[Table], found: list[Roles]) -> None:
     for table, these in zip(tables, found, strict=True):
         for role in these.keys() ^ found[0].keys():
             has, lacks = (table, tables[0]) if role in these else (tables[0], table)
@@ -90,4 +129,3 @@ def find_shared_roles(
                 f"{has.name} has a column {role!r} and {lacks.name} has none. Add it there, or ignore it everywhere "
                 f"with `{option_of(role)} ''`."
             )
-    return found

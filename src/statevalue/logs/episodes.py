@@ -5,7 +5,7 @@ import polars as pl
 
 from statevalue.arrays import Array, Ints, grown
 from statevalue.errors import InputError, quoted
-from statevalue.labels import BLANK, Labels
+from statevalue.labels import BLANK, Labels, as_text
 from statevalue.logs.options import LogOptions
 from statevalue.tables.batch import Batch
 from statevalue.tables.cells import TRUE
@@ -21,11 +21,12 @@ class Episodes:
         self._options = options
         self._labels = Labels()
         self._offset = 0  # episodes of earlier sources, when sources are separate
+        self._earlier_ids: list[tuple[int, pl.Series]] = []
         self._from_earlier_sources = 0
         self.count = 0
         self._terminated: Array = np.zeros(0, np.int64)  # rows of each episode on which the flag is true
         self._rows: Array = np.zeros(0, np.int64)
-        self._flag_varies = False
+        self.flag_varies = False
 
     @property
     def labels(self) -> pl.Series:
@@ -38,11 +39,20 @@ class Episodes:
         self.count = len(codes)
         return codes
 
-    def start_source(self) -> None:
-        if self._options.files == "separate":
-            self._offset, self._labels = self.count, Labels()
+    def start_source(self, *, separate: bool = False) -> None:
+        if separate or self._options.files == "separate":
+            self._earlier_ids.append((self._offset, self._labels.series))
+            self._offset, self._labels, self._from_earlier_sources = self.count, Labels(), 0
         elif self._options.files is None:
-            self._from_earlier_sources = self.count
+            self._from_earlier_sources = self.count - self._offset
+
+    def identify(self, codes: Ints) -> tuple[Ints, pl.Series]:
+        """Return which of the separate sources each episode is from, and its id there if the log has ids."""
+        offsets, ids = zip(*self._earlier_ids, (self._offset, self._labels.series), strict=True)
+        named = [each for each in ids if len(each)]
+        if len({each.dtype for each in named}) > 1:
+            named = list(map(as_text, named))
+        return np.searchsorted(offsets, codes, side="right") - 1, pl.concat(named).gather(codes) if named else ids[0]
 
     def encode(self, batch: Batch, column: str | None, *, strip: bool, order_matters: bool) -> Ints:
         if column is None:
@@ -62,17 +72,17 @@ class Episodes:
         return codes + np.int32(self._offset)
 
     def watch_flag(self, episode: Ints, terminated: Array) -> None:
-        if self._flag_varies or self._options.terminated_means == "step":
+        if self.flag_varies or self._options.terminated_means == "step":
             return
         self._terminated, self._rows = grown(self._terminated, self.count), grown(self._rows, self.count)
         np.add.at(self._rows, episode, 1)
         flagged = episode[terminated == TRUE]
         np.add.at(self._terminated, flagged, 1)
-        self._flag_varies = bool(((self._terminated > 0) & (self._terminated < self._rows)).any())
+        self.flag_varies = bool(((self._terminated > 0) & (self._terminated < self._rows)).any())
 
     def check_flag(self, column: str) -> None:
         """Ask about a flag that looks like a fact about the customer, copied onto each of their rows."""
-        if self._options.terminated_means is None and not self._flag_varies and (self._terminated > 1).any():
+        if self._options.terminated_means is None and not self.flag_varies and (self._terminated > 1).any():
             raise InputError(
                 f"{column!r} never changes within an episode and is true on several rows of one, so it may describe "
                 "the episode (this customer left at some point) and not the step. If so, pass "

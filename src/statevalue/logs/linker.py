@@ -1,8 +1,9 @@
 """Links each row to the next one of its episode, and decides what became of those that have none."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import compress
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -12,11 +13,14 @@ from statevalue.labels import BLANK
 from statevalue.logs.columns import Roles
 from statevalue.logs.history import History
 from statevalue.logs.options import LogOptions
-from statevalue.logs.rows import Rows
+from statevalue.logs.rows import Rows, RowSlots
 from statevalue.logs.states import States
 from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps
 from statevalue.tables.cells import FALSE, TRUE
 
+Timed = TypeVar("Timed", Rows, Steps)
+
+_TAILS_AT_ONCE = 1 << 18
 UNLIKELY = 0.001  # a run of steps with no ending is taken at face value unless its chance is below this
 
 HOW_TO_DECIDE = (
@@ -44,9 +48,13 @@ class Tally:
     unfinished: float = 0.0  # last rows that were cut because the last period is still open
 
     def add(self, steps: Steps) -> None:
-        for name, which in (("ended", ENDED), ("went_on", WENT_ON), ("cut", CUT)):
-            setattr(self, name, getattr(self, name) + _weigh(steps.outcome == which, steps.count))
-        self.moved += _weigh(steps.outcome >= 0, steps.count)
+        self.add_outcomes(steps.outcome, steps.count)
+
+    def add_outcomes(self, outcome: Ints, count: Floats | None) -> None:
+        self.moved += _weigh(outcome >= 0, count)
+        self.ended += _weigh(outcome == ENDED, count)
+        self.went_on += _weigh(outcome == WENT_ON, count)
+        self.cut += _weigh(outcome == CUT, count)
 
 
 def _weigh(which: Flags, count: Floats | None) -> float:
@@ -66,10 +74,36 @@ def by_episode(episode: Ints) -> Ints | None:
     return packed & 0xFFFFFFFF
 
 
+class Waiting(Generic[Timed]):
+    """Holds back rows or steps for as long as their time is near the log's latest."""
+
+    def __init__(self, is_recent: Callable[[Floats], Flags], only: Callable[[Timed], Flags] | None = None) -> None:
+        self._is_recent = is_recent
+        self._only: Callable[[Timed], Flags] | None = only
+        self._held: list[tuple[float, Timed]] = []  # each with its earliest time
+
+    def pass_on(self, pieces: list[Timed]) -> Iterator[Timed]:
+        still_recent = self._is_recent(np.array([earliest for earliest, _ in self._held]))
+        pieces = [piece for _, piece in compress(self._held, ~still_recent)] + pieces
+        self._held = list(compress(self._held, still_recent))
+        for piece in pieces:
+            assert piece.time is not None
+            if (recent := self._is_recent(piece.time) & (self._only is None or self._only(piece))).any():
+                self._held.append((piece.time[recent].min(), piece.take(recent)))
+                piece = piece.take(~recent)
+            if len(piece):
+                yield piece
+
+    def take_all(self) -> list[Timed]:
+        held, self._held = self._held, []
+        return [piece for _, piece in held]
+
+
 class Linker:
     """Takes rows in batches and yields steps. It keeps only each episode's last row and the log's last period."""
 
-    def __init__(self, options: LogOptions, roles: Roles, states: States) -> None:
+    def __init__(self, options: LogOptions, roles: Roles, states: States, *, is_sorted: bool) -> None:
+        self._is_sorted = is_sorted
         self.tally = Tally()
         self._options, self._states, self._gap = options, states, options.gap
         self.needs_order = "next_state" not in roles or bool(self._gap) or options.terminated_means == "episode"
@@ -77,23 +111,26 @@ class Linker:
         self.needs_order |= self._history is not None
         self.states = self._history.states if self._history else states  # those of the steps
         self._watches_last_period = "time" in roles and "terminated" in roles and not options.last_row
-        self._tails: dict[str, Array] = {}
-        self._has_tail: Flags = np.zeros(0, bool)
-        self._recent: list[tuple[float, Steps]] = []  # each with its earliest time
+        self.waits_for_the_end = bool(self._gap) or ("time" in roles and "terminated" in roles)
+        self._tails, self._has_tail = RowSlots(), np.zeros(0, bool)
+        self._recent: Waiting[Steps] = Waiting(self.is_recent, None if self._gap else lambda s: s.outcome == WENT_ON)
         self._latest = -np.inf
         self._steps_at_latest, self._terminated_at_latest = 0.0, False
 
     def feed(self, rows: Rows) -> Iterator[Steps]:
-        if rows.time is not None:
-            self._note_latest(rows, rows.time)
+        self.note_latest(rows)
         yield from self._release(self._link(rows) if self.needs_order else [self._steps(rows, None)])
 
     def finish(self) -> Iterator[Steps]:
         """Yield the steps that were waiting for the end of the log."""
-        yield from self._release(self._close_tails(self._has_tail.copy()))
-        if not self._recent:
+        open_episodes = np.flatnonzero(self._has_tail)
+        for start in range(0, len(open_episodes), _TAILS_AT_ONCE):
+            yield from self._release(
+                [self._steps(self._tails.get(open_episodes[start : start + _TAILS_AT_ONCE]), None)]
+            )
+        if not (recent := self._recent.take_all()):
             return
-        steps, self._recent = Steps.concatenate([steps for _, steps in self._recent]), []
+        steps = Steps.concatenate(recent)
         if self._gap:
             # An ending would not show yet, so counting the moves alone would overstate survival.
             cut = ~self.states.is_terminal[steps.state]
@@ -119,30 +156,30 @@ class Linker:
         inner = np.flatnonzero(continues)
         pairs = [(rows.take(inner), rows.take(inner + 1))]
         if resumed.any():
-            pairs.insert(0, (self._tail_rows(episodes[resumed]), rows.take(first[resumed])))
+            pairs.insert(0, (self._tails.get(episodes[resumed]), rows.take(first[resumed])))
         for earlier, later in pairs:
             self._check_order(earlier, later, rows)
-        for name, array in rows.arrays().items():
-            self._tails[name] = grown(self._tails.get(name, array[:0]), len(self._has_tail))
-            self._tails[name][episodes] = array[last]
+        self._tails.put(episodes, rows.take(last))
         self._has_tail[episodes] = True
         return [self._steps(earlier, later) for earlier, later in pairs]
 
-    def _tail_rows(self, episodes: Ints) -> Rows:
-        return Rows(**{name: array[episodes] for name, array in self._tails.items()})
-
-    def _close_tails(self, which: Flags) -> list[Steps]:
-        episodes = np.flatnonzero(which)
-        self._has_tail[episodes] = False
-        return [self._steps(self._tail_rows(episodes), None)] if episodes.size else []
-
     def _check_order(self, earlier: Rows, later: Rows, batch: Rows) -> None:
+        if (
+            self._is_sorted
+            and earlier.counted is not None
+            and (earlier.counted & (earlier.position < 0) & (later.position != earlier.position + 1)).any()
+        ):
+            raise InputError(
+                "An episode has rows from the midst of a period that stored counts cover already. Counts can be "
+                "joined only to what came before or after them, so count these logs together."
+            )
         if earlier.time is None or later.time is None or not (back := later.time < earlier.time).any():
             return
         flagged = _is(earlier.terminated, TRUE, len(back)) | _is(earlier.truncated, TRUE, len(back))
         assert batch.time is not None
         # One "episode" whose clock starts again after every flag: sorting it would shuffle the walks together.
         restarts = flagged[back].all() and (later.time[back] == batch.time[0]).all() and not batch.episode.any()
+        restarts = restarts and (batch.counted is None or not batch.counted.any())
         if restarts and len(batch) > 1 and not batch.position[0] and not self._options.terminated_means == "episode":
             raise InputError(
                 "The time starts again after each row flagged as an end, so sorting by it would mix separate walks. "
@@ -176,7 +213,9 @@ class Linker:
             reward = np.zeros(size) if following is None else np.where(outcome >= 0, following.reward, 0.0)
             if following is not None:
                 self.tally.first_rewards += int(np.count_nonzero(following.reward[closes]))
-        return Steps(rows.state, outcome, reward, rows.episode, rows.position, closes, rows.time, rows.count)
+        return Steps(
+            rows.state, outcome, reward, rows.episode, rows.position, closes, rows.time, rows.count, rows.counted
+        )
 
     def _falls_silent(self, rows: Rows, following: Rows | None) -> Flags:
         if self._gap is None or rows.time is None:
@@ -202,7 +241,9 @@ class Linker:
             )
         return WENT_ON
 
-    def _note_latest(self, rows: Rows, time: Floats) -> None:
+    def note_latest(self, rows: Rows) -> None:
+        if (time := rows.time) is None:
+            return
         if (latest := float(time.max())) > self._latest:
             self._latest, self._steps_at_latest, self._terminated_at_latest = latest, 0.0, False
         if self._watches_last_period and latest == self._latest:
@@ -214,7 +255,7 @@ class Linker:
         ending_rate = self.tally.ended / max(self.tally.moved + self.tally.ended + self.tally.went_on + waiting, 1e-300)
         return not self._terminated_at_latest and (1 - ending_rate) ** self._steps_at_latest < UNLIKELY
 
-    def _is_recent(self, time: Floats) -> Flags:
+    def is_recent(self, time: Floats) -> Flags:
         if self._gap is None:
             return np.equal(time, self._latest)
         return self._latest - time < self._gap.size - self._rounding(time, self._gap.size)
@@ -222,15 +263,6 @@ class Linker:
     def _release(self, pieces: list[Steps]) -> Iterator[Steps]:
         """Yield the steps that are settled, and hold those whose meaning depends on when the log stops."""
         pieces = [self._history.relabel(steps) for steps in pieces] if self._history else pieces
-        still_recent = self._is_recent(np.array([earliest for earliest, _ in self._recent]))
-        pieces = [steps for _, steps in compress(self._recent, ~still_recent)] + pieces
-        self._recent = list(compress(self._recent, still_recent))
-        for steps in pieces:
-            if steps.time is not None and (self._gap or self._watches_last_period):
-                recent = self._is_recent(steps.time) & (bool(self._gap) | (steps.outcome == WENT_ON))
-                if recent.any():
-                    self._recent.append((steps.time[recent].min(), steps.take(recent)))
-                    steps = steps.take(~recent)
-            if len(steps):
-                self.tally.add(steps)
-                yield steps
+        for steps in self._recent.pass_on(pieces) if self._gap or self._watches_last_period else filter(len, pieces):
+            self.tally.add(steps.uncounted())
+            yield steps

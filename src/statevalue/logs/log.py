@@ -1,26 +1,39 @@
 """Reads a log from its sources and yields its steps."""
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
+import polars as pl
 
 from statevalue import progress
-from statevalue.arrays import Array
-from statevalue.errors import InputError, counted
+from statevalue.arrays import Array, Floats, Ints
+from statevalue.errors import EmptyTable, InputError, counted
 from statevalue.labels import BLANK
-from statevalue.logs.columns import Roles, find_shared_roles, wanted_names
+from statevalue.logs.columns import Roles, check_same_roles, find_roles, wanted_names
 from statevalue.logs.episodes import Episodes
+from statevalue.logs.fringe import Fringe
 from statevalue.logs.linker import HOW_TO_DECIDE, Linker, OutOfOrder
 from statevalue.logs.options import LogOptions
+from statevalue.logs.paths import Paths
 from statevalue.logs.rows import CellReader, OpenRows, Rows
+from statevalue.logs.sorting import in_time_order
 from statevalue.logs.states import States
 from statevalue.logs.steps import Steps
-from statevalue.tables.batch import Batch
+from statevalue.logs.stored_counts import (
+    ROW,
+    fringe_tables,
+    outcome_codes,
+    stored_among,
+    transitions_in,
+    under_stored_rules,
+)
+from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells import TRUE, UNKNOWN
 from statevalue.tables.sources import Sources, open_sources
+from statevalue.tables.stored import Stored
 from statevalue.tables.times import Times
 from statevalue.threads import read_ahead
 
@@ -28,70 +41,124 @@ Output = TypeVar("Output")
 
 ROLES = ("episode", "time", "state", "reward", "next_state", "terminated", "truncated", "count")
 
+_FAR_BACK = 1 << 50
+
 
 class Log:
     """An open log. After `read`, its attributes say what was found."""
 
     def __init__(self, sources: Sources, options: LogOptions, earlier: OpenRows | None = None) -> None:
-        self.options, self._sources, self._earlier = options, sources, earlier
-        self.tables = [table for group in sources.groups for table in group]
-        needed = ["state"] if options.goals else ["state", "reward"]
-        self._roles = find_shared_roles(self.tables, ROLES, needed, options)
+        self.sources, self._earlier = sources, earlier
+        self.stored = stored_among([table for group in sources.groups for table in group])
+        self.options = options = under_stored_rules(options, self.stored) if self.stored else options
+        self._groups = [
+            [t if not options.path or isinstance(t, Stored) else Paths(t, options) for t in group]
+            for group in sources.groups
+        ]
+        self.tables = [table for group in self._groups for table in group]
+        self._roles = list(map(self._roles_of, self.tables))
+        check_same_roles(self.tables, self._roles)
         self.roles: Roles = self._roles[0]
         self.follows_order = False  # set by methods that follow the rows' order even where next states are given
         self._check_roles()
-        self._start()
 
-    def _start(self) -> None:
-        self.rows = 0
+    def _roles_of(self, table: Table) -> Roles:
+        if isinstance(table, Stored | Paths):
+            return {
+                role: [role] for role in (table.description["roles"] if isinstance(table, Stored) else table.columns)
+            }
+        return find_roles(table, ROLES, ["state"] if self.options.goals else ["state", "reward"], self.options)
+
+    def read(
+        self, consume: Callable[[Iterator[Steps]], Output], *, keeps_fringe: bool = False, is_whole: bool = True
+    ) -> Output:
+        """Pass the log's steps to `consume`. If the rows prove out of order, it is called again from the start.
+
+        With `keeps_fringe`, the rows that other pieces of the log could change are kept back for `fringe_table`.
+        """
+        with suppress(OutOfOrder), closing(self._steps(keeps_fringe, is_whole, sorts=False)) as steps:
+            return consume(steps)
+        with closing(self._steps(keeps_fringe, is_whole, sorts=True)) as steps:
+            return consume(steps)
+
+    def _start(self, keeps_fringe: bool, sorts: bool) -> None:
+        self.rows = sum(table.description["rows"] for table in self.stored)
         self._row_states = States(self.options)
         self.episodes = Episodes(self.options)
-        self.linker = Linker(self.options, self.roles, self._row_states)
+        self.episodes.flag_varies = any(table.description["terminated_varies"] for table in self.stored)
+        self.linker = Linker(self.options, self.roles, self._row_states, is_sorted=sorts)
+        for transitions in map(transitions_in, self.stored):
+            self.linker.tally.add_outcomes(outcome_codes(transitions), transitions["count"].to_numpy())
         self.states = self.linker.states
+        self._fringe = Fringe(self.options.history, self.linker) if keeps_fringe else None
         self._times = Times(self.options.date_order)
-        self._walk_is_open = False
+        self._walk_is_open, self._position = False, 0
         self.notes: list[str] = []
 
-    def read(self, consume: Callable[[Iterator[Steps]], Output]) -> Output:
-        """Pass the log's steps to `consume`. If the rows prove out of order, it is called again from the start."""
-        try:
-            return consume(self._steps(read_ahead(self._rows())))
-        except OutOfOrder:
-            pass
-        self._start()
-        return consume(self._steps(self._in_time_order(read_ahead(self._rows()))))
-
-    def _steps(self, batches: Iterator[Rows]) -> Iterator[Steps]:
-        for rows in batches:
-            yield from self.linker.feed(rows)
+    def _steps(self, keeps_fringe: bool, is_whole: bool, *, sorts: bool) -> Generator[Steps, None, None]:
+        self._start(keeps_fringe, sorts)
+        with closing(read_ahead(self._rows())) as batches:
+            for batch in in_time_order(batches, self.options.batch_size) if sorts else batches:
+                for rows in self._fringe.feed(batch) if self._fringe else [batch]:
+                    yield from self.linker.feed(rows)
         if not self.rows:
-            raise InputError(f"{self.tables[0].name} is empty: it has a header but no rows.")
-        if "episode" in self.roles and "terminated" in self.roles:
+            raise EmptyTable(f"{self.tables[0].name} is empty: it has a header but no rows.")
+        if is_whole and "episode" in self.roles and "terminated" in self.roles:
             self.episodes.check_flag(self.roles["terminated"][0])
-        yield from self.linker.finish()
-        self._add_notes()
-
-    def _in_time_order(self, batches: Iterator[Rows]) -> Iterator[Rows]:
-        import polars as pl
-
-        table = pl.concat(pl.DataFrame(rows.arrays()) for rows in batches)
-        progress.report("Sorting")
-        for frame in table.sort("episode", "time", "position").iter_slices(self.options.batch_size):
-            yield Rows(**{column.name: column.to_numpy() for column in frame})
+        if not keeps_fringe:
+            yield from self.linker.finish()
+            self._add_notes()
 
     def _rows(self) -> Generator[Rows, None, None]:
         if self._earlier is not None:
             yield self._resumed(self._earlier)
         done = 0
-        for group in self._sources.groups:
+        for group in self._groups:
             if done:
                 self.episodes.start_source()
             for table in group:
-                cells = CellReader(table, self._roles[done], self.options, self._row_states)
-                for batch in read_ahead(table.batches(cells.columns, self.options.batch_size)):
-                    yield self._parse(batch, cells)
-                    progress.report("Reading", (done + batch.share_read) / len(self.tables))
+                for number, part in enumerate(fringe_tables(table) if isinstance(table, Stored) else [table]):
+                    if number:
+                        self.episodes.start_source(separate=True)
+                    cells = CellReader(part, self._roles[done], self.options, self._row_states)
+                    columns = cells.columns + ["counted"] * isinstance(table, Stored)
+                    with closing(read_ahead(part.batches(columns, self.options.batch_size))) as batches:
+                        for batch in batches:
+                            yield self._placed(self._parse(batch, cells), batch if isinstance(table, Stored) else None)
+                            progress.report("Reading", (done + batch.share_read) / len(self.tables))
                 done += 1
+
+    def _placed(self, rows: Rows, stored: Batch | None) -> Rows:
+        """Number the rows. Those of stored counts get negative numbers, so that they can be told apart."""
+        rows.position += self._position - (stored is not None) * _FAR_BACK
+        self._position += len(rows)
+        self.rows += len(rows) * (stored is None)
+        if self.stored:
+            rows.counted = np.zeros(len(rows), bool) if stored is None else stored.frame["counted"].to_numpy()
+        return rows
+
+    def stored_transitions(self) -> Iterator[tuple[Ints, Ints, Floats, Floats, Floats]]:
+        """Yield the state, outcome, mean reward, count and spread of the transitions in stored counts."""
+        for table in filter(len, map(transitions_in, self.stored)):
+            state, following = (self.states.encode(table[name]) for name in ("state", "next_state"))
+            mean, count, spread = (table[name].to_numpy() for name in ("reward_mean", "count", "reward_spread"))
+            yield state, np.where(following == BLANK, outcome_codes(table), following), mean, count, spread
+
+    def fringe_table(self) -> pl.DataFrame:
+        assert self._fringe is not None
+        rows, labels = self._fringe.rows(), self._row_states.labels.rechunk()
+        source, ids = self.episodes.identify(rows.episode)
+        columns: dict[str, Any] = {"source": source, "counted": rows.counted}
+        for role in self.roles:
+            column = pl.Series(getattr(rows, role))
+            if role in ("state", "next_state"):
+                column = labels.gather(column.replace(BLANK, None))
+            elif role in ("terminated", "truncated"):
+                column = column.replace(UNKNOWN, None).cast(pl.Boolean)
+            columns[role] = (
+                ids if role == "episode" else self._times.restored(column.to_numpy()) if role == "time" else column
+            )
+        return pl.DataFrame({ROW + name: column for name, column in columns.items()}).with_columns(kind=pl.lit("row"))
 
     def open_rows(self, steps: Steps) -> OpenRows:
         """Return the rows of some steps by label, so that the next piece of the log can take them up."""
@@ -119,7 +186,7 @@ class Log:
             order_matters=(self.linker.needs_order or self.follows_order)
             and (has_ids or "time" in roles or self._walk_is_open),
         )
-        rows = Rows(state, cells.reward(batch, state), episode, np.arange(self.rows, self.rows + size))
+        rows = Rows(state, cells.reward(batch, state), episode, np.arange(size))
         rows = replace(
             rows,
             time=self._time(batch, cells) if "time" in roles else None,
@@ -128,7 +195,6 @@ class Log:
             truncated=cells.flag(batch, "truncated"),
             count=cells.amount(batch, "count") if "count" in roles else None,
         )
-        self.rows += size
         self._walk_is_open = not self._is_flagged(rows.take(slice(-1, None)))[0]
         if has_ids and rows.terminated is not None:
             self.episodes.watch_flag(episode, rows.terminated)
@@ -185,7 +251,7 @@ class Log:
                 f"Not counted: {counted(tally.first_rewards, 'first reward')} other than 0. With rewards on arrival, "
                 "an episode's first reward belongs to no step."
             )
-        if passed_over := self._sources.passed_over:
+        if passed_over := self.sources.passed_over:
             self.notes.append(
                 f"Not read: {counted(len(passed_over), 'file')} of other kinds, such as {passed_over[0]}."
             )
@@ -193,5 +259,7 @@ class Log:
 
 @contextmanager
 def open_log(source: Any, options: LogOptions, earlier: OpenRows | None = None) -> Iterator[Log]:
-    with open_sources(source, wanted_names(ROLES, options), options.encoding) as sources:
+    with open_sources(
+        source, wanted_names(ROLES, options) | {str(options.path).casefold()}, options.encoding, options.sheet
+    ) as sources:
         yield Log(sources, options, earlier)

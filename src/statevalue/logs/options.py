@@ -42,6 +42,7 @@ class TableOptions:
     blank_reward: float | None = None
     decimal: str | None = None
     encoding: str | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, (None, ".", ","))
@@ -89,6 +90,8 @@ class LogOptions(TableOptions):
     reward_on: str = "leave"
     terminated_means: str | None = None
     history: int = 1
+    path: str | None = None
+    path_separator: str = ">"
     files: str | None = None
     date_order: str | None = None
     batch_size: int = 1 << 18
@@ -101,6 +104,8 @@ class LogOptions(TableOptions):
         check_choice("files", self.files, (None, "one-log", "separate"))
         check_choice("date-order", self.date_order, (None, "day-first", "month-first"))
         check_history(self.history)
+        if not self.path_separator:
+            raise InputError("`--path-separator` cannot be empty.")
         check_whole("batch-size", self.batch_size)
         if self.gap and self.last_row:
             raise InputError("`--ends-after` and `--last-row` both decide how episodes end. Keep one.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from statevalue.arrays import Array, Columns, Floats, Ints
+from statevalue.arrays import Array, Columns, Flags, Floats, Ints, grown
 from statevalue.errors import quoted
 from statevalue.labels import BLANK, combine
 from statevalue.logs.columns import Roles
@@ -28,6 +28,22 @@ class Rows(Columns):
     terminated: Array | None = None  # TRUE, FALSE or UNKNOWN
     truncated: Array | None = None
     count: Floats | None = None
+    counted: Flags | None = None  # the row's step is in stored counts already
+
+
+class RowSlots:
+    """Rows kept by number, such as the last one of each episode."""
+
+    def __init__(self) -> None:
+        self._columns: dict[str, Array] = {}
+
+    def put(self, slots: Ints, rows: Rows) -> None:
+        for name, array in rows.arrays().items():
+            self._columns[name] = grown(self._columns.get(name, array[:0]), int(slots.max()) + 1)
+            self._columns[name][slots] = array
+
+    def get(self, slots: Ints) -> Rows:
+        return Rows(**{name: array[slots] for name, array in self._columns.items()})
 
 
 @dataclass(frozen=True)

@@ -20,3 +20,7 @@ class Steps(Columns):
     closes: Flags  # a flag or a silence says that the episode's next row starts a new walk
     time: Floats | None = None
     count: Floats | None = None
+    counted: Flags | None = None  # the step is in stored counts already, and is here only to show where it stood
+
+    def uncounted(self) -> "Steps":
+        return self if self.counted is None or not self.counted.any() else self.take(~self.counted)

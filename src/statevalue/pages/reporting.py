@@ -18,21 +18,21 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from statevalue.counting import count_log
+from statevalue.counts.counting import count_log
+from statevalue.counts.spool import Spool
 from statevalue.diagnostics.checks import run_checks
 from statevalue.errors import InputError, check_fraction, for_terminal
-from statevalue.estimates import Estimate
-from statevalue.formatting import about, number_format, percent, printable, shortened, spelled
 from statevalue.labels import as_text, text_of
 from statevalue.learners.walks import read_walks
-from statevalue.likelihood import Fit
 from statevalue.logs.options import LogOptions
-from statevalue.ml_estimate import estimate_from_counts
-from statevalue.pages.pictures import draw_flows, draw_range, draw_visits, size_for
-from statevalue.result import Summary
-from statevalue.spool import Spool
-from statevalue.tables.output import check_destination, replacing
-from statevalue.uncertainty import LEVEL, check_level
+from statevalue.ml.likelihood import Fit
+from statevalue.ml.table import estimate_from_counts
+from statevalue.results.estimate import Estimate
+from statevalue.results.formatting import about, number_format, percent, printable, shortened, spelled
+from statevalue.results.pictures import draw_flows, draw_range, draw_visits, size_for
+from statevalue.results.uncertainty import LEVEL, check_level
+from statevalue.summary import Summary
+from statevalue.tables.atomic import check_destination, replacing
 
 THIN = 30  # visits
 
@@ -59,14 +59,14 @@ def report(
     discount, level = check_fraction("discount", discount), check_level(level)
     paths = [each for each in (log if isinstance(log, list | tuple) else [log]) if isinstance(each, str | PathLike)]
     if output is not None:
-        check_destination(Path(output), [str(path) for path in paths])
+        check_destination(Path(output), paths)
         if Path(output).suffix.lower() not in (".html", ".htm"):
             raise InputError(f"A report is a web page, so end the name of {output} in .html.")
     walks = read_walks(log, LogOptions(**options), follows_order=True)
     with closing(Spool()) as spool:
         result, fitted = estimate_from_counts(walks.log, count_log(walks.log, [walks.steps], spool), discount, level)
     keywords = {"discount": discount, **options, **({} if level == LEVEL else {"level": level}), "output": output}
-    page = _render(result, fitted, walks.labels, run_checks(walks, discount), _command(paths, keywords))
+    page = _render(result, fitted, result.to_polars()["state"], run_checks(walks, discount), _command(paths, keywords))
     if output is not None:
         with replacing(Path(output)) as file:
             file.write(page.encode())

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from statevalue.arrays import Floats
-from statevalue.solvers.closed import closed_sets
+from statevalue.graphs import closed_sets
 from statevalue.solvers.method import Singular, Stage, Stalled, Target
 from statevalue.solvers.system import System
 from statevalue.threads import interruptible

@@ -10,7 +10,8 @@ import scipy.sparse as sp
 from statevalue.arrays import Floats, Ints
 from statevalue.compiled import kernel
 from statevalue.errors import InputError, quoted
-from statevalue.solvers.system import SPLITTER, Sparse, System, split_sums
+from statevalue.graphs import Sparse
+from statevalue.solvers.system import SPLITTER, System, split_sums
 from statevalue.threads import Workers
 
 SUMS_TO_ONE = 1e-9  # a row this close to 1, on either side, sums to 1
@@ -56,17 +57,17 @@ def as_vectors(values: Any, size: int, name: str, count: int | None = None) -> F
     return np.ascontiguousarray(array.reshape(size, -1).T)
 
 
-def as_chain(transitions: Any, workers: Workers) -> Chain:
+def checked_moves(transitions: Any, workers: Workers, *, square: bool = True) -> Chain:
     matrix = transitions if sp.issparse(transitions) else _as_floats(transitions, "transition matrix")
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
+    if matrix.ndim != 2 or (square and matrix.shape[0] != matrix.shape[1]) or not matrix.shape[0]:
         raise InputError(f"The transition matrix must be square, with at least one row. Got shape {matrix.shape}.")
     moves = sp.csr_array(matrix)
     data = np.ascontiguousarray(_as_floats(moves.data[: moves.nnz], "transition matrix"))
-    if moves.nnz and not 0 <= moves.indices.min() <= moves.indices.max() < moves.shape[0]:
+    if moves.nnz and not 0 <= moves.indices.min() <= moves.indices.max() < moves.shape[1]:
         raise InputError("The transition matrix is damaged: it has a column index that is out of range.")
     ending, total = np.empty(moves.shape[0]), np.empty(moves.shape[0])
     system = System.of(sp.csr_array((data, moves.indices[: moves.nnz], moves.indptr), moves.shape), ending, workers)
-    moves = system.matrix
+    moves = sp.csr_array((data, system.indices, system.indptr), moves.shape)
     if system.is_worth_compiling():
         least = np.min(system.each_chunk(_row_sums, moves.indptr, moves.data, ending, total))
     else:

@@ -9,12 +9,12 @@ import numpy as np
 
 from statevalue import progress
 from statevalue.arrays import Flags, Floats
-from statevalue.errors import ConvergenceError, InputError, check_choice, check_fraction, check_whole
+from statevalue.errors import NO_VALUES, ConvergenceError, InputError, check_choice, check_fraction, check_whole
+from statevalue.graphs import can_reach, closed_sets, without_rows
 from statevalue.solvers.certify import Certified
 from statevalue.solvers.classic import Iteration, RandomWalks, RowCountLU, dense_lu
-from statevalue.solvers.closed import can_reach, closed_sets, without_rows
 from statevalue.solvers.dense import DenseSystem, is_full, row_sums
-from statevalue.solvers.inputs import Chain, as_chain, as_vectors, check_tolerance, ending_and_total
+from statevalue.solvers.inputs import Chain, as_vectors, check_tolerance, checked_moves, ending_and_total
 from statevalue.solvers.method import Planner, Singular, Stage
 from statevalue.solvers.plan import Plan, automatic
 from statevalue.solvers.sweeps import Sweeps
@@ -22,11 +22,6 @@ from statevalue.solvers.system import System
 from statevalue.threads import Workers, limited_blas
 
 TOLERANCE = 1e-8
-NO_VALUES = (
-    "No state has a value at discount 1: each can reach a loop that never ends and keeps paying, so its total has "
-    "no limit. Use a `--discount` below 1."
-)
-
 
 _NAMED: dict[str, Planner] = {"dense-lu": dense_lu, "row-count-lu": RowCountLU, "iteration": Iteration}
 SOLVERS = ("auto", *_NAMED)
@@ -85,7 +80,7 @@ class Solver:
 
     @cached_property
     def _chain(self) -> Chain:
-        return self._given if isinstance(self._given, Chain) else as_chain(self._given, self._workers)
+        return self._given if isinstance(self._given, Chain) else checked_moves(self._given, self._workers)
 
     def _leak(self, ending: Floats, row_total: Floats | float, discount: float) -> Floats:
         # Each equation is divided by γ, and by its row's sum if that counts as 1. P itself is then never copied.

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 
 from statevalue.arrays import EPSILON, Array, Floats, Ints
 from statevalue.compiled import kernel, prefetch
+from statevalue.graphs import Sparse
 from statevalue.threads import Workers
 
 Output = TypeVar("Output")
-Sparse: TypeAlias = sp.csr_array
 
 COMPILE_ABOVE = 1_500_000  # entries. Below this NumPy is done before Numba has loaded.
 AHEAD = 24  # how many entries ahead of their use kernels ask for scattered memory

@@ -30,6 +30,16 @@ class Batch:
     locate: Callable[[int], str]  # from a row of `frame` to "log.csv, line 7"
     share_read: float  # of the table, up to the end of this batch
 
+    @staticmethod
+    def join(batches: list["Batch"]) -> "Batch":
+        starts = np.cumsum([0, *(batch.frame.height for batch in batches)])
+
+        def locate(row: int) -> str:
+            which = int(np.searchsorted(starts, row, side="right")) - 1
+            return batches[which].locate(row - int(starts[which]))
+
+        return Batch(pl.concat([batch.frame for batch in batches], how="diagonal_relaxed"), locate, 1.0)
+
     def refuse(self, faulty: Flags | pl.Series, problem: Callable[[int], str]) -> None:
         """Raise an error about the first faulty row, if there is one."""
         if faulty.any():

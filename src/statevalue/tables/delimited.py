@@ -40,6 +40,8 @@ class Delimited:
             raise InputError(f"{name} is empty. It needs a header line, then one row for each step.")
         if b"\0" in head:
             raise InputError(f"{name} is not a text table. Save it as CSV, TSV, JSON Lines or Parquet.")
+        if any(line.count(each.encode()) > _MOST_COLUMNS for line in lines for each in _SEPARATORS):
+            raise InputError(f"{name} has more than {_MOST_COLUMNS:,} columns. A log has one row for each step.")
         options = [(n, separator, _split(line, separator)) for n, line in enumerate(lines) for separator in _SEPARATORS]
 
         def merit(option: tuple[int, str, list[str]]) -> tuple[int, bool, int, int]:
@@ -51,8 +53,6 @@ class Delimited:
         self.columns = distinct(names)
         self.separator: str | None = separator
         self._separator = separator
-        if len(self.columns) > _MOST_COLUMNS:
-            raise InputError(f"{name} has more than {_MOST_COLUMNS:,} columns. A log has one row for each step.")
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         for block, first_line, share_read in self._records(rows * BYTES_PER_ROW):
@@ -63,6 +63,13 @@ class Delimited:
                 frame = frame[kept]
             if frame.height:
                 yield Batch(frame, partial(self._locate, block, first_line, kept), share_read)
+
+    def raw_header(self, path: Path) -> bytes | None:
+        """Return the file's bytes up to the first row, if its lines can be found without decoding it."""
+        with path.open("rb") as file:
+            header = b"".join(file.readline(LONGEST_LINE) for _ in range(self._lines_above + 1))
+        is_plain = header.endswith(b"\n") and b"\0" not in header and not header.startswith((b"\x1f\x8b", b"PK"))
+        return header if is_plain else None
 
     def _records(self, size: int) -> Iterator[tuple[bytes, int, float]]:
         """Yield the blocks below the header, with their first line's number. None ends inside a quoted cell."""

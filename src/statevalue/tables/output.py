@@ -1,19 +1,15 @@
-"""Writes a file whole or not at all."""
+"""Writes a table in the format that its file's name asks for."""
 
 import gzip
-import os
-import shutil
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, cast
 
 import polars as pl
 
 from statevalue.errors import InputError
 from statevalue.labels import as_text
-from statevalue.tables.sources import files_under
+from statevalue.tables.atomic import check_destination, replacing
 
 Writer = Callable[[pl.DataFrame, IO[bytes]], None]
 
@@ -65,43 +61,9 @@ def _writer(path: Path) -> Writer:
     return _WRITERS[suffix]
 
 
-def check_destination(path: Path, inputs: Sequence[str | Path]) -> None:
-    """Refuse, before any work is done, a destination that cannot be written or that is being read."""
-    if path.is_dir() or not path.parent.is_dir():
-        cause = "it is a directory" if path.is_dir() else f"there is no directory {path.parent}"
-        raise InputError(f"Cannot write {path}: {cause}. Choose another `--output`.")
-    if not path.exists():
-        return
-    for source in map(Path, inputs):
-        if str(source) == "-":
-            is_input = os.path.samestat(os.fstat(0), path.stat())
-        else:
-            is_input = source.exists() and any(map(path.samefile, files_under(source)[0] or [source]))
-        if is_input:
-            raise InputError(f"{path} is an input, and writing would destroy it. Choose another `--output`.")
-
-
 def check_table_destination(path: Path, inputs: Sequence[str | Path]) -> None:
     check_destination(path, inputs)
     _writer(path)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Yield a file that takes the place of `path` once it is complete and on disk."""
-    target = path.resolve()
-    try:
-        with TemporaryDirectory(prefix=".statevalue-", dir=target.parent) as directory:
-            draft = Path(directory, target.name)
-            with draft.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}. Nothing there was changed.") from None
 
 
 def write_table(table: pl.DataFrame, path: Path) -> None:

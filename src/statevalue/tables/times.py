@@ -65,6 +65,16 @@ class Times:
             times + column.to_physical().to_numpy() % 1000 / 1000 if column.dtype == pl.Datetime("ns", zoned) else times
         )
 
+    def restored(self, times: Floats) -> pl.Series:
+        """Undo `read`, to the microsecond."""
+        if self.kind == "numbers" and not self.origin:
+            return pl.Series(times)
+        whole = pl.Series(np.floor(times).astype(np.int64) + (self.origin or 0))
+        if self.kind == "numbers":
+            return whole
+        zone = "UTC" if self.kind == "dates with a time zone" else None
+        return whole.cast(pl.Duration("us") if self.kind == "times of day" else pl.Datetime("us", zone))
+
     def _keep_kind(self, batch: Batch, name: str, kind: str, row: int = 0) -> None:
         if self.kind not in (None, kind):
             batch.fail(row, lambda _: f"{name!r} mixes {self.kind} and {kind}. Write all times one way.")
@@ -73,7 +83,7 @@ class Times:
     def _from_origin(self, column: pl.Series) -> Floats:
         """Count from the first time if it is huge, since a float cannot tell nanoseconds since 1970 apart."""
         if self.origin is None:
-            self.origin = int(column[0]) if abs(column[0]) > 2**48 else 0
+            self.origin = int(column[0]) if abs(column[0]) > 2**48 and column.dtype.is_integer() else 0
         if self.origin and column.dtype.is_integer():
             return np.asarray(column.cast(pl.Int64).to_numpy() - self.origin, np.float64)
         return np.asarray(column.cast(pl.Float64).to_numpy() - self.origin)

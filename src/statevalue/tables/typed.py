@@ -1,7 +1,8 @@
 """Tables whose columns have types: Parquet files, data frames and dicts of columns."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ class Lazy:
     separator: str | None = None
 
     def __init__(self, query: pl.LazyFrame, name: str, rows: int | None = None) -> None:
-        self.name, self._query, self._rows = name, query, rows
+        self.name, self._query, self.rows = name, query, rows
         self.columns = query.collect_schema().names()
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
@@ -27,7 +28,7 @@ class Lazy:
         try:
             for frame in self._query.select(pl.selectors.by_name(columns)).collect_batches(chunk_size=rows):
                 if frame.height:
-                    share_read = (done + frame.height) / self._rows if self._rows else 0.0
+                    share_read = (done + frame.height) / self.rows if self.rows else 0.0
                     yield Batch(frame, partial(_locate, self.name, done + 1), share_read)
                 done += frame.height
         except pl.exceptions.PolarsError as error:
@@ -45,11 +46,11 @@ def parquet(path: Path, name: str) -> Lazy:
 class InMemory:
     """A pandas or Polars frame, an Arrow table, or a dict of columns. Only the columns asked for are converted."""
 
-    name = "the table"
     is_text = False
     separator: str | None = None
 
-    def __init__(self, table: Any) -> None:
+    def __init__(self, table: Any, name: str = "the table") -> None:
+        self.name = name
         self._column: Callable[[str], Any]
         if isinstance(table, Mapping) or hasattr(table, "iloc"):
             keys = list(table.keys())
@@ -70,6 +71,34 @@ class InMemory:
             yield Batch(piece, partial(_locate, self.name, start + 1), (start + piece.height) / frame.height)
 
 
+class Pieces:
+    """A table that comes as a series of frames, such as the partitions of a Dask DataFrame."""
+
+    name = "the table"
+    is_text = False
+    separator: str | None = None
+
+    def __init__(self, first: Any, again: Callable[[], Iterable[Any]]) -> None:
+        self.columns, self._again = InMemory(first).columns, again
+
+    @classmethod
+    def once(cls, frames: Iterator[Any]) -> "Pieces":
+        first: Any = next(frames, {})
+        unread = [[first]]
+
+        def again() -> Iterable[Any]:
+            if not unread:
+                raise InputError("A stream of frames can be read only once, so its rows must be in order of time.")
+            return chain(unread.pop(), frames)
+
+        return cls(first, again)
+
+    def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
+        for number, frame in enumerate(self._again(), 1):
+            for batch in InMemory(frame, f"frame {number}").batches(columns, rows):
+                yield Batch(batch.frame, batch.locate, 0.0)
+
+
 def to_series(name: str, values: Any) -> pl.Series:
     """Convert one column from any of the usual containers."""
     if isinstance(values, pl.Series):
@@ -87,6 +116,8 @@ def to_series(name: str, values: Any) -> pl.Series:
         values = values.astype("M8[us]")
     if isinstance(values, np.ndarray) and values.dtype.kind == "m" and values.dtype != "m8[ns]":
         values = values.astype("m8[us]")
+    if isinstance(values, np.ndarray) and values.ndim > 2:
+        values = values.reshape(len(values), -1)
     if isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.dtype == object):
         return _from_objects(name, list(values))
     return pl.Series(name, values)

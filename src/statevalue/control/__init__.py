@@ -1,0 +1,1 @@
+"""From valuing one policy to choosing among many."""

@@ -1,0 +1,57 @@
+"""Logs with one path in each row, as attribution tools keep them: "search > email > buy"."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import polars as pl
+
+from statevalue.errors import InputError
+from statevalue.logs.columns import find_named, find_roles
+from statevalue.logs.options import LogOptions
+from statevalue.tables.batch import Batch, Table
+
+_AT_THE_END = ("reward", "terminated", "truncated")  # what a path's row says of its last step
+
+
+class Paths:
+    """Shows a table of paths as a table of steps, with the usual names."""
+
+    is_text = True
+
+    def __init__(self, table: Table, options: LogOptions) -> None:
+        assert options.path is not None
+        self._table, self._between = table, options.path_separator
+        self.name, self.separator = table.name, table.separator
+        self._path = find_named(table, "path", options.path)
+        if any(options.column_names(role) for role in ("state", "next_state", "episode", "time")):
+            raise InputError(
+                "With `--path`, each row is an episode in order, so it takes no other state, episode or time."
+            )
+        found = find_roles(table, (*_AT_THE_END, "count"), [] if options.goals else ["reward"], options)
+        self._own = {role: columns[0] for role, columns in found.items()}
+        # Counted steps need their next state. Without counts, episodes keep every method and check open.
+        self.columns = ["state", "next_state" if "count" in self._own else "episode", *self._own]
+
+    def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
+        done = 0
+        for batch in self._table.batches(list(dict.fromkeys([self._path, *self._own.values()])), rows // 4 + 1):
+            path = batch.frame[self._path]
+            path = path if path.dtype.is_nested() else path.cast(pl.String).str.split(self._between)
+            own = {role: batch.frame[name].cast(pl.String) for role, name in self._own.items()}
+            frame = pl.DataFrame({"state": path.cast(pl.List(pl.String)), **own}).with_row_index("row").explode("state")
+            is_last = pl.col("row").is_last_distinct()
+            frame = frame.with_columns(
+                *(
+                    pl.when(is_last).then(role).otherwise(pl.lit("0")).alias(role)
+                    for role in _AT_THE_END
+                    if role in own
+                ),
+                next_state=pl.when(~is_last).then(pl.col("state").shift(-1)),
+                episode=pl.col("row").cast(pl.Int64) + done,
+            )
+            done += batch.frame.height
+            yield Batch(frame.select(columns), partial(_locate, batch, frame["row"]), batch.share_read)
+
+
+def _locate(paths: Batch, row_of_step: pl.Series, step: int) -> str:
+    return paths.locate(row_of_step[step])

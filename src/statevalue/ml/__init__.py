@@ -1,0 +1,1 @@
+"""Maximum likelihood: from counts to a model, its values and their errors."""

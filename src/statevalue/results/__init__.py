@@ -1,0 +1,1 @@
+"""What the user gets back: tables, intervals, summaries and pictures."""

@@ -1,0 +1,17 @@
+"""The lines that go beside a result."""
+
+from dataclasses import dataclass, field
+
+from statevalue.errors import for_python
+
+
+@dataclass
+class Summary:
+    """What was read and done: short facts by name, and sentences about anything unusual."""
+
+    facts: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        lines = [f"{name}: {fact}" for name, fact in self.facts.items()] + [f"Note: {note}" for note in self.notes]
+        return for_python("\n".join(lines))

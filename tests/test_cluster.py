@@ -1,0 +1,108 @@
+"""Counting on a real scheduler and real workers, on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+import dask.dataframe
+import distributed
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import statevalue
+
+pytestmark = pytest.mark.xdist_group("cluster")
+
+LOG = statevalue.problems.random(20, ending=0.01).simulate(steps=20_000).drop("next_state").with_row_index("time")
+INTERLEAVED = LOG.sort(pl.int_range(pl.len()).over("episode"), "episode")
+
+
+def table_of(log, **options):
+    return statevalue.estimate(log, discount=0.99, stderr=False, **options).to_polars().cast({"state": pl.String})
+
+
+def assert_agree(found, expected):
+    assert_frame_equal(found, expected, rel_tol=1e-10, abs_tol=0)
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture
+def on_workers_alone(monkeypatch):
+    """Make small parts, and fail if the log is read in one place after all."""
+    monkeypatch.setattr("statevalue.counts.cluster.BYTES_IN_A_PART", 30_000)
+    monkeypatch.setattr("statevalue.counts.cluster.ROWS_IN_A_PART", 3000)
+    add_up = statevalue.counts.cluster._add_up
+    monkeypatch.setattr(
+        "statevalue.counts.cluster._add_up", lambda *arguments: add_up(*arguments) or pytest.fail("fell back")
+    )
+
+
+@pytest.mark.usefixtures("on_workers_alone")
+@pytest.mark.parametrize("options", [{}, {"history": 2}, {"ends_after": 500}])
+def test_workers_agree_with_one_machine(client, tmp_path, options):
+    INTERLEAVED.write_csv(tmp_path / "log.csv")
+    LOG.write_parquet(tmp_path / "log.parquet")
+    frame = dask.dataframe.from_pandas(INTERLEAVED.to_pandas(), npartitions=7)
+    for log, cluster in (
+        (tmp_path / "log.csv", client.scheduler.address),
+        (tmp_path / "log.parquet", client),
+        (frame, client),
+        (frame, None),
+    ):
+        assert_agree(table_of(log, cluster=cluster, **options), table_of(LOG, **options))
+
+
+def test_logs_that_cannot_be_split_are_read_in_one_place(client, cli, monkeypatch):
+    monkeypatch.setattr("statevalue.counts.cluster.BYTES_IN_A_PART", 200_000)
+    LOG.sample(fraction=1, shuffle=True, seed=0).write_csv("shuffled.csv")
+    assert_agree(table_of("shuffled.csv", cluster=client), table_of(LOG))
+    LOG.with_columns(pl.col("reward").replace(LOG["reward"][15_000], None)).write_csv("blank.csv")
+    cli("estimate", "blank.csv", "--discount", 1, "--cluster", client.scheduler.address).assert_refused(
+        "blank.csv, line 15002"
+    )
+
+
+@pytest.mark.usefixtures("on_workers_alone")
+def test_counts_are_exact_after_a_worker_is_killed(client, tmp_path):
+    def stall_once(part, marker=str(tmp_path / "pid")):
+        if len(part) and part["time"].iloc[0] > 10_000 and not os.path.exists(marker):
+            with open(marker, "w") as file:
+                file.write(f"{os.getpid()}\n")
+            time.sleep(60)
+        return part
+
+    def kill_it():
+        while not (tmp_path / "pid").exists() or not (tmp_path / "pid").read_text():
+            time.sleep(0.01)
+        os.kill(int((tmp_path / "pid").read_text()), 9)
+
+    frame = dask.dataframe.from_pandas(LOG.to_pandas(), npartitions=8)
+    (killer := threading.Thread(target=kill_it, daemon=True)).start()
+    counts = statevalue.count(frame.map_partitions(stall_once, meta=frame._meta), cluster=client)
+    assert not killer.is_alive()
+    assert_agree(counts.to_polars(), statevalue.count(LOG).to_polars())
+
+
+def test_a_local_cluster_from_the_command_line(tmp_path):
+    LOG.write_csv(tmp_path / "log.csv")
+    command = [sys.executable, "-m", "statevalue", "count", "log.csv", "--cluster", "local", "-o", "log.counts"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    assert_agree(table_of(tmp_path / "log.counts"), table_of(LOG))
+
+
+def test_an_address_where_no_scheduler_answers(cli):
+    LOG.write_csv("log.csv")
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
+        cli("estimate", "log.csv", "--discount", 1, "--cluster", address).assert_refused(address, "dask scheduler")
