@@ -70,7 +70,7 @@ def mr_against_size():
 
 def online_ml_against_td():
     print_header("Online ML, random problem: states", "Values read", "ML, ns a step", "TD(λ), ns a step", "Ratio")
-    for states, length in ((1000, 300_000), (1_000_000, 2_000_000)):
+    for states, length in ((1000, 200_000), (1_000_000, 1_000_000)):
         steps = (
             problems.random(states, successors=5).simulate(steps=length).select("state", "reward", "next_state").rows()
         )

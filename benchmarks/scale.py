@@ -34,9 +34,7 @@ def growth(path):
 
 def billion(_):
     found = run([sys.executable, "-c", BILLION])
-    print(
-        f"\n{found.output.decode().strip()}: {found.seconds:.0f} s with generating them, {found.megabytes:.0f} MB at peak"
-    )
+    print(f"\n{found.output.decode().strip()}: {found.seconds:.0f} s in all, {found.megabytes:.0f} MB at peak")
 
 
 def workers(path):

@@ -33,7 +33,9 @@ print(time.perf_counter() - started, resident("VmHWM") - before - reward.nbytes)
 
 
 def scaling(directory):
-    print_header("Family", "Seconds, 1M → 10M", "Growth", "Peak MB, 1M → 10M", "Growth", "Peak over the matrix, 10M")
+    print_header(
+        "Family", "Seconds, 1M → 10M", "Growth", "Peak MB, 1M → 10M", "Growth", "Peak over the matrix, itself included"
+    )
     for family in sys.argv[1:] or ("ring", "torus", "random", "power law", "acyclic", "loops"):
         figures, small, large = [], directory / "small.npz", directory / "large.npz"
         sp.save_npz(small, families.make(family, 60_000)[0], compressed=False)

@@ -103,7 +103,7 @@ def test_first_rewards_on_arrival_are_reported():
 
 def test_terminal_states_and_goals_with_no_rows():
     log = {"state": [1, 1, 1, 1], "next_state": [8.0, 9.0, 9.0, 9.0]}
-    assert values_of(statevalue.estimate(log, discount=0.5, goal=8, terminal="9")) == {1: 0.125, 8: 1, 9: 0}
+    assert values_of(statevalue.estimate(log, discount=0.5, goal=8, terminal=("9", "draw"))) == {1: 0.125, 8: 1, 9: 0}
 
 
 def test_a_mistyped_goal_is_refused():

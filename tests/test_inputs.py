@@ -179,6 +179,7 @@ def test_ambiguous_dates_and_numbers_are_settled_by_an_option(estimate_text):
         ("state,reward,remark\nA,1,\n,,hello\n", [], ["line 3", "blank"]),
         ('state,reward\n"A\nB",1\nC,\n', [], ["line 4", "--blank-reward 0"]),
         ("title\n\nstate,reward\nA,nan\n", ["--blank-reward", 0], ["line 4", "finite"]),
+        ("episode,state\n1,A\nepisode,state\n", ["--goal", "A"], ["line 3", "header"]),
         ("state,reward\nA,ten\n", [], ["line 2", "'ten'"]),
         ("state,reward\nA,1\nB,1,5\n", [], ["line 3", "3 cells"]),
         ("state,reward,x,y\nA,1,,\nB,1,5,6,7\n", [], ["line 3", "5 cells"]),
@@ -194,7 +195,7 @@ def test_ambiguous_dates_and_numbers_are_settled_by_an_option(estimate_text):
         ("state,reward\nA,1\n", ["--last-row", "stop"], ["'ends' or 'cut'"]),
         ('{"state": "A", "reward": 1}\n\n{"state": "B"\n', [], ["line 3", "JSON"]),
         ('{"state": "A", "reward": 1}\n\n{"state": "B"}\n', [], ["line 3", "blank"]),
-        (gzip.compress(CSV.encode())[:-9], [], ["cut short"]),
+        (gzip.compress(CSV.encode(), mtime=0)[:-9], [], ["cut short"]),
         (b"PAR1 and no more", [], ["Parquet"]),
     ],
 )
@@ -218,6 +219,9 @@ def test_a_gap_must_match_the_kind_of_time(estimate_text):
     estimate_text("time,state,reward\n1,A,1\n", "--discount", 1, "--ends-after", "31d").assert_refused("no unit")
     estimate_text("time,state,reward\n2024-01-01,A,1\n", "--discount", 1, "--ends-after", 31).assert_refused("31d")
     estimate_text("state,reward\nA,1\n", "--discount", 1, "--ends-after", 31).assert_refused("--time")
+    estimate_text("time,state,reward\n202412,A,1\n202501,A,1\n", "--discount", 1, "--ends-after", 1).assert_refused(
+        "2024-12"
+    )
 
 
 def test_workbooks(cli):

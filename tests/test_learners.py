@@ -178,6 +178,7 @@ def test_goals_with_no_rows(method):
         (["--method", "td", "--tolerance", 0.1], ["--tolerance"]),
         (["--method", "td", "--step-size", 0], ["positive"]),
         (["--method", "td", "--step-size", 1e9], ["diverged", "--step-size 1e+09"]),
+        (["--method", "td", "--level", 0.9], ["--level"]),
         (["--method", "sarsa"], ["'rlstd'"]),
         (["--method", "lstd", "--tiles", 4], ["numbers", "'A'"]),
     ],

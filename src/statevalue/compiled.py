@@ -55,6 +55,11 @@ def reordering_kernel(function: Function) -> Function:
     return cast(Function, _Kernel(function, {"fastmath": _REORDERING}))
 
 
+def borrowing_kernel(function: Function) -> Function:
+    """Like `kernel`, for a hot function that makes no array, and so need not count references to those it gets."""
+    return cast(Function, _Kernel(function, {"_nrt": False}))
+
+
 def inlined(function: Function) -> Function:
     """Mark a small helper that only kernels call."""
     return cast(Function, _Kernel(function, {"inline": "always"}))

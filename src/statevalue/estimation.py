@@ -6,7 +6,7 @@ from typing import Any
 from statevalue.counts.counting import count_log
 from statevalue.counts.spool import Spool
 from statevalue.counts.stored import count_on_cluster
-from statevalue.errors import check_fraction, quoted
+from statevalue.errors import InputError, check_fraction, quoted
 from statevalue.logs.log import open_log
 from statevalue.logs.options import LogOptions
 from statevalue.ml.table import estimate_from_counts
@@ -67,6 +67,8 @@ def estimate(
     if method != "ml" or settings:
         from statevalue.learners.methods import check_settings, estimate_by  # the learners take time to load
 
+        if level != LEVEL and (method in ("td", "td-replace", "ilstd", "mr") or "step_size" in settings):
+            raise InputError(f"`--method {method}` gives no intervals here, so it does not use `--level`.")
         check_settings(
             method,
             settings if method == "ml" else settings | solving | ({} if cluster is None else {"cluster": cluster}),

@@ -45,6 +45,8 @@ def text_of(label: object) -> str:
 
 def key_of(label: Any) -> Hashable:
     """Return a label as a plain value that can be the key of a dict."""
+    if type(label) is int or type(label) is str:
+        return label
     if isinstance(label, np.ndarray | np.generic):
         label = label.ravel().tolist() if label.ndim else label.item()
     label = tuple(label) if isinstance(label, list) else label

@@ -36,13 +36,16 @@ class FirstStates:
             grown(self._state, self.episodes, -1),
             grown(self._earliest, self.episodes, np.inf),
         )
-        when = steps.time if steps.time is not None and self._has_ids else self._seen + np.arange(len(steps))
+        may_be_first = np.append(True, episode[1:] != episode[:-1])
+        if steps.time is not None and self._has_ids:
+            may_be_first[1:] |= steps.time[1:] < steps.time[:-1]
+        rows = np.flatnonzero(may_be_first)[::-1]  # backward, so that of ties the first is written last
+        when = steps.time[rows] if steps.time is not None and self._has_ids else self._seen + rows.astype(np.float64)
         self._seen += len(steps)
-        earlier = np.flatnonzero(np.append(True, (episode[1:] != episode[:-1]) | (when[1:] < when[:-1])))
-        earlier = earlier[when[earlier] < self._earliest[episode[earlier]]][::-1]
-        np.minimum.at(self._earliest, episode[earlier], when[earlier].astype(np.float64))
-        earlier = earlier[when[earlier] == self._earliest[episode[earlier]]]
-        self._state[episode[earlier]] = steps.state[earlier]
+        is_earlier = when < self._earliest[episode[rows]]
+        np.minimum.at(self._earliest, episode[rows], when)
+        rows = rows[is_earlier & (when == self._earliest[episode[rows]])]
+        self._state[episode[rows]] = steps.state[rows]
         return episode
 
 

@@ -1,6 +1,5 @@
 """The second paper's next step: is A sparse on the cart-pole, and do its methods carry over to control?"""
 
-from itertools import combinations_with_replacement, product
 
 import numpy as np
 import polars as pl
@@ -19,6 +18,9 @@ from statevalue.learners.td import TD
 
 DISCOUNT = 0.99
 BOUNDS = np.array([2.4, 3.0, 0.21, 3.0])  # position, speed, angle and angular speed
+ROUNDS, STEPS_IN_A_ROUND, EXPLORATION = 8, 5000, 0.85
+
+_PAIRS = np.triu_indices(5)
 
 Row = tuple[str, str, int, int, float]
 
@@ -26,10 +28,13 @@ Row = tuple[str, str, int, int, float]
 class Quadratic(FeatureMap):
     """1, each coordinate, and each product of two."""
 
+    @staticmethod
+    def terms(points: np.ndarray) -> np.ndarray:
+        scaled = np.column_stack([np.ones(len(points)), points / BOUNDS])
+        return np.asarray(scaled[:, _PAIRS[0]] * scaled[:, _PAIRS[1]])
+
     def rows(self, states: States) -> Sparse:
-        terms = np.column_stack([np.ones(len(states)), as_points(states, 4) / BOUNDS])
-        left, right = np.array(list(combinations_with_replacement(range(5), 2))).T
-        return sp.csr_array(terms[:, left] * terms[:, right])
+        return sp.csr_array(self.terms(as_points(states, 4)))
 
 
 def _sparsity(log: pl.DataFrame, quick: bool) -> list[Row]:
@@ -63,14 +68,12 @@ def _evaluation(log: pl.DataFrame, quick: bool) -> list[Row]:
     return rows
 
 
-def _control(seed: int, episodes: int, trials: int) -> Row:
-    """Learn from episodes of the random policy, then run the greedy one."""
-    log = record("CartPole-v1", episodes=episodes, seed=100 + seed)
-    # The cart-pole is the same in a mirror. Without that, chance tilts the policy and the cart drifts off the track.
-    mirrored = log.with_columns(
-        pl.col("state", "next_state") * -1, action=1 - pl.col("action"), episode=-1 - pl.col("episode")
-    )
-    agent = LSPI(discount=DISCOUNT, features=Quadratic(), iterations=10).fit([log, mirrored])
+def _mirrored(log: pl.DataFrame) -> pl.DataFrame:
+    """The cart-pole is the same in a mirror. Without that, chance tilts the policy and the cart drifts away."""
+    return log.with_columns(pl.col("state", "next_state") * -1, action=1 - pl.col("action"))
+
+
+def _mean_return(agent: LSPI, seed: int, trials: int) -> float:
     env = need("gymnasium", "cart-pole").make_vec("CartPole-v1", trials, vectorization_mode="vector_entry_point")
     states, running, steps = env.reset(seed=seed)[0], np.ones(trials, bool), 0
     while running.any():
@@ -78,22 +81,42 @@ def _control(seed: int, episodes: int, trials: int) -> Row:
             np.take(agent.actions, agent.action_values(states).argmax(axis=1))
         )
         steps, running = steps + int(running.sum()), running & ~terminated & ~truncated
-    return "control", f"lspi, seed {seed}", seed, episodes, steps / trials
+    return steps / trials
+
+
+def _control(seed: int, rounds: int, trials: int) -> list[Row]:
+    """Start from random steps. Later rounds add steps of the policy so far, which alone reach the track's ends."""
+    agent, chance = LSPI(discount=DISCOUNT, features=Quadratic(), iterations=6), np.random.default_rng(seed)
+    logs: list[pl.DataFrame] = []
+    rows: list[Row] = []
+    best = score = 0.0
+
+    def explore(state: np.ndarray) -> int:
+        if not logs or chance.random() < EXPLORATION:
+            return int(chance.integers(2))
+        return int((Quadratic.terms(state[None]) @ agent.weights).argmax())
+
+    for number in range(1, rounds + 1):
+        log = record("CartPole-v1", explore, steps=STEPS_IN_A_ROUND, seed=1000 * seed + number)
+        logs += [log, _mirrored(log)]
+        # LSPI can swing between policies, so the best is kept. Other episodes than those reported choose it.
+        if (validation := _mean_return(agent.fit(logs), 1000 + seed, trials)) >= best:
+            best, score = validation, _mean_return(agent, seed, trials)
+        rows.append(("control", f"lspi, seed {seed}", seed, number * STEPS_IN_A_ROUND, score))
+    return rows
 
 
 def cart_pole(quick: bool) -> pl.DataFrame:
     log, rows = record("CartPole-v1", episodes=30 if quick else 1000), []
     for part in tracked("cart-pole: evaluation", (_sparsity, _evaluation)):
         rows += part(log, quick)
-    for seed, episodes in tracked(
-        "cart-pole: control", [(0, 30), (0, 300)] if quick else list(product(range(5), (10, 30, 100, 300, 1000)))
-    ):
-        rows.append(_control(seed, episodes, 10 if quick else 100))
+    for seed in tracked("cart-pole: control", range(1 if quick else 5)):
+        rows += _control(seed, 2 if quick else ROUNDS, 10 if quick else 100)
     table = pl.DataFrame(rows, ["part", "method", "seed", "x", "y"], orient="row")
     names = {
         "sparsity": ("tiles", "density"),
         "evaluation": ("episodes", "error"),
-        "control": ("episodes", "mean_return"),
+        "control": ("steps", "mean_return"),
     }
     parts = [table.filter(part=part).rename(dict(zip("xy", pair, strict=True))) for part, pair in names.items()]
     return pl.concat(parts, how="diagonal")
@@ -114,9 +137,10 @@ def draw_cart_pole(table: pl.DataFrame) -> Figure:
     lines(
         right,
         table.filter(part="control"),
-        "episodes",
+        "steps",
         "mean_return",
-        title="LSPI from random episodes",
+        title="LSPI, best policy so far",
+        xscale="linear",
         yscale="linear",
         ylabel="mean return",
     )

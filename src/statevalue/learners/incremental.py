@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from statevalue.arrays import EPSILON, Flags, Floats, grown
-from statevalue.compiled import kernel, reordering_kernel
+from statevalue.compiled import borrowing_kernel, kernel, reordering_kernel
 from statevalue.errors import check_whole
 from statevalue.learners.least_squares import NoFixedPoint
 from statevalue.learners.lstd import SumsLearner
@@ -139,7 +139,7 @@ class MR(_Incremental):
         return (self.exact_weights() if is_far or has_gaps else weights), seen
 
 
-@kernel
+@borrowing_kernel
 def _move_weight(sums: Sums, j: int, change: float, weights: Floats, residual: Floats) -> None:
     weights[j] += change
     for k in range(sums.rows[j, START], sums.rows[j, START] + sums.rows[j, LENGTH]):

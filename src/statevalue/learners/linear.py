@@ -79,8 +79,7 @@ class LinearLearner(Learner):
         elif next_state is None:
             raise InputError("A step that is not terminated needs its next state. Only ML can do without.")
         else:
-            if type(next_state) is not int:
-                key_of(next_state)  # refuse it before `state` is taken note of
+            key_of(next_state)  # refuse it before `state` is taken note of
             row, outcome = space.row(state), space.row(next_state)
         if space.size != self._size:
             self._reserve()

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from statevalue.arrays import Flags, Floats, Ints, grown
-from statevalue.compiled import inlined, kernel
+from statevalue.compiled import borrowing_kernel, inlined, kernel
 from statevalue.graphs import Sparse
 from statevalue.learners.spaces import Phi
 
@@ -132,7 +132,7 @@ def _has_room(sums: Sums, indptr: Ints, row: int, outcome: int) -> bool:
     return bool(2 * sums.tally[ENTRIES_WANTED] <= len(sums.slots) and sums.tally[POOL_WANTED] <= len(sums.values))
 
 
-@kernel
+@borrowing_kernel
 def add_step(sums: Sums, phi: Phi, steps: StepArrays, t: int, discount: float, decay: float, transposed: bool) -> bool:
     """Move the trace on, then add step t to M (or Mᵀ) and b. If there may be no room, do nothing and return False."""
     indptr, indices, data = phi
@@ -174,7 +174,7 @@ def add_step(sums: Sums, phi: Phi, steps: StepArrays, t: int, discount: float, d
     return True
 
 
-@kernel
+@borrowing_kernel
 def add_surprise(sums: Sums, reward: float, weights: Floats, residual: Floats) -> None:
     """Keep residual = b − Mw true after `add_step`."""
     surprise = reward

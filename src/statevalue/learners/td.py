@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from statevalue.arrays import Array, Flags, Floats, Ints, grown
-from statevalue.compiled import entry_point, inlined, kernel, prefetch
+from statevalue.compiled import borrowing_kernel, entry_point, inlined, kernel, prefetch
 from statevalue.errors import check_choice, check_fraction
 from statevalue.learners.linear import LinearLearner
 from statevalue.learners.pace import (
@@ -179,7 +179,7 @@ def _one_step(
     return _td_step(table, age, traced, pace, indptr, indices, data, row, outcome, reward, starts)
 
 
-@kernel
+@borrowing_kernel
 def _many_steps(
     table: Floats,
     age: Array,

@@ -34,7 +34,7 @@ from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells import TRUE, UNKNOWN
 from statevalue.tables.sources import Sources, open_sources
 from statevalue.tables.stored import Stored
-from statevalue.tables.times import Times
+from statevalue.tables.times import Times, are_packed_dates
 from statevalue.threads import read_ahead
 
 Output = TypeVar("Output")
@@ -217,6 +217,11 @@ class Log:
         if (gap := self.options.gap) and gap.has_unit != self._times.are_dates:
             advice = "Give it in the same numbers, with no unit" if gap.has_unit else "Give it a unit, as in 30m or 31d"
             raise InputError(f"The times are {self._times.kind}, which `--ends-after` does not match. {advice}.")
+        if gap and not gap.has_unit and are_packed_dates(time):
+            raise InputError(
+                "The times look like dates written as numbers, such as 202412, and the gap from that to 202501 is not "
+                "one month. Write them as 2024-12 or 2024-12-31, and give `--ends-after` a unit, as in 31d."
+            )
         return time
 
     def _check_roles(self) -> None:

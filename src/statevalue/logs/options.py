@@ -22,13 +22,6 @@ def check_history(history: object) -> int:
     return length
 
 
-def _listed(value: Any) -> list[Any]:
-    """Read an option that may repeat. A tuple is one label of several parts."""
-    if value is None:
-        return []
-    return list(value) if isinstance(value, list | set | frozenset | range | np.ndarray) else [value]
-
-
 @dataclass(frozen=True, kw_only=True)
 class TableOptions:
     """Options shared by logs and known models. For a column, None means its usual name and "" means none."""
@@ -57,11 +50,18 @@ class TableOptions:
 
     @property
     def goals(self) -> list[str]:
-        return [text_of(label) for label in _listed(self.goal)]
+        return self._labels(self.goal)
 
     @property
     def terminals(self) -> list[str]:
-        return [text_of(label) for label in _listed(self.terminal)]
+        return self._labels(self.terminal)
+
+    def _labels(self, given: Any) -> list[str]:
+        """Read an option that may repeat. Where the state has several columns, a tuple is one label."""
+        is_several = isinstance(given, list | set | frozenset | range | np.ndarray) or (
+            isinstance(given, tuple) and np.size(self.state or "") == 1
+        )
+        return list(map(text_of, given if is_several else [] if given is None else [given]))
 
     def column_names(self, role: str) -> list[str] | None:
         """Return the columns that the user named for a role, or None if the user did not say."""

@@ -75,6 +75,10 @@ class CellReader:
             codes == BLANK,
             lambda _: f"the state ({' or '.join(map(repr, names))}) is blank. Give it a label, or remove the row.",
         )
+        if self._options.goals and len(self.columns) > 1 and set(batch.frame.dtypes) == {pl.String}:
+            # With no rewards, there is no number for a second header to fail on.
+            is_header = pl.select(pl.all_horizontal(batch.frame[name] == name for name in self.columns)).to_series()
+            batch.refuse(is_header.fill_null(False), lambda _: "this repeats the header. Remove the line.")
         return codes
 
     def next_state(self, batch: Batch) -> Ints | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue.arrays import Floats, Ints
+from statevalue.arrays import EPSILON, Floats, Ints
 from statevalue.compiled import kernel
 from statevalue.errors import InputError, quoted
 from statevalue.graphs import Sparse
@@ -81,7 +81,9 @@ def checked_moves(transitions: Any, workers: Workers, *, square: bool = True) ->
     if least == 0:
         moves = moves.copy()
         moves.eliminate_zeros()
-    return Chain(moves, ending, total)
+    # Where these say nothing, they would still take as much memory as a ring's whole matrix.
+    is_exact = max(total.max() - 1, 1 - total.min()) <= 2 * EPSILON
+    return Chain(moves, ending if ending.any() else np.broadcast_to(0.0, len(ending)), 1.0 if is_exact else total)
 
 
 def ending_and_total(lacking: Floats) -> tuple[Floats, Floats]:

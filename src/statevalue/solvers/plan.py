@@ -17,15 +17,14 @@ from statevalue.solvers.reductions import (
     in_degrees,
     off_cycle,
 )
-from statevalue.solvers.shape import measure
+from statevalue.solvers.shape import Shape, measure
 from statevalue.solvers.sweeps import Sweeps
 from statevalue.solvers.system import System
 
 
 def candidates(system: System, *, connected: bool, first: bool) -> Iterator[Callable[[], Method]]:
     """Yield the methods worth trying, best first. Each measurement is made only if the methods before it failed."""
-    size, rest = system.size, partial(automatic, connected=connected)
-    if size <= 300:
+    if system.size <= 300:
         yield partial(DenseLU, system, "the system is small")
     shape = measure(system)
     sweeps = partial(Sweeps, system, "a few steps reach very many states")
@@ -33,15 +32,10 @@ def candidates(system: System, *, connected: bool, first: bool) -> Iterator[Call
     if may_sweep and first and not system.is_worth_compiling():
         yield sweeps
         may_sweep = False
-    if size <= 3000:
+    if system.size <= 3000:
         yield partial(SparseLU, system, "the system is small and sparse")
-    if shape.is_thin or not shape.is_mesh:
-        arrivals = in_degrees(system)
-        if shape.is_thin and WORTHWHILE * size <= len(cheap := cheap_to_eliminate(system, arrivals)) < size:
-            yield partial(Elimination, system, cheap, rest)
-        if not connected and len(peeled := off_cycle(system, arrivals)) >= WORTHWHILE * size:
-            yield partial(BackSubstitution, system, peeled, rest)
-        del arrivals
+    if (shape.is_thin or not shape.is_mesh) and (reduction := _reduction(system, shape, connected)):
+        yield reduction
     if may_sweep:
         yield sweeps
     # At discount 1 only the components show whether some set of states can never be left.
@@ -52,6 +46,15 @@ def candidates(system: System, *, connected: bool, first: bool) -> Iterator[Call
     reason = "it mixes slowly, and exact factors would fill in"
     yield partial(Krylov, system, reason, is_mesh=not shape.spreads)
     yield partial(SparseLU, system, "no iterative method made progress")
+
+
+def _reduction(system: System, shape: Shape, connected: bool) -> Callable[[], Method] | None:
+    arrivals, enough, rest = in_degrees(system), WORTHWHILE * system.size, partial(automatic, connected=connected)
+    if shape.is_thin and enough <= len(cheap := cheap_to_eliminate(system, arrivals)) < system.size:
+        return partial(Elimination, system, cheap, rest)
+    if not connected and len(peeled := off_cycle(system, arrivals)) >= enough:
+        return partial(BackSubstitution, system, peeled, rest)
+    return None
 
 
 def automatic(system: System, *, connected: bool = False, first: bool = False) -> "Plan":

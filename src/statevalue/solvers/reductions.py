@@ -80,15 +80,20 @@ class Elimination:
         self._rest = plan(_without(system, removed, self._kept))
 
     def solve(self, b: Floats, target: Target) -> Floats:
-        x, reduced = np.zeros_like(b), np.empty((len(b), len(self._kept)))
-        for row in range(len(b)):
-            # With the kept states at 0, a removed one is worth what it earns before it leaves.
-            _each_part(_own_share, self._system, self._removed, b[row], x[row])
-            reduced[row] = np.concatenate(_each_part(_gather, self._system, self._kept, b[row], x[row]))
-        x[:, self._kept] = self._rest.solve(reduced, target)
+        kept_values = self._rest.solve(self._reduced(b), target)
+        x = np.empty_like(b)  # only now, so that the levels of a deep reduction do not each hold one
+        x[:, self._kept] = kept_values
         for row in range(len(b)):
             _each_part(_substitute, self._system, self._removed, b[row], x[row])
         return x
+
+    def _reduced(self, b: Floats) -> Floats:
+        """With the kept states at 0, a removed one is worth what it earns before it leaves."""
+        share, reduced = np.zeros(self._system.size), np.empty((len(b), len(self._kept)))
+        for row in range(len(b)):
+            _each_part(_own_share, self._system, self._removed, b[row], share)
+            np.concatenate(_each_part(_gather, self._system, self._kept, b[row], share), out=reduced[row])
+        return reduced
 
     def stages(self) -> list[Stage]:
         later = self._rest.stages()

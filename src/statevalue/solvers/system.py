@@ -129,8 +129,8 @@ class System:
         kept = self.leak * x
         residual = b - kept + self.sum_rows(flow)
         # NumPy sums long rows pairwise, so the error stops growing with their length.
-        flow_noise = np.minimum(entries + 3, 30) * self.sum_rows(np.abs(flow, out=flow))
-        return residual, EPSILON * (flow_noise + 4 * (np.abs(b) + np.abs(kept)))
+        flow_noise = np.minimum(entries + 5, 32) * self.sum_rows(np.abs(flow, out=flow))
+        return residual, EPSILON * (flow_noise + 6 * (np.abs(b) + np.abs(kept)))
 
 
 def sum_rows(indptr: Ints, entries: Array) -> Floats:
@@ -171,5 +171,5 @@ def _residual(
             flow, size = total, size + abs(term)
         kept = leak[i] * x[i]
         out[i] = b[i] - kept + (flow + lost)
-        noise = max(noise, 4 * (size + abs(b[i]) + abs(kept)))
+        noise = max(noise, 6 * (size + abs(b[i]) + abs(kept)))
     return EPSILON * noise

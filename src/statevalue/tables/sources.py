@@ -96,6 +96,10 @@ class Sources:
         tables, others = _files_under(path)
         if not tables:
             raise InputError(f"The directory {path} has no .csv, .tsv, .jsonl or .parquet file. Name the files.")
+        if len({_suffix(table) == ".counts" for table in tables}) > 1:
+            raise InputError(
+                f"{path} holds both logs and counts, which may be of the same rows. Name the files to read."
+            )
         self.passed_over += others
         return [self._file(table, str(table)) for table in tables]
 

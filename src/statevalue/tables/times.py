@@ -131,6 +131,15 @@ class Times:
         return first_is_day
 
 
+def are_packed_dates(times: Floats) -> bool:
+    """Tell whether numbers are all YYYYMM or all YYYYMMDD, and cross from one year or month into another."""
+    if not (190001 <= times.min() < times.max() <= 210012 or 19000101 <= times.min() < times.max() <= 21001231):
+        return False
+    larger, last = np.divmod(times, 100)
+    is_date = (last >= 1) & (last <= 12) if times.max() < 1e6 else (last >= 1) & (last <= 31) & (larger % 100 <= 12)
+    return bool(is_date.all() and np.ptp(larger) > 0)
+
+
 def _not_a_time(batch: Batch, name: str, row: int) -> str:
     cell = batch.frame[name][row]
     return (
