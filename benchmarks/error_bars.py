@@ -14,8 +14,19 @@ import statevalue
 REFITS = 200
 
 
-def bootstrap(path):
-    """Time the refits alone. The log is read and coded beforehand, and each solve starts from the last."""
+def plain_bootstrap(path, timed=20):
+    """Resample episodes and call `estimate`, as a user would. The log is in memory, and its labels are numbers."""
+    log = pl.read_csv(path).with_columns(pl.col("episode").rle_id(), pl.col("state").rank("dense"))
+    episodes, random, started = log["episode"].max() + 1, np.random.default_rng(0), time.perf_counter()
+    for _ in range(timed):
+        rows = np.arange(len(log)).reshape(episodes, -1)[random.integers(episodes, size=episodes)].ravel()
+        sample = log.select("state", "reward")[rows].with_columns(log["episode"])
+        statevalue.estimate(sample, discount=0.99, last_row="ends", stderr=False)
+    return (time.perf_counter() - started) * REFITS / timed
+
+
+def tuned_bootstrap(path):
+    """Reweight steps that were linked and coded beforehand, and start each solve from the last."""
     log = pl.read_csv(path).with_columns(pl.col("episode").rle_id(), pl.col("state").rank("dense") - 1)
     episode, state, reward = (column.to_numpy() for column in log)
     size, episodes, moves = state.max() + 1, episode.max() + 1, np.flatnonzero(episode[1:] == episode[:-1])
@@ -36,7 +47,9 @@ if __name__ == "__main__":
         path = write_log(Path(directory, "log.csv"), 10_000_000)
         command = [*STATEVALUE, "estimate", path, "--discount", 0.99, "--last-row", "ends"]
         runs = race({"With error bars": command, "`--no-stderr`": [*command, "--no-stderr"]}, 5)
-        seconds = {name: run.seconds for name, run in runs.items()} | {f"{REFITS} bootstrap refits": bootstrap(path)}
+        seconds = {name: run.seconds for name, run in runs.items()}
+        seconds[f"{REFITS} refits with `estimate` (20 timed)"] = plain_bootstrap(path)
+        seconds[f"{REFITS} refits that only reweight and solve"] = tuned_bootstrap(path)
     print_header("10 million rows", "Seconds", "Against the run with error bars")
     for name, each in seconds.items():
         print_row(name, f"{each:.1f}", f"{each / seconds['With error bars']:.2f}×")

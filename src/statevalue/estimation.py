@@ -79,6 +79,7 @@ def estimate(
         log = count_on_cluster(log, log_options, cluster) or log
         with open_log(log, log_options) as opened, closing(Spool()) as spool:
             counts = opened.read(lambda batches: count_log(opened, batches, spool if stderr else None))
+            opened.episodes.forget_ids()
             result = estimate_from_counts(opened, counts, discount, interval_level, threads=threads, **solving)[0]
     if difference is not None:
         result.summary.facts = {"Difference": _difference_in_words(result, *difference), **result.summary.facts}

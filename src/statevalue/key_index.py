@@ -7,6 +7,7 @@ from statevalue.arrays import Array, Ints, grown
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _SLOTS_PER_KEY = 2
+_PLACED_AT_ONCE = 1 << 17
 
 
 class KeyIndex:
@@ -60,10 +61,13 @@ class KeyIndex:
         self._keys = grown(self._keys, self.size)
         self._keys[start : self.size] = keys
         if _SLOTS_PER_KEY * self.size > len(self._slots):
-            self._slots = np.full(1 << (2 * _SLOTS_PER_KEY * self.size).bit_length(), -1, np.int32)
+            self._slots = np.full(1 << (3 * self.size).bit_length(), -1, np.int32)
             start = 0
-        codes = np.arange(start, self.size, dtype=np.int32)
-        slot = self._first_slot(self._keys[start : self.size])
+        for first in range(start, self.size, _PLACED_AT_ONCE):
+            self._place(first, min(first + _PLACED_AT_ONCE, self.size))
+
+    def _place(self, start: int, stop: int) -> None:
+        codes, slot = np.arange(start, stop, dtype=np.int32), self._first_slot(self._keys[start:stop])
         while codes.size:
             held = self._slots.take(slot)
             self._slots[slot] = np.where(held < 0, codes, held)  # of rivals for a free slot, one wins

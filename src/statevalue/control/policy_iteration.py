@@ -13,8 +13,7 @@ from statevalue.solvers.inputs import Chain, as_vectors, checked_moves
 from statevalue.solvers.solver import TOLERANCE, Solution, Solver
 from statevalue.threads import Workers
 
-_LOOKAHEADS = 6  # greedy steps between evaluations. Each costs one product, and they save most of the solves.
-_ROUGH_TOLERANCE = 1e-3
+_SWEEPS, _PATIENCE = 6, 6
 _MOST_ROUNDS = 10_000
 
 
@@ -68,21 +67,38 @@ def optimise(choices: Choices, discount: float, tolerance: float = TOLERANCE, **
     if discount == 1:
         return _optimise_undiscounted(choices, tolerance, solving)
     first = np.searchsorted(choices.state, np.arange(choices.size))
-    policy, values, evaluations = first, np.zeros(choices.size), 0
-    # A gap left in one step can add up over a lifetime, so the last evaluations are finer than the tolerance.
-    for accuracy in (_ROUGH_TOLERANCE, max(tolerance * (1 - discount), min(tolerance, 1e-11))):
-        changed = _greedy(choices, first, values, discount, policy, 0.0)[0] if evaluations else policy
-        while True:
-            if accuracy == _ROUGH_TOLERANCE:
-                for _ in range(_LOOKAHEADS):
-                    changed, values = _greedy(choices, first, values, discount, changed, 0.0)
-            policy, evaluations = changed, _counted(evaluations)
-            solution = _evaluate(choices, policy, discount, accuracy, values, solving)
-            values = solution.values
-            changed = _greedy(choices, first, values, discount, policy, solution.error_bound)[0]
-            if (changed == policy).all() or (accuracy == _ROUGH_TOLERANCE and evaluations >= 2):
-                break
-    return Optimum(policy, values, solution.error_bound, evaluations)
+    # A gap left in one step can add up over a lifetime, so evaluations are finer than the tolerance.
+    accuracy, evaluations = max(tolerance * (1 - discount), min(tolerance, 1e-11)), 0
+    policy, values = _head_start(choices, first, discount, accuracy)
+    while True:
+        solution, evaluations = _evaluate(choices, policy, discount, accuracy, values, solving), _counted(evaluations)
+        values = solution.values
+        changed = _greedy(choices, first, values, discount, policy, solution.error_bound)[0]
+        if (changed == policy).all():
+            return Optimum(policy, values, solution.error_bound, evaluations)
+        policy = changed
+
+
+def _head_start(choices: Choices, first: Ints, discount: float, accuracy: float) -> tuple[Ints, Floats]:
+    """Alternate greedy steps with a few sweeps, for as long as that converges fast. Often nothing is left to solve."""
+    lifetime, never_ends = discount / (1 - discount), not choices.ending.any()
+    policy, values, moves, reward, before = first, np.zeros(choices.size), None, choices.reward, np.inf
+    for number in range(_MOST_ROUNDS):
+        changed, best = _greedy(choices, first, values, discount, policy, 0.0)
+        is_settled = moves is not None and (changed == policy).all()
+        if moves is None or not is_settled:
+            policy, moves, reward = changed, discount * choices.moves[changed], choices.reward[changed]
+        for _ in range(_SWEEPS * (4 if is_settled else 1)):
+            values, best = best, moves @ best
+            best += reward
+        change = best - values
+        # If nothing ends, what is common to all the changes goes on for a whole lifetime.
+        common = (change.max() + change.min()) / 2 if never_ends else 0.0
+        values, left = best + lifetime * common, float(np.abs(change - common).max())
+        if left * lifetime <= accuracy * np.abs(values).max() / 2 or (number >= _PATIENCE and left > 0.7 * before):
+            break
+        before = left
+    return policy, values
 
 
 def _counted(evaluations: int) -> int:

@@ -24,7 +24,7 @@ from statevalue.tables.typed import Lazy
 
 Counted = TypeVar("Counted")
 
-BYTES_IN_A_PART, ROWS_IN_A_PART = 256 << 20, 10_000_000
+BYTES_IN_A_PART, ROWS_IN_A_PART = 512 << 20, 20_000_000
 
 _SECONDS_TO_CONNECT, _SECONDS_FOR_A_WORKER = 4, 60
 _ADDED_AT_ONCE = 16

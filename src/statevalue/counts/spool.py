@@ -19,7 +19,7 @@ class FirstStates:
         self._has_ids = has_ids
         self._state: Ints = np.zeros(0, np.int32)
         self._earliest: Floats = np.zeros(0)
-        self._seen = self._walks_closed = self.episodes = 0
+        self._walks_closed = self.episodes = 0
 
     @property
     def states(self) -> Ints:
@@ -32,19 +32,19 @@ class FirstStates:
             episode = (self._walks_closed + np.cumsum(steps.closes) - steps.closes).astype(np.int32) + steps.episode
             self._walks_closed += int(np.count_nonzero(steps.closes))
         self.episodes = max(self.episodes, int(episode.max()) + 1)
-        self._state, self._earliest = (
-            grown(self._state, self.episodes, -1),
-            grown(self._earliest, self.episodes, np.inf),
-        )
+        self._state = grown(self._state, self.episodes, -1)
+        time = steps.time if self._has_ids else None
         may_be_first = np.append(True, episode[1:] != episode[:-1])
-        if steps.time is not None and self._has_ids:
-            may_be_first[1:] |= steps.time[1:] < steps.time[:-1]
+        if time is not None:
+            may_be_first[1:] |= time[1:] < time[:-1]
         rows = np.flatnonzero(may_be_first)[::-1]  # backward, so that of ties the first is written last
-        when = steps.time[rows] if steps.time is not None and self._has_ids else self._seen + rows.astype(np.float64)
-        self._seen += len(steps)
-        is_earlier = when < self._earliest[episode[rows]]
-        np.minimum.at(self._earliest, episode[rows], when)
-        rows = rows[is_earlier & (when == self._earliest[episode[rows]])]
+        if time is None:
+            rows = rows[self._state[episode[rows]] < 0]
+        else:
+            self._earliest = grown(self._earliest, self.episodes, np.inf)
+            rows = rows[time[rows] < self._earliest[episode[rows]]]
+            np.minimum.at(self._earliest, episode[rows], time[rows])
+            rows = rows[time[rows] == self._earliest[episode[rows]]]
         self._state[episode[rows]] = steps.state[rows]
         return episode
 

@@ -15,7 +15,7 @@ from statevalue.logs.columns import columns_used
 from statevalue.logs.log import Log, open_log
 from statevalue.logs.options import LogOptions
 from statevalue.logs.steps import Steps
-from statevalue.logs.stored_counts import OUTCOMES, rules_of, transitions_in
+from statevalue.logs.stored_counts import KINDS, OUTCOMES, rules_of, transitions_in
 from statevalue.summary import Summary
 from statevalue.tables.atomic import check_destination
 from statevalue.tables.stored import Stored
@@ -96,9 +96,9 @@ def _by_label(log: Log, transitions: Transitions) -> pl.DataFrame:
     labels, outcome = log.states.labels.rechunk(), pl.Series(transitions.outcome)
     labels = labels.cast(pl.String) if labels.dtype == pl.Null else labels
     columns = {
-        "kind": pl.repeat("transition", len(transitions), eager=True),
+        "kind": pl.repeat("transition", len(transitions), dtype=KINDS, eager=True),
         "state": labels.gather(transitions.state),
-        "outcome": pl.Series(["moved", *OUTCOMES.values()]).gather(-np.minimum(transitions.outcome, 0)),
+        "outcome": OUTCOMES.categories.cast(OUTCOMES).gather(-np.minimum(transitions.outcome, 0)),
         "next_state": labels.gather(outcome.set(outcome < 0, None)),
         "count": transitions.count,
         "reward_mean": transitions.mean,

@@ -1,6 +1,5 @@
 """The second paper's next step: is A sparse on the cart-pole, and do its methods carry over to control?"""
 
-
 import numpy as np
 import polars as pl
 import scipy.sparse as sp

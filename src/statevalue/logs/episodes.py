@@ -46,6 +46,10 @@ class Episodes:
         elif self._options.files is None:
             self._from_earlier_sources = self.count - self._offset
 
+    def forget_ids(self) -> None:
+        """Free the memory of the ids, once the log is read and only their number matters."""
+        self._labels, self._earlier_ids = Labels(), []
+
     def identify(self, codes: Ints) -> tuple[Ints, pl.Series]:
         """Return which of the separate sources each episode is from, and its id there if the log has ids."""
         offsets, ids = zip(*self._earlier_ids, (self._offset, self._labels.series), strict=True)

@@ -128,6 +128,7 @@ class Linker:
             yield from self._release(
                 [self._steps(self._tails.get(open_episodes[start : start + _TAILS_AT_ONCE]), None)]
             )
+        self._tails, self._has_tail = RowSlots(), np.zeros(0, bool)
         if not (recent := self._recent.take_all()):
             return
         steps = Steps.concatenate(recent)

@@ -23,6 +23,7 @@ from statevalue.logs.sorting import in_time_order
 from statevalue.logs.states import States
 from statevalue.logs.steps import Steps
 from statevalue.logs.stored_counts import (
+    KINDS,
     ROW,
     fringe_tables,
     outcome_codes,
@@ -158,7 +159,9 @@ class Log:
             columns[role] = (
                 ids if role == "episode" else self._times.restored(column.to_numpy()) if role == "time" else column
             )
-        return pl.DataFrame({ROW + name: column for name, column in columns.items()}).with_columns(kind=pl.lit("row"))
+        return pl.DataFrame({ROW + name: column for name, column in columns.items()}).with_columns(
+            kind=pl.lit("row", KINDS)
+        )
 
     def open_rows(self, steps: Steps) -> OpenRows:
         """Return the rows of some steps by label, so that the next piece of the log can take them up."""

@@ -9,12 +9,12 @@ import polars as pl
 
 from statevalue.errors import InputError
 from statevalue.logs.options import LogOptions
-from statevalue.logs.steps import CUT, ENDED, WENT_ON
 from statevalue.tables.batch import Table
 from statevalue.tables.stored import Stored
 from statevalue.tables.typed import InMemory
 
-OUTCOMES = {ENDED: "ended", WENT_ON: "went on", CUT: "cut"}
+OUTCOMES = pl.Enum(["moved", "ended", "went on", "cut"])  # each at the place that is minus its code
+KINDS = pl.Enum(["transition", "row"])  # all transitions come before all rows
 ROW = "row_"  # the prefix of the columns of fringe rows
 
 _DEFAULTS = LogOptions()
@@ -68,16 +68,12 @@ def under_stored_rules(options: LogOptions, stored: list[Stored]) -> LogOptions:
 
 
 def transitions_in(table: Stored) -> pl.DataFrame:
-    return table.frame.filter(pl.col("kind") == "transition")
+    return table.frame.head(int((table.frame["kind"] == "transition").sum()))
 
 
 def outcome_codes(transitions: pl.DataFrame) -> np.ndarray:
     """Return each transition's outcome, with 0 for a move."""
-    return (
-        transitions["outcome"]
-        .replace_strict({name: code for code, name in OUTCOMES.items()}, default=0, return_dtype=pl.Int32)
-        .to_numpy()
-    )
+    return -transitions["outcome"].cast(OUTCOMES).to_physical().cast(pl.Int32).to_numpy()
 
 
 def fringe_tables(table: Stored) -> list[InMemory]:

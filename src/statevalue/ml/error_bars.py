@@ -77,14 +77,16 @@ def _by_episode(
 ) -> Factor:
     size, episodes = len(fit.listed), int(np.count_nonzero(first_states >= 0))
     probes = probes_for(len(first_states), size)
-    column, sign = sketch(np.arange(len(first_states)), probes)
     sums = np.zeros((size, probes))
     line = np.column_stack([offset, slope, transitions.mean, transitions.state * float(probes)])  # one cache line
     for entry, episode, reward in spool:
         offsets, slopes, means, places = line.take(entry, axis=0).T
-        amounts = (offsets + slopes * (reward - means)) * sign.take(episode)
-        np.add.at(sums.reshape(-1), places.astype(np.intp) + column.take(episode), amounts)
-    by_episode = _propagated(fit, np.ascontiguousarray(sums.T, np.float32))
+        column, sign = sketch(episode, probes)
+        amounts = (offsets + slopes * (reward - means)) * sign
+        np.add.at(sums.reshape(-1), places.astype(np.intp) + column, amounts)
+    noise = np.ascontiguousarray(sums.T, np.float32)
+    del sums, line
+    by_episode = _propagated(fit, noise)
     unbiased = np.sqrt(episodes / (episodes - 1))
     start_error = unbiased * start_errors(fit.values, first_states, probes)
     return Factor(by_episode, scale * unbiased, min(episodes - 1, probes), start_error)
@@ -92,11 +94,14 @@ def _by_episode(
 
 def start_errors(values: Floats, first_states: Ints, probes: int) -> Floats:
     """Return, for each probe, the error in the mean value of first states that comes from which ones were drawn."""
-    starts = np.where(first_states >= 0, values[first_states], np.nan)
-    if not (known := np.isfinite(starts)).any():
-        return np.zeros(probes)
-    column, sign = sketch(np.flatnonzero(known), probes)
-    return sum_by(column, sign * (starts[known] - starts[known].mean()) / known.sum(), probes)
+    totals, signs, total, known = np.zeros(probes), np.zeros(probes), 0.0, 0
+    for start in range(0, len(first_states), 1 << 18):
+        states = first_states[start : start + (1 << 18)]
+        episodes = np.flatnonzero((states >= 0) & np.isfinite(values[states]))
+        (column, sign), worth = sketch(start + episodes, probes), values[states[episodes]]
+        totals, signs = totals + sum_by(column, sign * worth, probes), signs + sum_by(column, sign, probes)
+        total, known = total + worth.sum(), known + len(episodes)
+    return (totals - signs * total / max(known, 1)) / max(known, 1)
 
 
 def _propagated(fit: Fit, noise: np.ndarray) -> np.ndarray:

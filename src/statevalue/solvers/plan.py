@@ -32,6 +32,8 @@ def candidates(system: System, *, connected: bool, first: bool) -> Iterator[Call
     if may_sweep and first and not system.is_worth_compiling():
         yield sweeps
         may_sweep = False
+    if system.size <= 1500 and len(system.indices) > 10 * system.size:
+        yield partial(DenseLU, system, "the system is small, and sparse factors would fill in")
     if system.size <= 3000:
         yield partial(SparseLU, system, "the system is small and sparse")
     if (shape.is_thin or not shape.is_mesh) and (reduction := _reduction(system, shape, connected)):

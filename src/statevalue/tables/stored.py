@@ -29,6 +29,13 @@ class Stored:
         self.frame, self.description, self.name = frame, description, name
         self.columns = frame.columns
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Half of the cells are blank, so compressing makes the trip from a worker several times as fast."""
+        return vars(self) | {"frame": self.frame.write_ipc(None, compression="lz4").getvalue()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, frame=pl.read_ipc(state["frame"]))
+
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         raise InputError(f"{self.name} holds {self.description['kind']}, which cannot be used here.")
 
