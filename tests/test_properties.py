@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -32,6 +34,14 @@ def test_matches_a_dense_solution(rows, ending, discount, reward_on, has_termina
     options = ending | {"reward_on": reward_on, "terminal": rows[-1]["state"] if has_terminal else None}
     expected = dense_values(usable(rows, **options), discount, reward_on == "arrive")
     assert estimate(rows, discount, **options) == pytest.approx(expected, rel=1e-8, abs=1e-8, nan_ok=True)
+
+
+@given(log_rows, endings, st.sampled_from(["leave", "arrive"]))
+def test_values_are_the_same_without_error_bars(rows, ending, reward_on):
+    usable(rows, **ending)
+    with mock.patch("statevalue.counts.counter._SORTED_AT_ONCE", 4):
+        quick = estimate(rows, stderr=False, batch_size=3, reward_on=reward_on, **ending)
+    assert quick == pytest.approx(estimate(rows, reward_on=reward_on, **ending), nan_ok=True)
 
 
 @given(log_rows, endings, st.integers(1, 7))

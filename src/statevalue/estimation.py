@@ -1,9 +1,10 @@
 """`estimate`: from a log to the value of each state."""
 
 from contextlib import closing
+from functools import partial
 from typing import Any
 
-from statevalue.counts.counting import count_log
+from statevalue.counts.counting import count_log, count_quickly
 from statevalue.counts.spool import Spool
 from statevalue.counts.stored import count_on_cluster
 from statevalue.errors import InputError, check_fraction, quoted
@@ -78,7 +79,7 @@ def estimate(
         Solver([[0]], discount=discount, threads=threads, **solving)  # bad options fail before the log is read
         log = count_on_cluster(log, log_options, cluster) or log
         with open_log(log, log_options) as opened, closing(Spool()) as spool:
-            counts = opened.read(lambda batches: count_log(opened, batches, spool if stderr else None))
+            counts = opened.read(partial(count_log, opened, spool=spool) if stderr else partial(count_quickly, opened))
             opened.episodes.forget_ids()
             result = estimate_from_counts(opened, counts, discount, interval_level, threads=threads, **solving)[0]
     if difference is not None:

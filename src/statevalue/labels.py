@@ -214,7 +214,9 @@ def _cleaned(labels: pl.Series, strip: bool) -> pl.Series:
         return labels
     stripped = labels.str.strip_chars()
     blank = stripped == ""
-    kept = stripped.str.normalize("NFC") if strip else labels  # é has two encodings that look the same
+    kept = stripped if strip else labels
+    if strip and (kept.str.len_bytes() != kept.str.len_chars()).any():
+        kept = kept.str.normalize("NFC")  # é has two encodings that look the same
     return kept.set(blank, None) if blank.any() else kept
 
 

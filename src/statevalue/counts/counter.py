@@ -1,15 +1,14 @@
 """How often each transition happened, and what it paid."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from statevalue.arrays import Columns, Floats, Ints, grown, ratio
+from statevalue.arrays import Columns, Floats, Ints, grown, ratio, sum_by
 from statevalue.key_index import KeyIndex
 from statevalue.logs.steps import CUT, Steps
 
-_ROWS_IN_CACHE = 1 << 14
+_ROWS_IN_CACHE, _SORTED_AT_ONCE = 1 << 14, 3_500_000
 
 
 @dataclass
@@ -21,6 +20,17 @@ class Transitions(Columns):
     count: Floats
     mean: Floats  # of the reward
     spread: Floats  # the sum of the reward's squared deviations from that mean
+
+
+def _packed(state: Ints, outcome: Ints) -> Ints:
+    keys = state.astype(np.int64)
+    keys <<= 32
+    keys |= outcome - CUT
+    return keys
+
+
+def _unpacked(keys: Ints) -> tuple[Ints, Ints]:
+    return (keys >> 32).astype(np.int32), keys.astype(np.int32) + np.int32(CUT)
 
 
 class Counter:
@@ -39,10 +49,8 @@ class Counter:
         self, state: Ints, outcome: Ints, reward: Floats, count: Floats | None = None, spread: Floats | None = None
     ) -> Ints:
         """Return the number of each step's transition."""
-        keys = state.astype(np.int64) << 32
-        keys |= outcome - CUT
         known = len(self)
-        entry, first = self._index.add(keys.view(np.uint64))
+        entry, first = self._index.add(_packed(state, outcome).view(np.uint64))
         self._sums = grown(self._sums, len(self))
         self._sums[known : len(self), 0] = reward[first]
         flat = self._sums.reshape(-1)
@@ -60,17 +68,61 @@ class Counter:
         return entry
 
     def transitions(self) -> Transitions:
-        keys = self._index.keys.view(np.int64)
         origin, count, total, squares = self._sums[: len(self)].T
         shift = ratio(total, count)
         with np.errstate(over="ignore", invalid="ignore"):
             spread = np.maximum(squares - shift * total, 0.0)
-        state, outcome = (keys >> 32).astype(np.int32), keys.astype(np.int32) + np.int32(CUT)
-        return Transitions(state, outcome, count.copy(), origin + shift, spread)
+        return Transitions(*_unpacked(self._index.keys.view(np.int64)), count.copy(), origin + shift, spread)
 
 
-def count_steps(batches: Iterable[Steps]) -> Transitions:
+class QuickCounter:
+    """Counts enough for values, though not for error bars: rewards are kept by state, with no spread.
+
+    A step then has no entry to look up, and transitions can be counted by sorting, three times as fast.
+    """
+
+    def __init__(self, *, reward_on_arrival: bool) -> None:
+        self._reward_on_arrival = reward_on_arrival
+        self._keys: Ints = np.zeros(0, np.int64)
+        self._count: Floats = np.zeros(0)
+        self._paid: Floats = np.zeros(0)
+        self._waiting: list[Ints] = []
+        self._steps_waiting = 0
+
+    def add(self, steps: Steps) -> None:
+        self._paid = grown(self._paid, int(steps.state.max(initial=0)) + 1)
+        np.add.at(self._paid, steps.state, steps.reward)
+        self._waiting.append(_packed(steps.state, steps.outcome))
+        self._steps_waiting += len(steps)
+        if self._steps_waiting >= max(_SORTED_AT_ONCE, len(self._keys)):
+            self._merge()
+
+    def _merge(self) -> None:
+        keys, self._waiting, self._steps_waiting = np.concatenate([self._keys[:0], *self._waiting]), [], 0
+        keys.sort()
+        starts = _run_starts(keys)
+        count = np.append(self._count, np.diff(starts, append=len(keys)))
+        keys = np.append(self._keys, keys[starts])
+        order = np.argsort(keys, kind="stable")  # two sorted runs, which it merges in one pass
+        starts = _run_starts(keys := keys[order])
+        self._keys, self._count = (
+            keys[starts],
+            np.diff(np.append(0, np.cumsum(count[order]))[np.append(starts, len(keys))]),
+        )
+
+    def transitions(self) -> Transitions:
+        self._merge()
+        state, outcome = _unpacked(self._keys)
+        pays = outcome >= 0 if self._reward_on_arrival else 1.0
+        mean = ratio(self._paid, sum_by(state, self._count * pays, len(self._paid)))
+        return Transitions(state, outcome, self._count, mean[state] * pays, np.full(len(state), np.nan))
+
+
+def _run_starts(ordered: Ints) -> Ints:
+    return np.flatnonzero(np.append(len(ordered) > 0, ordered[1:] != ordered[:-1]))
+
+
+def count_steps(steps: Steps) -> Transitions:
     counter = Counter()
-    for steps in batches:
-        counter.add(steps.state, steps.outcome, steps.reward, steps.count)
+    counter.add(steps.state, steps.outcome, steps.reward, steps.count)
     return counter.transitions()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from statevalue.arrays import Floats, Ints, sum_by
-from statevalue.counts.counter import Counter, Transitions
+from statevalue.counts.counter import Counter, QuickCounter, Transitions
 from statevalue.counts.spool import FirstStates, Spool
 from statevalue.logs.log import Log
 from statevalue.logs.steps import CUT, Steps
@@ -39,6 +39,18 @@ class Counted:
         leaving = sum_by(every.state, every.count, size)
         surplus = np.where(leaving > 0, leaving - sum_by(moves.outcome, moves.count, size), 0.0)
         return np.maximum(surplus, 0) if surplus.min() >= -1e-9 * leaving.max() else None
+
+
+def count_quickly(log: Log, batches: Iterable[Steps]) -> Counted:
+    """Count for values alone."""
+    if log.stored or "count" in log.roles:
+        return count_log(log, batches, None)
+    counter = QuickCounter(reward_on_arrival=log.options.reward_on == "arrive")
+    first = FirstStates(has_ids="episode" in log.roles)
+    for steps in batches:
+        counter.add(steps)
+        first.add(steps)
+    return Counted(counter.transitions(), first.states, None)
 
 
 def count_log(log: Log, batches: Iterable[Steps], spool: Spool | None, *, finds_starts: bool = True) -> Counted:

@@ -11,7 +11,7 @@ from statevalue.ml.likelihood import Fit, fit
 
 
 def fit_on(walks: Walks, which: Flags | slice, discount: float) -> Fit:
-    return fit(count_steps([walks.steps.take(which)]), walks.states.rules(walks.log.options.reward_on), discount)
+    return fit(count_steps(walks.steps.take(which)), walks.states.rules(walks.log.options.reward_on), discount)
 
 
 def units_of(walks: Walks, discount: float) -> Ints:

@@ -81,7 +81,8 @@ def _by_episode(
     line = np.column_stack([offset, slope, transitions.mean, transitions.state * float(probes)])  # one cache line
     for entry, episode, reward in spool:
         offsets, slopes, means, places = line.take(entry, axis=0).T
-        column, sign = sketch(episode, probes)
+        runs = np.flatnonzero(np.diff(episode, prepend=-1))
+        column, sign = (each.repeat(np.diff(runs, append=len(episode))) for each in sketch(episode[runs], probes))
         amounts = (offsets + slopes * (reward - means)) * sign
         np.add.at(sums.reshape(-1), places.astype(np.intp) + column, amounts)
     noise = np.ascontiguousarray(sums.T, np.float32)
