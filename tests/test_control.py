@@ -142,6 +142,7 @@ def test_minari_episodes_are_the_steps_that_were_collected(tmp_path, monkeypatch
 def test_lspi_finds_the_shortest_path(evaluation):
     env = gymnasium.make("FrozenLake-v1", is_slippery=False)
     agent = LSPI(discount=0.9, evaluation=evaluation).fit(statevalue.record(env, steps=20_000))
+    assert agent.settled or evaluation == "mr"  # its small errors keep swapping equally short paths
     assert agent.predict([0])[0] == pytest.approx(0.9**5, rel=0.02)
     assert statevalue.record(env, agent.act, episodes=1)["reward"].to_list() == [0, 0, 0, 0, 0, 1]
 
