@@ -58,7 +58,7 @@ def run_checks(walks: Walks, discount: float) -> pl.DataFrame:
     found = []
     for number, one in enumerate((_markov, _stationary, _calibration)):
         progress.report("Checking", number / 3)
-        if walks.steps.count is not None and (walks.steps.count != 1).any():
+        if walks.steps.are_aggregated:
             found.append(Check(one.__name__[1:], TOO_LITTLE, None, None, "Rows with a count have no order to test."))
         else:
             found.append(one(walks, fitted))

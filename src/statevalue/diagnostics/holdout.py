@@ -16,7 +16,7 @@ def fit_on(walks: Walks, which: Flags | slice, discount: float) -> Fit:
 
 def units_of(walks: Walks, discount: float) -> Ints:
     """Return the stretch that each step is in: its episode or, in a log of few episodes, a block of steps."""
-    if walks.steps.count is not None and (walks.steps.count != 1).any():
+    if walks.steps.are_aggregated:
         raise InputError("Rows with a count have lost the order of their steps, which this needs. Pass the log itself.")
     return walks.units(shortest_block=5 / (1 - discount) if discount < 1 else 200)[0]
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from importlib import import_module
+from math import isfinite
 from typing import Any, Self
 
 import numpy as np
@@ -16,8 +17,13 @@ from statevalue.logs.rows import OpenRows
 from statevalue.logs.steps import Steps
 
 
-def bad_reward(reward: Any) -> InputError:
-    return InputError(f"A reward must be a finite number, not {quoted(reward)}.")
+def check_reward(reward: Any) -> None:
+    try:
+        is_finite = isfinite(reward)
+    except TypeError:
+        is_finite = False
+    if not is_finite:
+        raise InputError(f"A reward must be a finite number, not {quoted(reward)}.")
 
 
 class Learner(ABC):

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from math import isfinite
 from numbers import Real
 from typing import Any
 
@@ -13,7 +12,7 @@ from statevalue import progress
 from statevalue.arrays import Flags, Floats, Ints
 from statevalue.errors import DivergenceError, InputError
 from statevalue.labels import key_of, sort_order
-from statevalue.learners.base import Learner, bad_reward, fill_in
+from statevalue.learners.base import Learner, check_reward, fill_in
 from statevalue.learners.spaces import MOST_REMEMBERED, Lookup, Phi, Space, space_of
 from statevalue.learners.stream import HARMLESS_SHARE, Stream, completed, tilted
 from statevalue.learners.walks import Walks
@@ -68,11 +67,7 @@ class LinearLearner(Learner):
     def update(
         self, state: Any, reward: float, next_state: Any = None, terminated: bool = False, truncated: bool = False
     ) -> None:
-        try:
-            if not isfinite(reward):
-                raise bad_reward(reward)
-        except TypeError:
-            raise bad_reward(reward) from None
+        check_reward(reward)
         space = self.space
         if terminated:
             row, outcome = space.row(state), ENDED
@@ -107,7 +102,7 @@ class LinearLearner(Learner):
     def stream_of(self, walks: Walks) -> tuple[Stream, Phi, Ints]:
         """Return the steps by row of features, those features, and each code's row (negative if it has none)."""
         steps, used = walks.steps, walks.codes_in_use()
-        count = None if steps.count is None or (steps.count == 1).all() else steps.count
+        count = steps.count if steps.are_aggregated else None
         if count is not None and (self.follows_order or not self.takes_counts):
             raise InputError(
                 "Rows with a count have lost the order of their steps, which this method needs. Use `--method ml`, "

@@ -1,7 +1,7 @@
 """Maximum likelihood, one step at a time."""
 
 from contextlib import suppress
-from math import isfinite, nan
+from math import nan
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from statevalue.counts.counter import Counter, Transitions
 from statevalue.counts.counting import Counted
 from statevalue.errors import InputError, counted
 from statevalue.labels import Positions, key_of, sort_order, to_python
-from statevalue.learners.base import Learner, bad_reward
+from statevalue.learners.base import Learner, check_reward
 from statevalue.learners.walks import Walks
 from statevalue.logs.states import Rules
 from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps
@@ -61,11 +61,7 @@ class ML(Learner):
         self, state: Any, reward: float, next_state: Any = None, terminated: bool = False, truncated: bool = False
     ) -> None:
         """Learn from one step. With no `next_state` and not `terminated`, the step went on out of sight."""
-        try:
-            if not isfinite(reward):
-                raise bad_reward(reward)
-        except TypeError:
-            raise bad_reward(reward) from None
+        check_reward(reward)
         try:
             places = self._positions.exact
             here, outcome = places[state], ENDED if terminated else places[next_state]

@@ -48,7 +48,7 @@ def _residuals(learner: LinearLearner, walks: Walks, unit: Ints) -> tuple[Stream
 
 def sandwich(learner: LinearLearner, walks: Walks, values: Floats) -> Uncertainty:
     """`values` has an entry for every code of `walks`, and so have the factors."""
-    if walks.steps.count is not None and (walks.steps.count != 1).any():
+    if walks.steps.are_aggregated:
         return Uncertainty([], "none, as counted rows have no episodes; `--method ml` gives them")
     decay = learner.discount * getattr(learner, "trace_decay", 1.0)
     unit, are_episodes = walks.units(shortest_block=5 / max(1 - decay, 1e-12))

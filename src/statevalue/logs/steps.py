@@ -22,5 +22,10 @@ class Steps(Columns):
     count: Floats | None = None
     counted: Flags | None = None  # the step is in stored counts already, and is here only to show where it stood
 
+    @property
+    def are_aggregated(self) -> bool:
+        """Whether some row stands for other than one step, so that their order is lost."""
+        return self.count is not None and bool((self.count != 1).any())
+
     def uncounted(self) -> "Steps":
         return self if self.counted is None or not self.counted.any() else self.take(~self.counted)

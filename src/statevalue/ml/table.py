@@ -18,7 +18,7 @@ from statevalue.results.estimate import Estimate, Findings
 from statevalue.results.formatting import percent
 from statevalue.results.result import notes_column
 from statevalue.results.summaries import solver_used, summarise_log, title_for
-from statevalue.results.uncertainty import NOT_ASKED
+from statevalue.results.uncertainty import LEVEL, NOT_ASKED
 from statevalue.summary import Summary
 
 _MOVES_TO_JUDGE_LABELS = 20
@@ -90,7 +90,7 @@ def tabulate(fitted: Fit, labels: pl.Series, counts: Counted, level: float | Non
         starts=counts.starts(len(labels)),
         is_chance=has_goal,
     )
-    result = Estimate(findings, level or 0.95, summary, title_for(fitted.valuation.discount, has_goal=has_goal))
+    result = Estimate(findings, level or LEVEL, summary, title_for(fitted.valuation.discount, has_goal=has_goal))
     result.error_bound = fitted.solved.error_bound
     return result
 
