@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from common import best_time, print_header, print_row, run
 
 import statevalue
-from statevalue.threads import Workers
+from statevalue._support.threads import Workers
 
 # Loads the kernels on a small system first, so that what grows afterwards is the matrix and the solve alone.
 MEASURE = """

@@ -136,7 +136,7 @@ def test_damaged_and_newer_files_are_refused_by_name(cli, monkeypatch):
         Path("bad.counts").write_bytes(content)
         cli("estimate", "bad.counts", "--discount", 1).assert_refused("bad.counts", "damaged")
     with monkeypatch.context() as later:
-        later.setattr("statevalue.tables.stored.FORMAT_VERSION", 99)
+        later.setattr("statevalue.storage.files.FORMAT_VERSION", 99)
         statevalue.count(EXAMPLE, output="new.counts")
     cli("estimate", "new.counts", "--discount", 1).assert_refused("new.counts", "version 99")
 

@@ -2,7 +2,7 @@ import matplotlib.image
 import polars as pl
 import pytest
 
-from statevalue.experiments.reproduction import EXPERIMENTS
+from statevalue.papers.reproduction import EXPERIMENTS
 
 
 def error_at(table, method):

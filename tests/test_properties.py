@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from reference import CUT, as_columns, dense_values, log_rows, steps_of, values_of
 
 import statevalue
+from statevalue._support.key_index import KeyIndex
 from statevalue.counts.counter import Counter
-from statevalue.key_index import KeyIndex
 
 endings = st.sampled_from([{}, {"last_row": "ends"}, {"last_row": "cut"}, {"ends_after": 2}])
 discounts = st.sampled_from([0, 0.5, 0.9, 0.999])
@@ -86,7 +86,9 @@ def test_key_index_numbers_keys_like_a_dict(batches):
 
 
 def test_labels_whose_hashes_clash_stay_apart(monkeypatch):
-    monkeypatch.setattr("statevalue.labels._hash", lambda column, seed: column.hash(seed).to_numpy() * bool(seed))
+    monkeypatch.setattr(
+        "statevalue._support.labels._hash", lambda column, seed: column.hash(seed).to_numpy() * bool(seed)
+    )
     log = {"episode": range(6), "state": list("ABCABC"), "reward": [1, 2, 3, 3, 4, 5]}
     assert values_of(statevalue.estimate(log, discount=1, last_row="ends", batch_size=2)) == {"A": 2, "B": 3, "C": 4}
 

@@ -1,6 +1,9 @@
 """The errors that a user can cause, and the wording that they share."""
 
+import difflib
+import math
 import re
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import SupportsFloat
 
@@ -9,16 +12,20 @@ NO_VALUES = (
     "no limit. Use a `--discount` below 1."
 )
 
-
 _OPTION = re.compile(r"`--([a-z-]+)(?: ([^`]+))?`")
+_LONGEST_QUOTE = 80
 
 
 def _as_keyword(option: re.Match[str]) -> str:
-    name, value = option[1].replace("-", "_"), option[2]
+    name = option[1].replace("-", "_")
+    value = option[2]
+    if name == "no_stderr":
+        return "stderr=False"
     if value is None:
-        return "stderr=False" if name == "no_stderr" else name
-    is_literal = value.startswith("'") or value.isupper() or re.fullmatch(r"-?\d[\d.e-]*", value)
-    return f"{name}={value if is_literal else repr(value)}"
+        return name
+    if value.startswith("'") or value.isupper() or re.fullmatch(r"-?\d[\d.e-]*", value):
+        return f"{name}={value}"
+    return f"{name}={value!r}"
 
 
 def for_python(message: str) -> str:
@@ -29,6 +36,10 @@ def for_python(message: str) -> str:
 def for_terminal(message: str) -> str:
     """Spell the options in a message as they are typed."""
     return _OPTION.sub(lambda option: option[0].strip("`"), message)
+
+
+def option_of(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
 
 
 class StatevalueError(Exception):
@@ -57,23 +68,44 @@ class DivergenceError(StatevalueError, ArithmeticError):
 def quoted(value: object) -> str:
     """Show a user's value in a message: short, and with control characters escaped."""
     text = repr(value)
-    return text if len(text) <= 80 else f"{text[:76]}…{text[-1]}"
+    if len(text) <= _LONGEST_QUOTE:
+        return text
+    return f"{text[: _LONGEST_QUOTE - 4]}…{text[-1]}"
 
 
-def counted(number: SupportsFloat, noun: str) -> str:
-    return f"{float(number):,.0f} {noun}{'' if number == 1 else 's'}"
+def plural(number: SupportsFloat, noun: str) -> str:
+    """Put a number before its noun: "1 row", "2,000 rows"."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{float(number):,.0f} {noun}s"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the known name most like a mistyped one, or "" if none is close."""
+    close = difflib.get_close_matches(name, list(known), n=1)
+    if not close:
+        return ""
+    return f" Did you mean {close[0]!r}?"
+
+
+def _as_number(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return math.nan
+    return float(value)
 
 
 def check_fraction(option: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+    number = _as_number(value)
+    if not 0 <= number <= 1:
         raise InputError(f"`--{option}` must be a number from 0 to 1, not {quoted(value)}.")
-    return float(value)
+    return number
 
 
 def check_positive(option: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < float("inf"):
+    number = _as_number(value)
+    if not 0 < number < math.inf:
         raise InputError(f"`--{option}` must be a positive number, not {quoted(value)}.")
-    return float(value)
+    return number
 
 
 def check_whole(option: str, value: object, least: int = 1) -> int:
@@ -82,7 +114,9 @@ def check_whole(option: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
-def check_choice(option: str, value: object, choices: tuple[str | None, ...]) -> None:
-    if value not in choices:
-        *others, last = (repr(choice) for choice in choices if choice is not None)
-        raise InputError(f"`--{option}` must be {', '.join(others)} or {last}, not {quoted(value)}.")
+def check_choice(option: str, value: object, choices: Sequence[str | None]) -> None:
+    if value in choices:
+        return
+    names = [choice for choice in choices if choice is not None]
+    listed = ", ".join(map(repr, names[:-1])) + f" or {names[-1]!r}"
+    raise InputError(f"`--{option}` must be {listed}, not {quoted(value)}.{suggestion(str(value), names)}")

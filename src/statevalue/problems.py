@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from statevalue.arrays import Floats, Ints
-from statevalue.compiled import kernel
+from statevalue._support.arrays import Floats, Ints
+from statevalue._support.compiled import kernel
+from statevalue._support.graphs import Sparse
 from statevalue.errors import InputError, check_choice, check_fraction, check_whole
-from statevalue.features import Interpolation
-from statevalue.graphs import Sparse
-from statevalue.limits import FixedPoint, fixed_point
+from statevalue.learners.features import Interpolation
+from statevalue.learners.fixed_point import FixedPoint, fixed_point
 from statevalue.solvers.solver import Solver
 
 _DENSE_UP_TO = 1000

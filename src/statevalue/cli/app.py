@@ -13,7 +13,7 @@ import typer
 import statevalue
 from statevalue.cli import options as shared
 from statevalue.cli.options import Logs, Output, given, with_options
-from statevalue.errors import ConvergenceError, InputError, StatevalueError, check_whole, counted, for_terminal
+from statevalue.errors import ConvergenceError, InputError, StatevalueError, check_whole, for_terminal, plural
 
 app = typer.Typer(
     add_completion=False,
@@ -234,10 +234,10 @@ def simulate(
       statevalue simulate torus --size 400 --steps 100000 --output log.csv
       statevalue simulate torus --size 400 --discount 0.95
     """
+    from statevalue._support.summary import Summary
     from statevalue.cli.view import deliver
-    from statevalue.results.result import Tabular
-    from statevalue.simulation import exact_values
-    from statevalue.summary import Summary
+    from statevalue.output.result import Tabular
+    from statevalue.papers.simulation import exact_values
     from statevalue.tables.output import check_table_destination
 
     if output is not None:
@@ -246,7 +246,7 @@ def simulate(
         deliver(exact_values(problem, discount=discount, **given(options)), output)
         return
     log = statevalue.simulate(problem, **given(options))
-    sizes = f"{counted(log.height, 'step')} in {counted(log['episode'].n_unique(), 'episode')}"
+    sizes = f"{plural(log.height, 'step')} in {plural(log['episode'].n_unique(), 'episode')}"
     deliver(Tabular(log, Summary({"Simulated": sizes}), f"A log of {problem}"), output)
 
 
@@ -268,8 +268,8 @@ def reproduce(
     Example:
       statevalue reproduce table-1 --output results
     """
+    from statevalue._support.summary import Summary
     from statevalue.cli.view import progress_bar, show_summary
-    from statevalue.summary import Summary
 
     with progress_bar():
         names = statevalue.reproduce(name, output=output, quick=quick)

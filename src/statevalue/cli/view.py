@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from statevalue import progress
+from statevalue._support import progress
+from statevalue._support.summary import Summary
 from statevalue.errors import for_terminal
-from statevalue.results.formatting import printable, shown_columns
-from statevalue.results.result import Tabular
-from statevalue.summary import Summary
+from statevalue.output.formatting import printable, shown_columns
+from statevalue.output.result import Tabular
 from statevalue.tables.output import write_csv, write_table
 
 if TYPE_CHECKING:

@@ -7,17 +7,17 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from statevalue.arrays import Columns, Flags, Floats, Ints, sum_by
+from statevalue._support.arrays import Columns, Flags, Floats, Ints, sum_by
+from statevalue._support.labels import BLANK, Labels
+from statevalue._support.summary import Summary
 from statevalue.control.policy_iteration import Choices
-from statevalue.errors import InputError, counted, quoted
-from statevalue.labels import BLANK, Labels
+from statevalue.errors import InputError, plural, quoted
 from statevalue.logs.columns import columns_used, find_shared_roles, wanted_names
 from statevalue.logs.options import TableOptions
 from statevalue.logs.rows import CellReader
 from statevalue.logs.states import States
 from statevalue.logs.steps import ENDED
 from statevalue.solvers.inputs import SUMS_TO_ONE
-from statevalue.summary import Summary
 from statevalue.tables.batch import Batch
 from statevalue.tables.cells import TRUE
 from statevalue.tables.sources import open_sources
@@ -127,7 +127,7 @@ def read_model(source: Any, options: ModelOptions) -> KnownModel:
     reward = 1.0 * is_goal[state] if options.goals else sum_by(choice, chance * entries.reward, count)
     listed = has_rows | is_goal | (sum_by(entries.outcome[is_move], None, size) > 0)
     facts = {
-        "Read": f"{counted(len(entries), 'row')}, {counted(listed.sum(), 'state')} from {reader.tables[0].name}",
+        "Read": f"{plural(len(entries), 'row')}, {plural(listed.sum(), 'state')} from {reader.tables[0].name}",
         "Columns": columns_used(reader.roles[0]),
     }
     return KnownModel(

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from statevalue.arrays import Floats
+from statevalue._support.arrays import Floats
+from statevalue._support.labels import BLANK, Labels, sort_order, to_python
 from statevalue.errors import InputError, check_choice, check_fraction, check_whole
-from statevalue.labels import BLANK, Labels, sort_order, to_python
 from statevalue.learners.incremental import MR
 from statevalue.learners.lstd import LSTD
 from statevalue.learners.spaces import space_of

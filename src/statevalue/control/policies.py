@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from statevalue.arrays import Floats, Ints, sum_by
+from statevalue._support.arrays import Floats, Ints, sum_by
+from statevalue._support.labels import Positions, to_python
 from statevalue.control.known_model import KnownModel
 from statevalue.errors import InputError, quoted
-from statevalue.labels import Positions, to_python
 from statevalue.solvers.inputs import SUMS_TO_ONE
 from statevalue.tables.batch import Batch
 from statevalue.tables.small import read_small

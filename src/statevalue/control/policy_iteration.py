@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue.arrays import EPSILON, Flags, Floats, Ints, sum_by
+from statevalue._support.arrays import EPSILON, Flags, Floats, Ints, sum_by
+from statevalue._support.graphs import Sparse, can_reach
+from statevalue._support.threads import Workers
 from statevalue.errors import ConvergenceError, InputError, check_fraction
-from statevalue.graphs import Sparse, can_reach
 from statevalue.solvers.inputs import Chain, as_vectors, checked_moves
 from statevalue.solvers.solver import TOLERANCE, Solution, Solver
-from statevalue.threads import Workers
 
 _SWEEPS, _PATIENCE = 6, 6
 _MOST_ROUNDS = 10_000

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
+from statevalue._support.extras import need
+from statevalue._support.graphs import can_reach
 from statevalue.errors import InputError, check_whole
-from statevalue.extras import need
-from statevalue.graphs import can_reach
 from statevalue.tables.typed import to_series
 
 _COLUMNS = ("episode", "state", "action", "reward", "next_state", "terminated", "truncated")

@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from statevalue import progress
+from statevalue._support import progress
+from statevalue._support.extras import need
 from statevalue.errors import EmptyTable, InputError, quoted
-from statevalue.extras import need
 from statevalue.logs.log import open_log
 from statevalue.logs.options import LogOptions
+from statevalue.storage.files import Stored
 from statevalue.tables.batch import Table
 from statevalue.tables.delimited import Delimited
 from statevalue.tables.sources import STANDARD_INPUT
-from statevalue.tables.stored import Stored
 from statevalue.tables.typed import Lazy
 
 Counted = TypeVar("Counted")

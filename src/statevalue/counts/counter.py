@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from statevalue.arrays import Columns, Floats, Ints, grown, ratio, sum_by
-from statevalue.key_index import KeyIndex
+from statevalue._support.arrays import Columns, Floats, Ints, grown, ratio, sum_by
+from statevalue._support.key_index import KeyIndex
 from statevalue.logs.steps import CUT, Steps
 
 _ROWS_IN_CACHE, _SORTED_AT_ONCE = 1 << 14, 3_500_000

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from statevalue.arrays import Floats, Ints, sum_by
+from statevalue._support.arrays import Floats, Ints, sum_by
 from statevalue.counts.counter import Counter, QuickCounter, Transitions
 from statevalue.counts.spool import FirstStates, Spool
 from statevalue.logs.log import Log

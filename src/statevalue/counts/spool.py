@@ -5,7 +5,7 @@ from tempfile import SpooledTemporaryFile
 
 import numpy as np
 
-from statevalue.arrays import Floats, Ints, grown
+from statevalue._support.arrays import Floats, Ints, grown
 from statevalue.errors import InputError
 from statevalue.logs.steps import Steps
 

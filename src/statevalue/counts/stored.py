@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from statevalue._support.atomic import check_destination
+from statevalue._support.summary import Summary
 from statevalue.counts.counter import Transitions
 from statevalue.counts.counting import count_log
-from statevalue.errors import InputError, counted
+from statevalue.errors import InputError, plural
 from statevalue.logs.columns import columns_used
 from statevalue.logs.log import Log, open_log
 from statevalue.logs.options import LogOptions
 from statevalue.logs.steps import Steps
 from statevalue.logs.stored_counts import KINDS, OUTCOMES, rules_of, transitions_in
-from statevalue.summary import Summary
-from statevalue.tables.atomic import check_destination
-from statevalue.tables.stored import Stored
+from statevalue.storage.files import Stored
 
 
 class Counts(Stored):
@@ -29,7 +29,7 @@ class Counts(Stored):
     ) -> None:
         super().__init__(frame, description, "the counts")
         self._files = files
-        sizes = [counted(description["rows"], "row"), counted(transitions_in(self).height, "distinct transition")]
+        sizes = [plural(description["rows"], "row"), plural(transitions_in(self).height, "distinct transition")]
         self.summary = Summary({"Counted": ", ".join(sizes), "Columns": columns or ", ".join(description["roles"])})
 
     def __add__(self, other: "Counts") -> "Counts":

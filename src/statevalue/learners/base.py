@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from statevalue.arrays import Floats
+from statevalue._support.arrays import Floats
+from statevalue._support.labels import Positions, to_python
 from statevalue.errors import InputError, check_fraction, quoted
-from statevalue.labels import Positions, to_python
 from statevalue.learners.walks import Walks, read_piece, read_walks
 from statevalue.logs.options import LogOptions
 from statevalue.logs.rows import OpenRows

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from statevalue.arrays import EPSILON, Flags, Floats, grown
-from statevalue.compiled import borrowing_kernel, kernel, reordering_kernel
+from statevalue._support.arrays import EPSILON, Flags, Floats, grown
+from statevalue._support.compiled import borrowing_kernel, kernel, reordering_kernel
 from statevalue.errors import check_whole
 from statevalue.learners.least_squares import NoFixedPoint
 from statevalue.learners.lstd import SumsLearner

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue.arrays import Floats
+from statevalue._support.arrays import Floats
+from statevalue._support.graphs import Sparse
+from statevalue._support.threads import interruptible
 from statevalue.errors import InputError
-from statevalue.graphs import Sparse
-from statevalue.threads import interruptible
 
 Inverse = Callable[[Floats], Floats]
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from statevalue import progress
-from statevalue.arrays import Flags, Floats, Ints
+from statevalue._support import progress
+from statevalue._support.arrays import Flags, Floats, Ints
+from statevalue._support.labels import key_of, sort_order
 from statevalue.errors import DivergenceError, InputError
-from statevalue.labels import key_of, sort_order
 from statevalue.learners.base import Learner, check_reward, fill_in
 from statevalue.learners.spaces import MOST_REMEMBERED, Lookup, Phi, Space, space_of
 from statevalue.learners.stream import HARMLESS_SHARE, Stream, completed, tilted

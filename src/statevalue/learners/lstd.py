@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from statevalue.arrays import Flags, Floats
-from statevalue.compiled import kernel
+from statevalue._support.arrays import Flags, Floats
+from statevalue._support.compiled import kernel
+from statevalue._support.graphs import Sparse
 from statevalue.errors import InputError, check_fraction
-from statevalue.graphs import Sparse
 from statevalue.learners.least_squares import Inverse, SeenSystem
 from statevalue.learners.linear import LinearLearner
 from statevalue.learners.spaces import Lookup, Phi

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from statevalue.arrays import sum_by
-from statevalue.errors import InputError, check_choice, counted
-from statevalue.features import TileCoding, as_points
+from statevalue._support.arrays import sum_by
+from statevalue.errors import InputError, check_choice, plural
+from statevalue.learners.features import TileCoding, as_points
 from statevalue.learners.incremental import ILSTD, MR
 from statevalue.learners.linear import LinearLearner
 from statevalue.learners.lstd import LSTD
@@ -18,10 +18,10 @@ from statevalue.learners.td import TD
 from statevalue.learners.walks import Walks, read_walks
 from statevalue.logs.options import LogOptions
 from statevalue.logs.steps import ENDED
-from statevalue.results.estimate import Estimate, Findings
-from statevalue.results.result import notes_column
-from statevalue.results.summaries import summarise_log, title_for
-from statevalue.results.uncertainty import LEVEL, NOT_ASKED
+from statevalue.output.estimate import Estimate, Findings
+from statevalue.output.result import notes_column
+from statevalue.output.summaries import summarise_log, title_for
+from statevalue.output.uncertainty import LEVEL, NOT_ASKED
 
 LEARNERS: dict[str, tuple[type[LinearLearner], dict[str, Any]]] = {
     "mc": (MonteCarlo, {"visits": "every"}),
@@ -86,7 +86,7 @@ def estimate_by(
                 "a smaller `--discount`, or `--cut-returns keep` to count the unseen rewards as 0."
             )
         slant = " The others favour short episodes; `--method ml` does not." if (steps.outcome == ENDED).any() else ""
-        summary.notes.append(f"Left out: {counted(left_out, 'return')} of cut walks.{slant}")
+        summary.notes.append(f"Left out: {plural(left_out, 'return')} of cut walks.{slant}")
     if np.isnan(values).all():
         raise InputError("No step has a known outcome, so no state has a value. Check `--episode` and `--last-row`.")
     first = walks.first_states()

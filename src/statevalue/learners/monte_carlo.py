@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from statevalue.arrays import Flags, Floats, Ints
-from statevalue.compiled import kernel
+from statevalue._support.arrays import Flags, Floats, Ints
+from statevalue._support.compiled import kernel
 from statevalue.errors import InputError, check_choice
 from statevalue.learners.linear import LinearLearner
 from statevalue.learners.lstd import LSTD

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from statevalue.arrays import Floats, sum_by
+from statevalue._support.arrays import Floats, sum_by
+from statevalue._support.labels import Positions, key_of, sort_order, to_python
+from statevalue._support.summary import Summary
 from statevalue.counts.counter import Counter, Transitions
 from statevalue.counts.counting import Counted
-from statevalue.errors import InputError, counted
-from statevalue.labels import Positions, key_of, sort_order, to_python
+from statevalue.errors import InputError, plural
 from statevalue.learners.base import Learner, check_reward
 from statevalue.learners.walks import Walks
 from statevalue.logs.states import Rules
 from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps
-from statevalue.ml.likelihood import Fit, fit
-from statevalue.ml.table import tabulate
-from statevalue.results.estimate import Estimate
-from statevalue.results.uncertainty import LEVEL, check_level
-from statevalue.summary import Summary
+from statevalue.model.likelihood import Fit, fit
+from statevalue.model.table import tabulate
+from statevalue.output.estimate import Estimate
+from statevalue.output.uncertainty import LEVEL, check_level
 from statevalue.tables.typed import to_series
 
 _STALE_SHARE = 0.02  # values from 2% fewer steps have a 1% larger error
@@ -82,7 +82,7 @@ class ML(Learner):
     def solve(self, *, stderr: bool = True, level: float = LEVEL) -> Estimate:
         """Return the exact values of all steps so far, as a table. The solver starts from the last solution."""
         fitted, labels = self._solve(), to_series("state", self._positions.labels)
-        summary = Summary({"Read": f"{counted(self._steps, 'step')}, {counted(fitted.listed.sum(), 'state')}"})
+        summary = Summary({"Read": f"{plural(self._steps, 'step')}, {plural(fitted.listed.sum(), 'state')}"})
         counts = Counted(self._transitions(), np.zeros(0, np.int32), None)
         return tabulate(fitted, labels, counts, check_level(level) if stderr else None, summary)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from statevalue.arrays import Floats
-from statevalue.compiled import inlined
+from statevalue._support.arrays import Floats
+from statevalue._support.compiled import inlined
 from statevalue.errors import InputError, check_positive
 
 # Places in the array that a kernel keeps between calls.

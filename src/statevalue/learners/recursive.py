@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from statevalue.arrays import Flags, Floats
-from statevalue.compiled import reordering_kernel
+from statevalue._support.arrays import Flags, Floats
+from statevalue._support.compiled import reordering_kernel
 from statevalue.errors import InputError
 from statevalue.learners.lstd import SumsLearner
 from statevalue.learners.spaces import Phi

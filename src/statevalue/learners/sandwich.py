@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from statevalue.arrays import Floats, Ints, ratio, sum_by
-from statevalue.errors import counted
-from statevalue.graphs import Sparse
+from statevalue._support.arrays import Floats, Ints, ratio, sum_by
+from statevalue._support.graphs import Sparse
+from statevalue.errors import plural
 from statevalue.learners.least_squares import SeenSystem
 from statevalue.learners.linear import LinearLearner
 from statevalue.learners.lstd import LSTD
@@ -16,8 +16,8 @@ from statevalue.learners.monte_carlo import MonteCarlo, discounted_sums
 from statevalue.learners.recursive import RecursiveLSTD
 from statevalue.learners.stream import Stream, completed
 from statevalue.learners.walks import Walks
-from statevalue.ml.error_bars import PRIOR_STEPS, start_errors
-from statevalue.results.uncertainty import NO_SPREAD, Uncertainty, make_factor, probes_for, sketch
+from statevalue.model.error_bars import PRIOR_STEPS, start_errors
+from statevalue.output.uncertainty import NO_SPREAD, Uncertainty, make_factor, probes_for, sketch
 
 _MOST_PROBES = 256
 
@@ -69,7 +69,7 @@ def sandwich(learner: LinearLearner, walks: Walks, values: Floats) -> Uncertaint
     errors = np.stack([features @ system.solve(each) for each in (features.T @ sums).T])
     errors = np.where(row_of_code >= 0, errors.take(row_of_code, axis=1, mode="clip"), 0.0)
     start_error = start_errors(values, walks.first_states(), probes) if are_episodes else None
-    description = f"by episode, over {counted(units, 'episode' if are_episodes else 'block')}"
+    description = f"by episode, over {plural(units, 'episode' if are_episodes else 'block')}"
     return Uncertainty([make_factor(errors, min(units - 1, probes), start_error)], description)
 
 

@@ -11,12 +11,12 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
+from statevalue._support.key_index import KeyIndex
+from statevalue._support.labels import Positions
 from statevalue.counts.counter import Counter, Transitions
 from statevalue.errors import InputError, quoted
-from statevalue.features import FeatureFunction, FeatureMap, FeatureTable, Interpolation, TileCoding
-from statevalue.key_index import KeyIndex
-from statevalue.labels import Positions
 from statevalue.learners.base import Learner
+from statevalue.learners.features import FeatureFunction, FeatureMap, FeatureTable, Interpolation, TileCoding
 from statevalue.learners.incremental import ILSTD, MR
 from statevalue.learners.lstd import LSTD
 from statevalue.learners.monte_carlo import MonteCarlo
@@ -26,7 +26,7 @@ from statevalue.learners.spaces import Lookup, Mapped, Matrix
 from statevalue.learners.sums import Sums
 from statevalue.learners.td import TD
 from statevalue.logs.rows import OpenRows
-from statevalue.tables.stored import Stored, read_stored
+from statevalue.storage.files import Stored, read_stored
 
 _LEARNERS = (ML, MonteCarlo, TD, LSTD, RecursiveLSTD, ILSTD, MR)
 _PARTS = (

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from statevalue.arrays import Floats, Ints, grown
+from statevalue._support.arrays import Floats, Ints, grown
+from statevalue._support.graphs import Sparse
+from statevalue._support.labels import Positions, as_text, key_of, to_python
 from statevalue.errors import InputError, quoted
-from statevalue.features import FeatureFunction, FeatureMap, FeatureTable, checked_rows
-from statevalue.graphs import Sparse
-from statevalue.labels import Positions, as_text, key_of, to_python
+from statevalue.learners.features import FeatureFunction, FeatureMap, FeatureTable, checked_rows
 from statevalue.tables.typed import to_series
 
 Phi = tuple[Ints, Ints, Floats]  # indptr, indices and data, each perhaps with room to spare

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue.arrays import Columns, Flags, Floats, Ints, ratio, sum_by
-from statevalue.errors import InputError, counted
+from statevalue._support.arrays import Columns, Flags, Floats, Ints, ratio, sum_by
+from statevalue.errors import InputError, plural
 from statevalue.learners.spaces import Lookup, Phi, Space, phi_of
 from statevalue.logs.steps import ENDED, WENT_ON
 
@@ -27,7 +27,7 @@ class Stream(Columns):
 
 def tilted(steps: float) -> InputError:
     return InputError(
-        f"The log has {counted(steps, 'step')} that went on out of sight. This method would have to leave them out, "
+        f"The log has {plural(steps, 'step')} that went on out of sight. This method would have to leave them out, "
         "and would then think that episodes end sooner than they do. Use `--method ml`, which counts them."
     )
 

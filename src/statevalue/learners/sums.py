@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue.arrays import Flags, Floats, Ints, grown
-from statevalue.compiled import borrowing_kernel, inlined, kernel
-from statevalue.graphs import Sparse
+from statevalue._support.arrays import Flags, Floats, Ints, grown
+from statevalue._support.compiled import borrowing_kernel, inlined, kernel
+from statevalue._support.graphs import Sparse
 from statevalue.learners.spaces import Phi
 
 StepArrays = tuple[Ints, Ints, Floats, Flags, Floats]  # state, outcome, reward, starts, count

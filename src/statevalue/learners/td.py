@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from statevalue.arrays import Array, Flags, Floats, Ints, grown
-from statevalue.compiled import borrowing_kernel, entry_point, inlined, kernel, prefetch
+from statevalue._support.arrays import Array, Flags, Floats, Ints, grown
+from statevalue._support.compiled import borrowing_kernel, entry_point, inlined, kernel, prefetch
 from statevalue.errors import check_choice, check_fraction
 from statevalue.learners.linear import LinearLearner
 from statevalue.learners.pace import (

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from statevalue.arrays import Flags, Ints
+from statevalue._support.arrays import Flags, Ints
+from statevalue._support.labels import to_python
 from statevalue.counts.spool import FirstStates
 from statevalue.errors import InputError
-from statevalue.labels import to_python
 from statevalue.logs.history import History
 from statevalue.logs.linker import by_episode
 from statevalue.logs.log import Log, open_log

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from statevalue.arrays import Array, Ints, grown
+from statevalue._support.arrays import Array, Ints, grown
+from statevalue._support.labels import BLANK, Labels, as_text
 from statevalue.errors import InputError, quoted
-from statevalue.labels import BLANK, Labels, as_text
 from statevalue.logs.options import LogOptions
 from statevalue.tables.batch import Batch
 from statevalue.tables.cells import TRUE

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from statevalue.arrays import Ints, grown
+from statevalue._support.arrays import Ints, grown
 from statevalue.logs.linker import Linker, Waiting, by_episode
 from statevalue.logs.rows import Rows, RowSlots
 

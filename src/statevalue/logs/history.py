@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from statevalue.arrays import Ints, grown
+from statevalue._support.arrays import Ints, grown
+from statevalue._support.key_index import KeyIndex
+from statevalue._support.labels import as_text
 from statevalue.errors import InputError
-from statevalue.key_index import KeyIndex
-from statevalue.labels import as_text
 from statevalue.logs.options import LogOptions
 from statevalue.logs.states import States
 from statevalue.logs.steps import Steps

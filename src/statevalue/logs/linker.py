@@ -7,9 +7,9 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from statevalue.arrays import Array, Flags, Floats, Ints, grown
-from statevalue.errors import InputError, counted, quoted
-from statevalue.labels import BLANK
+from statevalue._support.arrays import Array, Flags, Floats, Ints, grown
+from statevalue._support.labels import BLANK
+from statevalue.errors import InputError, plural, quoted
 from statevalue.logs.columns import Roles
 from statevalue.logs.history import History
 from statevalue.logs.options import LogOptions
@@ -237,7 +237,7 @@ class Linker:
             example = quoted(self._states.labels[int(rows.state[open_ended.argmax()])])
             raise InputError(
                 f"The log does not say whether episodes ended or were cut short: it has "
-                f"{counted(np.count_nonzero(open_ended), 'last row')} with no word on what came next, such as one "
+                f"{plural(np.count_nonzero(open_ended), 'last row')} with no word on what came next, such as one "
                 f"in state {example}. {HOW_TO_DECIDE}"
             )
         return WENT_ON

@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from statevalue import progress
-from statevalue.arrays import Array, Floats, Ints
-from statevalue.errors import EmptyTable, InputError, counted
-from statevalue.labels import BLANK
+from statevalue._support import progress
+from statevalue._support.arrays import Array, Floats, Ints
+from statevalue._support.labels import BLANK
+from statevalue._support.threads import read_ahead
+from statevalue.errors import EmptyTable, InputError, plural
 from statevalue.logs.columns import Roles, check_same_roles, find_roles, wanted_names
 from statevalue.logs.episodes import Episodes
 from statevalue.logs.fringe import Fringe
@@ -31,12 +32,11 @@ from statevalue.logs.stored_counts import (
     transitions_in,
     under_stored_rules,
 )
+from statevalue.storage.files import Stored
 from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells import TRUE, UNKNOWN
 from statevalue.tables.sources import Sources, open_sources
-from statevalue.tables.stored import Stored
 from statevalue.tables.times import Times, are_packed_dates
-from statevalue.threads import read_ahead
 
 Output = TypeVar("Output")
 
@@ -252,17 +252,15 @@ class Log:
         if tally.unfinished:
             self.notes.append(
                 "Nothing is terminated at the log's latest time, which is too unlikely to be chance. That period "
-                f"was taken as unfinished, and its {counted(tally.unfinished, 'last row')} as cut."
+                f"was taken as unfinished, and its {plural(tally.unfinished, 'last row')} as cut."
             )
         if tally.first_rewards:
             self.notes.append(
-                f"Not counted: {counted(tally.first_rewards, 'first reward')} other than 0. With rewards on arrival, "
+                f"Not counted: {plural(tally.first_rewards, 'first reward')} other than 0. With rewards on arrival, "
                 "an episode's first reward belongs to no step."
             )
         if passed_over := self.sources.passed_over:
-            self.notes.append(
-                f"Not read: {counted(len(passed_over), 'file')} of other kinds, such as {passed_over[0]}."
-            )
+            self.notes.append(f"Not read: {plural(len(passed_over), 'file')} of other kinds, such as {passed_over[0]}.")
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from statevalue._support.labels import text_of
 from statevalue.errors import InputError, check_choice, check_whole, quoted
-from statevalue.labels import text_of
 from statevalue.tables.times import MICROSECONDS
 
 LONGEST_HISTORY = 32

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from statevalue.arrays import Array, Columns, Flags, Floats, Ints, grown
+from statevalue._support.arrays import Array, Columns, Flags, Floats, Ints, grown
+from statevalue._support.labels import BLANK, combine
 from statevalue.errors import quoted
-from statevalue.labels import BLANK, combine
 from statevalue.logs.columns import Roles
 from statevalue.logs.options import TableOptions
 from statevalue.logs.states import States

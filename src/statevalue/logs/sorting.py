@@ -7,7 +7,7 @@ from typing import IO
 import numpy as np
 import polars as pl
 
-from statevalue import progress
+from statevalue._support import progress
 from statevalue.errors import InputError
 from statevalue.logs.rows import Rows
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from statevalue.arrays import Flags, Ints, grown
+from statevalue._support.arrays import Flags, Ints, grown
+from statevalue._support.labels import Labels, as_text
 from statevalue.errors import InputError, quoted
-from statevalue.labels import Labels, as_text
 from statevalue.logs.options import TableOptions
 
 

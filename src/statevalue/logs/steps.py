@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from statevalue.arrays import Columns, Flags, Floats, Ints
+from statevalue._support.arrays import Columns, Flags, Floats, Ints
 
 # The outcome of a step is the code of the state that it moved to, or one of these.
 ENDED = -1  # nothing more is earned

@@ -9,8 +9,8 @@ import polars as pl
 
 from statevalue.errors import InputError
 from statevalue.logs.options import LogOptions
+from statevalue.storage.files import Stored
 from statevalue.tables.batch import Table
-from statevalue.tables.stored import Stored
 from statevalue.tables.typed import InMemory
 
 OUTCOMES = pl.Enum(["moved", "ended", "went on", "cut"])  # each at the place that is minus its code

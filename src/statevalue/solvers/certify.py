@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from statevalue.arrays import EPSILON, Floats
+from statevalue._support.arrays import EPSILON, Floats
 from statevalue.errors import ConvergenceError
 from statevalue.solvers.method import Method, Stalled, Target
 from statevalue.solvers.system import System

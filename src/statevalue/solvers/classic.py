@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from statevalue.arrays import Floats, Ints
-from statevalue.compiled import inlined, kernel
+from statevalue._support.arrays import Floats, Ints
+from statevalue._support.compiled import inlined, kernel
 from statevalue.errors import ConvergenceError, InputError
 from statevalue.solvers.direct import DenseLU, SparseLU, check_solvable
 from statevalue.solvers.method import Method, Stage, Stalled, Target

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from statevalue.arrays import Flags, Floats, Ints
-from statevalue.compiled import kernel, prefetch, reordering_kernel
+from statevalue._support.arrays import Flags, Floats, Ints
+from statevalue._support.compiled import kernel, prefetch, reordering_kernel
 from statevalue.solvers.method import Method, Planner, Singular, Stage, Target
 from statevalue.solvers.renumber import renumbered
 from statevalue.solvers.system import System

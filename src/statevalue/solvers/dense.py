@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from statevalue.arrays import EPSILON, Floats
+from statevalue._support.arrays import EPSILON, Floats
+from statevalue._support.threads import Workers
 from statevalue.solvers.inputs import SUMS_TO_ONE
 from statevalue.solvers.system import System
-from statevalue.threads import Workers
 
 _SMALLEST = 500  # states
 _SUM_ERROR = 32 * EPSILON  # of a row's sum, which NumPy takes pairwise

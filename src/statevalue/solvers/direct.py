@@ -4,11 +4,11 @@ import warnings
 
 import numpy as np
 
-from statevalue.arrays import Floats
-from statevalue.graphs import closed_sets
+from statevalue._support.arrays import Floats
+from statevalue._support.graphs import closed_sets
+from statevalue._support.threads import interruptible
 from statevalue.solvers.method import Singular, Stage, Stalled, Target
 from statevalue.solvers.system import System
-from statevalue.threads import interruptible
 
 _INVERT_UP_TO = 300  # states. Inverting costs less than loading scipy.linalg, and refinement restores the accuracy.
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue.arrays import EPSILON, Floats, Ints
-from statevalue.compiled import kernel
+from statevalue._support.arrays import EPSILON, Floats, Ints
+from statevalue._support.compiled import kernel
+from statevalue._support.graphs import Sparse
+from statevalue._support.threads import Workers
 from statevalue.errors import InputError, quoted
-from statevalue.graphs import Sparse
 from statevalue.solvers.system import SPLITTER, System, split_sums
-from statevalue.threads import Workers
 
 SUMS_TO_ONE = 1e-9  # a row this close to 1, on either side, sums to 1
 

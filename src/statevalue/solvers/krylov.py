@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from statevalue.arrays import Array, Floats, Ints
-from statevalue.compiled import inlined, kernel, prefetch, reordering_kernel
+from statevalue._support.arrays import Array, Floats, Ints
+from statevalue._support.compiled import inlined, kernel, prefetch, reordering_kernel
 from statevalue.solvers.method import Stage, Stalled, Target
 from statevalue.solvers.renumber import two_sided
 from statevalue.solvers.system import System

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from statevalue.arrays import EPSILON, Array, Floats
+from statevalue._support.arrays import EPSILON, Array, Floats
 from statevalue.solvers.system import System
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from statevalue.arrays import Floats
+from statevalue._support.arrays import Floats
 from statevalue.solvers.components import Components, find_components
 from statevalue.solvers.direct import DenseLU, SparseLU
 from statevalue.solvers.krylov import Krylov

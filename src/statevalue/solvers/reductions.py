@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from statevalue.arrays import Array, Floats, Ints
-from statevalue.compiled import inlined, kernel, prefetch
+from statevalue._support.arrays import Array, Floats, Ints
+from statevalue._support.compiled import inlined, kernel, prefetch
 from statevalue.solvers.method import Planner, Singular, Stage, Target
 from statevalue.solvers.renumber import renumbered
 from statevalue.solvers.system import AHEAD, System

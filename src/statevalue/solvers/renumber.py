@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from statevalue.arrays import Floats, Ints
-from statevalue.compiled import kernel, prefetch
+from statevalue._support.arrays import Floats, Ints
+from statevalue._support.compiled import kernel, prefetch
 from statevalue.solvers.system import System
 
 _FIRST, _SECOND, _BORDER = range(3)

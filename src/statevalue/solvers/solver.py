@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from statevalue import progress
-from statevalue.arrays import Flags, Floats
+from statevalue._support import progress
+from statevalue._support.arrays import Flags, Floats
+from statevalue._support.graphs import can_reach, closed_sets, without_rows
+from statevalue._support.threads import Workers, limited_blas
 from statevalue.errors import NO_VALUES, ConvergenceError, InputError, check_choice, check_fraction, check_whole
-from statevalue.graphs import can_reach, closed_sets, without_rows
 from statevalue.solvers.certify import Certified
 from statevalue.solvers.classic import Iteration, RandomWalks, RowCountLU, dense_lu
 from statevalue.solvers.dense import DenseSystem, is_full, row_sums
@@ -19,7 +20,6 @@ from statevalue.solvers.method import Planner, Singular, Stage
 from statevalue.solvers.plan import Plan, automatic
 from statevalue.solvers.sweeps import Sweeps
 from statevalue.solvers.system import System
-from statevalue.threads import Workers, limited_blas
 
 TOLERANCE = 1e-8
 

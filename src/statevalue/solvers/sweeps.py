@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from statevalue.arrays import Array, Floats, Ints
-from statevalue.compiled import prefetch, reordering_kernel
+from statevalue._support.arrays import Array, Floats, Ints
+from statevalue._support.compiled import prefetch, reordering_kernel
 from statevalue.solvers.method import Stage, Stalled, Target
 from statevalue.solvers.system import AHEAD, System
 

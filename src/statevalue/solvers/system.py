@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue.arrays import EPSILON, Array, Floats, Ints
-from statevalue.compiled import kernel, prefetch
-from statevalue.graphs import Sparse
-from statevalue.threads import Workers
+from statevalue._support.arrays import EPSILON, Array, Floats, Ints
+from statevalue._support.compiled import kernel, prefetch
+from statevalue._support.graphs import Sparse
+from statevalue._support.threads import Workers
 
 Output = TypeVar("Output")
 

@@ -8,7 +8,7 @@ from typing import NoReturn, Protocol
 import numpy as np
 import polars as pl
 
-from statevalue.arrays import Flags
+from statevalue._support.arrays import Flags
 from statevalue.errors import InputError
 
 REPEAT = r" \[repeat \d+\]$"

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from statevalue.arrays import Array, Floats
+from statevalue._support.arrays import Array, Floats
 from statevalue.errors import InputError, quoted
 from statevalue.tables.batch import Batch
 

@@ -7,9 +7,9 @@ from typing import IO, cast
 
 import polars as pl
 
+from statevalue._support.atomic import check_destination, replacing
+from statevalue._support.labels import as_text
 from statevalue.errors import InputError
-from statevalue.labels import as_text
-from statevalue.tables.atomic import check_destination, replacing
 
 Writer = Callable[[pl.DataFrame, IO[bytes]], None]
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from statevalue._support.labels import BLANK, Labels
 from statevalue.errors import InputError, quoted
-from statevalue.labels import BLANK, Labels
 from statevalue.tables.batch import Batch
 from statevalue.tables.cells import Numbers
 from statevalue.tables.sources import open_sources

@@ -13,10 +13,10 @@ from typing import Any, BinaryIO
 import polars as pl
 
 from statevalue.errors import InputError
+from statevalue.storage.files import Stored, is_stored, read_stored
 from statevalue.tables.batch import Table
 from statevalue.tables.delimited import Delimited
 from statevalue.tables.json_lines import JsonLines
-from statevalue.tables.stored import Stored, is_stored, read_stored
 from statevalue.tables.text import blocks
 from statevalue.tables.typed import InMemory, Lazy, Pieces, parquet
 from statevalue.tables.workbook import copy_sheet

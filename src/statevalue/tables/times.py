@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from statevalue.arrays import Floats
+from statevalue._support.arrays import Floats
 from statevalue.errors import InputError, quoted
 from statevalue.tables.batch import Batch
 from statevalue.tables.cells import Numbers

@@ -1,0 +1,1 @@
+"""What every layer uses: arrays, compiled kernels, threads, graphs, labels and progress."""

@@ -1,0 +1,54 @@
+"""Makes a public call show each of its keywords, and name the right one when another is mistyped."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, Unpack, cast, get_args, get_origin
+
+from statevalue.errors import suggestion
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+
+def public(function: Function) -> Function:
+    """Check a call's keywords by name.
+
+    Keywords that several calls share are declared once, as `**options: Unpack[SomeKeywords]`. Type checkers read
+    that as it is. For `help()` and notebooks, they are written out in the signature, and the docstring of
+    `SomeKeywords` is added to the function's.
+    """
+    signature = inspect.signature(function)
+    parameters = []
+    paragraphs = [inspect.cleandoc(function.__doc__ or "")]
+    for parameter in signature.parameters.values():
+        if get_origin(parameter.annotation) is Unpack:
+            shared = get_args(parameter.annotation)[0]
+            parameters += _parameters_of(shared)
+            paragraphs.append(inspect.cleandoc(shared.__doc__))
+        else:
+            parameters.append(parameter)
+    names = {parameter.name for parameter in parameters}
+    caller = function.__qualname__.removesuffix(".__init__")
+
+    @functools.wraps(function)
+    def checked(*arguments: object, **keywords: object) -> object:
+        for name in keywords:
+            if name not in names:
+                raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}.{suggestion(name, names)}")
+        return function(*arguments, **keywords)
+
+    checked.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    checked.__doc__ = "\n\n".join(paragraphs).strip() or None
+    return cast(Function, checked)
+
+
+def _parameters_of(shared: type) -> list[inspect.Parameter]:
+    return [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in shared.__annotations__.items()
+    ]
+
+
+def given(keywords: Mapping[str, object], among: type) -> dict[str, Any]:
+    """Pick the keywords that the TypedDict `among` declares. None asks for the default, so it is left out."""
+    return {name: value for name, value in keywords.items() if name in among.__annotations__ and value is not None}

@@ -1,0 +1,1 @@
+"""The files that the package writes for itself, and their older versions."""

@@ -1,0 +1,19 @@
+"""The kinds of thing that a table can be read from."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
+from typing import Protocol, TypeAlias
+
+FilePath: TypeAlias = str | PathLike[str]
+
+
+class Frame(Protocol):
+    """A pandas, Polars or Dask frame, or an Arrow table."""
+
+    @property
+    def columns(self) -> object: ...
+
+
+InMemoryTable: TypeAlias = Frame | Mapping[str, object]
+OneSource: TypeAlias = FilePath | InMemoryTable | Iterator[InMemoryTable]
+TableSource: TypeAlias = OneSource | Sequence[OneSource]
