@@ -133,7 +133,7 @@ FAMILIES = {
 def always_compiled(monkeypatch):
     monkeypatch.setattr("statevalue.solvers.system.COMPILE_ABOVE", 0)
     monkeypatch.setattr("statevalue.solvers.system._ENTRIES_PER_CHUNK", 5000)
-    monkeypatch.setattr("statevalue.solvers.krylov._SPLIT_ABOVE", 5000)
+    monkeypatch.setattr("statevalue.solvers.incomplete_lu._SPLIT_ABOVE", 5000)
 
 
 @pytest.mark.usefixtures("always_compiled")

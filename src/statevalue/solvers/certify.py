@@ -22,8 +22,11 @@ def _largest(rows: Floats) -> Floats:
 
 
 class Certified:
+    """A method, and the proof that its answers solve the system."""
+
     def __init__(self, system: System, method: Method) -> None:
-        self.system, self.method = system, method
+        self.system = system
+        self.method = method
 
     @cached_property
     def lifetime(self) -> float:
@@ -32,12 +35,14 @@ class Certified:
         if least_leak * _TRUSTED_LIFETIME >= 1:
             return 1 / least_leak
         ones = np.ones((1, self.system.size))
-        z, residual = np.zeros_like(ones), ones
+        z = np.zeros_like(ones)
+        residual = ones
         for _ in range(_ROUNDS):
             z += self.method.solve(residual, Target(np.array([0.2]), 0.0))
             residual, noise = self.system.residual(z, ones)
             # If z > 0 and Az ≥ m > 0, then A is invertible and A⁻¹1 ≤ z / m.
-            if (least := 1 - residual.max() - noise[0]) >= 0.5 and z.min() > 0:
+            least = 1 - residual.max() - noise[0]
+            if least >= 0.5 and z.min() > 0:
                 return float(z.max() / least)
         raise Stalled("walks last so long that double precision cannot tell their length")
 
@@ -53,35 +58,52 @@ class Certified:
             ) from None
 
     def _refine(self, b: Floats, tolerance: float, start: Floats | None) -> tuple[Floats, Floats]:
-        lifetime, x, best = self.lifetime, start, np.inf
-        relative = 0.7 * tolerance / lifetime
+        relative = 0.7 * tolerance / self.lifetime
+        x = start
+        best = np.inf
         for _ in range(_ROUNDS):
-            residual, noise = (b, np.zeros(len(b))) if x is None else self.system.residual(x, b)
-            if x is not None and ((bound := lifetime * (_largest(residual) + noise)) <= tolerance * _largest(x)).all():
-                return x, bound
-            floor = np.zeros(len(b)) if x is None else np.minimum(relative * _largest(x), _largest(residual) / 4)
-            correction = self.method.solve(residual, Target(floor, relative))
-            # The correction's own residual is far finer than that of the rounded sum can be.
-            left, more_noise = self.system.residual(correction, residual)
-            from_noise = lifetime * noise
-            if x is not None and (from_noise > tolerance / 2 * _largest(x)).any():
-                from_noise = np.minimum(from_noise, self._spread_of_noise(x, b))
-            x = correction if x is None else np.add(correction, x, out=correction)
+            if x is None:
+                x = self.method.solve(b, Target(np.zeros(len(b)), relative))
+                bound = self._error_of(x, b)
+            else:
+                residual, noise = self.system.residual(x, b)
+                bound = self.lifetime * (_largest(residual) + noise)
+                if (bound <= tolerance * _largest(x)).all():
+                    return x, bound
+                floor = np.minimum(relative * _largest(x), _largest(residual) / 4)
+                correction = self.method.solve(residual, Target(floor, relative))
+                # The correction's own residual is far finer than that of the rounded sum can be.
+                bound = self._error_of(correction, residual) + self._error_from_noise(noise, x, b, tolerance)
+                x = np.add(correction, x, out=correction)
             largest = _largest(x)
-            bound = lifetime * (_largest(left) + more_noise) + from_noise + EPSILON * largest
+            bound += EPSILON * largest
             if not np.isfinite(bound).all():
                 raise Stalled("the numbers overflow")
             if (bound <= tolerance * largest).all():
                 return x, bound
-            if (reached := float((bound / np.maximum(largest, 1e-300)).max())) > best / 2:
+            reached = float((bound / np.maximum(largest, 1e-300)).max())
+            if reached > best / 2:
                 break
             best = reached
         raise Stalled(f"it reached {min(best, reached):.1e}")
 
+    def _error_of(self, x: Floats, b: Floats) -> Floats:
+        """Bound max|x − A⁻¹b| for each row."""
+        residual, noise = self.system.residual(x, b)
+        return self.lifetime * (_largest(residual) + noise)
+
+    def _error_from_noise(self, noise: Floats, x: Floats, b: Floats, tolerance: float) -> Floats:
+        """Bound what the rounding of b − Ax does to a correction of x."""
+        bound = self.lifetime * noise
+        if (bound > tolerance / 2 * _largest(x)).any():
+            return np.minimum(bound, self._spread_of_noise(x, b))
+        return bound
+
     def _spread_of_noise(self, x: Floats, b: Floats) -> Floats:
         """Bound A⁻¹·noise by solving for it. That is far less than lifetime × noise if long walks carry none."""
-        noise = np.stack([self.system.residual_and_noise(*pair)[1] for pair in zip(x, b, strict=True)])
+        noise = np.empty(x.shape)
+        for row in range(len(x)):
+            _, noise[row] = self.system.residual_and_noise(x[row], b[row])
         noise += self.system.leak_error * np.abs(x)
         spread = self.method.solve(noise, Target(np.zeros(len(b)), 0.1 / self.lifetime))
-        left, more_noise = self.system.residual(spread, noise)
-        return _largest(spread) + self.lifetime * (_largest(left) + more_noise)
+        return _largest(spread) + self._error_of(spread, noise)

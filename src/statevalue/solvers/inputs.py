@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import TypeAlias, cast
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from statevalue._support.arrays import EPSILON, Floats, Ints
 from statevalue._support.compiled import kernel
@@ -13,6 +14,8 @@ from statevalue._support.graphs import Sparse
 from statevalue._support.threads import Workers
 from statevalue.errors import InputError, quoted
 from statevalue.solvers.system import SPLITTER, System, split_sums
+
+Matrix: TypeAlias = ArrayLike | sp.sparray | sp.spmatrix
 
 SUMS_TO_ONE = 1e-9  # a row this close to 1, on either side, sums to 1
 
@@ -32,7 +35,7 @@ def check_tolerance(tolerance: object) -> float:
     return float(tolerance)
 
 
-def _as_floats(values: Any, name: str) -> Floats:
+def _as_floats(values: object, name: str) -> Floats:
     try:
         array = np.asarray(values)
         if array.dtype.kind in "biufO":
@@ -42,32 +45,27 @@ def _as_floats(values: Any, name: str) -> Floats:
     raise InputError(f"The {name} must be an array of real numbers.")
 
 
-def as_vectors(values: Any, size: int, name: str, count: int | None = None) -> Floats:
-    """Return a vector, or the columns of a matrix, as the rows of an array."""
-    array = _as_floats(values.toarray() if sp.issparse(values) else values, name)
-    if (
-        array.ndim not in (1, 2)
-        or len(array) != size
-        or not array.size
-        or array.size != size * (count or array[0].size)
-    ):
+def as_vectors(values: Matrix, size: int, name: str, count: int | None = None) -> Floats:
+    """Return a vector, or the columns of a matrix, as the rows of an array. `count` is how many there must be."""
+    if sp.issparse(values):
+        values = cast(Sparse, values).toarray()
+    array = _as_floats(values, name)
+    fits = array.ndim in (1, 2) and len(array) == size and array.size > 0
+    if not fits or (count and array.size != size * count):
         raise InputError(f"The {name} must have one entry for each of the {size:,} states. Got shape {array.shape}.")
-    if not (finite := np.isfinite(array)).all():
+    finite = np.isfinite(array)
+    if not finite.all():
         raise InputError(f"Row {np.argwhere(~finite)[0, 0]} of the {name} is not a finite number.")
     return np.ascontiguousarray(array.reshape(size, -1).T)
 
 
-def checked_moves(transitions: Any, workers: Workers, *, square: bool = True) -> Chain:
-    matrix = transitions if sp.issparse(transitions) else _as_floats(transitions, "transition matrix")
-    if matrix.ndim != 2 or (square and matrix.shape[0] != matrix.shape[1]) or not matrix.shape[0]:
-        raise InputError(f"The transition matrix must be square, with at least one row. Got shape {matrix.shape}.")
-    moves = sp.csr_array(matrix)
-    data = np.ascontiguousarray(_as_floats(moves.data[: moves.nnz], "transition matrix"))
-    if moves.nnz and not 0 <= moves.indices.min() <= moves.indices.max() < moves.shape[1]:
-        raise InputError("The transition matrix is damaged: it has a column index that is out of range.")
-    ending, total = np.empty(moves.shape[0]), np.empty(moves.shape[0])
-    system = System.of(sp.csr_array((data, moves.indices[: moves.nnz], moves.indptr), moves.shape), ending, workers)
-    moves = sp.csr_array((data, system.indices, system.indptr), moves.shape)
+def checked_moves(transitions: Matrix, workers: Workers, *, square: bool = True) -> Chain:
+    """Check that each row holds chances, and work out its chance to end."""
+    moves = _as_sparse_rows(transitions, square)
+    ending = np.empty(moves.shape[0])
+    total = np.empty(moves.shape[0])
+    system = System.of(moves, ending, workers)
+    moves = sp.csr_array((system.weights, system.indices, system.indptr), moves.shape)
     if system.is_worth_compiling():
         least = np.min(system.each_chunk(_row_sums, moves.indptr, moves.data, ending, total))
     else:
@@ -75,24 +73,46 @@ def checked_moves(transitions: Any, workers: Workers, *, square: bool = True) ->
         with np.errstate(invalid="ignore"):
             coarse, fine = split_sums(moves.indptr, moves.data)
             lacking = 1 - coarse - fine
-        ending[:], total[:] = ending_and_total(lacking)
+        ending, total = ending_and_total(lacking)
     if not (least >= 0 and ending.min() >= 0):
         raise _faulty_row(moves, ending)
     if least == 0:
         moves = moves.copy()
         moves.eliminate_zeros()
-    # Where these say nothing, they would still take as much memory as a ring's whole matrix.
-    is_exact = max(total.max() - 1, 1 - total.min()) <= 2 * EPSILON
-    return Chain(moves, ending if ending.any() else np.broadcast_to(0.0, len(ending)), 1.0 if is_exact else total)
+    return _compact_chain(moves, ending, total)
+
+
+def _as_sparse_rows(transitions: Matrix, square: bool) -> Sparse:
+    matrix: Sparse = transitions
+    if not sp.issparse(matrix):
+        matrix = _as_floats(transitions, "transition matrix")
+    if matrix.ndim != 2 or (square and matrix.shape[0] != matrix.shape[1]) or not matrix.shape[0]:
+        raise InputError(f"The transition matrix must be square, with at least one row. Got shape {matrix.shape}.")
+    moves = sp.csr_array(matrix)
+    data = np.ascontiguousarray(_as_floats(moves.data[: moves.nnz], "transition matrix"))
+    if moves.nnz and not 0 <= moves.indices.min() <= moves.indices.max() < moves.shape[1]:
+        raise InputError("The transition matrix is damaged: it has a column index that is out of range.")
+    return sp.csr_array((data, moves.indices[: moves.nnz], moves.indptr), moves.shape)
+
+
+def _compact_chain(moves: Sparse, ending: Floats, total: Floats) -> Chain:
+    """Where `ending` and `total` say nothing, they would still take as much memory as a ring's whole matrix."""
+    if not ending.any():
+        ending = np.broadcast_to(0.0, len(ending))
+    if max(total.max() - 1, 1 - total.min()) <= 2 * EPSILON:
+        return Chain(moves, ending)
+    return Chain(moves, ending, total)
 
 
 def ending_and_total(lacking: Floats) -> tuple[Floats, Floats]:
+    """From what each row lacks of 1, return its chance to end and the number to divide it by."""
     is_whole = np.abs(lacking) <= SUMS_TO_ONE
     return np.where(is_whole, 0.0, lacking), np.where(is_whole, 1 - lacking, 1.0)
 
 
 def _faulty_row(moves: Sparse, ending: Floats) -> InputError:
-    if (faulty := ~np.isfinite(moves.data) | (moves.data < 0)).any():
+    faulty = ~np.isfinite(moves.data) | (moves.data < 0)
+    if faulty.any():
         entry = int(faulty.argmax())
         row = np.searchsorted(moves.indptr, entry, side="right") - 1
         return InputError(
@@ -111,11 +131,18 @@ def _row_sums(start: int, stop: int, indptr: Ints, weights: Floats, ending: Floa
     """Write what each row lacks of 1, without rounding error. Return the smallest entry."""
     least = 1.0
     for i in range(start, stop):
-        lacking, fine = 1.0, 0.0
+        lacking = 1.0
+        fine = 0.0
         for k in range(indptr[i], indptr[i + 1]):
             coarse = weights[k] + SPLITTER - SPLITTER
-            lacking, fine, least = lacking - coarse, fine + (weights[k] - coarse), min(least, weights[k])
+            lacking -= coarse
+            fine += weights[k] - coarse
+            least = min(least, weights[k])
         lacking -= fine
-        is_whole = abs(lacking) <= SUMS_TO_ONE
-        ending[i], total[i] = 0.0 if is_whole else lacking, 1 - lacking if is_whole else 1.0
+        if abs(lacking) <= SUMS_TO_ONE:
+            ending[i] = 0.0
+            total[i] = 1 - lacking
+        else:
+            ending[i] = lacking
+            total[i] = 1.0
     return least

@@ -1,7 +1,7 @@
 """What all solving methods have in common."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -38,10 +38,15 @@ class Stage:
     reason: str
     iterations: int = 0
     abandoned: bool = False
+    is_elimination: bool = field(default=False, repr=False)  # rounds of it that follow each other are told as one
 
     def __str__(self) -> str:
-        iterations = f", {self.iterations:,} iterations" if self.iterations else ""
-        return f"{self.method} on {self.states:,} states{iterations}{', abandoned' * self.abandoned}: {self.reason}"
+        parts = [f"{self.method} on {self.states:,} states"]
+        if self.iterations:
+            parts.append(f"{self.iterations:,} iterations")
+        if self.abandoned:
+            parts.append("abandoned")
+        return f"{', '.join(parts)}: {self.reason}"
 
 
 class Method(Protocol):

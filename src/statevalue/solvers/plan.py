@@ -5,21 +5,17 @@ from dataclasses import replace
 from functools import partial
 
 from statevalue._support.arrays import Floats
-from statevalue.solvers.components import Components, find_components
+from statevalue.solvers.back_substitution import BackSubstitution, off_cycle
+from statevalue.solvers.components import Components
 from statevalue.solvers.direct import DenseLU, SparseLU
+from statevalue.solvers.elimination import Elimination, cheap_to_eliminate
 from statevalue.solvers.krylov import Krylov
 from statevalue.solvers.method import Method, Stage, Stalled, Target
-from statevalue.solvers.reductions import (
-    WORTHWHILE,
-    BackSubstitution,
-    Elimination,
-    cheap_to_eliminate,
-    in_degrees,
-    off_cycle,
-)
+from statevalue.solvers.reductions import WORTHWHILE, in_degrees
 from statevalue.solvers.shape import Shape, measure
 from statevalue.solvers.sweeps import Sweeps
 from statevalue.solvers.system import System
+from statevalue.solvers.tarjan import find_components
 
 
 def candidates(system: System, *, connected: bool, first: bool) -> Iterator[Callable[[], Method]]:
@@ -36,14 +32,17 @@ def candidates(system: System, *, connected: bool, first: bool) -> Iterator[Call
         yield partial(DenseLU, system, "the system is small, and sparse factors would fill in")
     if system.size <= 3000:
         yield partial(SparseLU, system, "the system is small and sparse")
-    if (shape.is_thin or not shape.is_mesh) and (reduction := _reduction(system, shape, connected)):
-        yield reduction
+    if shape.is_thin or not shape.is_mesh:
+        reduction = _reduction(system, shape, connected)
+        if reduction is not None:
+            yield reduction
     if may_sweep:
         yield sweeps
     # At discount 1 only the components show whether some set of states can never be left.
     if not connected and not (shape.is_mesh and system.leak.min() > 0):
         order, starts = find_components(system)
-        if len(starts) > 2 or not (shape.is_mesh or shape.spreads) or not system.leak.any():
+        count = len(starts) - 1
+        if count > 1 or not (shape.is_mesh or shape.spreads) or not system.leak.any():
             yield partial(Components, system, order, starts, partial(automatic, connected=True))
     reason = "it mixes slowly, and exact factors would fill in"
     yield partial(Krylov, system, reason, is_mesh=not shape.spreads)
@@ -51,11 +50,17 @@ def candidates(system: System, *, connected: bool, first: bool) -> Iterator[Call
 
 
 def _reduction(system: System, shape: Shape, connected: bool) -> Callable[[], Method] | None:
-    arrivals, enough, rest = in_degrees(system), WORTHWHILE * system.size, partial(automatic, connected=connected)
-    if shape.is_thin and enough <= len(cheap := cheap_to_eliminate(system, arrivals)) < system.size:
-        return partial(Elimination, system, cheap, rest)
-    if not connected and len(peeled := off_cycle(system, arrivals)) >= enough:
-        return partial(BackSubstitution, system, peeled, rest)
+    arrivals = in_degrees(system)
+    enough = WORTHWHILE * system.size
+    plan_rest = partial(automatic, connected=connected)
+    if shape.is_thin:
+        cheap = cheap_to_eliminate(system, arrivals)
+        if enough <= len(cheap) < system.size:
+            return partial(Elimination, system, cheap, plan_rest)
+    if not connected:
+        peeled = off_cycle(system, arrivals)
+        if len(peeled) >= enough:
+            return partial(BackSubstitution, system, peeled, plan_rest)
     return None
 
 
@@ -75,7 +80,9 @@ class Plan:
     def solve(self, b: Floats, target: Target) -> Floats:
         while True:
             try:
-                self._method = self._method or next(self._candidates)()
+                if self._method is None:
+                    build = next(self._candidates)
+                    self._method = build()
                 return self._method.solve(b, target)
             except StopIteration:
                 raise Stalled(self._why) from None
@@ -86,4 +93,6 @@ class Plan:
                 self._method = None
 
     def stages(self) -> list[Stage]:
-        return self._abandoned + (self._method.stages() if self._method else [])
+        if self._method is None:
+            return list(self._abandoned)
+        return self._abandoned + self._method.stages()

@@ -1,5 +1,7 @@
 """Renumbers states, so that neighbours in the chain are neighbours in memory."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from statevalue._support.arrays import Floats, Ints
@@ -9,44 +11,54 @@ from statevalue.solvers.system import System
 _FIRST, _SECOND, _BORDER = range(3)
 
 
-def two_sided(system: System, *, split: bool) -> tuple[Ints, Ints, list[tuple[int, int]]]:
-    """Order states breadth first, as one half, the other half backward, and last the border between the two.
+class Ordering(NamedTuple):
+    order: Ints  # the state at each place
+    place: Ints  # the place of each state
+    halves: list[tuple[int, int]]  # ranges of places that no move joins: two, or none
+    rest: tuple[int, int]  # the places after them
 
-    Return the order, each state's place in it, and the three ranges. No move joins the halves.
-    """
-    order, size = np.empty(system.size + 1, np.int32), system.size
-    _breadth_first(system.indptr, system.indices, np.zeros(size // 8 + 1, np.uint8), order)
-    order, parts = order[:-1], [(0, size)]
-    if split:
-        first, second = order[: size // 2], order[size // 2 :]
-        side = np.zeros(size, np.uint8)
-        side[second] = _SECOND
-        system.each_chunk(_mark_border, system.indptr, system.indices, side)
-        on_border = side.take(second) == _BORDER
-        order = np.concatenate([first, second[~on_border][::-1], second[on_border]])
-        inner = size - int(np.count_nonzero(on_border))
-        parts = [(0, len(first)), (len(first), inner), (inner, size)]
+
+def two_sided(system: System, *, split: bool) -> Ordering:
+    """Order states breadth first. If `split`, as one half, the other half backward, and last the border between."""
+    size = system.size
+    queue = np.empty(size + 1, np.int32)
+    _breadth_first(system.indptr, system.indices, np.zeros(size // 8 + 1, np.uint8), queue)
+    order = queue[:size]
+    if not split:
+        return Ordering(order, _places(order, size), [], (0, size))
+    middle = size // 2
+    second = order[middle:]
+    side = np.full(size, _FIRST, np.uint8)
+    side[second] = _SECOND
+    system.each_chunk(_mark_border, system.indptr, system.indices, side)
+    on_border = side.take(second) == _BORDER
+    order = np.concatenate([order[:middle], second[~on_border][::-1], second[on_border]])
+    border = size - int(np.count_nonzero(on_border))
+    return Ordering(order, _places(order, size), [(0, middle), (middle, border)], (border, size))
+
+
+def _places(order: Ints, size: int) -> Ints:
     place = np.empty(size, np.int32)
-    place[order] = np.arange(size, dtype=np.int32)
-    return order, place, parts
+    place[order] = np.arange(len(order), dtype=np.int32)
+    return place
 
 
 def renumbered(system: System, order: Ints) -> System:
     """Return the system over the states in `order`. They must not lead to any state outside it."""
-    place = np.empty(system.size, np.int32)
-    place[order] = np.arange(len(order), dtype=np.int32)
+    place = _places(order, system.size)
     indptr = np.zeros(len(order) + 1, system.indptr.dtype)
     np.cumsum(np.diff(system.indptr).take(order), out=indptr[1:])
     entries = int(indptr[-1])
     result = System(indptr, np.empty(entries, np.int32), np.empty(entries), system.leak.take(order), system.workers)
-    result.each_chunk(_copy_rows, *system.arrays[:3], order, place, *result.arrays[:3])
+    result.each_chunk(_copy_rows, *system.csr, order, place, *result.csr)
     return result
 
 
 @kernel
 def _breadth_first(indptr: Ints, indices: Ints, seen: Ints, order: Ints) -> None:
     """`seen` has one bit for each state, so that it stays in the cache."""
-    size, head, tail = len(indptr) - 1, 0, 0
+    size = len(indptr) - 1
+    head = tail = 0
     for root in range(size):
         if seen[root >> 3] >> (root & 7) & 1:
             continue
@@ -61,7 +73,7 @@ def _breadth_first(indptr: Ints, indices: Ints, seen: Ints, order: Ints) -> None
             head += 1
             for k in range(indptr[state], indptr[state + 1]):
                 j = indices[k]
-                order[tail] = j
+                order[tail] = j  # kept only if j is new: a branch here would often be mispredicted
                 tail += 1 - (seen[j >> 3] >> (j & 7) & 1)
                 seen[j >> 3] |= 1 << (j & 7)
 
@@ -71,7 +83,10 @@ def _mark_border(start: int, stop: int, indptr: Ints, indices: Ints, side: Ints)
     for i in range(start, stop):
         for k in range(indptr[i], indptr[i + 1]):
             if (side[i] == _FIRST) != (side[indices[k]] == _FIRST):
-                side[indices[k] if side[i] == _FIRST else i] = _BORDER
+                if side[i] == _FIRST:
+                    side[indices[k]] = _BORDER
+                else:
+                    side[i] = _BORDER
 
 
 @kernel
@@ -96,6 +111,7 @@ def _copy_rows(
             prefetch(weights, soon + 3)
         shift = indptr[order[i]] - new_indptr[i]
         for k in range(new_indptr[i], new_indptr[i + 1]):
-            new_indices[k], new_weights[k] = indices[k + shift], weights[k + shift]
+            new_indices[k] = indices[k + shift]
+            new_weights[k] = weights[k + shift]
     for k in range(new_indptr[start], new_indptr[stop]):
         new_indices[k] = place[new_indices[k]]

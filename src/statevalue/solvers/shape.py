@@ -6,7 +6,8 @@ import numpy as np
 
 from statevalue.solvers.system import System
 
-_STEPS, _MANY_STATES = 11, 700
+_STEPS = 11
+_MANY_STATES = 700
 
 
 @dataclass(frozen=True)
@@ -17,22 +18,35 @@ class Shape:
 
 
 def measure(system: System) -> Shape:
-    def successors(state: int) -> list[int]:
-        return list(system.indices[system.indptr[state] : system.indptr[state + 1]][:_MANY_STATES].tolist())
-
-    def spreads_from(start: int) -> bool:
-        seen, frontier, enough = {start}, [start], min(_MANY_STATES, system.size // 2)
-        for _ in range(_STEPS):
-            known = set(seen)
-            for state in frontier:
-                seen.update(successors(state))
-                if len(seen) >= enough:
-                    return True
-            frontier = list(seen - known)
-        return False
-
     sample = np.linspace(0, system.size - 1, 45, dtype=np.int64).tolist()
-    spreads = np.mean([spreads_from(state) for state in sample[4::9]]) > 0.5
-    two_way = [state in successors(other) for state in sample for other in successors(state)[:4] if other != state]
-    is_thin = np.mean([len(successors(state)) <= 2 for state in sample]) > 0.4
-    return Shape(bool(spreads), sum(two_way) > 0.7 * len(two_way), bool(is_thin))
+    spreads = np.mean([_spreads_from(system, state) for state in sample[4::9]]) > 0.5
+    is_thin = np.mean([len(_successors(system, state)) <= 2 for state in sample]) > 0.4
+    return Shape(spreads=bool(spreads), is_mesh=_is_mesh(system, sample), is_thin=bool(is_thin))
+
+
+def _successors(system: System, state: int) -> list[int]:
+    row = system.indices[system.indptr[state] : system.indptr[state + 1]]
+    return list(row[:_MANY_STATES].tolist())
+
+
+def _spreads_from(system: System, start: int) -> bool:
+    enough = min(_MANY_STATES, system.size // 2)
+    seen = {start}
+    frontier = [start]
+    for _ in range(_STEPS):
+        known = set(seen)
+        for state in frontier:
+            seen.update(_successors(system, state))
+            if len(seen) >= enough:
+                return True
+        frontier = list(seen - known)
+    return False
+
+
+def _is_mesh(system: System, sample: list[int]) -> bool:
+    leads_back = []
+    for state in sample:
+        for other in _successors(system, state)[:4]:
+            if other != state:
+                leads_back.append(state in _successors(system, other))
+    return sum(leads_back) > 0.7 * len(leads_back)

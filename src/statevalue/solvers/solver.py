@@ -1,199 +1,272 @@
 """A solver prepared for one transition matrix and discount."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Literal, TypeAlias, TypedDict, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from statevalue._support import progress
-from statevalue._support.arrays import Flags, Floats
+from statevalue._support.arrays import Flags, Floats, Ints
 from statevalue._support.graphs import can_reach, closed_sets, without_rows
+from statevalue._support.keywords import public
 from statevalue._support.threads import Workers, limited_blas
-from statevalue.errors import NO_VALUES, ConvergenceError, InputError, check_choice, check_fraction, check_whole
+from statevalue.errors import NO_VALUES, ConvergenceError, InputError, check_choice, check_fraction, check_whole, plural
 from statevalue.solvers.certify import Certified
-from statevalue.solvers.classic import Iteration, RandomWalks, RowCountLU, dense_lu
+from statevalue.solvers.classic import Iteration, RowCountLU, dense_lu
 from statevalue.solvers.dense import DenseSystem, is_full, row_sums
-from statevalue.solvers.inputs import Chain, as_vectors, check_tolerance, checked_moves, ending_and_total
+from statevalue.solvers.inputs import Chain, Matrix, as_vectors, check_tolerance, checked_moves, ending_and_total
 from statevalue.solvers.method import Planner, Singular, Stage
 from statevalue.solvers.plan import Plan, automatic
+from statevalue.solvers.random_walks import RandomWalks
+from statevalue.solvers.solution import Solution
 from statevalue.solvers.sweeps import Sweeps
 from statevalue.solvers.system import System
 
+__all__ = ["SOLVERS", "TOLERANCE", "Solution", "Solver", "SolverName", "check_solver_options"]
+
+SolverName: TypeAlias = Literal["auto", "dense-lu", "row-count-lu", "iteration"]
+
+SOLVERS: tuple[SolverName, ...] = get_args(SolverName)
 TOLERANCE = 1e-8
 
-_NAMED: dict[str, Planner] = {"dense-lu": dense_lu, "row-count-lu": RowCountLU, "iteration": Iteration}
-SOLVERS = ("auto", *_NAMED)
-
+_NAMED: dict[SolverName, Planner] = {"dense-lu": dense_lu, "row-count-lu": RowCountLU, "iteration": Iteration}
 _NO_DISCOUNT = 1e-100  # a discount below this is 0 to every digit, and dividing by it could overflow
 
 
-@dataclass(frozen=True, eq=False)
-class Solution:
-    """`values` in row order, and a bound on their largest absolute error. A state with no value has NaN.
+def check_solver_options(tolerance: float = TOLERANCE, solver: str = "auto", threads: int | None = None) -> None:
+    """Refuse what `Solver` would refuse, without building anything."""
+    check_tolerance(tolerance)
+    check_choice("solver", solver, SOLVERS)
+    if threads is not None:
+        check_whole("threads", threads)
 
-    Random walks prove no bound. They give `stderr` in its place.
-    """
 
-    values: Floats
-    error_bound: float
-    stages: tuple[Stage, ...]
-    stderr: Floats | None = None
+class _Arguments(TypedDict):
+    """All that a pickle or a copy of a solver holds."""
 
-    @property
-    def method(self) -> str:
-        """What gave the answer. `stages` also says why, and what was tried and abandoned."""
-        return " + ".join(dict.fromkeys(stage.method for stage in self.stages if not stage.abandoned))
-
-    def __repr__(self) -> str:
-        values = np.array2string(self.values, precision=6, threshold=10, prefix="  values: ")
-        stages = "".join(f"\n  {stage}" for stage in self.stages)
-        error = f"an error of at most {self.error_bound:.1e}" if self.stderr is None else "standard errors"
-        return f"Solution with {error}\n  values: {values}{stages}"
+    transitions: Matrix | Chain
+    discount: float
+    tolerance: float
+    solver: SolverName
+    threads: int | None
 
 
 class Solver:
     """Solves (I − γP)v = r for any number of reward vectors. What a row of P lacks of 1 is its chance to end.
 
+    Each answer is proved to be within `tolerance` of the largest value. `threads` limits the cores used.
+
     Orderings and factors are kept from one solve to the next. P is not copied, so do not change it meanwhile.
+    A pickle or a copy holds only P and the settings, and makes its own factors when it first solves.
     """
 
+    @public
     def __init__(
         self,
-        transitions: Any,
+        transitions: Matrix | Chain,
         *,
         discount: float,
         tolerance: float = TOLERANCE,
-        solver: str = "auto",
+        solver: SolverName = "auto",
         threads: int | None = None,
     ) -> None:
-        self.discount, self.tolerance = check_fraction("discount", discount), check_tolerance(tolerance)
-        check_choice("solver", solver, SOLVERS)
-        self._name, self._threads = solver, None if threads is None else check_whole("threads", threads)
-        self._workers, self._given = Workers(threads), transitions
+        self.discount = check_fraction("discount", discount)
+        check_solver_options(tolerance, solver, threads)
+        self.tolerance = float(tolerance)
+        if threads is not None:
+            threads = int(threads)  # threadpoolctl refuses NumPy's integers
+        self._name = solver
+        self._threads = threads
+        self._workers = Workers(threads)
+        self._given = transitions
         self._closed: Flags | None = None
         self._transposed: Certified | None = None
-        if not (solver == "auto" and discount >= _NO_DISCOUNT and is_full(transitions) and self._prepare_full()):
+        if solver == "auto" and self.discount >= _NO_DISCOUNT and is_full(transitions):
+            self._prepare_full(transitions)
+        else:
             self._prepare(self._chain)
         self.size = self._certified.system.size
 
-    @cached_property
-    def _chain(self) -> Chain:
-        return self._given if isinstance(self._given, Chain) else checked_moves(self._given, self._workers)
+    def __repr__(self) -> str:
+        settings = f"discount={self.discount}, tolerance={self.tolerance:g}, solver={self._name!r}"
+        if self._threads is not None:
+            settings += f", threads={self._threads}"
+        return f"Solver({plural(self.size, 'state')}, {settings})"
 
-    def _leak(self, ending: Floats, row_total: Floats | float, discount: float) -> Floats:
-        # Each equation is divided by γ, and by its row's sum if that counts as 1. P itself is then never copied.
-        self._row_scale = row_total / discount
-        return (ending * discount + (1 - discount)) * self._row_scale
+    def __getstate__(self) -> _Arguments:
+        transitions = self._given
+        if not is_full(transitions):
+            transitions = self._chain
+        return _Arguments(
+            transitions=transitions,
+            discount=self.discount,
+            tolerance=self.tolerance,
+            solver=self._name,
+            threads=self._threads,
+        )
 
-    def _prepare(self, chain: Chain) -> None:
-        discount = self.discount
-        if discount < _NO_DISCOUNT:
-            everything = np.ones(len(chain.ending), bool)
-            chain, discount = Chain(without_rows(chain.moves, everything), 1.0 * everything), 1.0
-        leak = self._leak(chain.ending, chain.row_total, discount)
-        system = System.of(chain.moves, leak, self._workers)
-        self._certified, self._transposed = self._plan(system), None
+    def __setstate__(self, arguments: _Arguments) -> None:
+        Solver.__init__(self, **arguments)
 
-    def _prepare_full(self) -> bool:
-        with np.errstate(all="ignore"):
-            least, sums = self._given.min(), row_sums(self._given)
-        ending, total = ending_and_total(1 - sums)
-        if not (least >= 0 and ending.min() >= 0):
-            return False  # the usual path names the faulty row
-        leak = self._leak(ending, total, self.discount)
-        system = DenseSystem(self._given, sums, leak, float(ending.any()), self._workers)
-        self._certified = Certified(system, Plan([partial(Sweeps, system, "the matrix is full")]))
-        return True
-
-    def _plan(self, system: System) -> Certified:
-        if self._name == "auto":
-            return Certified(system, automatic(system, first=True))
-        return Certified(system, Plan([partial(_NAMED[self._name], system)]))
-
-    def solve(self, rewards: Any, *, start: Any = None, transposed: bool = False) -> Solution:
+    @public
+    def solve(self, rewards: Matrix, *, start: ArrayLike | None = None, transposed: bool = False) -> Solution:
         """Solve for one vector of rewards, or for each column of a matrix. `start` is a guess at the answer.
 
         `transposed` solves (I − γP)ᵀu = b, which for a starting distribution b gives the discounted visits.
         """
         b = as_vectors(rewards, self.size, "rewards")
-        guess = None if start is None else as_vectors(np.nan_to_num(start), self.size, "start", len(b))
-        values, bounds = self.solve_rows(b, guess, self.tolerance, transposed=transposed)
-        if self._closed is not None and np.isnan(values).all():
+        guess = None
+        if start is not None:
+            guess = as_vectors(np.nan_to_num(start), self.size, "start", len(b))
+        rows, bounds = self.solve_rows(b, guess, self.tolerance, transposed=transposed)
+        if self._closed is not None and np.isnan(rows).all():
             raise InputError(NO_VALUES)
-        stages = self.stages(transposed=transposed)
-        return Solution(values[0] if np.ndim(rewards) == 1 else values.T, float(bounds.max()), stages)
+        values = rows.T
+        if np.ndim(rewards) == 1:
+            values = rows[0]
+        return Solution(values, float(bounds.max()), self.stages(transposed=transposed))
 
+    @public
     def solve_rows(
         self, b: Floats, start: Floats | None, tolerance: float, *, transposed: bool = False
     ) -> tuple[Floats, Floats]:
         """Solve for each row of `b`, which is not checked. Return the solutions and each one's error bound."""
         progress.report("Solving")
         with limited_blas(self._threads):
-            if isinstance(self._certified.system, DenseSystem):
-                if not transposed:
-                    with suppress(ConvergenceError):
-                        return self._solve(b, start, tolerance)
-                self._prepare(self._chain)
-            solve = self._solve_transposed if transposed else self._solve
+            if self._is_dense and not transposed:
+                with suppress(ConvergenceError):
+                    return self._solve(b, start, tolerance)
+            self._use_sparse_rows()
+            solve = self._solve
+            if transposed:
+                solve = self._solve_transposed
             # Looking for closed sets costs as much as solving, so it waits until a method meets one.
             with suppress(Singular):
                 return solve(b, start, tolerance)
-            if self._cut_out_closed_sets():
+            self._cut_out_closed_sets()
+            if self._closed is not None:
                 with suppress(Singular):
                     return solve(b, start, tolerance)
         raise ConvergenceError("Some walks last too long for double precision. Use a `--discount` further from 1.")
 
-    def sample(self, rewards: Any, *, states: Any = None, walks: int = 1000, seed: int = 0) -> Solution:
+    @public
+    def sample(self, rewards: Matrix, *, states: ArrayLike | None = None, walks: int = 1000, seed: int = 0) -> Solution:
         """Estimate the values of `states` (by default all) from random walks, without solving for the others."""
         b = as_vectors(rewards, self.size, "rewards", 1)[0]
-        chosen = np.arange(self.size) if states is None else np.ravel(states)
-        if chosen.dtype.kind not in "iu" or not chosen.size or chosen.min() < 0 or chosen.max() >= self.size:
-            raise InputError(f"`--states` takes row numbers from 0 to {self.size - 1}.")
-        if not self._cut_out_closed_sets() and isinstance(self._certified.system, DenseSystem):
-            self._prepare(self._chain)
-        closed = np.zeros(self.size, bool) if self._closed is None else self._closed
+        chosen = _row_numbers(states, self.size)
+        self._cut_out_closed_sets()
+        self._use_sparse_rows()
         walker = RandomWalks(self._certified.system, check_whole("walks", walks, 2), check_whole("seed", seed, 0))
-        values, stderr = walker.estimate(np.where(closed, 0.0, b * self._row_scale), chosen.astype(np.int64))
-        if closed.any():
-            endless = can_reach(self._chain.moves, closed & (b != 0))[chosen]
-            values[endless] = stderr[endless] = np.nan
-        return Solution(values, np.inf, (Stage("random walks", len(chosen), f"{walks:,} from each state"),), stderr)
+        values, stderr = walker.estimate(self._right_hand_side(b), chosen)
+        if self._closed is not None:
+            endless = can_reach(self._chain.moves, self._closed & (b != 0))[chosen]
+            values[endless] = np.nan
+            stderr[endless] = np.nan
+        stage = Stage("random walks", len(chosen), f"{walks:,} from each state")
+        return Solution(values, np.inf, (stage,), stderr)
 
+    @public
     def stages(self, *, transposed: bool = False) -> tuple[Stage, ...]:
-        return tuple((self._transposed if transposed and self._transposed else self._certified).method.stages())
+        """Say which methods have run so far, and why."""
+        if transposed and self._transposed is not None:
+            return tuple(self._transposed.method.stages())
+        return tuple(self._certified.method.stages())
+
+    @cached_property
+    def _chain(self) -> Chain:
+        if isinstance(self._given, Chain):
+            return self._given
+        return checked_moves(self._given, self._workers)
+
+    @property
+    def _is_dense(self) -> bool:
+        return isinstance(self._certified.system, DenseSystem)
+
+    def _prepare(self, chain: Chain) -> None:
+        discount = self.discount
+        if discount < _NO_DISCOUNT:  # the same as a chain that ends at once
+            size = len(chain.ending)
+            chain = Chain(without_rows(chain.moves, np.ones(size, bool)), np.ones(size))
+            discount = 1.0
+        # Each equation is divided by γ, and by its row's sum if that counts as 1. P itself is then never copied.
+        self._row_scale = chain.row_total / discount
+        leak = _stopping(chain.ending, discount) * self._row_scale
+        self._certified = self._plan(System.of(chain.moves, leak, self._workers))
+        self._transposed = None
+
+    def _prepare_full(self, matrix: Floats) -> None:
+        with np.errstate(all="ignore"):
+            least = matrix.min()
+            sums = row_sums(matrix)
+        ending, total = ending_and_total(1 - sums)
+        if not (least >= 0 and ending.min() >= 0):
+            self._prepare(self._chain)  # which names the faulty row
+            return
+        self._row_scale = total / self.discount
+        leak = _stopping(ending, self.discount) * self._row_scale
+        system = DenseSystem(matrix, sums, leak, self._workers, can_end=bool(ending.any()))
+        self._certified = Certified(system, Plan([partial(Sweeps, system, "the matrix is full")]))
+
+    def _use_sparse_rows(self) -> None:
+        """Every method but sweeps needs them."""
+        if self._is_dense:
+            self._prepare(self._chain)
+
+    def _plan(self, system: System) -> Certified:
+        if self._name == "auto":
+            return Certified(system, automatic(system, first=True))
+        return Certified(system, Plan([partial(_NAMED[self._name], system)]))
+
+    def _right_hand_side(self, rewards: Floats) -> Floats:
+        scaled = rewards * self._row_scale
+        if self._closed is not None:
+            scaled[..., self._closed] = 0.0
+        return scaled
 
     def _solve(self, b: Floats, start: Floats | None, tolerance: float) -> tuple[Floats, Floats]:
-        if (closed := self._closed) is None:
-            return self._certified.solve(b * self._row_scale, tolerance, start)
-        values, bounds = self._certified.solve(np.where(closed, 0.0, b * self._row_scale), tolerance, start)
-        for row, rewards in zip(values, b, strict=True):
-            row[closed] = 0.0
-            row[can_reach(self._chain.moves, closed & (rewards != 0))] = np.nan
+        values, bounds = self._certified.solve(self._right_hand_side(b), tolerance, start)
+        if self._closed is not None:
+            for row, rewards in zip(values, b, strict=True):
+                row[self._closed] = 0.0
+                row[can_reach(self._chain.moves, self._closed & (rewards != 0))] = np.nan
         return values, bounds
 
     def _solve_transposed(self, b: Floats, start: Floats | None, tolerance: float) -> tuple[Floats, Floats]:
         if self._transposed is None:
             self._cut_out_closed_sets()  # the transposed system does not show them
             self._transposed = self._plan(self._certified.system.transposed())
-        values, bounds = self._transposed.solve(b, 0.99 * tolerance, None if start is None else start / self._row_scale)
+        if start is not None:
+            start = start / self._row_scale
+        values, bounds = self._transposed.solve(b, 0.99 * tolerance, start)
         values *= self._row_scale
         if self._closed is not None:  # a closed set that is entered is visited without end
             for row, sources in zip(values, b, strict=True):
                 row[self._closed & can_reach(self._chain.moves.T.tocsr(), sources != 0)] = np.nan
         return values, bounds * np.max(self._row_scale)
 
-    def _cut_out_closed_sets(self) -> bool:
-        """Make each state of a closed set end at once. Return whether there is any."""
+    def _cut_out_closed_sets(self) -> None:
+        """At discount 1, make each state of a closed set end at once, and mark it in `_closed`."""
+        if self._closed is not None or self.discount != 1:
+            return
         chain = self._chain
-        if (
-            self._closed is None
-            and self.discount == 1
-            and (closed := closed_sets(chain.moves, chain.ending > 0) >= 0).any()
-        ):
+        closed = closed_sets(chain.moves, chain.ending > 0) >= 0
+        if closed.any():
             self._closed = closed
-            self._prepare(
-                Chain(without_rows(chain.moves, closed), np.where(closed, 1.0, chain.ending), chain.row_total)
-            )
-        return self._closed is not None
+            ending = np.where(closed, 1.0, chain.ending)
+            self._prepare(Chain(without_rows(chain.moves, closed), ending, chain.row_total))
+
+
+def _stopping(ending: Floats, discount: float) -> Floats:
+    """The chance that a step is the last, if discounting counts as an ending."""
+    return ending * discount + (1 - discount)
+
+
+def _row_numbers(states: ArrayLike | None, size: int) -> Ints:
+    if states is None:
+        return np.arange(size, dtype=np.int64)
+    chosen = np.ravel(states)
+    if chosen.dtype.kind not in "iu" or not chosen.size or chosen.min() < 0 or chosen.max() >= size:
+        raise InputError(f"`--states` takes row numbers from 0 to {size - 1}.")
+    return chosen.astype(np.int64)

@@ -1,8 +1,10 @@
 """Value iteration that does not wait for the discount."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from statevalue._support.arrays import Array, Floats, Ints
+from statevalue._support.arrays import Floats, Ints
 from statevalue._support.compiled import prefetch, reordering_kernel
 from statevalue.solvers.method import Stage, Stalled, Target
 from statevalue.solvers.system import AHEAD, System
@@ -10,6 +12,15 @@ from statevalue.solvers.system import AHEAD, System
 _WINDOW = 6  # sweeps over which progress is judged
 _SLOWEST_RATE = 0.87
 _LANES = 8  # right-hand sides that share a cache line
+_RESIDUAL, _TOTAL_CHANGE, _LARGEST = range(3)  # what a kernel reports of its rows
+
+
+class _Swept(NamedTuple):
+    """What one sweep found, for each right-hand side."""
+
+    residual: Floats  # the largest
+    total_change: Floats
+    largest: Floats  # of the values
 
 
 class Sweeps:
@@ -20,7 +31,9 @@ class Sweeps:
     """
 
     def __init__(self, system: System, reason: str) -> None:
-        self._system, self._reason, self._sweeps = system, reason, 0
+        self._system = system
+        self._reason = reason
+        self._sweeps = 0
         diagonal = system.diagonal()
         if diagonal.min() <= 0:
             raise Stalled("a state never leaves itself")
@@ -31,7 +44,12 @@ class Sweeps:
 
     def solve(self, b: Floats, target: Target) -> Floats:
         compiled = self._system.is_worth_compiling(len(b))
-        width = len(b) if not compiled else _LANES if len(b) >= _LANES // 2 else 1
+        if not compiled:
+            width = len(b)
+        elif len(b) >= _LANES // 2:
+            width = _LANES
+        else:
+            width = 1
         if len(b) == width:
             return self._solve_block(b, target, compiled)
         x = np.empty_like(b)
@@ -44,42 +62,51 @@ class Sweeps:
         return [Stage("sweeps", self._system.size, self._reason, self._sweeps)]
 
     def _solve_block(self, rows: Floats, target: Target, compiled: bool) -> Floats:
-        b, inverse = np.ascontiguousarray(rows.T), self._inverse[:, None]
+        b = np.ascontiguousarray(rows.T)
         level = np.einsum("ik,i->k", b, self._inverse) / self._leak_share  # the solution is x + level
         x = self._system.leak[:, None] * -level
         x += b
-        x *= inverse
-        following, distances = np.empty_like(x), []
+        x *= self._inverse[:, None]
+        following = np.empty_like(x)
+        residuals = []
         while True:
-            residual, total_change, largest = self._sweep(x, b, level, following, compiled)
+            if compiled:
+                swept = self._compiled_sweep(x, b, level, following)
+            else:
+                swept = self._numpy_sweep(x, b, level, following)
             self._sweeps += 1
-            wanted = target.residual(largest)
-            if (residual <= wanted).all():
+            is_done = swept.residual <= target.residual(swept.largest)
+            if is_done.all():
                 x += level
                 return np.ascontiguousarray(x.T)
-            distances.append(residual)
-            if len(distances) > 2 * _WINDOW:
-                is_slow = ~(residual < _SLOWEST_RATE**_WINDOW * distances[-1 - _WINDOW]) & ~(residual <= wanted)
-                if is_slow.any():
+            residuals.append(swept.residual)
+            if len(residuals) > 2 * _WINDOW:
+                is_fast = swept.residual < _SLOWEST_RATE**_WINDOW * residuals[-1 - _WINDOW]
+                if not (is_fast | is_done).all():
                     raise Stalled(f"{_WINDOW} sweeps no longer cut the residual to {_SLOWEST_RATE**_WINDOW:.0%}")
-            level = level + total_change / self._leak_share
+            level = level + swept.total_change / self._leak_share
             x, following = following, x
 
-    def _sweep(self, x: Floats, b: Floats, level: Floats, out: Floats, compiled: bool) -> tuple[Array, Array, Array]:
-        """Write the next x. For each column return the largest residual, the total change and the largest value."""
+    def _numpy_sweep(self, x: Floats, b: Floats, level: Floats, out: Floats) -> _Swept:
+        residual = self._system.flow(x)
+        residual += b - self._system.leak[:, None] * (x + level)
+        change = residual * self._inverse[:, None]
+        np.add(x, change, out=out)
+        return _Swept(np.abs(residual).max(axis=0), change.sum(axis=0), np.abs(x + level).max(axis=0))
+
+    def _compiled_sweep(self, x: Floats, b: Floats, level: Floats, out: Floats) -> _Swept:
         system = self._system
-        if not compiled:
-            residual = system.flow(x)
-            residual += b - system.leak[:, None] * (x + level)
-            change = residual * self._inverse[:, None]
-            np.add(x, change, out=out)
-            return np.abs(residual).max(axis=0), change.sum(axis=0), np.abs(x + level).max(axis=0)
-        flat = (array.reshape(-1) for array in (b, x, out))
-        task = _sweep_one if x.shape[1] == 1 else _sweep_lanes
-        parts = np.array(system.each_chunk(task, *system.arrays, self._inverse, level, *flat)).reshape(
-            -1, 3, x.shape[1]
+        width = x.shape[1]
+        arguments = (*system.arrays, self._inverse, level, b.reshape(-1), x.reshape(-1), out.reshape(-1))
+        if width == 1:
+            chunks = np.array(system.each_chunk(_sweep_one, *arguments))[:, :, None]
+        else:
+            chunks = np.array(system.each_chunk(_sweep_lanes, *arguments))
+        return _Swept(
+            residual=chunks[:, _RESIDUAL].max(axis=0),
+            total_change=chunks[:, _TOTAL_CHANGE].sum(axis=0),
+            largest=chunks[:, _LARGEST].max(axis=0),
         )
-        return parts[:, 0].max(axis=0), parts[:, 1].sum(axis=0), parts[:, 2].max(axis=0)
 
 
 @reordering_kernel
@@ -97,21 +124,23 @@ def _sweep_one(
     out: Floats,
 ) -> tuple[float, float, float]:
     worst = total = largest = 0.0
-    level, one, ahead, last = levels[0], np.uint64(1), np.uint64(2 * AHEAD), np.uint64(len(indices) - 1)
-    k = np.uint64(indptr[start])  # unsigned, so that no index is checked for being negative
+    level = levels[0]
+    one = np.uint64(1)  # unsigned, so that no index is checked for being negative
+    ahead = np.uint64(2 * AHEAD)
+    last = np.uint64(len(indices) - 1)
+    k = np.uint64(indptr[start])
     for i in range(np.uint64(start), np.uint64(stop)):
-        here, end = x[i], np.uint64(indptr[i + one])
+        here = x[i]
+        end = np.uint64(indptr[i + one])
         residual = b[i] - leak[i] * (here + level)
         while k < end:
             prefetch(x, indices[min(k + ahead, last)])
             residual += weights[k] * (x[np.uint32(indices[k])] - here)
             k += one
         out[i] = here + residual * inverse[i]
-        worst, total, largest = (
-            max(worst, abs(residual)),
-            total + residual * inverse[i],
-            max(largest, abs(here + level)),
-        )
+        worst = max(worst, abs(residual))
+        total += residual * inverse[i]
+        largest = max(largest, abs(here + level))
     return worst, total, largest
 
 
@@ -129,15 +158,19 @@ def _sweep_lanes(
     x: Floats,
     out: Floats,
 ) -> Floats:
-    summary, flow, last = np.zeros((3, _LANES)), np.empty(_LANES), len(indices) - 1
+    summary = np.zeros((3, _LANES))
+    flow = np.empty(_LANES)
+    last = len(indices) - 1
     for i in range(start, stop):
-        own, outflow = np.uint64(_LANES * i), 0.0
+        own = np.uint64(_LANES * i)
+        outflow = 0.0
         flow[:] = 0.0
         for k in range(indptr[i], indptr[i + 1]):
             soon = _LANES * np.int64(indices[min(k + AHEAD, last)])
             prefetch(x, soon)
             prefetch(x, soon + _LANES - 1)
-            other, weight = np.uint64(_LANES * np.int64(indices[k])), weights[k]
+            other = np.uint64(_LANES * np.int64(indices[k]))
+            weight = weights[k]
             outflow += weight
             for lane in range(np.uint64(_LANES)):
                 flow[lane] += weight * x[other + lane]
@@ -145,7 +178,7 @@ def _sweep_lanes(
             here = x[own + lane]
             residual = b[own + lane] - leak[i] * (here + levels[lane]) + (flow[lane] - outflow * here)
             out[own + lane] = here + residual * inverse[i]
-            summary[0, lane] = max(summary[0, lane], abs(residual))
-            summary[1, lane] += residual * inverse[i]
-            summary[2, lane] = max(summary[2, lane], abs(here + levels[lane]))
+            summary[_RESIDUAL, lane] = max(summary[_RESIDUAL, lane], abs(residual))
+            summary[_TOTAL_CHANGE, lane] += residual * inverse[i]
+            summary[_LARGEST, lane] = max(summary[_LARGEST, lane], abs(here + levels[lane]))
     return summary

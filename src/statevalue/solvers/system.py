@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -41,8 +41,13 @@ class System:
     @classmethod
     def of(cls, moves: Sparse, leak: Floats, workers: Workers, leak_error: float = 0.0) -> "System":
         """32-bit indices halve the traffic, and keep the compiled kernels to one set."""
-        indptr: Array = np.ascontiguousarray(moves.indptr, np.int32 if moves.nnz < 2**30 else np.int64)
-        return cls(indptr, np.ascontiguousarray(moves.indices, np.int32), moves.data, leak, workers, leak_error)
+        indptr: Ints
+        if moves.nnz < 2**30:
+            indptr = np.ascontiguousarray(moves.indptr, np.int32)
+        else:
+            indptr = np.ascontiguousarray(moves.indptr, np.int64)
+        indices = np.ascontiguousarray(moves.indices, np.int32)
+        return cls(indptr, indices, moves.data, leak, workers, leak_error)
 
     @property
     def size(self) -> int:
@@ -52,26 +57,40 @@ class System:
         return (len(self.indices) + self.size) * max(1, vectors - 1) > COMPILE_ABOVE
 
     @property
+    def csr(self) -> tuple[Ints, Ints, Floats]:
+        return self.indptr, self.indices, self.weights
+
+    @property
     def arrays(self) -> tuple[Ints, Ints, Floats, Floats]:
         return self.indptr, self.indices, self.weights, self.leak
 
     @cached_property
     def matrix(self) -> Sparse:
-        return sp.csr_array((self.weights, self.indices, self.indptr), shape=(self.size, self.size))
+        return self._matrix_with(self.weights)
+
+    def _matrix_with(self, weights: Floats) -> Sparse:
+        return sp.csr_array((weights, self.indices, self.indptr), shape=(self.size, self.size))
 
     @cached_property
     def chunks(self) -> list[tuple[int, int]]:
         """Ranges of rows. They do not depend on the number of threads, so neither does any sum over them."""
-        pieces = 2 * (len(self.indices) // (2 * _ENTRIES_PER_CHUNK)) + 1 if self.size else 0
-        edges = np.linspace(0, self.size, pieces + (pieces > 1) + 1).astype(int).tolist()
+        if not self.size:
+            return []
+        pairs = len(self.indices) // (2 * _ENTRIES_PER_CHUNK)
+        if not pairs:
+            return [(0, self.size)]
+        count = 2 * (pairs + 1)  # even, so that two threads finish together
+        edges = np.linspace(0, self.size, count + 1).astype(int).tolist()
         return list(pairwise(edges))
 
-    def each_chunk(self, task: Callable[..., Output], *arguments: Any) -> list[Output]:
+    def each_chunk(self, task: Callable[..., Output], *arguments: object) -> list[Output]:
         """Call task(start, stop, *arguments) for every chunk of rows, on all threads."""
         return self.workers.map(lambda rows: task(*rows, *arguments), self.chunks)
 
-    def rows(self) -> Ints:
-        return np.repeat(np.arange(self.size, dtype=self.indices.dtype), np.diff(self.indptr))
+    def _weights_without_loops(self) -> Floats:
+        """A move from a state to itself cancels out of its equation."""
+        rows = np.repeat(np.arange(self.size, dtype=self.indices.dtype), np.diff(self.indptr))
+        return np.where(rows == self.indices, 0.0, self.weights)
 
     def sum_rows(self, entries: Floats) -> Floats:
         return sum_rows(self.indptr, entries)
@@ -86,39 +105,40 @@ class System:
 
     def diagonal(self) -> Floats:
         if not self.is_worth_compiling():
-            return self.leak + self.sum_rows(np.where(self.rows() == self.indices, 0.0, self.weights))
+            return self.leak + self.sum_rows(self._weights_without_loops())
         diagonal = np.empty(self.size)
         self.each_chunk(_diagonal, *self.arrays, diagonal)
         return diagonal
 
     def explicit(self) -> Sparse:
         """Return the system's matrix with its diagonal written out."""
-        moves = np.where(self.rows() == self.indices, 0.0, self.weights)
-        off_diagonal = sp.csr_array((moves, self.indices, self.indptr), shape=(self.size, self.size))
-        return sp.csr_array(sp.diags_array(self.leak + self.sum_rows(moves)) - off_diagonal)
+        moves = self._weights_without_loops()
+        diagonal = sp.diags_array(self.leak + self.sum_rows(moves))
+        return sp.csr_array(diagonal - self._matrix_with(moves))
 
     def transposed(self) -> "System":
         """Return the system with the transposed matrix. Its leak may be negative."""
-        moves = np.where(self.rows() == self.indices, 0.0, self.weights)
-        flipped = sp.csr_array((moves, self.indices, self.indptr), shape=(self.size, self.size)).T.tocsr()
-        (outflow, fine_outflow), (inflow, fine_inflow) = (
-            split_sums(self.indptr, moves),
-            split_sums(flipped.indptr, flipped.data),
-        )
+        moves = self._weights_without_loops()
+        flipped = self._matrix_with(moves).T.tocsr()
+        outflow, fine_outflow = split_sums(self.indptr, moves)
+        inflow, fine_inflow = split_sums(flipped.indptr, flipped.data)
         leak = outflow - inflow + (fine_outflow - fine_inflow) + self.leak
         error = self.leak_error + 2 * EPSILON * float((np.abs(leak) + self.leak).max())
         return System.of(flipped, leak, self.workers, error)
 
     def residual(self, x: Floats, b: Floats) -> tuple[Floats, Floats]:
         """Return b − Ax for each row of `x`, and a bound on the largest rounding error in each."""
-        residual, noise = np.empty_like(b), np.empty(len(b))
+        residual = np.empty_like(b)
+        noise = np.empty(len(b))
         for row in range(len(b)):
             if self.is_worth_compiling(len(b)):
                 noise[row] = max(self.each_chunk(_residual, *self.arrays, x[row], b[row], residual[row]))
             else:
-                residual[row], each = self.residual_and_noise(x[row], b[row])
-                noise[row] = each.max()
-        return residual, noise + (self.leak_error and self.leak_error * np.abs(x).max(axis=1))
+                residual[row], noise_by_state = self.residual_and_noise(x[row], b[row])
+                noise[row] = noise_by_state.max()
+        if self.leak_error:
+            noise += self.leak_error * np.abs(x).max(axis=1)
+        return residual, noise
 
     def residual_and_noise(self, x: Floats, b: Floats) -> tuple[Floats, Floats]:
         """Return b − Ax for one vector, and a bound on the rounding error in each entry."""
@@ -152,7 +172,8 @@ def _diagonal(start: int, stop: int, indptr: Ints, indices: Ints, weights: Float
     for i in range(start, stop):
         total = leak[i]
         for k in range(indptr[i], indptr[i + 1]):
-            total += weights[k] if indices[k] != i else 0.0
+            if indices[k] != i:
+                total += weights[k]
         out[i] = total
 
 
@@ -160,7 +181,8 @@ def _diagonal(start: int, stop: int, indptr: Ints, indices: Ints, weights: Float
 def _residual(
     start: int, stop: int, indptr: Ints, indices: Ints, weights: Floats, leak: Floats, x: Floats, b: Floats, out: Floats
 ) -> float:
-    noise, last = 0.0, len(indices) - 1
+    noise = 0.0
+    last = len(indices) - 1
     for i in range(start, stop):
         flow = lost = size = 0.0
         for k in range(indptr[i], indptr[i + 1]):
@@ -168,7 +190,8 @@ def _residual(
             term = weights[k] * (x[indices[k]] - x[i])
             total = flow + term
             lost += (flow - (total - (total - flow))) + (term - (total - flow))  # what that sum rounded away
-            flow, size = total, size + abs(term)
+            flow = total
+            size += abs(term)
         kept = leak[i] * x[i]
         out[i] = b[i] - kept + (flow + lost)
         noise = max(noise, 6 * (size + abs(b[i]) + abs(kept)))

@@ -1,0 +1,40 @@
+"""What a solver returns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from statevalue._support.arrays import Array, Floats
+from statevalue.solvers.method import Stage
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """`values` in row order, and a bound on their largest absolute error. A state with no value has NaN.
+
+    Random walks prove no bound. They give `stderr` in its place.
+    """
+
+    values: Floats
+    error_bound: float
+    stages: tuple[Stage, ...]
+    stderr: Floats | None = None
+
+    @property
+    def method(self) -> str:
+        """What gave the answer. `stages` also says why, and what was tried and abandoned."""
+        return " + ".join(dict.fromkeys(stage.method for stage in self.stages if not stage.abandoned))
+
+    def __repr__(self) -> str:
+        if self.stderr is None:
+            title = f"Solution with an error of at most {self.error_bound:.1e}"
+        else:
+            title = "Solution with standard errors"
+        stages = [f"  {stage}" for stage in self.stages]
+        return "\n".join([title, array_line("values", self.values), *stages])
+
+
+def array_line(name: str, array: Array) -> str:
+    """Show an array in a repr: indented, named, and cut short if it is long."""
+    prefix = f"  {name}: "
+    return prefix + np.array2string(array, precision=6, threshold=10, prefix=prefix)
