@@ -1,9 +1,10 @@
 """Reads a policy or a starting distribution for a known model."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
+import polars as pl
 
 from statevalue._support.arrays import Floats, Ints, sum_by
 from statevalue._support.labels import Positions, to_python
@@ -11,65 +12,102 @@ from statevalue.control.known_model import KnownModel
 from statevalue.errors import InputError, quoted
 from statevalue.solvers.inputs import SUMS_TO_ONE
 from statevalue.tables.batch import Batch
+from statevalue.tables.kinds import TableSource
 from statevalue.tables.small import read_small
 
+# A label can be of any type, and a Mapping of Hashable would not accept a dict[str, …].
+ByState: TypeAlias = Mapping[Any, object]
 
-def _is_table(source: Any) -> bool:
-    return not isinstance(source, Mapping) or np.ndim(source.get("state", 0)) > 0
-
-
-def _read(source: Any, labels: list[str], model: KnownModel, default: float | None) -> tuple[Batch, Ints, Floats]:
-    table = read_small(source, labels, {"probability": default})
-    named, chances = table.frame["state"], table.frame["probability"].to_numpy()
-    state = _codes(named, model.labels)
-    table.refuse(state < 0, lambda row: f"the model has no state {quoted(named[row])}.")
-    table.refuse(chances < 0, lambda row: f"state {quoted(named[row])} has a negative probability.")
-    return table, state, chances
+_UNKNOWN = -1
 
 
-def _codes(named: Any, known: Any) -> Ints:
-    places = Positions(to_python(known))
-    return np.array([-1 if (place := places.get(label)) is None else place for label in to_python(named)])
-
-
-def read_policy(source: Any, model: KnownModel) -> Floats:
+def read_policy(source: TableSource | ByState, model: KnownModel) -> Floats:
     """Return the chance of each of the model's rows, from `state,action[,probability]` or {state: action(s)}."""
-    if not _is_table(source):
-        options = {state: each if isinstance(each, Mapping) else {each: 1.0} for state, each in source.items()}
-        rows = [(state, action, chance) for state, each in options.items() for action, chance in each.items()]
-        source = {name: [row[place] for row in rows] for place, name in enumerate(["state", "action", "probability"])}
-    table, state, chances = _read(source, ["state", "action"], model, 1.0)
-    assert model.actions is not None
-    row_of = {
-        pair: row for row, pair in enumerate(zip(model.choices.state.tolist(), model.action.tolist(), strict=True))
-    }
-    action = _codes(table.frame["action"], model.actions)
-    row = np.array(
-        [row_of.get(pair, -1) if pair[1] >= 0 else -1 for pair in zip(state.tolist(), action.tolist(), strict=True)]
-    )
+    if _is_by_state(source):
+        source = _policy_columns(source)
+    table = read_small(source, ["state", "action"], {"probability": 1.0})
+    state, chances = _states_and_chances(table, model)
+    row = _model_rows(state, table.frame["action"], model)
     matters = model.decides[state] & (chances > 0)
-    names = table.frame["state"], table.frame["action"]
-    table.refuse(
-        matters & (row < 0),
-        lambda at: f"state {quoted(names[0][at])} has no action {quoted(names[1][at])} in the model.",
-    )
+
+    def no_such_action(at: int) -> str:
+        return (
+            f"state {quoted(table.frame['state'][at])} has no action {quoted(table.frame['action'][at])} in the model."
+        )
+
+    table.refuse(matters & (row == _UNKNOWN), no_such_action)
     total = sum_by(state, chances, len(model.decides))
-    if (faulty := model.decides & (np.abs(total - 1) > SUMS_TO_ONE)).any():
-        label, found = quoted(model.labels[int(faulty.argmax())]), total[faulty.argmax()]
-        problem = f"The policy's probabilities for state {label} sum to {found:.12g}, not 1."
-        raise InputError(problem if found else f"The policy has no action for state {label}. Give every state one.")
-    policy = sum_by(row[matters], (chances / np.maximum(total[state], 1e-300))[matters], len(model.action))
-    policy[np.searchsorted(model.choices.state, np.flatnonzero(~model.decides))] = 1.0
+    _check_totals(total, model)
+    policy = sum_by(row[matters], chances[matters] / total[state[matters]], len(model.action))
+    policy[model.choices.first_rows[~model.decides]] = 1.0
     return policy
 
 
-def read_start(source: Any, model: KnownModel) -> Floats:
+def read_start(source: TableSource | ByState, model: KnownModel) -> Floats:
     """Return each state's chance of being the first, from `state,probability` or {state: chance}."""
-    if not _is_table(source):
+    if _is_by_state(source):
         source = {"state": list(source), "probability": list(source.values())}
-    table, state, chances = _read(source, ["state"], model, None)
-    if abs(chances.sum() - 1) > SUMS_TO_ONE:
-        raise InputError(
-            f"{table.locate(0).partition(',')[0]}: the starting probabilities sum to {chances.sum():.12g}, not 1."
-        )
+    table = read_small(source, ["state"], {"probability": None})
+    state, chances = _states_and_chances(table, model)
+    total = chances.sum()
+    if abs(total - 1) > SUMS_TO_ONE:
+        table.fail(0, lambda _: f"the starting probabilities sum to {total:.12g}, not 1.")
     return sum_by(state, chances, len(model.labels))
+
+
+def _is_by_state(source: object) -> TypeGuard[ByState]:
+    """Tell {state: …} from a table, which as a dict has a column 'state'."""
+    return isinstance(source, Mapping) and np.ndim(source.get("state", 0)) == 0
+
+
+def _policy_columns(policy: ByState) -> dict[str, list[object]]:
+    columns: dict[str, list[object]] = {"state": [], "action": [], "probability": []}
+    for state, actions in policy.items():
+        if not isinstance(actions, Mapping):
+            actions = {actions: 1.0}
+        for action, chance in actions.items():
+            columns["state"].append(state)
+            columns["action"].append(action)
+            columns["probability"].append(chance)
+    return columns
+
+
+def _states_and_chances(table: Batch, model: KnownModel) -> tuple[Ints, Floats]:
+    named = table.frame["state"]
+    state = _codes(named, model.labels)
+    chances = table.frame["probability"].to_numpy()
+    table.refuse(state == _UNKNOWN, lambda row: f"the model has no state {quoted(named[row])}.")
+    table.refuse(chances < 0, lambda row: f"state {quoted(named[row])} has a negative probability.")
+    return state, chances
+
+
+def _codes(named: pl.Series, known: pl.Series) -> Ints:
+    places = Positions(to_python(known))
+    codes = []
+    for label in to_python(named):
+        place = places.get(label)
+        if place is None:
+            place = _UNKNOWN
+        codes.append(place)
+    return np.array(codes)
+
+
+def _model_rows(state: Ints, named_actions: pl.Series, model: KnownModel) -> Ints:
+    """Find the model's row for each pair of state and action."""
+    assert model.actions is not None
+    action = _codes(named_actions, model.actions)
+    known_pairs = zip(model.choices.state.tolist(), model.action.tolist(), strict=True)
+    row_of = {pair: row for row, pair in enumerate(known_pairs)}
+    pairs = zip(state.tolist(), action.tolist(), strict=True)
+    return np.array([row_of.get(pair, _UNKNOWN) for pair in pairs])
+
+
+def _check_totals(total: Floats, model: KnownModel) -> None:
+    faulty = model.decides & (np.abs(total - 1) > SUMS_TO_ONE)
+    if not faulty.any():
+        return
+    state = int(faulty.argmax())
+    label = quoted(model.labels[state])
+    if total[state] == 0:
+        raise InputError(f"The policy has no action for state {label}. Give every state one.")
+    raise InputError(f"The policy's probabilities for state {label} sum to {total[state]:.12g}, not 1.")

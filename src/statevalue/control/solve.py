@@ -1,124 +1,238 @@
 """`solve`: the exact values of a known model."""
 
-from typing import Any, overload
+from collections.abc import Collection, Hashable, Sequence
+from typing import Literal, NamedTuple, TypedDict, Unpack, cast, overload
 
 import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from statevalue._support.arrays import Ints
+from statevalue._support.arrays import Floats, Ints
+from statevalue._support.keywords import given, public
 from statevalue._support.labels import Positions, to_python
 from statevalue.control.known_model import KnownModel, ModelOptions, read_model
-from statevalue.control.policies import read_policy, read_start
+from statevalue.control.policies import ByState, read_policy, read_start
 from statevalue.control.policy_iteration import optimise
-from statevalue.errors import NO_VALUES, InputError, check_choice, check_fraction, plural, quoted
+from statevalue.errors import NO_VALUES, InputError, check_choice, check_fraction, option_of, plural, quoted
 from statevalue.model.likelihood import ENDLESS
 from statevalue.output.result import Result, notes_column
 from statevalue.output.summaries import solver_used, title_for
-from statevalue.solvers.solver import SOLVERS, Solution, Solver
+from statevalue.solvers.inputs import Chain, Matrix
+from statevalue.solvers.solver import SOLVERS, Solution, Solver, SolverName
+from statevalue.tables.kinds import TableSource
 
-_SOLVER_OPTIONS = ("tolerance", "solver", "threads", "states", "walks", "seed")
 _WALKS = "random-walks"
 
 
+class _SolverKeywords(TypedDict, total=False):
+    tolerance: float | None
+    solver: SolverName | Literal["random-walks"] | None
+    threads: int | None
+
+
+class _WalkKeywords(TypedDict, total=False):
+    states: Collection[Hashable] | None
+    walks: int | None
+    seed: int | None
+
+
+class _PolicyKeywords(TypedDict, total=False):
+    policy: TableSource | ByState | None
+    optimal: bool | None
+    start: TableSource | ByState | None
+
+
+class _ReadingKeywords(TypedDict, total=False):
+    """The fields of `ModelOptions`."""
+
+    state: str | Sequence[str] | None
+    next_state: str | Sequence[str] | None
+    probability: str | None
+    reward: str | None
+    terminated: str | None
+    action: str | None
+    terminal: Hashable | Collection[Hashable]
+    goal: Hashable | Collection[Hashable]
+    blank_reward: float | None
+    decimal: Literal[".", ","] | None
+    encoding: str | None
+    sheet: str | None
+
+
+class MatrixKeywords(_SolverKeywords, _WalkKeywords):
+    """The keywords that apply to a matrix."""
+
+
+class SolveKeywords(MatrixKeywords, _PolicyKeywords, _ReadingKeywords):
+    """For any model:
+        tolerance: the largest error, as a share of the largest value. Default: 1e-8.
+        solver: "auto" (default), "dense-lu", "row-count-lu", "iteration" or "random-walks".
+        threads: use at most this many cores. Default: all.
+        states, walks, seed: for "random-walks", which states to value (all), with how many walks each (1,000).
+
+    For a table:
+        policy: value this table of `state,action[,probability]`, or {state: action}, or {state: {action: chance}}.
+        optimal: find the best policy.
+        start: a table of `state,probability`, or {state: chance}. It gives `result.start_value`.
+        state, next_state, probability, reward, terminated, action: the columns, if they are named otherwise.
+        terminal: a state, or a list of them, that ends the process.
+        goal: a state, or a list of them, that ends it and pays 1, where all else pays 0.
+        blank_reward, decimal, encoding, sheet: how to read the cells.
+    """
+
+
+class _Answer(NamedTuple):
+    """The columns of a result, for the states that it shows."""
+
+    values: Floats
+    others: dict[str, Floats | pl.Series]
+    error_bound: float
+    method: str
+
+
 @overload
-def solve(model: Any, rewards: None = None, *, discount: float, **options: Any) -> Result: ...
+def solve(model: TableSource, rewards: None = None, *, discount: float, **options: Unpack[SolveKeywords]) -> Result: ...
 @overload
-def solve(model: Any, rewards: Any, *, discount: float, **options: Any) -> Solution: ...
-def solve(model: Any, rewards: Any = None, *, discount: float, **options: Any) -> Result | Solution:
-    """Solve (I − γP)v = r to within `tolerance` (1e-8) of the largest value, or raise ConvergenceError.
+def solve(model: Matrix, rewards: Matrix, *, discount: float, **options: Unpack[MatrixKeywords]) -> Solution: ...
+@public
+def solve(
+    model: TableSource | Matrix, rewards: Matrix | None = None, *, discount: float, **options: Unpack[SolveKeywords]
+) -> Result | Solution:
+    """Solve (I − γP)v = r to within `tolerance` of the largest value, or raise ConvergenceError.
 
     `solve(P, r, discount=…)` takes a sparse or dense matrix, in which what a row lacks of 1 is its chance to end.
     `solve(table, discount=…)` takes a file or frame of `state,next_state,probability,reward[,terminated]`.
-
-    A table with a column `action` needs `policy=` or `optimal=True`. `start=` gives `result.start_value`.
-
-    `threads` limits the cores used. `solver` is "auto", "dense-lu", "row-count-lu", "iteration" or
-    "random-walks", which takes `states`, `walks` and `seed`.
+    A table with a column `action` needs `policy=` or `optimal=True`.
 
     >>> solve([[0.5]], [1], discount=1).values
     array([2.])
     """
     discount = check_fraction("discount", discount)
+    if options.get("solver") is not None:
+        check_choice("solver", options["solver"], (*SOLVERS, _WALKS))
     if rewards is not None:
-        return _solve_matrix(model, rewards, discount, **options)
+        _refuse_table_keywords(options)
+        return _solve_matrix(model, rewards, discount, options)
     if sp.issparse(model) or isinstance(model, np.ndarray):
         raise InputError("A transition matrix needs the rewards too: solve(P, r, discount=…).")
-    return _solve_table(model, discount, options)
+    return _solve_table(cast(TableSource, model), discount, options)
 
 
-def _solve_matrix(matrix: Any, rewards: Any, discount: float, solver: str = "auto", **options: Any) -> Solution:
-    check_choice("solver", solver, (*SOLVERS, _WALKS))
-    sampling = {name: options.pop(name) for name in ("states", "walks", "seed") if name in options}
-    if solver != _WALKS:
-        for name in sampling:
-            raise InputError(f"`--{name}` is only for `--solver {_WALKS}`.")
-        return Solver(matrix, discount=discount, solver=solver, **options).solve(rewards)
-    if "tolerance" in options:
+def _refuse_table_keywords(options: SolveKeywords) -> None:
+    unused = [*given(options, _PolicyKeywords), *given(options, _ReadingKeywords)]
+    if unused:
+        raise InputError(f"`{option_of(unused[0])}` is only for a model that is given as a table, not as a matrix.")
+
+
+def _refuse_walk_keywords(options: MatrixKeywords) -> None:
+    unused = list(given(options, _WalkKeywords))
+    if unused:
+        raise InputError(f"`{option_of(unused[0])}` is only for `--solver {_WALKS}`.")
+
+
+def _solve_matrix(transitions: Matrix | Chain, rewards: Matrix, discount: float, options: MatrixKeywords) -> Solution:
+    if options.get("solver") != _WALKS:
+        _refuse_walk_keywords(options)
+        return Solver(transitions, discount=discount, **given(options, _SolverKeywords)).solve(rewards)
+    if options.get("tolerance") is not None:
         raise InputError("Random walks prove no `--tolerance`. Their accuracy is set by `--walks`.")
-    return Solver(matrix, discount=discount, **options).sample(rewards, **sampling)
+    solver = Solver(transitions, discount=discount, threads=options.get("threads"))
+    return solver.sample(rewards, **given(options, _WalkKeywords))
 
 
-def _solve_table(source: Any, discount: float, options: dict[str, Any]) -> Result:
-    solving = {name: options.pop(name) for name in _SOLVER_OPTIONS if name in options}
-    policy, optimal, start = (options.pop(name, None) for name in ("policy", "optimal", "start"))
-    model_options = ModelOptions(**options)
+def _solve_table(source: TableSource, discount: float, options: SolveKeywords) -> Result:
+    model_options = ModelOptions(**given(options, _ReadingKeywords))
     known = read_model(source, model_options)
-    if (policy is not None) + bool(optimal) != (known.actions is not None):
-        raise InputError(
-            "`--policy` and `--optimal` need a model with a column 'action'."
-            if known.actions is None
-            else "The model has a column 'action', so its values depend on the policy. Pass either `--policy FILE` "
-            "(a table of state,action,probability) to value one, or `--optimal` to find the best."
-        )
-    first = None if start is None else read_start(start, known)
-    shown = _chosen_states(known, solving.get("states"))
-    if "states" in solving or solving.get("solver") == _WALKS:
-        if optimal or first is not None:
-            raise InputError("Random walks value some states of one policy, so they take no `--optimal` or `--start`.")
-        solving["states"] = shown
-    if optimal:
-        columns, error_bound = _best_policy(known, shown, discount, solving)
+    _check_question(known, options)
+    start = options.get("start")
+    start_chances = None
+    if start is not None:
+        start_chances = read_start(start, known)
+    shown = _chosen_states(known, options.get("states"))
+    if options.get("optimal"):
+        answer = _best_policy(known, shown, discount, options)
     else:
-        chances = np.ones(len(known.action)) if policy is None else read_policy(policy, known)
-        solution = _solve_matrix(*known.choices.under(chances), discount, **solving)
-        error_bound, sampled = solution.error_bound, {"value": solution.values, "stderr": solution.stderr}
-        columns = {"value": solution.values[shown] + 0.0} if solution.stderr is None else sampled
-        known.summary.facts["Solver"] = solver_used(solution.stages, error_bound)
-    if (endless := np.isnan(columns["value"])).all():
-        raise InputError(NO_VALUES)
-    if endless.any():
-        known.summary.notes.append(f"No value for {plural(endless.sum(), 'state')}, from which a walk may never end.")
-    columns["note"] = notes_column(len(shown), {ENDLESS: endless})
-    result = Result(
-        known.labels.gather(shown), columns, known.summary, title_for(discount, has_goal=bool(model_options.goals))
-    )
-    result.error_bound = error_bound
-    if first is not None:
-        result.start_value = float((first[shown] * np.where(first[shown] > 0, columns["value"], 0.0)).sum())
-        known.summary.facts = {"From the start": f"{result.start_value:.10g}", **known.summary.facts}
+        answer = _given_policy(known, shown, discount, options)
+    result = _as_result(known, shown, answer, title_for(discount, has_goal=bool(model_options.goals)))
+    if start_chances is not None:
+        result.start_value = _expected(answer.values, start_chances[shown])
+        result.summary.facts = {"From the start": f"{result.start_value:.10g}", **result.summary.facts}
     return result
 
 
-def _chosen_states(known: KnownModel, states: Any) -> Ints:
+def _check_question(known: KnownModel, options: SolveKeywords) -> None:
+    """Refuse keywords that do not suit the model, or each other."""
+    has_policy = options.get("policy") is not None
+    optimal = bool(options.get("optimal"))
+    if known.actions is None and (has_policy or optimal):
+        raise InputError("`--policy` and `--optimal` need a model with a column 'action'.")
+    if known.actions is not None and has_policy == optimal:
+        raise InputError(
+            "The model has a column 'action', so its values depend on the policy. Pass either `--policy FILE` "
+            "(a table of state,action,probability) to value one, or `--optimal` to find the best."
+        )
+    wants_walks = options.get("solver") == _WALKS or options.get("states") is not None
+    if wants_walks and (optimal or options.get("start") is not None):
+        raise InputError("Random walks value some states of one policy, so they take no `--optimal` or `--start`.")
+
+
+def _chosen_states(known: KnownModel, labels: Collection[Hashable] | None) -> Ints:
     listed = np.flatnonzero(known.listed)
-    if states is None:
+    if labels is None:
         return listed
-    places = Positions(to_python(known.labels.gather(listed)))
-    for state in (state for state in states if places.get(state) is None):
-        raise InputError(f"The model has no state {quoted(state)}. Check `--states`.")
-    return np.unique(listed[np.array([places.get(state) for state in states])])
+    positions = Positions(to_python(known.labels.gather(listed)))
+    places = []
+    for label in labels:
+        place = positions.get(label)
+        if place is None:
+            raise InputError(f"The model has no state {quoted(label)}. Check `--states`.")
+        places.append(place)
+    return np.unique(listed[places])
 
 
-def _best_policy(
-    known: KnownModel, shown: Ints, discount: float, solving: dict[str, Any]
-) -> tuple[dict[str, Any], float]:
+def _given_policy(known: KnownModel, shown: Ints, discount: float, options: SolveKeywords) -> _Answer:
+    policy = options.get("policy")
+    chances = np.ones(len(known.action))  # without actions, each state has one row
+    if policy is not None:
+        chances = read_policy(policy, known)
+    if options.get("solver") == _WALKS:
+        options = options.copy()
+        options["states"] = shown
+    chain, rewards = known.choices.under(chances)
+    solution = _solve_matrix(chain, rewards, discount, options)
+    method = solver_used(solution.stages, solution.error_bound)
+    if solution.stderr is not None:  # random walks valued only the states that are shown
+        return _Answer(solution.values, {"stderr": solution.stderr}, solution.error_bound, method)
+    return _Answer(solution.values[shown], {}, solution.error_bound, method)
+
+
+def _best_policy(known: KnownModel, shown: Ints, discount: float, options: SolveKeywords) -> _Answer:
     assert known.actions is not None
-    for name in solving.keys() & {"walks", "seed"}:
-        raise InputError(f"`--{name}` is only for `--solver {_WALKS}`.")
-    best = optimise(known.choices, discount, **solving)
+    _refuse_walk_keywords(options)
+    best = optimise(known.choices, discount, **given(options, _SolverKeywords))
     acts = known.decides & (best.rows >= 0)
-    action = known.actions.gather(pl.Series(known.action[best.rows]).set(pl.Series(~acts), None))
+    codes = pl.Series(known.action[best.rows]).set(pl.Series(~acts), None)
+    action = known.actions.gather(codes).gather(shown)
     rounds = plural(best.evaluations, "evaluation")
-    known.summary.facts["Solver"] = f"policy iteration, {rounds}; numerical error at most {best.error_bound:.1e}"
-    return {"value": best.values[shown] + 0.0, "action": action.gather(shown)}, best.error_bound
+    method = f"policy iteration, {rounds}; numerical error at most {best.error_bound:.1e}"
+    return _Answer(best.values[shown], {"action": action}, best.error_bound, method)
+
+
+def _as_result(known: KnownModel, shown: Ints, answer: _Answer, title: str) -> Result:
+    summary = known.summary
+    summary.facts["Solver"] = answer.method
+    endless = np.isnan(answer.values)
+    if endless.all():
+        raise InputError(NO_VALUES)
+    if endless.any():
+        summary.notes.append(f"No value for {plural(endless.sum(), 'state')}, from which a walk may never end.")
+    values = answer.values + 0.0  # turns −0 into 0
+    columns = {"value": values, **answer.others, "note": notes_column(len(shown), {ENDLESS: endless})}
+    result = Result(known.labels.gather(shown), columns, summary, title)
+    result.error_bound = answer.error_bound
+    return result
+
+
+def _expected(values: Floats, chances: Floats) -> float:
+    """A state that has no value does no harm if it has no chance."""
+    return float((chances * np.where(chances > 0, values, 0.0)).sum())
