@@ -1,26 +1,48 @@
 """`simulate`: a log with known values."""
 
 import inspect
-from typing import Any
+from typing import TypedDict, Unpack
 
 import polars as pl
 
+from statevalue._support.keywords import given, public
 from statevalue._support.summary import Summary
-from statevalue.errors import InputError, check_whole, quoted
+from statevalue.errors import InputError, check_whole, option_of, quoted
 from statevalue.output.result import Result
-from statevalue.problems import PROBLEMS, Problem
+from statevalue.problems import PROBLEMS, Problem, Rewards
+
+_DEFAULT_STEPS = 1000
 
 
-def make_problem(problem: str, *, seed: int = 0, **shape: Any) -> Problem:
+class ShapeKeywords(TypedDict, total=False):
+    """These shape the problem, as in `statevalue.problems`:
+    size: the number of states.
+    ending: for "ring", "torus" and "random", the chance that a step ends. Default: 0.
+    rewards: for those too, a mean for each "state" (default), or every "step" from U(0, 1).
+    successors: for "random", how many each state has.
+    """
+
+    size: int | None
+    ending: float | None
+    rewards: Rewards | None
+    successors: int | None
+
+
+def make_problem(problem: str, *, seed: int = 0, **shape: Unpack[ShapeKeywords]) -> Problem:
     if problem not in PROBLEMS:
         raise InputError(f"There is no problem {quoted(problem)}. Choose from {', '.join(PROBLEMS)}.")
-    known = inspect.signature(PROBLEMS[problem]).parameters
-    for name in shape.keys() - known.keys():
-        raise InputError(f"The problem {problem!r} does not use `--{name}`.")
-    made: Problem = PROBLEMS[problem](**shape, **({"seed": check_whole("seed", seed, 0)} if "seed" in known else {}))
-    return made
+    make = PROBLEMS[problem]
+    accepted = inspect.signature(make).parameters
+    keywords = given(shape, ShapeKeywords)
+    unused = [name for name in keywords if name not in accepted]
+    if unused:
+        raise InputError(f"The problem {problem!r} does not use `{option_of(unused[0])}`.")
+    if "seed" in accepted:
+        keywords["seed"] = check_whole("seed", seed, 0)
+    return make(**keywords)
 
 
+@public
 def simulate(
     problem: str,
     *,
@@ -28,19 +50,29 @@ def simulate(
     episodes: int | None = None,
     time_limit: int | None = None,
     seed: int = 0,
-    **shape: Any,
+    **shape: Unpack[ShapeKeywords],
 ) -> pl.DataFrame:
     """Return a log of "ring", "torus", "random", "sd" or "boyan": 1,000 steps, unless a length is given.
 
-    `seed` decides both the problem and the walk. Other keywords shape the problem; see `statevalue.problems`.
+    `seed` decides both the problem and the walk. An episode is cut after `time_limit` steps.
     """
-    steps = 1000 if steps is None and episodes is None else steps
+    if steps is None and episodes is None:
+        steps = _DEFAULT_STEPS
     made = make_problem(problem, seed=seed, **shape)
     return made.simulate(steps=steps, episodes=episodes, time_limit=time_limit, seed=seed)
 
 
-def exact_values(problem: str, *, discount: float, **options: Any) -> Result:
-    """Return the values of the problem that `simulate` makes from the same keywords."""
-    shape = {name: value for name, value in options.items() if name not in ("steps", "episodes", "time_limit")}
-    values = make_problem(problem, **shape).values(discount)
+@public
+def exact_values(
+    problem: str,
+    *,
+    discount: float,
+    steps: int | None = None,
+    episodes: int | None = None,
+    time_limit: int | None = None,
+    seed: int = 0,
+    **shape: Unpack[ShapeKeywords],
+) -> Result:
+    """Return the values of the problem that `simulate` makes from the same keywords. The log's length plays no part."""
+    values = make_problem(problem, seed=seed, **shape).values(discount)
     return Result(pl.Series(range(len(values))), {"value": values}, Summary(), f"Exact value at discount {discount:g}")
