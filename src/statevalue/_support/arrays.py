@@ -1,7 +1,7 @@
 """Array types and helpers that every layer uses."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ Array = NDArray[Any]
 Floats = NDArray[np.float64]
 Ints = NDArray[np.signedinteger[Any]]
 Flags = NDArray[np.bool_]
+NumbaObject: TypeAlias = Any  # Numba declares no types
 
 EPSILON = float(np.finfo(np.float64).eps)
 
@@ -18,7 +19,11 @@ def grown(array: Array, size: int, fill: float = 0) -> Array:
     """Return `array` with room for `size` rows. Growth is O(1) a row, and zeroed room is free until used."""
     if size <= len(array):
         return array
-    larger = np.zeros((max(size, (2 if fill else 4) * len(array)), *array.shape[1:]), array.dtype)
+    growth = 4
+    if fill:
+        growth = 2  # filled room takes memory at once
+    rows = max(size, growth * len(array))
+    larger = np.zeros((rows, *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     if fill:
         larger[len(array) :] = fill
@@ -41,7 +46,8 @@ class Columns:
     """Base of dataclasses whose fields are arrays of one length, or None for a column that is absent."""
 
     def arrays(self) -> dict[str, Array]:
-        return {field.name: array for field in fields(self) if (array := getattr(self, field.name)) is not None}
+        columns = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: array for name, array in columns.items() if array is not None}
 
     def __len__(self) -> int:
         return len(getattr(self, fields(self)[0].name))
@@ -53,4 +59,7 @@ class Columns:
     def concatenate(cls, parts: list[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
-        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0].arrays()})
+        joined = {}
+        for name in parts[0].arrays():
+            joined[name] = np.concatenate([getattr(part, name) for part in parts])
+        return cls(**joined)

@@ -6,28 +6,35 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any
+from typing import IO
 
 from statevalue.errors import InputError
 
 
-def check_destination(path: Path, inputs: Any) -> None:
+def check_destination(path: Path, inputs: object) -> None:
     """Refuse, before any work is done, a destination that cannot be written or that is being read."""
-    if path.is_dir() or not path.parent.is_dir():
-        cause = "it is a directory" if path.is_dir() else f"there is no directory {path.parent}"
-        raise InputError(f"Cannot write {path}: {cause}. Choose another `--output`.")
-    if not path.exists():
-        return
-    named = inputs if isinstance(inputs, list | tuple) else [inputs]
-    for source in (Path(each).expanduser() for each in named if isinstance(each, str | os.PathLike)):
-        if str(source) == "-":
-            is_input = os.path.samestat(os.fstat(0), path.stat())
-        else:
-            is_input = source.exists() and any(
-                path.samefile(each) for each in [source, *source.rglob("*")] if each.is_file()
-            )
-        if is_input:
-            raise InputError(f"{path} is an input, and writing would destroy it. Choose another `--output`.")
+    if path.is_dir():
+        raise InputError(f"Cannot write {path}: it is a directory. Choose another `--output`.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no directory {path.parent}. Choose another `--output`.")
+    if path.exists() and any(_reads(source, path) for source in _paths_among(inputs)):
+        raise InputError(f"{path} is an input, and writing would destroy it. Choose another `--output`.")
+
+
+def _paths_among(inputs: object) -> list[Path]:
+    if not isinstance(inputs, list | tuple):
+        inputs = [inputs]
+    return [Path(each).expanduser() for each in inputs if isinstance(each, str | os.PathLike)]
+
+
+def _reads(source: Path, path: Path) -> bool:
+    """Tell whether reading a file, a directory or standard input would read `path`."""
+    if str(source) == "-":
+        return os.path.samestat(os.fstat(0), path.stat())
+    if not source.exists():
+        return False
+    files = [source, *source.rglob("*")]
+    return any(file.is_file() and path.samefile(file) for file in files)
 
 
 @contextmanager

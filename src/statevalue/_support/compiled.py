@@ -4,9 +4,11 @@ import functools
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from statevalue._support.arrays import Array, NumbaObject
+
+Function = TypeVar("Function", bound=Callable[..., object])
 
 # Sums may be reordered and fused, which lets loops use vector instructions. NaN and infinity keep their meaning.
 _REORDERING = {"reassoc", "contract"}
@@ -14,32 +16,39 @@ _LOCK = threading.RLock()
 
 
 class _Kernel:
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+    def __init__(self, function: Callable[..., object], options: dict[str, object]) -> None:
         functools.update_wrapper(self, function)
-        self._function, self._options = function, options
-        self._dispatcher: Any = None
+        self._function = function
+        self._options = options
+        self._dispatcher: NumbaObject = None
 
-    def __call__(self, *arguments: Any) -> Any:
-        return (self._dispatcher or self.dispatcher())(*arguments)
+    def __call__(self, *arguments: object) -> object:
+        if self._dispatcher is None:
+            return self.dispatcher()(*arguments)
+        return self._dispatcher(*arguments)
 
-    def dispatcher(self) -> Any:
+    def dispatcher(self) -> NumbaObject:
         with _LOCK:
             if self._dispatcher is None:
                 import numba
 
-                # Numba can call only its own functions, so hand it the kernels that this one names.
-                scope = self._function.__globals__
-                for name in self._function.__code__.co_names:
-                    if isinstance(scope.get(name), _Kernel):
-                        scope[name] = scope[name].dispatcher()
-                self._dispatcher = numba.njit(nogil=True, error_model="numpy", **self._options)(self._function)
+                self._resolve_callees()
+                jit = numba.njit(nogil=True, error_model="numpy", **self._options)
+                self._dispatcher = jit(self._function)
                 with suppress(RuntimeError):  # with nowhere to write a cache, compile in every process
                     self._dispatcher.enable_caching()
         return self._dispatcher
 
+    def _resolve_callees(self) -> None:
+        """Numba can call only its own functions, so hand it the kernels that this one names."""
+        scope = self._function.__globals__
+        for name in self._function.__code__.co_names:
+            if isinstance(scope.get(name), _Kernel):
+                scope[name] = scope[name].dispatcher()
+
 
 class _Prefetch(_Kernel):
-    def dispatcher(self) -> Any:
+    def dispatcher(self) -> NumbaObject:
         from statevalue._support.intrinsics import prefetch
 
         return prefetch
@@ -65,16 +74,19 @@ def inlined(function: Function) -> Function:
     return cast(Function, _Kernel(function, {"inline": "always"}))
 
 
-def entry_point(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
+def entry_point(function: Callable[..., object], *examples: object) -> NumbaObject:
     """Return a kernel compiled for arguments like the examples. It checks no types, so callers must keep to them."""
     import numba
 
-    dispatcher: Any = function.dispatcher() if isinstance(function, _Kernel) else function
-    return cast(Callable[..., Any], dispatcher.compile(tuple(map(numba.typeof, examples))))
+    dispatcher: NumbaObject = function  # Numba's own already, if another kernel calls it
+    if isinstance(function, _Kernel):
+        dispatcher = function.dispatcher()
+    argument_types = tuple(map(numba.typeof, examples))
+    return dispatcher.compile(argument_types)
 
 
-def _prefetch(array: Any, index: Any) -> None:
+def _prefetch(array: Array, index: object) -> None:
     """Start loading `array[index]` into the cache. An index out of range does no harm."""
 
 
-prefetch = cast(Callable[[Any, Any], None], _Prefetch(_prefetch, {}))
+prefetch = cast(Callable[[Array, object], None], _Prefetch(_prefetch, {}))

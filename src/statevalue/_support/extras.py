@@ -1,14 +1,14 @@
 """Imports the packages that only some jobs need."""
 
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 from statevalue.errors import InputError
 
 _REQUIREMENTS = {"gymnasium": "gymnasium", "minari": "'minari[hdf5]'", "distributed": "'dask[distributed]'"}
 
 
-def need(module: str, job: str) -> Any:
+def need(module: str, job: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError:

@@ -17,15 +17,26 @@ def can_reach(moves: Sparse, targets: Flags) -> Flags:
     reached = targets
     # Most logs are shallow. A few products settle them in less time than the graph library takes to load.
     for _ in range(_QUICK_ROUNDS):
-        if reached.all() or ((wider := reached | (moves @ reached.astype(np.float64) > 0)) == reached).all():
+        if reached.all():
+            return reached
+        leads_there = moves @ reached.astype(np.float64) > 0
+        wider = reached | leads_there
+        if (wider == reached).all():
             return reached
         reached = wider
+    return _search_backward(moves, reached)
+
+
+def _search_backward(moves: Sparse, targets: Flags) -> Flags:
     from scipy.sparse.csgraph import breadth_first_order
 
-    size, backward = len(targets), moves.T.tocsr()  # comparing `moves` itself would sort the caller's arrays
+    size = len(targets)
+    backward = moves.T.tocsr()  # comparing `moves` itself would sort the caller's arrays
     backward.eliminate_zeros()
-    indices = np.append(backward.indices, np.flatnonzero(reached))  # one more state, which leads to all reached
-    graph = sp.csr_array((np.ones(len(indices)), indices, np.append(backward.indptr, len(indices))), (size + 1,) * 2)
+    # The search starts from one more state, which leads to every target.
+    indices = np.append(backward.indices, np.flatnonzero(targets))
+    indptr = np.append(backward.indptr, len(indices))
+    graph = sp.csr_array((np.ones(len(indices)), indices, indptr), shape=(size + 1, size + 1))
     found = np.zeros(size + 1, bool)
     found[breadth_first_order(graph, size, return_predecessors=False)] = True
     return found[:size]
@@ -35,14 +46,18 @@ def closed_sets(moves: Sparse, can_end: Flags) -> Ints:
     """Number the strongly connected sets that have no way out. Other states get −1."""
     number = np.full(len(can_end), -1, np.int64)
     trapped = np.flatnonzero(~can_reach(moves, can_end))
-    if trapped.size:
-        from scipy.sparse.csgraph import connected_components
+    if not trapped.size:
+        return number
+    from scipy.sparse.csgraph import connected_components
 
-        inside = sp.coo_array(moves[trapped][:, trapped] > 0)
-        count, component = connected_components(inside, connection="strong")
-        is_closed = np.ones(count, bool)
-        is_closed[component[inside.row[component[inside.row] != component[inside.col]]]] = False
-        number[trapped] = np.where(is_closed, np.cumsum(is_closed) - 1, -1)[component]
+    inside = sp.coo_array(moves[trapped][:, trapped] > 0)
+    count, component = connected_components(inside, connection="strong")
+    source = component[inside.row]
+    leaves = source != component[inside.col]
+    is_closed = np.ones(count, bool)
+    is_closed[source[leaves]] = False
+    number_of_component = np.where(is_closed, np.cumsum(is_closed) - 1, -1)
+    number[trapped] = number_of_component[component]
     return number
 
 

@@ -31,12 +31,16 @@ class KeyIndex:
         slot = self._first_slot(keys)
         codes = self._slots.take(slot)
         probing = np.flatnonzero((self._keys.take(codes) != keys) & (codes >= 0))
-        slot, keys = slot[probing], keys[probing]
+        slot = slot[probing]
+        keys = keys[probing]
         while probing.size:
             slot += 1
-            codes[probing] = found = self._slots.take(slot, mode="wrap")
+            found = self._slots.take(slot, mode="wrap")
+            codes[probing] = found
             again = np.flatnonzero((self._keys.take(found) != keys) & (found >= 0))
-            probing, slot, keys = probing[again], slot[again], keys[again]
+            probing = probing[again]
+            slot = slot[again]
+            keys = keys[again]
         return codes
 
     def add(self, keys: Array) -> tuple[Ints, Ints]:
@@ -48,28 +52,36 @@ class KeyIndex:
         first = missing[pl.Series(keys[missing]).arg_unique().to_numpy()]
         known = self.size
         self._insert(keys[first])
-        codes[missing] = np.arange(known, self.size) if first.size == missing.size else self.find(keys[missing])
+        if first.size == missing.size:  # no new key repeats
+            codes[missing] = np.arange(known, self.size)
+        else:
+            codes[missing] = self.find(keys[missing])
         return codes, first
 
     def _first_slot(self, keys: Array) -> Array:
+        """Fibonacci hashing: the top bits of the key times 2⁶⁴/φ."""
+        slot_bits = len(self._slots).bit_length() - 1
         mixed = keys * _GOLDEN_RATIO
-        mixed >>= np.uint64(65 - len(self._slots).bit_length())
+        mixed >>= np.uint64(64 - slot_bits)
         return mixed.view(np.int64)
 
     def _insert(self, keys: Array) -> None:
-        start, self.size = self.size, self.size + len(keys)
+        start = self.size
+        self.size += len(keys)
         self._keys = grown(self._keys, self.size)
         self._keys[start : self.size] = keys
         if _SLOTS_PER_KEY * self.size > len(self._slots):
             self._slots = np.full(1 << (3 * self.size).bit_length(), -1, np.int32)
-            start = 0
+            start = 0  # every key needs a place in the new table
         for first in range(start, self.size, _PLACED_AT_ONCE):
             self._place(first, min(first + _PLACED_AT_ONCE, self.size))
 
     def _place(self, start: int, stop: int) -> None:
-        codes, slot = np.arange(start, stop, dtype=np.int32), self._first_slot(self._keys[start:stop])
+        codes = np.arange(start, stop, dtype=np.int32)
+        slot = self._first_slot(self._keys[start:stop])
         while codes.size:
             held = self._slots.take(slot)
             self._slots[slot] = np.where(held < 0, codes, held)  # of rivals for a free slot, one wins
             lost = np.flatnonzero(self._slots.take(slot) != codes)
-            codes, slot = codes[lost], (slot[lost] + 1) & (len(self._slots) - 1)
+            codes = codes[lost]
+            slot = (slot[lost] + 1) & (len(self._slots) - 1)

@@ -1,7 +1,7 @@
 """Labels of states and episodes, and their integer codes."""
 
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -10,19 +10,25 @@ from statevalue._support.arrays import Array, Ints, grown
 from statevalue._support.key_index import KeyIndex
 from statevalue.errors import InputError, quoted
 
+Label: TypeAlias = Any  # a user's own: text, a number, a date or a tuple of numbers
+
 BLANK = -1
 LONGEST_LABEL = 100_000
 _JOINER = "|"
-_NO_NUMBER, _LARGEST_LISTED = -1, 1 << 23
+_NO_NUMBER = -1
+_LARGEST_LISTED = 1 << 23
 
 
 def as_text(labels: pl.Series) -> pl.Series:
     """Spell labels as text, with 101.0 as 101."""
     if isinstance(labels.dtype, pl.List | pl.Array):
         parts = labels.cast(pl.List(labels.dtype.inner))
-        return parts.list.eval(pl.element().cast(pl.String).str.strip_suffix(".0")).list.join(_JOINER)
+        part_as_text = pl.element().cast(pl.String).str.strip_suffix(".0")
+        return parts.list.eval(part_as_text).list.join(_JOINER)
     text = labels.cast(pl.String)
-    return text.str.strip_suffix(".0") if labels.dtype.is_float() else text
+    if labels.dtype.is_float():
+        return text.str.strip_suffix(".0")
+    return text
 
 
 def combine(columns: list[pl.Series], *, strip: bool) -> pl.Series:
@@ -37,25 +43,35 @@ def combine(columns: list[pl.Series], *, strip: bool) -> pl.Series:
 def text_of(label: object) -> str:
     """Spell one Python value as `as_text` and `combine` would."""
     if isinstance(label, tuple | list | np.ndarray):
-        return _JOINER.join(text_of(part).replace("\\", "\\\\").replace(_JOINER, "\\" + _JOINER) for part in label)
+        return _JOINER.join(_escaped(text_of(part)) for part in label)
     if isinstance(label, bool | np.bool_):
         return str(label).lower()
-    return str(label).removesuffix(".0") if isinstance(label, float | np.floating) else str(label)
+    if isinstance(label, float | np.floating):
+        return str(label).removesuffix(".0")
+    return str(label)
 
 
-def key_of(label: Any) -> Hashable:
+def _escaped(part: str) -> str:
+    return part.replace("\\", "\\\\").replace(_JOINER, "\\" + _JOINER)
+
+
+def key_of(label: object) -> Hashable:
     """Return a label as a plain value that can be the key of a dict."""
     if type(label) is int or type(label) is str:
         return label
-    if isinstance(label, np.ndarray | np.generic):
-        label = label.ravel().tolist() if label.ndim else label.item()
-    label = tuple(label) if isinstance(label, list) else label
-    if label is None or label != label or not isinstance(label, Hashable):
+    if isinstance(label, np.ndarray) and label.ndim:
+        label = label.ravel().tolist()
+    elif isinstance(label, np.ndarray | np.generic):
+        label = label.item()
+    if isinstance(label, list):
+        label = tuple(label)
+    is_blank = label is None or label != label  # NaN differs from itself
+    if is_blank or not isinstance(label, Hashable):
         raise InputError(f"{quoted(label)} cannot be a state. A state is text, a number or an array of numbers.")
     return label
 
 
-def to_python(labels: pl.Series) -> list[Any]:
+def to_python(labels: pl.Series) -> list[Label]:
     """Return labels as values that can be keys of a dict."""
     if labels.dtype.is_nested():
         return [tuple(label) for label in labels.to_list()]
@@ -65,9 +81,12 @@ def to_python(labels: pl.Series) -> list[Any]:
 def sort_order(labels: pl.Series) -> Ints:
     """Order labels as a person would: text that is all numbers goes by number."""
     keys = {"label": labels}
-    if labels.dtype == pl.String and not (numbers := labels.cast(pl.Float64, strict=False)).has_nulls():
-        keys = {"number": numbers} | keys
-    return pl.DataFrame(keys).select(pl.arg_sort_by(list(keys))).to_series().to_numpy().astype(np.int64)
+    if labels.dtype == pl.String:
+        numbers = labels.cast(pl.Float64, strict=False)
+        if not numbers.has_nulls():
+            keys = {"number": numbers, "label": labels}
+    order = pl.DataFrame(keys).select(pl.arg_sort_by(list(keys))).to_series()
+    return order.to_numpy().astype(np.int64)
 
 
 class Positions:
@@ -78,26 +97,39 @@ class Positions:
         self.exact = {label: place for place, label in enumerate(self.labels)}
         self._by_text: dict[str, int] = {}
         self._types: set[type] = set()
-        self._spelled = self._typed = 0  # how many labels each of those two has caught up with
+        # How many labels each of those two has caught up with.
+        self._spelled = 0
+        self._typed = 0
 
-    def get(self, label: Any) -> int | None:
-        if (place := self.exact.get(label := key_of(label))) is not None:
-            return place
+    def get(self, label: object) -> int | None:
+        key = key_of(label)
+        place = self.exact.get(key)
+        if place is None and self._may_match_as_text(key):
+            return self._get_by_text(key)
+        return place
+
+    def _may_match_as_text(self, key: Hashable) -> bool:
+        """Only text can match a label of another type, so spelling every label is seldom needed."""
         self._types.update(map(type, self.labels[self._typed :]))
         self._typed = len(self.labels)
-        if isinstance(label, str) and self._types <= {str}:
-            return None
-        if not isinstance(label, str) and str not in self._types:
-            return None
-        self._by_text.update((text_of(self.labels[i]), i) for i in range(self._spelled, len(self.labels)))
-        self._spelled = len(self.labels)
-        return self._by_text.get(text_of(label))
+        if isinstance(key, str):
+            return not self._types <= {str}
+        return str in self._types
 
-    def add(self, label: Any) -> int:
+    def _get_by_text(self, key: Hashable) -> int | None:
+        for place in range(self._spelled, len(self.labels)):
+            self._by_text[text_of(self.labels[place])] = place
+        self._spelled = len(self.labels)
+        return self._by_text.get(text_of(key))
+
+    def add(self, label: object) -> int:
         """Return a label's place, putting it at the end if it is new."""
-        if (place := self.get(label)) is None:
-            place = self.exact[key_of(label)] = len(self.labels)
-            self.labels.append(key_of(label))
+        place = self.get(label)
+        if place is None:
+            key = key_of(label)
+            place = len(self.labels)
+            self.exact[key] = place
+            self.labels.append(key)
         return place
 
     def add_all(self, labels: pl.Series) -> Ints:
@@ -130,7 +162,7 @@ class Labels:
             return np.full(len(column), BLANK, np.int32)
         if column.dtype.is_integer():
             numbers = column.cast(pl.Int64, strict=False).fill_null(_NO_NUMBER).to_numpy()
-            if numbers.max() < _LARGEST_LISTED and np.count_nonzero(numbers < 0) == column.null_count():
+            if _are_small(numbers, blanks=column.null_count()):
                 return self._encode_small_numbers(column, numbers)
         return self._encode_by_hash(column, strip)
 
@@ -138,7 +170,8 @@ class Labels:
         """Simulators number their states from 0, and a plain list finds those four times as fast as hashing."""
         self._listed = grown(self._listed, int(numbers.max()) + 2)  # the last entry stays free, for blanks
         codes = self._listed.take(numbers) - np.int32(1)
-        if (new := np.flatnonzero((codes < 0) & (numbers >= 0))).size:
+        new = np.flatnonzero((codes < 0) & (numbers >= 0))
+        if new.size:
             codes[new] = self._encode_by_hash(column.gather(new), strip=False)
             self._listed[numbers[new]] = codes[new] + 1
         return codes
@@ -150,16 +183,20 @@ class Labels:
         if unsure.size:
             rest = _cleaned(column.gather(unsure), strip)
             codes[unsure] = BLANK
-            codes[unsure[rest.is_not_null().to_numpy()]] = self._add(rest.drop_nulls())
+            is_filled = rest.is_not_null().to_numpy()
+            codes[unsure[is_filled]] = self._add(rest.drop_nulls())
         return codes
 
     def encode_runs(self, column: pl.Series, *, strip: bool = False) -> Ints:
         """Like `encode`, and faster where equal labels follow one another."""
         column = _plain(column).rechunk()
-        starts = np.flatnonzero(np.concatenate(([True], column[1:].ne_missing(column[:-1]).to_numpy())))
+        changes = column[1:].ne_missing(column[:-1]).to_numpy()
+        starts = np.flatnonzero(np.concatenate(([True], changes)))
         if 2 * len(starts) > len(column):
             return self.encode(column, strip=strip)
-        return np.repeat(self.encode(column.gather(starts), strip=strip), np.diff(starts, append=len(column)))
+        codes = self.encode(column.gather(starts), strip=strip)
+        lengths = np.diff(starts, append=len(column))
+        return np.repeat(codes, lengths)
 
     def _add(self, labels: pl.Series, seed: int = 0) -> Ints:
         known = len(self)
@@ -167,13 +204,12 @@ class Labels:
         second_hash = _hash(labels, 1)
         self._second_hash = grown(self._second_hash, len(self))
         self._second_hash[known : len(self)] = second_hash[first]
-        if labels.dtype == pl.String and first.size and (labels.gather(first).str.len_bytes() > LONGEST_LABEL).any():
-            raise InputError(
-                f"A label in {labels.name!r} is longer than {LONGEST_LABEL:,} bytes. Is it the right column?"
-            )
-        self._known = pl.concat([self._known, labels.gather(first)], rechunk=False)
+        new = labels.gather(first)
+        _check_lengths(new)
+        self._known = pl.concat([self._known, new], rechunk=False)
         # Two labels are the same only if two hashes agree. One whose first hash is taken tries another seed.
-        if (clashes := np.flatnonzero(self._second_hash.take(codes) != second_hash)).size:
+        clashes = np.flatnonzero(self._second_hash.take(codes) != second_hash)
+        if clashes.size:
             codes[clashes] = self._add(labels.gather(clashes), seed + 2)
         return codes
 
@@ -183,20 +219,26 @@ class Labels:
             self._known = column.clear().rename("state")
         if column.dtype == self._known.dtype:
             return column
-        for dtype in (self._known.dtype, column.dtype, pl.Int64(), pl.Float64()):
-            if _fits(column, dtype) and _fits(self._known, dtype):
-                known, column = self._known.cast(dtype), column.cast(dtype)
-                break
-        else:
-            known, column = as_text(self._known), as_text(column)
-        if known.dtype != self._known.dtype:
-            self._known, self._index = known.clear(), KeyIndex()
+        known, column = _in_one_type(self._known, column)
+        if known.dtype != self._known.dtype:  # a label's hash changes with its type
+            self._known = known.clear()
+            self._index = KeyIndex()
             self._add(known)
         return column
 
 
 def _hash(column: pl.Series, seed: int) -> Array:
     return column.hash(seed).to_numpy()
+
+
+def _are_small(numbers: Ints, blanks: int) -> bool:
+    """Tell whether the numbers can index a list: none is large, and only the blanks are negative."""
+    return bool(numbers.max() < _LARGEST_LISTED and np.count_nonzero(numbers < 0) == blanks)
+
+
+def _check_lengths(labels: pl.Series) -> None:
+    if labels.dtype == pl.String and len(labels) and (labels.str.len_bytes() > LONGEST_LABEL).any():
+        raise InputError(f"A label in {labels.name!r} is longer than {LONGEST_LABEL:,} bytes. Is it the right column?")
 
 
 def _plain(column: pl.Series) -> pl.Series:
@@ -206,7 +248,9 @@ def _plain(column: pl.Series) -> pl.Series:
         return column.arr.to_list()
     if column.dtype.is_float():
         return column.fill_nan(None)  # how pandas and NumPy spell a blank
-    return column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum) else column
+    if column.dtype in (pl.Categorical, pl.Enum):
+        return column.cast(pl.String)
+    return column
 
 
 def _cleaned(labels: pl.Series, strip: bool) -> pl.Series:
@@ -214,13 +258,30 @@ def _cleaned(labels: pl.Series, strip: bool) -> pl.Series:
         return labels
     stripped = labels.str.strip_chars()
     blank = stripped == ""
-    kept = stripped if strip else labels
-    if strip and (kept.str.len_bytes() != kept.str.len_chars()).any():
-        kept = kept.str.normalize("NFC")  # é has two encodings that look the same
-    return kept.set(blank, None) if blank.any() else kept
+    if strip:
+        labels = _normalised(stripped)
+    if blank.any():
+        return labels.set(blank, None)
+    return labels
+
+
+def _normalised(text: pl.Series) -> pl.Series:
+    """é has two encodings that look the same."""
+    beyond_ascii = text.str.len_bytes() != text.str.len_chars()
+    if beyond_ascii.any():
+        return text.str.normalize("NFC")
+    return text
+
+
+def _in_one_type(known: pl.Series, column: pl.Series) -> tuple[pl.Series, pl.Series]:
+    for dtype in (known.dtype, column.dtype, pl.Int64(), pl.Float64()):
+        if _fits(column, dtype) and _fits(known, dtype):
+            return known.cast(dtype), column.cast(dtype)
+    return as_text(known), as_text(column)
 
 
 def _fits(labels: pl.Series, dtype: pl.DataType) -> bool:
     if not (labels.dtype.is_numeric() and dtype.is_numeric()):
         return False
-    return labels.cast(dtype, strict=False).cast(labels.dtype, strict=False).eq_missing(labels).all()
+    round_trip = labels.cast(dtype, strict=False).cast(labels.dtype, strict=False)
+    return round_trip.eq_missing(labels).all()

@@ -9,5 +9,6 @@ listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 def report(stage: str, share_done: float | None = None) -> None:
-    if (listen := listener.get()) is not None:
+    listen = listener.get()
+    if listen is not None:
         listen(stage, share_done)

@@ -13,7 +13,9 @@ Output = TypeVar("Output")
 
 
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 class Workers:
@@ -39,7 +41,8 @@ class Workers:
             finally:
                 waiting.clear()  # after an error or Ctrl-C, the other threads stop too
 
-        helpers = [self._pool.submit(work) for _ in range(min(self.count, len(items)) - 1)]
+        threads = min(self.count, len(items))
+        helpers = [self._pool.submit(work) for _ in range(threads - 1)]
         work()
         for helper in helpers:
             if not helper.cancel():
@@ -64,7 +67,10 @@ def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
 
     with ThreadPoolExecutor(1) as pool:
         upcoming = pool.submit(advance)
-        while (item := upcoming.result()) is not None:
+        while True:
+            item = upcoming.result()
+            if item is None:
+                return
             upcoming = pool.submit(advance)
             yield item
 
