@@ -19,7 +19,10 @@ def distinct(names: list[str]) -> list[str]:
     seen: Counter[str] = Counter()
     marked = []
     for name in names:
-        marked.append(f"{name} [repeat {seen[name]}]" if seen[name] else name)
+        if seen[name]:
+            marked.append(f"{name} [repeat {seen[name]}]")
+        else:
+            marked.append(name)
         seen[name] += 1
     return marked
 
@@ -38,12 +41,14 @@ class Batch:
             which = int(np.searchsorted(starts, row, side="right")) - 1
             return batches[which].locate(row - int(starts[which]))
 
-        return Batch(pl.concat([batch.frame for batch in batches], how="diagonal_relaxed"), locate, 1.0)
+        frame = pl.concat([batch.frame for batch in batches], how="diagonal_relaxed")
+        return Batch(frame, locate, 1.0)
 
     def refuse(self, faulty: Flags | pl.Series, problem: Callable[[int], str]) -> None:
         """Raise an error about the first faulty row, if there is one."""
         if faulty.any():
-            self.fail(int(np.argmax(np.asarray(faulty))), problem)
+            first = int(np.argmax(np.asarray(faulty)))
+            self.fail(first, problem)
 
     def fail(self, row: int, problem: Callable[[int], str]) -> NoReturn:
         raise InputError(f"{self.locate(row)}: {problem(row)}")

@@ -30,16 +30,32 @@ def _write_workbook(table: pl.DataFrame, file: IO[bytes]) -> None:
         )
     # Every text is written as text, so that a label such as =SUM(A1) never becomes a formula or a link.
     with xlsxwriter.Workbook(file, {"in_memory": True, "nan_inf_to_errors": True}) as workbook:
-        sheet, bold = workbook.add_worksheet(), workbook.add_format({"bold": True})
+        sheet = workbook.add_worksheet()
+        bold = workbook.add_format({"bold": True})
         for place, column in enumerate(table):
-            is_number = column.dtype.is_float() or (column.dtype.is_integer() and (column.abs() < 10**15).all())
-            write = sheet.write_number if is_number else sheet.write_string
             sheet.write_string(0, place, column.name, bold)
-            for row, cell in enumerate(column if is_number else as_text(column), 1):
-                if cell is not None and write(row, place, cell):
-                    raise InputError(f"Row {row} of {column.name!r} is too long for a cell. Use .csv or .parquet.")
+            if _fits_number_cells(column):
+                _write_cells(sheet.write_number, place, column)
+            else:
+                _write_cells(sheet.write_string, place, as_text(column))
         sheet.freeze_panes(1, 0)
         sheet.autofit()
+
+
+def _fits_number_cells(column: pl.Series) -> bool:
+    """Excel keeps 15 digits, so longer whole numbers would be rounded."""
+    if column.dtype.is_integer():
+        return (column.abs() < 10**15).all()
+    return column.dtype.is_float()
+
+
+def _write_cells(write: Callable[[int, int, object], int], place: int, column: pl.Series) -> None:
+    for row, cell in enumerate(column, 1):
+        if cell is None:
+            continue
+        status = write(row, place, cell)
+        if status != 0:
+            raise InputError(f"Row {row} of {column.name!r} is too long for a cell. Use .csv or .parquet.")
 
 
 _WRITERS: dict[str, Writer] = {
@@ -52,8 +68,9 @@ _WRITERS: dict[str, Writer] = {
 
 
 def _writer(path: Path) -> Writer:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix not in _WRITERS or path.name.lower().endswith((".parquet.gz", ".xlsx.gz")):
+    name = path.name.lower()
+    suffix = Path(name.removesuffix(".gz")).suffix
+    if suffix not in _WRITERS or name.endswith((".parquet.gz", ".xlsx.gz")):
         raise InputError(
             f"Cannot tell the format of {path} from its name. End it in .csv, .tsv or .jsonl (with .gz to compress) "
             "or in .parquet or .xlsx."

@@ -1,37 +1,53 @@
 """Reads a side table, such as a policy or a list of features, whole."""
 
 from collections.abc import Mapping
-from typing import Any
+from itertools import chain
 
 import numpy as np
 import polars as pl
 
 from statevalue._support.labels import BLANK, Labels
 from statevalue.errors import InputError, quoted
-from statevalue.tables.batch import Batch
+from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells import Numbers
+from statevalue.tables.kinds import TableSource
 from statevalue.tables.sources import open_sources
 
+_ROWS_IN_A_BATCH = 1 << 25
 
-def read_small(source: Any, labels: list[str], numbers: Mapping[str, float | None]) -> Batch:
+
+def read_small(source: TableSource, labels: list[str], numbers: Mapping[str, float | None]) -> Batch:
     """Return the named columns, checked. A column of `numbers` may be absent if it has a default."""
-    with open_sources(source, {*labels, *numbers}, None) as sources:
-        table, *others = (table for group in sources.groups for table in group)
-        named = {column.casefold(): column for column in table.columns}
-        needed = [*labels, *(name for name, default in numbers.items() if default is None)]
-        if others or not set(needed) <= named.keys():
+    wanted = [*labels, *numbers]
+    needed = labels + [name for name, default in numbers.items() if default is None]
+    with open_sources(source, set(wanted), None) as sources:
+        table, *others = chain.from_iterable(sources.groups)
+        spelling = {column.casefold(): column for column in table.columns}
+        if others or not set(needed) <= spelling.keys():
             found = ", ".join(map(quoted, table.columns[:30]))
             raise InputError(f"{table.name} must be one table with the columns {', '.join(needed)}. It has {found}.")
-        batches = list(table.batches([named[name] for name in (*labels, *numbers) if name in named], 1 << 25))
-    if not batches:
-        raise InputError(f"{table.name} has a header but no rows.")
-    whole, columns = Batch.join(batches), {}
+        whole = _read_whole(table, [spelling[name] for name in wanted if name in spelling])
+    columns = {}
     for name in labels:
-        known = Labels()
-        codes = known.encode(whole.frame[named[name]], strip=table.is_text)
-        whole.refuse(codes == BLANK, lambda _, name=name: f"the {name} is blank.")  # type: ignore[misc]
-        columns[name] = known.series.gather(codes)
+        columns[name] = _read_labels(whole, spelling[name], role=name, strip=table.is_text)
     reader = Numbers(table.separator, None)
     for name, default in numbers.items():
-        columns[name] = pl.Series(reader.finite(whole, named[name]) if name in named else np.full(len(codes), default))
+        if name in spelling:
+            columns[name] = pl.Series(reader.finite(whole, spelling[name]))
+        else:
+            columns[name] = pl.Series(np.full(whole.frame.height, default))
     return Batch(pl.DataFrame(columns), whole.locate, 1.0)
+
+
+def _read_whole(table: Table, columns: list[str]) -> Batch:
+    batches = list(table.batches(columns, _ROWS_IN_A_BATCH))
+    if not batches:
+        raise InputError(f"{table.name} has a header but no rows.")
+    return Batch.join(batches)
+
+
+def _read_labels(batch: Batch, column: str, *, role: str, strip: bool) -> pl.Series:
+    known = Labels()
+    codes = known.encode(batch.frame[column], strip=strip)
+    batch.refuse(codes == BLANK, lambda _: f"the {role} is blank.")
+    return known.series.gather(codes)

@@ -4,13 +4,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 
+from statevalue._support.arrays import Array
 from statevalue.errors import InputError
 from statevalue.tables.batch import Batch
+
+# A user's own frame or column. It is known by its attributes, so that pandas and Arrow need not be imported.
+UserData: TypeAlias = Any
 
 
 class Lazy:
@@ -20,25 +24,33 @@ class Lazy:
     separator: str | None = None
 
     def __init__(self, query: pl.LazyFrame, name: str, rows: int | None = None) -> None:
-        self.name, self._query, self.rows = name, query, rows
+        self.name = name
+        self.rows = rows
+        self._query = query
         self.columns = query.collect_schema().names()
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         done = 0
         try:
-            for frame in self._query.select(pl.selectors.by_name(columns)).collect_batches(chunk_size=rows):
+            query = self._query.select(pl.selectors.by_name(columns))
+            for frame in query.collect_batches(chunk_size=rows):
                 if frame.height:
-                    share_read = (done + frame.height) / self.rows if self.rows else 0.0
-                    yield Batch(frame, partial(_locate, self.name, done + 1), share_read)
+                    yield Batch(frame, partial(_locate, self.name, done + 1), self._share(done + frame.height))
                 done += frame.height
         except pl.exceptions.PolarsError as error:
             raise InputError(f"{self.name} cannot be read: {_first_line(error)}") from None
+
+    def _share(self, rows_read: int) -> float:
+        if not self.rows:
+            return 0.0
+        return rows_read / self.rows
 
 
 def parquet(path: Path, name: str) -> Lazy:
     try:
         query = pl.scan_parquet(path, glob=False)
-        return Lazy(query, name, query.select(pl.len()).collect().item())
+        rows = query.select(pl.len()).collect().item()
+        return Lazy(query, name, rows)
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{name} is not a whole Parquet file ({_first_line(error)}). Write it again.") from None
 
@@ -49,26 +61,31 @@ class InMemory:
     is_text = False
     separator: str | None = None
 
-    def __init__(self, table: Any, name: str = "the table") -> None:
+    def __init__(self, table: UserData, name: str = "the table") -> None:
         self.name = name
-        self._column: Callable[[str], Any]
-        if isinstance(table, Mapping) or hasattr(table, "iloc"):
-            keys = list(table.keys())
-            self.columns = [str(key) for key in keys]
-            self._column = lambda name: table[keys[self.columns.index(name)]]
+        if isinstance(table, Mapping) or _is_pandas(table):
+            self._keys = list(table.keys())
         else:
-            frame = table if isinstance(table, pl.DataFrame) else pl.DataFrame(table)
-            self.columns, self._column = frame.columns, frame.get_column
+            if not isinstance(table, pl.DataFrame):
+                table = pl.DataFrame(table)
+            self._keys = table.columns
+        self._table = table
+        self.columns = [str(key) for key in self._keys]
+
+    def _column(self, name: str) -> pl.Series:
+        key = self._keys[self.columns.index(name)]
+        return to_series(name, self._table[key])
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
-        series = [to_series(name, self._column(name)) for name in columns]
+        series = [self._column(name) for name in columns]
         if len({len(column) for column in series}) > 1:
             lengths = ", ".join(f"{column.name!r} has {len(column):,}" for column in series)
             raise InputError(f"The columns need one entry for each step, but {lengths}.")
         frame = pl.DataFrame(series)
         for start in range(0, frame.height, rows):
             piece = frame.slice(start, rows)
-            yield Batch(piece, partial(_locate, self.name, start + 1), (start + piece.height) / frame.height)
+            share_read = (start + piece.height) / frame.height
+            yield Batch(piece, partial(_locate, self.name, start + 1), share_read)
 
 
 class Pieces:
@@ -78,18 +95,19 @@ class Pieces:
     is_text = False
     separator: str | None = None
 
-    def __init__(self, first: Any, again: Callable[[], Iterable[Any]]) -> None:
-        self.columns, self._again = InMemory(first).columns, again
+    def __init__(self, first: object, again: Callable[[], Iterable[object]]) -> None:
+        self.columns = InMemory(first).columns
+        self._again = again
 
     @classmethod
-    def once(cls, frames: Iterator[Any]) -> "Pieces":
-        first: Any = next(frames, {})
-        unread = [[first]]
+    def once(cls, frames: Iterator[object]) -> "Pieces":
+        first = next(frames, {})
+        unread = [first]
 
-        def again() -> Iterable[Any]:
+        def again() -> Iterable[object]:
             if not unread:
                 raise InputError("A stream of frames can be read only once, so its rows must be in order of time.")
-            return chain(unread.pop(), frames)
+            return chain([unread.pop()], frames)
 
         return cls(first, again)
 
@@ -99,47 +117,76 @@ class Pieces:
                 yield Batch(batch.frame, batch.locate, 0.0)
 
 
-def to_series(name: str, values: Any) -> pl.Series:
+def to_series(name: str, values: UserData) -> pl.Series:
     """Convert one column from any of the usual containers."""
     if isinstance(values, pl.Series):
         return values.alias(name)
     if isinstance(values, str) or not hasattr(values, "__len__"):
         raise InputError(f"The column {name!r} must be a list or an array, with one entry for each step.")
-    if hasattr(values, "iloc"):
-        if isinstance(values.dtype, np.dtype) and values.dtype != object:
-            values = values.to_numpy()
-        elif getattr(values.dtype, "storage", None) == "pyarrow":
-            return pl.Series(name, values)
-        else:  # Polars needs pyarrow for these, and pandas' users may not have it
-            values = values.astype(object).where(values.notna(), None).tolist()
-    if isinstance(values, np.ndarray) and values.dtype.kind == "M" and values.dtype != "M8[ns]":
-        values = values.astype("M8[us]")
-    if isinstance(values, np.ndarray) and values.dtype.kind == "m" and values.dtype != "m8[ns]":
-        values = values.astype("m8[us]")
-    if isinstance(values, np.ndarray) and values.ndim > 2:
-        values = values.reshape(len(values), -1)
-    if isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.dtype == object):
+    if _is_pandas(values):
+        return _from_pandas(name, values)
+    if isinstance(values, np.ndarray):
+        return _from_array(name, values)
+    if isinstance(values, list | tuple):
         return _from_objects(name, list(values))
     return pl.Series(name, values)
 
 
-def _from_objects(name: str, values: list[Any]) -> pl.Series:
+def _is_pandas(data: object) -> bool:
+    return hasattr(data, "iloc")
+
+
+def _from_pandas(name: str, column: UserData) -> pl.Series:
+    if isinstance(column.dtype, np.dtype) and column.dtype != object:
+        return _from_array(name, column.to_numpy())
+    if getattr(column.dtype, "storage", None) == "pyarrow":
+        return pl.Series(name, column)
+    # Polars needs pyarrow for the other types, and pandas' users may not have it.
+    cells = column.astype(object).where(column.notna(), None)
+    return _from_objects(name, cells.tolist())
+
+
+def _from_array(name: str, values: Array) -> pl.Series:
+    if values.dtype.kind == "M" and values.dtype != "M8[ns]":
+        values = values.astype("M8[us]")
+    if values.dtype.kind == "m" and values.dtype != "m8[ns]":
+        values = values.astype("m8[us]")
+    if values.ndim > 2:
+        values = values.reshape(len(values), -1)
+    if values.dtype == object:
+        return _from_objects(name, list(values))
+    return pl.Series(name, values)
+
+
+def _from_objects(name: str, values: list[object]) -> pl.Series:
     kinds = set(map(type, values))
     if not kinds <= {int, str, bool, type(None)}:
         values = [_plain(value) for value in values]
-    if kinds & {list, tuple, np.ndarray}:
-        parts = {type(part) for value in values if isinstance(value, list) for part in value}
-        if float in parts and parts <= {int, float, bool}:  # Polars would take the type of the first row
-            return pl.Series(name, values, pl.List(pl.Float64), strict=False)
+    if kinds & {list, tuple, np.ndarray} and _are_lists_of_floats(values):
+        return pl.Series(name, values, pl.List(pl.Float64), strict=False)  # Polars would take the first row's type
     return pl.Series(name, values, strict=False)
 
 
-def _plain(value: Any) -> Any:
+def _are_lists_of_floats(values: list[object]) -> bool:
+    """Tell whether the lists among `values` hold only numbers, of which some are floats."""
+    lists = (value for value in values if isinstance(value, list))
+    kinds = set(map(type, chain.from_iterable(lists)))
+    return float in kinds and kinds <= {int, float, bool}
+
+
+def _plain(value: object) -> object:
+    """Return a cell in Python's own types, with None for NaN."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, tuple | list):
-        return [part.item() if isinstance(part, np.generic) else part for part in value]
-    return None if value != value else value
+        parts = list(value)
+        for place, part in enumerate(parts):
+            if isinstance(part, np.generic):
+                parts[place] = part.item()
+        return parts
+    if value != value:
+        return None
+    return value
 
 
 def _locate(name: str, first_row: int, row: int) -> str:
