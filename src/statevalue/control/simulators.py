@@ -1,52 +1,100 @@
 """Logs and known models from Gymnasium and Minari."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
+from statevalue._support.arrays import Flags
 from statevalue._support.extras import need
 from statevalue._support.graphs import can_reach
+from statevalue._support.keywords import public
 from statevalue.errors import InputError, check_whole
 from statevalue.tables.typed import to_series
 
-_COLUMNS = ("episode", "state", "action", "reward", "next_state", "terminated", "truncated")
+GymObject: TypeAlias = Any  # an environment, dataset or episode; Gymnasium and Minari may not be installed
+SpaceValue: TypeAlias = Any  # an observation or an action, of whatever type the user's environment has
+Policy: TypeAlias = Callable[[SpaceValue], SpaceValue]
+
+_ACTION_SEED_OFFSET = 1_000_003  # with the environment's own seed, actions and chance would move together
 
 
-def _flat(value: Any) -> Any:
+class _Step(NamedTuple):
+    """A row of a log."""
+
+    episode: int
+    state: object
+    action: object
+    reward: float
+    next_state: object
+    terminated: bool
+    truncated: bool
+
+
+class _Outcome(NamedTuple):
+    """A row of a known model."""
+
+    state: int
+    action: int
+    next_state: int
+    probability: float
+    reward: float
+    terminated: bool
+
+
+class _Length(NamedTuple):
+    """Where a log stops. One of the two is infinite."""
+
+    steps: float
+    episodes: float
+
+    def has_room(self, steps_taken: int, episode: int) -> bool:
+        return steps_taken < self.steps and episode < self.episodes
+
+
+def _length(steps: int | None, episodes: int | None) -> _Length:
+    if (steps is None) == (episodes is None):
+        raise InputError("Give the length of the log as `steps` or as `episodes`, and not both.")
+    if steps is None:
+        return _Length(steps=np.inf, episodes=check_whole("episodes", episodes))
+    return _Length(steps=check_whole("steps", steps), episodes=np.inf)
+
+
+def _flat(value: SpaceValue) -> object:
     """Return an observation or action as one plain value or a flat list. Environments reuse their arrays."""
     if isinstance(value, Mapping):
         value = tuple(value[key] for key in sorted(value))
     if isinstance(value, tuple):
-        return [number for part in map(_flat, value) for number in (part if isinstance(part, list) else [part])]
-    return value.ravel().tolist() if np.ndim(value) else np.asarray(value).item()
+        numbers = []
+        for part in map(_flat, value):
+            if isinstance(part, list):
+                numbers.extend(part)
+            else:
+                numbers.append(part)
+        return numbers
+    if np.ndim(value):
+        return value.ravel().tolist()
+    return np.asarray(value).item()
 
 
-def _table(rows: list[list[Any]]) -> pl.DataFrame:
-    if not rows:
+def _table(steps: list[_Step]) -> pl.DataFrame:
+    if not steps:
         raise InputError("There are no steps to make a log of.")
-    log = pl.DataFrame(
-        [to_series(name, column) for name, column in zip(_COLUMNS, zip(*rows, strict=True), strict=True)]
-    )
+    columns = zip(*steps, strict=True)
+    log = pl.DataFrame([to_series(name, cells) for name, cells in zip(_Step._fields, columns, strict=True)])
     log = log.sort("episode", maintain_order=True)
-    return log.with_columns(
-        truncated=pl.col("truncated") | (pl.col("episode").is_last_distinct() & ~pl.col("terminated"))
-    )
+    is_cut_short = pl.col("episode").is_last_distinct() & ~pl.col("terminated")
+    return log.with_columns(truncated=pl.col("truncated") | is_cut_short)
 
 
-def _row(
-    episode: int, state: Any, action: Any, reward: Any, following: Any, terminated: Any, truncated: Any
-) -> list[Any]:
-    return [episode, state, _flat(action), float(reward), _flat(following), bool(terminated), bool(truncated)]
-
-
+@public
 def record(
-    env: Any,
-    policy: Callable[[Any], Any] | None = None,
+    env: GymObject,
+    policy: Policy | None = None,
     *,
     steps: int | None = None,
     episodes: int | None = None,
@@ -57,105 +105,162 @@ def record(
     `policy` takes one observation and returns one action, with vector environments too. By default it is random.
     """
     gymnasium = need("gymnasium", "Recording")
-    if (steps is None) == (episodes is None):
-        raise InputError("Give the length of the log as `steps` or as `episodes`, and not both.")
-    most_steps = np.inf if steps is None else check_whole("steps", steps)
-    most_episodes = np.inf if episodes is None else check_whole("episodes", episodes)
+    length = _length(steps, episodes)
     if isinstance(env, str):
         with closing(gymnasium.make(env)) as made:
             return record(made, policy, steps=steps, episodes=episodes, seed=seed)
-    is_vector = isinstance(env, gymnasium.vector.VectorEnv)
-    space = env.single_action_space if is_vector else env.action_space
-    space.seed(seed + 1_000_003)  # with the environment's own seed, actions and chance would move together
-    run = _run_many if is_vector else _run_one
-    return _table(run(env, policy or (lambda _: space.sample()), most_steps, most_episodes, seed))
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        actions = env.single_action_space
+        run = _run_many
+    else:
+        actions = env.action_space
+        run = _run_one
+    actions.seed(seed + _ACTION_SEED_OFFSET)
+
+    def at_random(_observation: SpaceValue) -> SpaceValue:
+        return actions.sample()
+
+    return _table(run(env, policy or at_random, length, seed))
 
 
-def _run_one(env: Any, policy: Any, most_steps: float, most_episodes: float, seed: int) -> list[list[Any]]:
-    rows: list[list[Any]] = []
-    episode, (observation, _) = 0, env.reset(seed=seed)
-    while len(rows) < most_steps and episode < most_episodes:
-        state, action = _flat(observation), policy(observation)
+def _run_one(env: GymObject, policy: Policy, length: _Length, seed: int) -> list[_Step]:
+    steps: list[_Step] = []
+    episode = 0
+    observation, _ = env.reset(seed=seed)
+    while length.has_room(len(steps), episode):
+        state = _flat(observation)
+        action = policy(observation)
         observation, reward, terminated, truncated, _ = env.step(action)
-        rows.append(_row(episode, state, action, reward, observation, terminated, truncated))
+        step = _Step(
+            episode=episode,
+            state=state,
+            action=_flat(action),
+            reward=float(reward),
+            next_state=_flat(observation),
+            terminated=bool(terminated),
+            truncated=bool(truncated),
+        )
+        steps.append(step)
         if terminated or truncated:
-            episode, (observation, _) = episode + 1, env.reset()
-    return rows
+            episode += 1
+            observation, _ = env.reset()
+    return steps
 
 
-def _run_many(env: Any, policy: Any, most_steps: float, most_episodes: float, seed: int) -> list[list[Any]]:
+def _run_many(env: GymObject, policy: Policy, length: _Length, seed: int) -> list[_Step]:
     """Episodes are kept in the order in which they start. Keeping the first to finish would favour short ones."""
     from gymnasium.vector import AutoresetMode, utils
 
     mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", None) or env.metadata["autoreset_mode"])
-    rows: list[list[Any]] = []
-    numbers, (batch, _) = count(), env.reset(seed=seed)
-    episode, resetting = [next(numbers) for _ in range(env.num_envs)], np.zeros(env.num_envs, bool)
-    while len(rows) < most_steps and min(episode) < most_episodes:
+    steps: list[_Step] = []
+    numbers = count()
+    episode = [next(numbers) for _ in range(env.num_envs)]
+    is_resetting = np.zeros(env.num_envs, bool)
+    batch, _ = env.reset(seed=seed)
+    while length.has_room(len(steps), min(episode)):
         observations = list(utils.iterate(env.observation_space, batch))
-        states, actions = list(map(_flat, observations)), list(map(policy, observations))
-        blank = utils.create_empty_array(env.single_action_space, env.num_envs)
-        batch, reward, terminated, truncated, info = env.step(
-            utils.concatenate(env.single_action_space, actions, blank)
-        )
+        states = [_flat(observation) for observation in observations]
+        actions = [policy(observation) for observation in observations]
+        batch, reward, terminated, truncated, info = env.step(_batch_of_actions(env, actions))
         is_over = terminated | truncated
         for i, following in enumerate(utils.iterate(env.observation_space, batch)):
-            if not resetting[i] and episode[i] < most_episodes and len(rows) < most_steps:
-                following = info["final_obs"][i] if is_over[i] and mode == AutoresetMode.SAME_STEP else following
-                rows.append(_row(episode[i], states[i], actions[i], reward[i], following, terminated[i], truncated[i]))
-            episode[i] = next(numbers) if is_over[i] else episode[i]
-        resetting = is_over & (mode == AutoresetMode.NEXT_STEP)  # there, the next step only resets
-        if mode == AutoresetMode.DISABLED and is_over.any():
+            if not is_resetting[i] and length.has_room(len(steps), episode[i]):
+                if is_over[i] and mode == AutoresetMode.SAME_STEP:
+                    following = info["final_obs"][i]
+                step = _Step(
+                    episode=episode[i],
+                    state=states[i],
+                    action=_flat(actions[i]),
+                    reward=float(reward[i]),
+                    next_state=_flat(following),
+                    terminated=bool(terminated[i]),
+                    truncated=bool(truncated[i]),
+                )
+                steps.append(step)
+            if is_over[i]:
+                episode[i] = next(numbers)
+        if mode == AutoresetMode.NEXT_STEP:
+            is_resetting = is_over  # the next step only resets these
+        elif mode == AutoresetMode.DISABLED and is_over.any():
             batch, _ = env.reset(options={"reset_mask": is_over})
-    return rows
+    return steps
 
 
-def model_of(env: Any) -> pl.DataFrame:
+def _batch_of_actions(env: GymObject, actions: list[SpaceValue]) -> SpaceValue:
+    from gymnasium.vector import utils
+
+    blank = utils.create_empty_array(env.single_action_space, env.num_envs)
+    return utils.concatenate(env.single_action_space, actions, blank)
+
+
+@public
+def model_of(env: GymObject) -> pl.DataFrame:
     """Return the known model of a toy-text environment or its id, as a table for `solve`."""
     if isinstance(env, str):
-        with closing(need("gymnasium", "A model by id").make(env)) as made:
+        gymnasium = need("gymnasium", "A model by id")
+        with closing(gymnasium.make(env)) as made:
             return model_of(made)
-    if not hasattr(inner := env.unwrapped, "P"):
+    inner = env.unwrapped
+    if not hasattr(inner, "P"):
         raise InputError("This environment has no table P of its transitions. Use `record` and `estimate`.")
-    rows = [
-        (int(state), int(action), int(following), float(chance), float(reward), bool(terminated))
-        for state, actions in inner.P.items()
-        for action, outcomes in actions.items()
-        for chance, following, reward, terminated in outcomes
-    ]
-    table = pl.DataFrame(rows, ["state", "action", "next_state", "probability", "reward", "terminated"], orient="row")
+    table = pl.DataFrame(list(_outcomes(inner)))
     # A state that walks only ever end in may still have rows, as CliffWalking's goal does. It is worth nothing.
-    size, going = max(inner.P) + 1, table.filter(~pl.col("terminated"), pl.col("probability") > 0)
-    backward = sp.csr_array((np.ones(going.height), (going["next_state"], going["state"])), (size, size))
-    is_live = can_reach(backward, np.asarray(getattr(inner, "initial_state_distrib", np.ones(size))) > 0)
+    is_live = _live_states(inner, table)
     ends = table.filter("terminated")["next_state"].unique()
-    is_final = pl.col("state").is_in(ends.filter(~is_live[ends]).implode())
+    final_states = ends.filter(~is_live[ends])
+    is_final = pl.col("state").is_in(final_states.implode())
     return table.with_columns(
-        reward=pl.when(is_final).then(0.0).otherwise("reward"), terminated=is_final | pl.col("terminated")
+        reward=pl.when(is_final).then(0.0).otherwise("reward"),
+        terminated=is_final | pl.col("terminated"),
     )
 
 
-def read_minari(dataset: Any) -> pl.DataFrame:
+def _outcomes(env: GymObject) -> Iterator[_Outcome]:
+    for state, actions in env.P.items():
+        for action, outcomes in actions.items():
+            for chance, following, reward, terminated in outcomes:
+                yield _Outcome(int(state), int(action), int(following), float(chance), float(reward), bool(terminated))
+
+
+def _live_states(env: GymObject, model: pl.DataFrame) -> Flags:
+    """Mark the states that an episode can reach without ending."""
+    size = max(env.P) + 1
+    moves = model.filter(~pl.col("terminated"), pl.col("probability") > 0)
+    backward = sp.csr_array((np.ones(moves.height), (moves["next_state"], moves["state"])), shape=(size, size))
+    start_chances = getattr(env, "initial_state_distrib", np.ones(size))
+    return can_reach(backward, np.asarray(start_chances) > 0)
+
+
+@public
+def read_minari(dataset: GymObject) -> pl.DataFrame:
     """Return the log of a Minari dataset, or of the local one with this id."""
     if isinstance(dataset, str):
         dataset = need("minari", "Reading a dataset by id").load_dataset(dataset)
+    steps: list[_Step] = []
+    for episode in dataset:
+        steps.extend(_steps_of(episode))
+    return _table(steps)
 
-    def at(values: Any, step: int) -> Any:
-        if isinstance(values, Mapping):
-            return {key: at(part, step) for key, part in values.items()}
-        return tuple(at(part, step) for part in values) if isinstance(values, tuple) else values[step]
 
-    return _table(
-        [  # an episode has one more observation than it has rewards
-            _row(
-                int(each.id),
-                _flat(at(each.observations, t)),
-                at(each.actions, t),
-                reward,
-                at(each.observations, t + 1),
-                *flags,
-            )
-            for each in dataset
-            for t, (reward, *flags) in enumerate(zip(each.rewards, each.terminations, each.truncations, strict=True))
-        ]
-    )
+def _steps_of(episode: GymObject) -> Iterator[_Step]:
+    """An episode has one more observation than it has rewards."""
+    outcomes = zip(episode.rewards, episode.terminations, episode.truncations, strict=True)
+    for t, (reward, terminated, truncated) in enumerate(outcomes):
+        yield _Step(
+            episode=int(episode.id),
+            state=_flat(_at(episode.observations, t)),
+            action=_flat(_at(episode.actions, t)),
+            reward=float(reward),
+            next_state=_flat(_at(episode.observations, t + 1)),
+            terminated=bool(terminated),
+            truncated=bool(truncated),
+        )
+
+
+def _at(values: SpaceValue, t: int) -> SpaceValue:
+    """Minari keeps one array for each part of a space, so take step `t` of each."""
+    if isinstance(values, Mapping):
+        return {key: _at(part, t) for key, part in values.items()}
+    if isinstance(values, tuple):
+        return tuple(_at(part, t) for part in values)
+    return values[t]
