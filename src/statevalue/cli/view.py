@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from statevalue._support import progress
 from statevalue._support.summary import Summary
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _SECONDS_BEFORE_BAR = 0.5
+_STYLE_OF_COLUMN = {"value": "bold cyan", "note": "dim"}
+_UNWRAPPED_COLUMNS = ("check", "verdict", "method")
 
 
 def deliver(result: Tabular, output: Path | None) -> None:
@@ -41,16 +43,15 @@ def show_table(result: Tabular) -> None:
     rows, left_out = result.preview()
     columns = shown_columns(rows)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for name, _, is_number in columns:
-        style = {"value": "bold cyan", "note": "dim"}.get(name)
+    for column in columns:
         table.add_column(
-            Text(name),
-            justify="right" if is_number else "left",
-            style=style,
-            no_wrap=is_number or name in ("check", "verdict", "method"),
+            Text(column.name),
+            justify=column.alignment,
+            style=_STYLE_OF_COLUMN.get(column.name),
+            no_wrap=column.is_number or column.name in _UNWRAPPED_COLUMNS,
             overflow="fold",
         )
-    for cells in zip(*(cells for _, cells, _ in columns), strict=True):
+    for cells in zip(*(column.cells for column in columns), strict=True):
         table.add_row(*map(Text, cells))
     console = Console()
     console.print(Text(result.title, style="bold"), "", table, sep="\n")
@@ -59,12 +60,26 @@ def show_table(result: Tabular) -> None:
     console.print()
 
 
+class _Line(NamedTuple):
+    name: str
+    text: str
+    style: str
+
+
+def _line(name: str, text: str, style: str) -> _Line:
+    return _Line(name, printable(for_terminal(text)), style)
+
+
 def show_summary(summary: Summary) -> None:
-    lines = [*summary.facts.items(), *(("Note", note) for note in summary.notes)]
-    lines = [(name, printable(for_terminal(text))) for name, text in lines]
-    if not sys.stderr.isatty():
-        sys.stderr.writelines(f"{name}: {text}\n" for name, text in lines)
-        return
+    lines = [_line(name, fact, "dim") for name, fact in summary.facts.items()]
+    lines += [_line("Note", note, "yellow") for note in summary.notes]
+    if sys.stderr.isatty():
+        _show_grid(lines)
+    else:
+        sys.stderr.writelines(f"{line.name}: {line.text}\n" for line in lines)
+
+
+def _show_grid(lines: list[_Line]) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -72,37 +87,55 @@ def show_summary(summary: Summary) -> None:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
-    for name, text in lines:
-        grid.add_row(Text(name, style="yellow" if name == "Note" else "dim"), Text(text))
+    for line in lines:
+        grid.add_row(Text(line.name, style=line.style), Text(line.text))
     Console(stderr=True).print(grid)
+
+
+class _DelayedBar:
+    """A progress bar that appears only once the job has proved long."""
+
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._bar: Progress | None = None
+
+    def show(self, stage: str, share_done: float | None) -> None:
+        if time.monotonic() - self._started < _SECONDS_BEFORE_BAR:
+            return
+        bar = self._running_bar()
+        if not bar.tasks or bar.tasks[0].description != stage:
+            for task in bar.task_ids:
+                bar.remove_task(task)
+            total = None
+            if share_done is not None:
+                total = 1.0
+            bar.add_task(stage, total=total)
+        bar.update(bar.task_ids[0], completed=share_done)
+
+    def stop(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+    def _running_bar(self) -> "Progress":
+        if self._bar is None:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            self._bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+            self._bar.start()
+        return self._bar
 
 
 @contextmanager
 def progress_bar() -> Iterator[None]:
-    """Show progress on a terminal, once the job has proved long."""
-    started = time.monotonic()
-    bar: Progress | None = None
-
-    def listen(stage: str, share_done: float | None) -> None:
-        nonlocal bar
-        if time.monotonic() - started < _SECONDS_BEFORE_BAR:
-            return
-        if bar is None:
-            from rich.console import Console
-            from rich.progress import Progress
-
-            bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-            bar.start()
-        if not bar.tasks or bar.tasks[0].description != stage:
-            for task in bar.task_ids:
-                bar.remove_task(task)
-            bar.add_task(stage, total=None if share_done is None else 1.0)
-        bar.update(bar.task_ids[0], completed=share_done)
-
-    token = progress.listener.set(listen if sys.stderr.isatty() else None)
+    """Show progress, if standard error is a terminal."""
+    bar = _DelayedBar()
+    listener = None
+    if sys.stderr.isatty():
+        listener = bar.show
+    token = progress.listener.set(listener)
     try:
         yield
     finally:
         progress.listener.reset(token)
-        if bar is not None:
-            bar.stop()
+        bar.stop()

@@ -55,7 +55,7 @@ class Estimate(Result):
         }
         codes = np.flatnonzero(findings.listed)
         super().__init__(findings.labels.gather(codes), {n: c[codes] for n, c in columns.items()}, summary, title)
-        self._codes = codes[self._order]
+        self._codes = codes[self.order]
         if findings.uncertainty.description:
             prefix = f"{level * 100:g}%, " if findings.uncertainty.factors else ""
             summary.facts["Intervals"] = prefix + findings.uncertainty.description
@@ -86,7 +86,7 @@ class Estimate(Result):
         """Is one state worth more than another? It is, at the result's level, if `lower` is above 0."""
         weights = np.zeros(len(self._findings.values))
         for label, weight in ((state, 1), (other, -1)):
-            if (place := self._positions.get(label)) is None or np.isnan(self[label]):
+            if (place := self.row_of(label)) is None or np.isnan(self[label]):
                 raise InputError(f"There is no value for a state {quoted(label)}. Check `--difference`.")
             weights[self._codes[place]] += weight
         return self._interval(weights, (-1.0, 1.0))
@@ -95,7 +95,9 @@ class Estimate(Result):
         """Draw the values and intervals of the `most` visited states, on new Matplotlib axes or on `ax`."""
         from statevalue.output.pictures import draw_values, new_axes
 
-        return draw_values(self, ax or new_axes(min(len(self), most)), most)
+        ax = ax or new_axes(min(len(self), most))
+        is_chance = self._findings.is_chance
+        return draw_values(ax, self._table, title=self.title, level=self.level, is_chance=is_chance, most=most)
 
     def _starts(self) -> Floats | None:
         found = self._findings

@@ -1,6 +1,8 @@
 """Spells numbers and labels for people to read."""
 
 import math
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -10,58 +12,118 @@ _LONGEST_LABEL = 60
 _IN_UNITS_OF_VALUE = ("value", "stderr", "lower", "upper")
 
 
+class ShownColumn(NamedTuple):
+    name: str
+    cells: list[str]
+    is_number: bool
+
+    @property
+    def alignment(self) -> Literal["left", "right"]:
+        if self.is_number:
+            return "right"
+        return "left"
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that a label cannot move a terminal's cursor or change its colours."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    if text.isprintable():
+        return text
+    return "".join(map(_escaped, text))
+
+
+def _escaped(character: str) -> str:
+    if character.isprintable():
+        return character
+    return repr(character)[1:-1]
 
 
 def shortened(label: str, longest: int = _LONGEST_LABEL) -> str:
-    return printable(label if len(label) <= longest else label[: longest - 1] + "…")
+    if len(label) > longest:
+        label = label[: longest - 1] + "…"
+    return printable(label)
+
+
+def _fixed_point_format(size: float, digits: int) -> str:
+    """Return the format that shows a number of this size to so many digits, or whole if it has more."""
+    whole_digits = math.floor(math.log10(size)) + 1
+    decimals = max(0, digits - whole_digits)
+    return f",.{decimals}f"
 
 
 def number_format(numbers: pl.Series) -> str:
     """Choose one format for a column, which gives a typical entry about four digits."""
     sizes = numbers.abs().filter(numbers != 0).cast(pl.Float64)
-    typical, largest = sizes.median(), sizes.max()
+    typical = sizes.median()
+    largest = sizes.max()
     if not isinstance(typical, float) or not isinstance(largest, float):
         return ",.0f"
     if typical < 1e-5 or largest >= 1e13:
         return ".3e"
-    return f",.{max(0, 3 - math.floor(math.log10(typical)))}f"
+    return _fixed_point_format(typical, digits=4)
 
 
 def about(number: float | None) -> str:
     """Give a number to three digits, with no exponent unless it is extreme."""
-    if number is None or not 1e-5 <= abs(number) < 1e13:
-        return "" if number is None else f"{number:.3g}"
-    return f"{number:,.{max(0, 2 - math.floor(math.log10(abs(number))))}f}"
+    if number is None:
+        return ""
+    if 1e-5 <= abs(number) < 1e13:
+        return format(number, _fixed_point_format(abs(number), digits=3))
+    return f"{number:.3g}"
 
 
 def percent(share: float) -> str:
-    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}" if share else "0%"
+    if not share:
+        return "0%"
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return f"{share:.1%}"
+
+
+def _p_value(p: float) -> str:
+    if p < 0.001:
+        return "<0.001"
+    return f"{p:.3f}"
+
+
+_SPELLING_OF_COLUMN: dict[str, Callable[[float], str]] = {"effect": about, "imputed": percent, "p_value": _p_value}
+
+
+def _each_number(column: pl.Series, spell: Callable[[float], str]) -> list[str]:
+    cells = []
+    for number in column:
+        if number is None:
+            cells.append("")
+        else:
+            cells.append(spell(number))
+    return cells
+
+
+def _column_format(column: pl.Series, table: pl.DataFrame) -> str:
+    if column.dtype.is_integer():
+        return ","
+    if column.name in _IN_UNITS_OF_VALUE and table.schema.get("value") == pl.Float64:
+        return number_format(table["value"])
+    return number_format(column)
 
 
 def spelled(column: pl.Series, table: pl.DataFrame) -> list[str]:
-    if column.name == "effect" and column.dtype.is_float():
-        return list(map(about, column))
-    if column.name == "imputed" and column.dtype.is_float():
-        return ["" if share is None else percent(share) for share in column]
-    if column.name == "p_value" and column.dtype.is_float():
-        return ["" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}" for p in column]
-    if column.dtype.is_nested() and column.name != "state":
+    if column.name == "state":
+        return [shortened(text) for text in as_text(column).fill_null("")]
+    if column.name in _SPELLING_OF_COLUMN and column.dtype.is_float():
+        return _each_number(column, _SPELLING_OF_COLUMN[column.name])
+    if column.dtype.is_nested():
         return [printable(str(cell)) for cell in column.to_list()]
-    if column.name == "state" or not column.dtype.is_numeric():
-        spell = shortened if column.name == "state" else printable
-        return [spell(text or "") for text in as_text(column)]
-    like = table["value"] if column.name in _IN_UNITS_OF_VALUE and table.schema.get("value") == pl.Float64 else column
-    form = "," if column.dtype.is_integer() else number_format(like)
-    return ["" if number is None else format(number + 0, form) for number in column]
+    if not column.dtype.is_numeric():
+        return [printable(text) for text in as_text(column).fill_null("")]
+    form = _column_format(column, table)
+    return _each_number(column, lambda number: format(number + 0, form))  # adding 0 turns −0.0 into 0.0
 
 
-def shown_columns(table: pl.DataFrame) -> list[tuple[str, list[str], bool]]:
-    """Return the name and cells of each column that is not empty, and whether it holds numbers."""
-    return [
-        (printable(column.name), spelled(column, table), column.dtype.is_numeric() and column.name != "state")
-        for column in table
-        if column.name == "value" or column.null_count() < len(column)
-    ]
+def shown_columns(table: pl.DataFrame) -> list[ShownColumn]:
+    """Spell the values, and each other column that is not empty."""
+    shown = []
+    for column in table:
+        if column.name == "value" or column.null_count() < len(column):
+            is_number = column.dtype.is_numeric() and column.name != "state"
+            shown.append(ShownColumn(printable(column.name), spelled(column, table), is_number))
+    return shown

@@ -3,15 +3,15 @@
 import html
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Array, Floats
-from statevalue._support.labels import Positions, sort_order, to_python
+from statevalue._support.labels import Label, Positions, sort_order, to_python
 from statevalue._support.summary import Summary
-from statevalue.output.formatting import shown_columns
+from statevalue.output.formatting import ShownColumn, shown_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +23,9 @@ class Tabular:
     """A result that is a table with a summary. It prints well, in a console and in a notebook."""
 
     def __init__(self, table: pl.DataFrame, summary: Summary, title: str) -> None:
-        self._table, self.summary, self.title = table, summary, title
+        self._table = table
+        self.summary = summary
+        self.title = title
 
     def __len__(self) -> int:
         return self._table.height
@@ -35,51 +37,76 @@ class Tabular:
         import pandas as pd
 
         # Built from plain arrays, because Polars' own conversion needs pyarrow.
-        return pd.DataFrame({c.name: to_python(c) if c.dtype.is_nested() else c.to_numpy() for c in self._table})
+        return pd.DataFrame({column.name: _plain_cells(column) for column in self._table})
 
     def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
         """Return the rows most worth showing, and a line that says which were left out."""
-        return self._table.head(rows), f"The first {rows} of {len(self):,} rows." if len(self) > rows else ""
+        left_out = ""
+        if len(self) > rows:
+            left_out = f"The first {rows} of {len(self):,} rows."
+        return self._table.head(rows), left_out
 
     def __repr__(self) -> str:
         table, left_out = self.preview()
-        columns = []
-        for name, cells, is_number in shown_columns(table):
-            width = max(map(len, [name, *cells]))
-            columns.append([cell.rjust(width) if is_number else cell.ljust(width) for cell in [name, *cells]])
-        lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
-        return "\n".join(filter(None, [self.title, *lines, left_out, str(self.summary)]))
+        columns = [_padded_cells(column) for column in shown_columns(table)]
+        rows = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+        lines = [self.title, *rows, left_out, str(self.summary)]
+        return "\n".join(line for line in lines if line)
 
     def _repr_html_(self) -> str:
         table, left_out = self.preview()
-        columns = [
-            [
-                f'<{tag} style="text-align:{"right" if is_number else "left"}">{html.escape(cell)}</{tag}>'
-                for tag, cell in [("th", name), *(("td", cell) for cell in cells)]
-            ]
-            for name, cells, is_number in shown_columns(table)
-        ]
-        head, *rows = (f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True))
-        below = "<br>".join(map(html.escape, filter(None, [left_out, *str(self.summary).splitlines()])))
+        columns = [_html_cells(column) for column in shown_columns(table)]
+        head, *rows = [f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True)]
+        lines = [left_out, *str(self.summary).splitlines()]
+        below = "<br>".join(html.escape(line) for line in lines if line)
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(self.title)}</b><table><thead>{head}</thead>'
             f"<tbody>{''.join(rows)}</tbody></table><small>{below}</small></div>"
         )
 
 
+def _plain_cells(column: pl.Series) -> Array | list[Label]:
+    if column.dtype.is_nested():
+        return to_python(column)
+    return column.to_numpy()
+
+
+def _padded_cells(column: ShownColumn) -> list[str]:
+    cells = [column.name, *column.cells]
+    width = max(map(len, cells))
+    if column.is_number:
+        return [cell.rjust(width) for cell in cells]
+    return [cell.ljust(width) for cell in cells]
+
+
+def _html_cells(column: ShownColumn) -> list[str]:
+    style = f'style="text-align:{column.alignment}"'
+    head = f"<th {style}>{html.escape(column.name)}</th>"
+    body = [f"<td {style}>{html.escape(cell)}</td>" for cell in column.cells]
+    return [head, *body]
+
+
 class Result(Tabular):
     """One row for each state, in order of label. `result[state]` is a value, or NaN if the state has none."""
 
     def __init__(
-        self, labels: pl.Series, columns: Mapping[str, Array | pl.Series], summary: Summary, title: str
+        self,
+        labels: pl.Series,
+        columns: Mapping[str, Array | pl.Series],
+        summary: Summary,
+        title: str,
+        *,
+        error_bound: float = np.nan,
+        start_value: float = np.nan,
     ) -> None:
         table = pl.DataFrame({"state": labels, **columns}, nan_to_null=True)
-        self._order = sort_order(labels)
-        super().__init__(table[self._order], summary, title)
-        self.error_bound = self.start_value = np.nan
+        self.order = sort_order(labels)  # for each row of the table, its index in `labels`
+        super().__init__(table[self.order], summary, title)
+        self.error_bound = error_bound
+        self.start_value = start_value
 
     @cached_property
-    def states(self) -> list[Any]:
+    def states(self) -> list[Label]:
         return to_python(self._table["state"])
 
     @property
@@ -90,16 +117,23 @@ class Result(Tabular):
     def _positions(self) -> Positions:
         return Positions(self.states)
 
-    def __getitem__(self, state: Any) -> float:
-        if (place := self._positions.get(state)) is None:
+    def row_of(self, state: object) -> int | None:
+        """Return the state's row in the table, or None if it has none."""
+        return self._positions.get(state)
+
+    def __getitem__(self, state: object) -> float:
+        row = self.row_of(state)
+        if row is None:
             raise KeyError(state)
-        value = self._table["value"][place]
-        return np.nan if value is None else float(value)
+        value = self._table["value"][row]
+        if value is None:
+            return np.nan
+        return float(value)
 
-    def __contains__(self, state: Any) -> bool:
-        return self._positions.get(state) is not None
+    def __contains__(self, state: object) -> bool:
+        return self.row_of(state) is not None
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Label]:
         return iter(self.states)
 
     def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
@@ -108,11 +142,16 @@ class Result(Tabular):
         table = self._table.sort("visits", descending=True, maintain_order=True).head(rows)
         if "imputed" in table.columns and not table["imputed"].max():
             table = table.drop("imputed")
-        table = table.drop("stderr") if "lower" in table.columns else table  # the interval says it better
-        return table, f"The {rows} most visited of {len(self):,} states." if len(self) > rows else ""
+        if "lower" in table.columns:
+            table = table.drop("stderr")  # the interval says it better
+        left_out = ""
+        if len(self) > rows:
+            left_out = f"The {rows} most visited of {len(self):,} states."
+        return table, left_out
 
 
 def notes_column(size: int, notes: Mapping[str, Array]) -> pl.Series:
     """Give each state the first note whose mask marks it."""
-    which = np.select([*notes.values(), np.ones(size, bool)], range(len(notes) + 1))
+    masks = [*notes.values(), np.ones(size, bool)]  # the last gives no note to the rest
+    which = np.select(masks, range(len(masks)))
     return pl.Series("note", [*notes, None], pl.String).gather(which)
