@@ -1,34 +1,71 @@
 """The second paper's next step: is A sparse on the cart-pole, and do its methods carry over to control?"""
 
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 import scipy.sparse as sp
 from matplotlib.figure import Figure
 
+from statevalue._support.arrays import Floats
 from statevalue._support.extras import need
 from statevalue._support.graphs import Sparse
 from statevalue.control.lspi import LSPI
 from statevalue.control.simulators import record
-from statevalue.learners.features import FeatureMap, States, TileCoding, as_points
-from statevalue.learners.incremental import MR
-from statevalue.learners.lstd import LSTD
-from statevalue.learners.td import TD
 from statevalue.papers.common import Experiment, lines, panels, tracked
+from statevalue.papers.learning import LSTD, MR, TD, FeatureMap, Learner, States, TileCoding, as_points, rms_error
 
 DISCOUNT = 0.99
 BOUNDS = np.array([2.4, 3.0, 0.21, 3.0])  # position, speed, angle and angular speed
-ROUNDS, STEPS_IN_A_ROUND, EXPLORATION = 8, 5000, 0.85
+TILINGS = 4
+STEPS_IN_A_ROUND = 5000
+EXPLORATION = 0.85
+SOLVED = 475  # the mean return at which Gymnasium counts the task as solved
 
 _PAIRS = np.triu_indices(5)
 
-Row = tuple[str, str, int, int, float]
+
+@dataclass(frozen=True)
+class Sizes:
+    tiles: tuple[int, ...]
+    episodes: tuple[int, ...]  # how many the learners get; the last is the length of the log and of the held-out one
+    seeds: int
+    rounds: int
+    trials: int  # episodes that score a policy
+
+
+FULL = Sizes(tiles=(2, 3, 4, 6, 8, 12), episodes=(10, 30, 100, 300, 1000), seeds=5, rounds=8, trials=100)
+QUICK = Sizes(tiles=(2, 4), episodes=(10, 30), seeds=1, rounds=2, trials=10)
+
+
+class _SparsityRow(NamedTuple):
+    method: str
+    seed: int
+    tiles: int
+    density: float
+
+
+class _EvaluationRow(NamedTuple):
+    method: str
+    seed: int
+    episodes: int
+    error: float
+
+
+class _ControlRow(NamedTuple):
+    method: str
+    seed: int
+    steps: int
+    mean_return: float
 
 
 class Quadratic(FeatureMap):
     """1, each coordinate, and each product of two."""
 
     @staticmethod
-    def terms(points: np.ndarray) -> np.ndarray:
+    def terms(points: Floats) -> Floats:
         scaled = np.column_stack([np.ones(len(points)), points / BOUNDS])
         return np.asarray(scaled[:, _PAIRS[0]] * scaled[:, _PAIRS[1]])
 
@@ -36,35 +73,42 @@ class Quadratic(FeatureMap):
         return sp.csr_array(self.terms(as_points(states, 4)))
 
 
-def _sparsity(log: pl.DataFrame, quick: bool) -> list[Row]:
-    rows: list[Row] = []
-    for tiles in (2, 4) if quick else (2, 3, 4, 6, 8, 12):
-        a = LSTD(discount=DISCOUNT, features=TileCoding(-BOUNDS, BOUNDS, tiles, 4)).fit(log).A
+def _sparsity(log: pl.DataFrame, sizes: Sizes) -> pl.DataFrame:
+    rows = []
+    for tiles in sizes.tiles:
+        features = TileCoding(-BOUNDS, BOUNDS, tiles, TILINGS)
+        a = LSTD(discount=DISCOUNT, features=features).fit(log).A
         seen = np.count_nonzero(np.diff(a.indptr))
-        rows += [
-            ("sparsity", "of all features", 0, tiles, a.nnz / a.shape[0] ** 2),
-            ("sparsity", "of those seen", 0, tiles, a.nnz / seen**2),
-        ]
-    return rows
+        rows.append(_SparsityRow("of all features", seed=0, tiles=tiles, density=a.nnz / a.shape[0] ** 2))
+        rows.append(_SparsityRow("of those seen", seed=0, tiles=tiles, density=a.nnz / seen**2))
+    return pl.DataFrame(rows)
 
 
-def _evaluation(log: pl.DataFrame, quick: bool) -> list[Row]:
+def _returns(log: pl.DataFrame) -> Floats:
+    """Every step pays 1, so a return is a geometric sum over the steps that are left."""
+    steps_left = (pl.len() - pl.int_range(pl.len())).over("episode")
+    terms = log.select(steps_left).to_series().to_numpy()
+    return np.asarray((1 - DISCOUNT**terms) / (1 - DISCOUNT))
+
+
+def _evaluation(log: pl.DataFrame, sizes: Sizes) -> pl.DataFrame:
     """Value the random policy, and score against the returns of other episodes."""
-    held_out = record("CartPole-v1", episodes=30 if quick else 1000, seed=1)
-    steps_left = (
-        held_out.select(pl.len().over("episode") - pl.int_range(pl.len()).over("episode")).to_series().to_numpy()
-    )
-    returns, tiles = (1 - DISCOUNT**steps_left) / (1 - DISCOUNT), TileCoding(-BOUNDS, BOUNDS, 4, 4)
-    learners = {"lstd": LSTD(discount=DISCOUNT, features=tiles), "mr": MR(discount=DISCOUNT, features=tiles)}
-    learners["mr, as published"] = MR(discount=DISCOUNT, features=tiles, published=True)
-    rows: list[Row] = []
-    for name, learner in (learners | {"td": TD(discount=DISCOUNT, features=tiles, trace_decay=0.9)}).items():
-        for episodes in (10, 30) if quick else (10, 30, 100, 300, 1000):
-            values = learner.fit(log.filter(pl.col("episode") < episodes)).predict(held_out["state"])
-            rows.append(
-                ("evaluation", name, 0, episodes, float(np.sqrt(np.mean((np.nan_to_num(values) - returns) ** 2))))
-            )
-    return rows
+    held_out = record("CartPole-v1", episodes=sizes.episodes[-1], seed=1)
+    returns = _returns(held_out)
+    features = TileCoding(-BOUNDS, BOUNDS, 4, TILINGS)
+    learners: dict[str, Learner] = {
+        "lstd": LSTD(discount=DISCOUNT, features=features),
+        "mr": MR(discount=DISCOUNT, features=features),
+        "mr, as published": MR(discount=DISCOUNT, features=features, published=True),
+        "td": TD(discount=DISCOUNT, features=features, trace_decay=0.9),
+    }
+    rows = []
+    for name, learner in learners.items():
+        for episodes in sizes.episodes:
+            learner.fit(log.filter(pl.col("episode") < episodes))
+            values = np.nan_to_num(learner.predict(held_out["state"]))
+            rows.append(_EvaluationRow(name, seed=0, episodes=episodes, error=rms_error(values, returns)))
+    return pl.DataFrame(rows)
 
 
 def _mirrored(log: pl.DataFrame) -> pl.DataFrame:
@@ -73,51 +117,59 @@ def _mirrored(log: pl.DataFrame) -> pl.DataFrame:
 
 
 def _mean_return(agent: LSPI, seed: int, trials: int) -> float:
-    env = need("gymnasium", "cart-pole").make_vec("CartPole-v1", trials, vectorization_mode="vector_entry_point")
-    states, running, steps = env.reset(seed=seed)[0], np.ones(trials, bool), 0
+    gymnasium = need("gymnasium", "cart-pole")
+    env = gymnasium.make_vec("CartPole-v1", trials, vectorization_mode="vector_entry_point")
+    states, _ = env.reset(seed=seed)
+    running = np.ones(trials, bool)
+    steps = 0
     while running.any():
-        states, _, terminated, truncated, _ = env.step(
-            np.take(agent.actions, agent.action_values(states).argmax(axis=1))
-        )
-        steps, running = steps + int(running.sum()), running & ~terminated & ~truncated
+        greedy = agent.action_values(states).argmax(axis=1)
+        states, _, terminated, truncated, _ = env.step(np.take(agent.actions, greedy))
+        steps += int(np.count_nonzero(running))
+        running &= ~(terminated | truncated)
     return steps / trials
 
 
-def _control(seed: int, rounds: int, trials: int) -> list[Row]:
+def _control(seed: int, sizes: Sizes) -> pl.DataFrame:
     """Start from random steps. Later rounds add steps of the policy so far, which alone reach the track's ends."""
-    agent, chance = LSPI(discount=DISCOUNT, features=Quadratic(), iterations=6), np.random.default_rng(seed)
+    agent = LSPI(discount=DISCOUNT, features=Quadratic(), iterations=6)
+    chance = np.random.default_rng(seed)
     logs: list[pl.DataFrame] = []
-    rows: list[Row] = []
-    best = score = 0.0
 
-    def explore(state: np.ndarray) -> int:
+    def explore(state: Floats) -> int:
         if not logs or chance.random() < EXPLORATION:
             return int(chance.integers(2))
-        return int((Quadratic.terms(state[None]) @ agent.weights).argmax())
+        action_values = Quadratic.terms(state[None]) @ agent.weights
+        return int(action_values.argmax())
 
-    for number in range(1, rounds + 1):
+    rows = []
+    best_validation = 0.0
+    score = 0.0
+    for number in range(1, sizes.rounds + 1):
         log = record("CartPole-v1", explore, steps=STEPS_IN_A_ROUND, seed=1000 * seed + number)
         logs += [log, _mirrored(log)]
+        agent.fit(logs)
         # LSPI can swing between policies, so the best is kept. Other episodes than those reported choose it.
-        if (validation := _mean_return(agent.fit(logs), 1000 + seed, trials)) >= best:
-            best, score = validation, _mean_return(agent, seed, trials)
-        rows.append(("control", f"lspi, seed {seed}", seed, number * STEPS_IN_A_ROUND, score))
-    return rows
+        validation = _mean_return(agent, 1000 + seed, sizes.trials)
+        if validation >= best_validation:
+            best_validation = validation
+            score = _mean_return(agent, seed, sizes.trials)
+        rows.append(_ControlRow(f"lspi, seed {seed}", seed, steps=number * STEPS_IN_A_ROUND, mean_return=score))
+    return pl.DataFrame(rows)
 
 
-def cart_pole(quick: bool) -> pl.DataFrame:
-    log, rows = record("CartPole-v1", episodes=30 if quick else 1000), []
-    for part in tracked("cart-pole: evaluation", (_sparsity, _evaluation)):
-        rows += part(log, quick)
-    for seed in tracked("cart-pole: control", range(1 if quick else 5)):
-        rows += _control(seed, 2 if quick else ROUNDS, 10 if quick else 100)
-    table = pl.DataFrame(rows, ["part", "method", "seed", "x", "y"], orient="row")
-    names = {
-        "sparsity": ("tiles", "density"),
-        "evaluation": ("episodes", "error"),
-        "control": ("steps", "mean_return"),
-    }
-    parts = [table.filter(part=part).rename(dict(zip("xy", pair, strict=True))) for part, pair in names.items()]
+def _as_part(name: str, table: pl.DataFrame) -> pl.DataFrame:
+    return table.select(pl.lit(name).alias("part"), pl.all())
+
+
+def cart_pole(sizes: Sizes) -> pl.DataFrame:
+    log = record("CartPole-v1", episodes=sizes.episodes[-1])
+    studies = [("sparsity", _sparsity), ("evaluation", _evaluation)]
+    parts = []
+    for name, study in tracked("cart-pole: evaluation", studies):
+        parts.append(_as_part(name, study(log, sizes)))
+    for seed in tracked("cart-pole: control", range(sizes.seeds)):
+        parts.append(_as_part("control", _control(seed, sizes)))
     return pl.concat(parts, how="diagonal")
 
 
@@ -143,8 +195,8 @@ def draw_cart_pole(table: pl.DataFrame) -> Figure:
         yscale="linear",
         ylabel="mean return",
     )
-    right.axhline(475, color="grey", linestyle=":")
+    right.axhline(SOLVED, color="grey", linestyle=":")
     return figure
 
 
-EXPERIMENTS = {"cart-pole": Experiment(cart_pole, draw_cart_pole)}
+EXPERIMENTS = {"cart-pole": Experiment(partial(cart_pole, FULL), partial(cart_pole, QUICK), draw_cart_pole)}

@@ -1,63 +1,114 @@
 """Every method with its settings tuned, on seeds apart from those that it is judged on."""
 
 import json
+from dataclasses import dataclass
+from functools import partial
 from itertools import product
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
 from statevalue import problems
-from statevalue.learners.base import Learner
-from statevalue.learners.methods import LEARNERS, make_learner
-from statevalue.learners.online import ML
-from statevalue.papers.common import Experiment, error_of, lines, panels, read_once, seconds, tracked
+from statevalue.papers.common import Experiment, lines, panels, seconds, tracked
+from statevalue.papers.learning import LEARNERS, ML, Learner, error_of, make_learner, read_once
+
+Settings = dict[str, float | None]
+Choices = dict[str, tuple[float | None, ...]]
 
 
-def _grid(method: str, typical_value: float) -> list[dict[str, Any]]:
+@dataclass(frozen=True)
+class Sizes:
+    steps: tuple[int, ...]
+    tuning_logs: int
+    judging_logs: int
+
+
+FULL = Sizes(steps=(400, 2000, 10_000, 50_000), tuning_logs=6, judging_logs=20)
+QUICK = Sizes(steps=(400,), tuning_logs=1, judging_logs=2)
+
+
+class _Task(NamedTuple):
+    name: str
+    problem: problems.Problem
+    discount: float
+
+
+class _Row(NamedTuple):
+    problem: str
+    method: str
+    steps: int
+    error: float
+    seconds: float
+    settings: str
+
+
+def _choices(method: str, typical_value: float) -> Choices:
     """A guess at the typical value is a setting too: much of TD's deficit in the paper is its start at 0."""
-    decays = {"trace_decay": (0.0, 0.5, 0.9)}
-    steps = {"step_size": (0.01, 0.03, 0.1, 0.3), "initial": (0.0, typical_value)}
-    axes: dict[str, Any] = {"ml": {}, "mc": {}, "mc-first": {}, "td": decays | steps, "td-replace": decays | steps}
-    axes["ilstd"] = decays | {"step_size": (None, 0.001, 0.01), "initial": steps["initial"]}
-    chosen = axes.get(method, decays)
-    return [dict(zip(chosen, each, strict=True)) for each in product(*chosen.values())]
+    if method in ("ml", "mc", "mc-first"):
+        return {}
+    choices: Choices = {"trace_decay": (0.0, 0.5, 0.9)}
+    if method in ("td", "td-replace"):
+        choices["step_size"] = (0.01, 0.03, 0.1, 0.3)
+        choices["initial"] = (0.0, typical_value)
+    elif method == "ilstd":
+        choices["step_size"] = (None, 0.001, 0.01)
+        choices["initial"] = (0.0, typical_value)
+    return choices
 
 
-def _make(method: str, discount: float, features: Any, settings: dict[str, Any]) -> Learner:
-    return (
-        ML(discount=discount) if method == "ml" else make_learner(method, discount, settings | {"features": features})
+def _grid(choices: Choices) -> list[Settings]:
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+
+
+def _learner(method: str, task: _Task, settings: Settings) -> Learner:
+    if method == "ml":
+        return ML(discount=task.discount)
+    return make_learner(method, task.discount, {**settings, "features": task.problem.features})
+
+
+def _tune_and_judge(task: _Task, method: str, steps: int, sizes: Sizes) -> _Row:
+    truth = task.problem.values(task.discount)
+    seeds = range(sizes.tuning_logs + sizes.judging_logs)
+    logs = [read_once(task.problem.simulate(steps=steps, seed=seed)) for seed in seeds]
+    tuning = logs[: sizes.tuning_logs]
+    judging = logs[sizes.tuning_logs :]
+
+    def tuning_error(settings: Settings) -> float:
+        return sum(error_of(_learner(method, task, settings), log, truth) for log in tuning)
+
+    typical_value = float(f"{truth.mean():.1g}")
+    grid = _grid(_choices(method, typical_value))
+    scores = [tuning_error(settings) for settings in grid]
+    best = grid[int(np.argmin(scores))]
+    learner = _learner(method, task, best)
+    errors = [error_of(learner, log, truth) for log in judging]
+    return _Row(
+        problem=task.name,
+        method=method,
+        steps=steps,
+        error=float(np.mean(errors)),
+        seconds=seconds(lambda: error_of(learner, logs[0], truth)),
+        settings=json.dumps(best),
     )
 
 
-def fair(quick: bool) -> pl.DataFrame:
-    chains = {"random": (problems.random(30), 0.95), "boyan": (problems.boyan(101), 1.0)}
-    cases = product(chains, (400,) if quick else (400, 2000, 10_000, 50_000), ("ml", *LEARNERS))
+def fair(sizes: Sizes) -> pl.DataFrame:
+    tasks = [_Task("random", problems.random(30), discount=0.95), _Task("boyan", problems.boyan(101), discount=1.0)]
+    cases = list(product(tasks, sizes.steps, ("ml", *LEARNERS)))
     rows = []
-    for name, steps, method in tracked("fair", list(cases)):
-        problem, discount = chains[name]
-        truth, logs = (
-            problem.values(discount),
-            [read_once(problem.simulate(steps=steps, seed=seed)) for seed in range(3 if quick else 26)],
-        )
-        tuning, judging = (logs[:1], logs[1:]) if quick else (logs[:6], logs[6:])
-        grid = _grid(method, float(f"{truth.mean():.1g}"))
-        scores = [
-            sum(error_of(_make(method, discount, problem.features, each), log, truth) for log in tuning)
-            for each in grid
-        ]
-        learner = _make(method, discount, problem.features, best := grid[int(np.argmin(scores))])
-        error = np.mean([error_of(learner, log, truth) for log in judging])
-        rows.append((name, method, steps, error, seconds(lambda: error_of(learner, logs[0], truth)), json.dumps(best)))  # noqa: B023
-    return pl.DataFrame(rows, ["problem", "method", "steps", "error", "seconds", "settings"], orient="row")
+    for task, steps, method in tracked("fair", cases):
+        rows.append(_tune_and_judge(task, method, steps, sizes))
+    return pl.DataFrame(rows)
 
 
 def draw_fair(table: pl.DataFrame) -> Figure:
     figure, axes = panels("Every method tuned on separate seeds (seconds leave out reading the log)", 4, 2)
-    for ax, (rows, x) in zip(axes, product(table.partition_by("problem"), ("steps", "seconds")), strict=True):
+    views = product(table.partition_by("problem"), ("steps", "seconds"))
+    for ax, (rows, x) in zip(axes, views, strict=True):
         lines(ax, rows, x, "error", title=rows["problem"][0], ylabel="RMS error")
     return figure
 
 
-EXPERIMENTS = {"fair": Experiment(fair, draw_fair)}
+EXPERIMENTS = {"fair": Experiment(partial(fair, FULL), partial(fair, QUICK), draw_fair)}

@@ -1,24 +1,28 @@
 """Lu, Patrascu and Schuurmans: Table 1, Table 2 and Figure 4."""
 
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from statevalue import problems
-from statevalue.learners.base import Learner
-from statevalue.learners.monte_carlo import MonteCarlo
-from statevalue.learners.online import ML
-from statevalue.learners.td import TD
+from statevalue._support.arrays import Floats
 from statevalue.output.pictures import COLOURS
-from statevalue.papers.common import Experiment, lines, panels, read_once, seconds, tracked, values_or_zero
+from statevalue.papers.common import Experiment, lines, panels, tracked
+from statevalue.papers.learning import ML, TD, Learner, MonteCarlo, Walks, fitted_values, read_once, seconds_to_fit
 
-DISCOUNT, STEP_SIZE = 0.95, 0.05
+DISCOUNT = 0.95
+STEP_SIZE = 0.05
+TIMED_TRACE_DECAY = 0.9
 METHODS = ("ml", "mc-first", "mc", "td-replace", "td")
+TD_METHODS = ("td-replace", "td")
+# By problem and steps, the error of each of METHODS.
 PAPER_ERRORS = {
     ("random", 10): (62.86, 75.96, 76.17, 74.76, 75.28),
     ("random", 100): (6.493, 8.680, 11.48, 64.11, 59.97),
@@ -36,43 +40,126 @@ PAPER_ERRORS = {
 AS_COSTED = "td, O(N) a step"
 
 
-def _learner(method: str, trace_decay: float = 0.9, features: Any = None) -> Learner:
+@dataclass(frozen=True)
+class Table1Sizes:
+    cases: tuple[tuple[str, int], ...]  # keys of PAPER_ERRORS
+    logs: int
+    trace_decays: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Table2Sizes:
+    steps: tuple[int, ...]
+    states: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class DensitySizes:
+    states: int
+    densities: tuple[float, ...]
+    steps: tuple[int, ...]
+
+
+TABLE_1_FULL = Table1Sizes(cases=tuple(PAPER_ERRORS), logs=200, trace_decays=(0.0, 0.5, 0.8, 0.95, 1.0))
+TABLE_1_QUICK = Table1Sizes(cases=(("random", 1000),), logs=60, trace_decays=(0.5, 1.0))
+TABLE_2_FULL = Table2Sizes(steps=(1000, 100_000), states=(5, 10, 20, 30, 50, 100, 250, 1000))
+TABLE_2_QUICK = Table2Sizes(steps=(1000,), states=(5, 30))
+DENSITY_FULL = DensitySizes(
+    states=500, densities=(0.004, 0.01, 0.03, 0.11, 0.3, 1.0), steps=(1000, 10_000, 100_000, 1_000_000)
+)
+DENSITY_QUICK = DensitySizes(states=50, densities=(0.1, 1.0), steps=(100, 1000))
+
+
+class _Score(NamedTuple):
+    """How a method does on its worst state. Scores compare by `mse` first."""
+
+    mse: float
+    bias: float
+    trace_decay: float
+
+
+class _Table1Row(NamedTuple):
+    problem: str
+    steps: int
+    method: str
+    mse: float
+    paper: float
+    bias: float
+    transitions: float
+    trace_decay: float | None
+
+
+class _Table2Row(NamedTuple):
+    problem: str
+    steps: int
+    states: int
+    method: str
+    seconds: float
+    transitions: int
+
+
+class _DensityRow(NamedTuple):
+    states: int
+    density: float
+    steps: int
+    density_seen: float
+    ml_seconds: float
+    td_seconds: float
+    td_as_costed_seconds: float
+
+
+def _learner(method: str, trace_decay: float) -> Learner:
     if method == "ml":
         return ML(discount=DISCOUNT)
-    if method.startswith("mc"):
-        return MonteCarlo(discount=DISCOUNT, visits="first" if method == "mc-first" else "every", cut_returns="keep")
-    traces = "replacing" if method == "td-replace" else "accumulating"
-    return TD(discount=DISCOUNT, trace_decay=trace_decay, traces=traces, step_size=STEP_SIZE, features=features)
+    if method == "mc-first":
+        return MonteCarlo(discount=DISCOUNT, visits="first", cut_returns="keep")
+    if method == "mc":
+        return MonteCarlo(discount=DISCOUNT, visits="every", cut_returns="keep")
+    if method == "td-replace":
+        return TD(discount=DISCOUNT, trace_decay=trace_decay, traces="replacing", step_size=STEP_SIZE)
+    return TD(discount=DISCOUNT, trace_decay=trace_decay, traces="accumulating", step_size=STEP_SIZE)
 
 
-def _distinct(log: pl.DataFrame) -> int:
+def _distinct_transitions(log: pl.DataFrame) -> int:
     return log.select("state", "next_state").n_unique()
 
 
-def table_1(quick: bool) -> pl.DataFrame:
-    chains = {"random": problems.random(30, rewards="step"), "ring": problems.ring(30, rewards="step")}
-    chains |= {"torus": problems.torus(36, rewards="step"), "sd": problems.singh_dayan(29)}
+def _score(method: str, trace_decay: float, logs: list[Walks], truth: Floats) -> _Score:
+    values = np.array([fitted_values(_learner(method, trace_decay), log, len(truth)) for log in logs])
+    errors = values - truth
+    worst_state = (errors**2).mean(axis=0).argmax()
+    worst = errors[:, worst_state]
+    return _Score(mse=(worst**2).mean(), bias=worst.mean(), trace_decay=trace_decay)
+
+
+def _table_1_rows(name: str, problem: problems.Problem, steps: int, sizes: Table1Sizes) -> list[_Table1Row]:
+    truth = problem.values(DISCOUNT)
+    logs = [problem.simulate(steps=steps, seed=seed) for seed in range(sizes.logs)]
+    transitions = float(np.mean([_distinct_transitions(log) for log in logs]))
+    read = [read_once(log) for log in logs]
     rows = []
-    for name, steps in tracked("table-1", [("random", 1000)] if quick else list(PAPER_ERRORS)):
-        problem, truth = chains[name], chains[name].values(DISCOUNT)
-        logs = [problem.simulate(steps=steps, seed=seed) for seed in range(60 if quick else 200)]
-        read = list(map(read_once, logs))
-        for method, paper in zip(METHODS, PAPER_ERRORS[name, steps], strict=True):
-            tried = []
-            for decay in (0.0,) if not method.startswith("td") else (0.5, 1.0) if quick else (0.0, 0.5, 0.8, 0.95, 1.0):
-                errors = (
-                    np.array([values_or_zero(_learner(method, decay).fit_walks(log), problem.size) for log in read])
-                    - truth
-                )
-                worst = (errors**2).mean(axis=0).argmax()
-                tried.append(((errors[:, worst] ** 2).mean(), errors[:, worst].mean(), decay))
-            mse, bias, decay = min(tried)
-            transitions = np.mean(list(map(_distinct, logs)))
-            rows.append(
-                (name, steps, method, mse, paper, bias, transitions, decay if method.startswith("td") else None)
-            )
-    names = ["problem", "steps", "method", "mse", "paper", "bias", "transitions", "trace_decay"]
-    return pl.DataFrame(rows, names, orient="row")
+    for method, paper in zip(METHODS, PAPER_ERRORS[name, steps], strict=True):
+        if method in TD_METHODS:
+            score = min(_score(method, decay, read, truth) for decay in sizes.trace_decays)
+            best_decay = score.trace_decay
+        else:
+            score = _score(method, 0.0, read, truth)
+            best_decay = None
+        rows.append(_Table1Row(name, steps, method, score.mse, paper, score.bias, transitions, best_decay))
+    return rows
+
+
+def table_1(sizes: Table1Sizes) -> pl.DataFrame:
+    chains = {
+        "random": problems.random(30, rewards="step"),
+        "ring": problems.ring(30, rewards="step"),
+        "torus": problems.torus(36, rewards="step"),
+        "sd": problems.singh_dayan(29),
+    }
+    rows = []
+    for name, steps in tracked("table-1", sizes.cases):
+        rows += _table_1_rows(name, chains[name], steps, sizes)
+    return pl.DataFrame(rows)
 
 
 def draw_table_1(table: pl.DataFrame) -> Figure:
@@ -89,26 +176,28 @@ def draw_table_1(table: pl.DataFrame) -> Figure:
     return figure
 
 
-def _timings(log: pl.DataFrame, size: int, methods: tuple[str, ...]) -> dict[str, float]:
+def _td_as_costed(states: int) -> Learner:
     """With a full orthogonal matrix as features, TD gives the table's values and touches every weight each step."""
-    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(size, size)))[0]
-    learners = {name: _learner("td", features=rotation) if name == AS_COSTED else _learner(name) for name in methods}
-    return {name: seconds(lambda each=each: each.fit(log).predict([0])) for name, each in learners.items()}  # type: ignore[misc]
+    rotation, _ = np.linalg.qr(np.random.default_rng(0).normal(size=(states, states)))
+    return TD(discount=DISCOUNT, trace_decay=TIMED_TRACE_DECAY, step_size=STEP_SIZE, features=rotation)
 
 
-def table_2(quick: bool) -> pl.DataFrame:
-    cases = product(
-        ("random", "ring"),
-        (1000,) if quick else (1000, 100_000),
-        (5, 30) if quick else (5, 10, 20, 30, 50, 100, 250, 1000),
-    )
+def _seconds(method: str, log: pl.DataFrame, states: int) -> float:
+    if method == AS_COSTED:
+        return seconds_to_fit(_td_as_costed(states), log)
+    return seconds_to_fit(_learner(method, TIMED_TRACE_DECAY), log)
+
+
+def table_2(sizes: Table2Sizes) -> pl.DataFrame:
+    cases = list(product(("random", "ring"), sizes.steps, sizes.states))
     rows = []
-    for name, steps, size in tracked("table-2", list(cases)):
-        log = problems.PROBLEMS[name](size, rewards="step").simulate(steps=steps)
-        rows += [
-            (name, steps, size, *each, _distinct(log)) for each in _timings(log, size, (*METHODS, AS_COSTED)).items()
-        ]
-    return pl.DataFrame(rows, ["problem", "steps", "states", "method", "seconds", "transitions"], orient="row")
+    for name, steps, states in tracked("table-2", cases):
+        problem = problems.PROBLEMS[name](states, rewards="step")
+        log = problem.simulate(steps=steps)
+        transitions = _distinct_transitions(log)
+        for method in (*METHODS, AS_COSTED):
+            rows.append(_Table2Row(name, steps, states, method, _seconds(method, log, states), transitions))
+    return pl.DataFrame(rows)
 
 
 def draw_table_2(table: pl.DataFrame) -> Figure:
@@ -119,42 +208,58 @@ def draw_table_2(table: pl.DataFrame) -> Figure:
     return figure
 
 
-def density(quick: bool) -> pl.DataFrame:
-    size = 50 if quick else 500
-    shares = (0.1, 1.0) if quick else (0.004, 0.01, 0.03, 0.11, 0.3, 1.0)
+def _problem_of_density(states: int, share: float) -> problems.Problem:
+    """Successors are drawn with replacement, so k draws reach about 1 − exp(−k / states) of the states."""
+    if share == 1:
+        return problems.random(states)
+    draws = round(-states * np.log1p(-share))
+    return problems.random(states, successors=draws)
+
+
+def density(sizes: DensitySizes) -> pl.DataFrame:
+    states = sizes.states
+    cases = list(product(sizes.densities, sizes.steps))
     rows = []
-    for share, steps in tracked(
-        "density", list(product(shares, (100, 1000) if quick else (1000, 10_000, 100_000, 1_000_000)))
-    ):
-        problem = problems.random(size, successors=None if share == 1 else round(-size * np.log1p(-share)))
-        log = problem.simulate(steps=steps)
-        rows.append(
-            (size, share, steps, _distinct(log) / size**2, *_timings(log, size, ("ml", "td", AS_COSTED)).values())
+    for share, steps in tracked("density", cases):
+        log = _problem_of_density(states, share).simulate(steps=steps)
+        row = _DensityRow(
+            states=states,
+            density=share,
+            steps=steps,
+            density_seen=_distinct_transitions(log) / states**2,
+            ml_seconds=_seconds("ml", log, states),
+            td_seconds=_seconds("td", log, states),
+            td_as_costed_seconds=_seconds(AS_COSTED, log, states),
         )
-    names = ["states", "density", "steps", "density_seen", "ml_seconds", "td_seconds", "td_as_costed_seconds"]
-    return pl.DataFrame(rows, names, orient="row")
+        rows.append(row)
+    return pl.DataFrame(rows)
+
+
+def _draw_ratios(ax: Axes, table: pl.DataFrame, column: str, title: str) -> None:
+    shares = table["density"].unique().sort()
+    lengths = table["steps"].unique().sort()
+    ratios = (table[column] / table["ml_seconds"]).to_numpy().reshape(len(shares), -1)
+    ax.imshow(ratios, cmap="RdBu", norm=LogNorm(1 / 50, 50), origin="lower", aspect="auto")
+    for (row, place), ratio in np.ndenumerate(ratios):
+        colour = "black"
+        if ratio > 9:
+            colour = "white"  # the cell is dark
+        ax.text(place, row, f"{ratio:.2g}×", ha="center", va="center", color=colour)
+    ax.set_xticks(range(len(lengths)), [f"{length:,}" for length in lengths])
+    ax.set_yticks(range(len(shares)), [f"{share * 100:g}%" for share in shares])
+    ax.set(title=title, xlabel="steps", ylabel="density of P")
 
 
 def draw_density(table: pl.DataFrame) -> Figure:
-    figure, axes = panels(
-        f"Figure 4, measured on {table['states'][0]} states: TD's time over ML's (blue: ML is faster)", 2
-    )
-    shares, lengths = table["density"].unique().sort(), table["steps"].unique().sort()
-    for ax, column, title in zip(
-        axes, ("td_as_costed_seconds", "td_seconds"), ("TD(λ) at O(N) a step", "TD(λ) with a lazy trace"), strict=True
-    ):
-        ratios = (table[column] / table["ml_seconds"]).to_numpy().reshape(len(shares), -1)
-        ax.imshow(ratios, cmap="RdBu", norm=LogNorm(1 / 50, 50), origin="lower", aspect="auto")
-        for (row, place), ratio in np.ndenumerate(ratios):
-            ax.text(place, row, f"{ratio:.2g}×", ha="center", va="center", color="white" if ratio > 9 else "black")
-        ax.set_xticks(range(len(lengths)), map(partial(str.format, "{:,}"), lengths))
-        ax.set_yticks(range(len(shares)), [f"{share * 100:g}%" for share in shares])
-        ax.set(title=title, xlabel="steps", ylabel="density of P")
+    title = f"Figure 4, measured on {table['states'][0]} states: TD's time over ML's (blue: ML is faster)"
+    figure, (left, right) = panels(title, 2)
+    _draw_ratios(left, table, "td_as_costed_seconds", "TD(λ) at O(N) a step")
+    _draw_ratios(right, table, "td_seconds", "TD(λ) with a lazy trace")
     return figure
 
 
 EXPERIMENTS = {
-    "table-1": Experiment(table_1, draw_table_1),
-    "table-2": Experiment(table_2, draw_table_2),
-    "density": Experiment(density, draw_density),
+    "table-1": Experiment(partial(table_1, TABLE_1_FULL), partial(table_1, TABLE_1_QUICK), draw_table_1),
+    "table-2": Experiment(partial(table_2, TABLE_2_FULL), partial(table_2, TABLE_2_QUICK), draw_table_2),
+    "density": Experiment(partial(density, DENSITY_FULL), partial(density, DENSITY_QUICK), draw_density),
 }

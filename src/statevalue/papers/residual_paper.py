@@ -1,112 +1,208 @@
 """Yao and Liu: Figures 3, 4 and 5, on the Boyan chain."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise, product
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
 from statevalue import problems
+from statevalue._support.arrays import Floats
+from statevalue._support.graphs import Sparse
 from statevalue.errors import DivergenceError
-from statevalue.learners.incremental import ILSTD, MR
-from statevalue.learners.linear import LinearLearner
-from statevalue.learners.lstd import LSTD
-from statevalue.learners.recursive import RecursiveLSTD
-from statevalue.learners.td import TD
-from statevalue.papers.common import (
-    Experiment,
+from statevalue.papers.common import Experiment, lines, panels, seconds, tracked
+from statevalue.papers.learning import (
+    ILSTD,
+    LSTD,
+    MR,
+    TD,
+    Learner,
+    RecursiveLSTD,
+    Walks,
     error_of,
-    lines,
-    panels,
     read_once,
-    seconds,
-    tracked,
+    rms_error,
+    seconds_to_fit,
     values_or_zero,
 )
 
+Maker = Callable[..., Learner]
+
 PRIOR = (0.01, 0.1)
-SCHEDULES = list(product((0.1, 0.01, 0.001, 0.0001), (100, 1000, 10_000, 100_000)))
-STEPPED: dict[str, Callable[..., LinearLearner]] = {
+STEP_SIZES = (0.1, 0.01, 0.001, 0.0001)
+STEP_DECAYS = (100, 1000, 10_000, 100_000)
+STEPPED: dict[str, Maker] = {
     "td": partial(TD, initial=0.1),
     "ilstd": partial(ILSTD, initial=0.1, prior=PRIOR),
     "1-ilstd": partial(ILSTD, initial=0.1, prior=PRIOR, coordinates=1),
 }
-UNTUNED: dict[str, Callable[..., LinearLearner]] = {
+UNTUNED: dict[str, Maker] = {
     "lstd": partial(LSTD, prior=PRIOR),
     "mr, as published": partial(MR, initial=0.1, prior=PRIOR, published=True),
     "mr": MR,
 }
+MODEL_OF_A = "model of A"
+MODEL_OF_B = "model of b"
+
+_MOST_RLSTD_STEPS = 20_000  # each costs the square of the number of features
 
 
-def boyan_error(quick: bool) -> pl.DataFrame:
-    chain, stops = problems.boyan(101), (0, 1, 10, 30) if quick else (0, 1, 3, 10, 30, 100, 300, 1000)
-    truth, exact = chain.values(1), chain.fixed_point(discount=1, features=chain.features)
-    logs = [chain.simulate(episodes=stops[-1], seed=seed) for seed in range(2 if quick else 10)]
-    schedules: dict[str, tuple[Callable[..., LinearLearner], float | None, int | None]] = {
-        name: (make, None, None) for name, make in UNTUNED.items()
-    }
-    read = list(map(read_once, logs))
-    for name, make in tracked("boyan-error: 16 schedules", list(STEPPED.items())):
-        scores = [
-            np.mean(
-                [
-                    error_of(make(discount=1, features=chain.features, step_size=c0, step_decay=c1), log, truth)
-                    for log in read
-                ]
-            )
-            for c0, c1 in SCHEDULES
-        ]
-        schedules[name] = (make, *SCHEDULES[int(np.argmin(scores))])
-    schedules["ilstd, the paper's step"] = STEPPED["ilstd"], 0.001, 1000
-    rows = []
-    for (name, (make, c0, c1)), log in tracked("boyan-error", list(product(schedules.items(), logs))):
-        learner = make(discount=1, features=chain.features, **({"step_size": c0, "step_decay": c1} if c0 else {}))
-        for first, last in pairwise(stops):
-            try:
-                learner.partial_fit(log.filter(pl.col("episode").is_between(first, last - 1)))
-                errors = {name: np.sqrt(np.mean((values_or_zero(learner, chain.size) - truth) ** 2))}
-            except DivergenceError:
-                errors = {name: np.inf}
-            if isinstance(learner, MR) and not learner.published:
-                errors["model of A"] = np.linalg.norm((learner.A - exact.A).toarray(), 2)
-                errors["model of b"] = np.linalg.norm(learner.b - exact.b)
-            rows += [(what, last, c0, c1, error) for what, error in errors.items()]
-    table = pl.DataFrame(
-        rows, ["method", "episodes", "step_size", "step_decay", "error"], orient="row", infer_schema_length=None
-    )
-    return table.group_by(table.columns[:-1], maintain_order=True).mean()
+@dataclass(frozen=True)
+class ErrorSizes:
+    episodes: tuple[int, ...]  # after which the error is measured
+    logs: int
+
+
+@dataclass(frozen=True)
+class TimeSizes:
+    features: tuple[int, ...]
+    steps: int
+
+
+ERROR_FULL = ErrorSizes(episodes=(1, 3, 10, 30, 100, 300, 1000), logs=10)
+ERROR_QUICK = ErrorSizes(episodes=(1, 10, 30), logs=2)
+TIME_FULL = TimeSizes(features=(6, 11, 26, 51, 101, 201, 501), steps=100_000)
+TIME_QUICK = TimeSizes(features=(6, 26), steps=2000)
+MEMORY_FULL = (6, 11, 26, 51, 101, 201, 501, 1001)  # numbers of features
+MEMORY_QUICK = (26, 201)
+
+
+class _Method(NamedTuple):
+    """A learner, with its schedule of step sizes if it takes one."""
+
+    name: str
+    make: Maker
+    step_size: float | None = None
+    step_decay: int | None = None
+
+    def learner(self, chain: problems.Problem) -> Learner:
+        if self.step_size is None:
+            return self.make(discount=1, features=chain.features)
+        return self.make(discount=1, features=chain.features, step_size=self.step_size, step_decay=self.step_decay)
+
+
+class _Truth(NamedTuple):
+    values: Floats
+    A: Sparse
+    b: Floats
+
+
+class _ErrorRow(NamedTuple):
+    method: str
+    episodes: int
+    step_size: float | None
+    step_decay: int | None
+    error: float
+
+
+class _TimeRow(NamedTuple):
+    method: str
+    features: int
+    microseconds_per_step: float
+
+
+class _MemoryRow(NamedTuple):
+    method: str
+    features: int
+    numbers: int
+
+
+def _chain_with(features: int) -> problems.Problem:
+    """Boyan's chain has a feature at every fourth state, the first and the last included."""
+    return problems.boyan(4 * features - 3)
+
+
+def _tuned(name: str, chain: problems.Problem, logs: list[Walks], values: Floats) -> _Method:
+    """Return the method with the schedule of least mean error."""
+    candidates = [_Method(name, STEPPED[name], size, decay) for size, decay in product(STEP_SIZES, STEP_DECAYS)]
+    scores = []
+    for method in candidates:
+        errors = [error_of(method.learner(chain), log, values) for log in logs]
+        scores.append(np.mean(errors))
+    return candidates[int(np.argmin(scores))]
+
+
+def _errors_after(piece: pl.DataFrame, learner: Learner, name: str, truth: _Truth) -> dict[str, float]:
+    """Learn from one more piece. Return the error of the values, and for MR those of its A and b."""
+    errors = {}
+    try:
+        learner.partial_fit(piece)
+        errors[name] = rms_error(values_or_zero(learner, len(truth.values)), truth.values)
+    except DivergenceError:
+        errors[name] = np.inf
+    if isinstance(learner, MR) and not learner.published:
+        errors[MODEL_OF_A] = float(np.linalg.norm((learner.A - truth.A).toarray(), 2))
+        errors[MODEL_OF_B] = float(np.linalg.norm(learner.b - truth.b))
+    return errors
+
+
+def _learning_curve(
+    method: _Method, chain: problems.Problem, log: pl.DataFrame, truth: _Truth, episodes: tuple[int, ...]
+) -> Iterator[_ErrorRow]:
+    learner = method.learner(chain)
+    for start, stop in pairwise((0, *episodes)):
+        piece = log.filter(pl.col("episode").is_between(start, stop, closed="left"))
+        for name, error in _errors_after(piece, learner, method.name, truth).items():
+            yield _ErrorRow(name, stop, method.step_size, method.step_decay, error)
+
+
+def boyan_error(sizes: ErrorSizes) -> pl.DataFrame:
+    chain = problems.boyan(101)
+    exact = chain.fixed_point(discount=1, features=chain.features)
+    truth = _Truth(chain.values(1), exact.A, exact.b)
+    logs = [chain.simulate(episodes=sizes.episodes[-1], seed=seed) for seed in range(sizes.logs)]
+    read = [read_once(log) for log in logs]
+    methods = [_Method(name, make) for name, make in UNTUNED.items()]
+    for name in tracked("boyan-error: 16 schedules", list(STEPPED)):
+        methods.append(_tuned(name, chain, read, truth.values))
+    methods.append(_Method("ilstd, the paper's step", STEPPED["ilstd"], step_size=0.001, step_decay=1000))
+    rows: list[_ErrorRow] = []
+    for method, log in tracked("boyan-error", list(product(methods, logs))):
+        rows += _learning_curve(method, chain, log, truth, sizes.episodes)
+    table = pl.DataFrame(rows, infer_schema_length=None)
+    return table.group_by("method", "episodes", "step_size", "step_decay", maintain_order=True).mean()
 
 
 def draw_boyan_error(table: pl.DataFrame) -> Figure:
     figure, (left, right) = panels("Figure 3: the Boyan chain with 101 states and 26 features", 2)
-    is_model = pl.col("method").str.starts_with("model")
+    is_model = pl.col("method").is_in([MODEL_OF_A, MODEL_OF_B])
     lines(left, table.filter(~is_model), "episodes", "error", ylabel="RMS error of values")
     lines(right, table.filter(is_model), "episodes", "error", ylabel="2-norm of the error")
     return figure
 
 
-def boyan_time(quick: bool) -> pl.DataFrame:
-    makers: dict[str, Callable[..., LinearLearner]] = {
-        name: partial(make, step_size=1e-5) for name, make in STEPPED.items()
-    }
-    makers |= {
-        "mr": UNTUNED["mr, as published"],
-        "rlstd": RecursiveLSTD,
-        "lstd, solved once": LSTD,
-    }
+def _seconds_to_step_and_solve(chain: problems.Problem, log: pl.DataFrame) -> float:
+    learner = LSTD(discount=1, features=chain.features).fit(log)
+
+    def step_and_solve() -> Floats:
+        learner.update(0, -3, 1)
+        return learner.weights
+
+    return seconds(step_and_solve, repeats=20)
+
+
+def boyan_time(sizes: TimeSizes) -> pl.DataFrame:
+    methods = [_Method(name, make, step_size=1e-5) for name, make in STEPPED.items()]
+    methods.append(_Method("mr", UNTUNED["mr, as published"]))
+    methods.append(_Method("rlstd", RecursiveLSTD))
+    methods.append(_Method("lstd, solved once", LSTD))
     rows = []
-    for size in tracked("boyan-time", (6, 26) if quick else (6, 11, 26, 51, 101, 201, 501)):
-        chain = problems.boyan(4 * size - 3)
-        log = chain.simulate(steps=2000 if quick else 100_000)
-        for name, make in makers.items():
-            learner, part = make(discount=1, features=chain.features), log.head(20_000) if name == "rlstd" else log
-            rows.append((name, size, seconds(lambda: learner.fit(part).weights) / len(part) * 1e6))  # noqa: B023
-        every_step = LSTD(discount=1, features=chain.features).fit(log)
-        solve_after_step = seconds(lambda: every_step.update(0, -3, 1) or every_step.weights, 20)  # type: ignore[func-returns-value]  # noqa: B023
-        rows.append(("lstd, solved every step", size, solve_after_step * 1e6))
-    return pl.DataFrame(rows, ["method", "features", "microseconds_per_step"], orient="row")
+    for features in tracked("boyan-time", sizes.features):
+        chain = _chain_with(features)
+        log = chain.simulate(steps=sizes.steps)
+        for method in methods:
+            part = log
+            if method.make is RecursiveLSTD:
+                part = log.head(_MOST_RLSTD_STEPS)
+            per_step = seconds_to_fit(method.learner(chain), part) / len(part)
+            rows.append(_TimeRow(method.name, features, per_step * 1e6))
+        per_step = _seconds_to_step_and_solve(chain, log)
+        rows.append(_TimeRow("lstd, solved every step", features, per_step * 1e6))
+    return pl.DataFrame(rows)
 
 
 def draw_boyan_time(table: pl.DataFrame) -> Figure:
@@ -115,13 +211,15 @@ def draw_boyan_time(table: pl.DataFrame) -> Figure:
     return figure
 
 
-def boyan_memory(quick: bool) -> pl.DataFrame:
+def boyan_memory(sizes: tuple[int, ...]) -> pl.DataFrame:
     rows = []
-    for size in tracked("boyan-memory", (26, 201) if quick else (6, 11, 26, 51, 101, 201, 501, 1001)):
-        chain = problems.boyan(4 * size - 3)
-        a = MR(discount=1, features=chain.features, published=True).fit(chain.simulate(episodes=50)).A
-        rows += [("dense", size, size**2), ("CSR", size, len(a.data) + len(a.indices) + len(a.indptr))]
-    return pl.DataFrame(rows, ["method", "features", "numbers"], orient="row")
+    for features in tracked("boyan-memory", sizes):
+        chain = _chain_with(features)
+        learner = MR(discount=1, features=chain.features, published=True)
+        a = learner.fit(chain.simulate(episodes=50)).A
+        rows.append(_MemoryRow("dense", features, features**2))
+        rows.append(_MemoryRow("CSR", features, len(a.data) + len(a.indices) + len(a.indptr)))
+    return pl.DataFrame(rows)
 
 
 def draw_boyan_memory(table: pl.DataFrame) -> Figure:
@@ -131,7 +229,9 @@ def draw_boyan_memory(table: pl.DataFrame) -> Figure:
 
 
 EXPERIMENTS = {
-    "boyan-error": Experiment(boyan_error, draw_boyan_error),
-    "boyan-time": Experiment(boyan_time, draw_boyan_time),
-    "boyan-memory": Experiment(boyan_memory, draw_boyan_memory),
+    "boyan-error": Experiment(partial(boyan_error, ERROR_FULL), partial(boyan_error, ERROR_QUICK), draw_boyan_error),
+    "boyan-time": Experiment(partial(boyan_time, TIME_FULL), partial(boyan_time, TIME_QUICK), draw_boyan_time),
+    "boyan-memory": Experiment(
+        partial(boyan_memory, MEMORY_FULL), partial(boyan_memory, MEMORY_QUICK), draw_boyan_memory
+    ),
 }
