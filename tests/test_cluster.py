@@ -39,8 +39,8 @@ def client():
 @pytest.fixture
 def on_workers_alone(monkeypatch):
     """Make small parts, and fail if the log is read in one place after all."""
-    monkeypatch.setattr("statevalue.counts.cluster.BYTES_IN_A_PART", 30_000)
-    monkeypatch.setattr("statevalue.counts.cluster.ROWS_IN_A_PART", 3000)
+    monkeypatch.setattr("statevalue.counts.parts.BYTES_IN_A_PART", 30_000)
+    monkeypatch.setattr("statevalue.counts.parts.ROWS_IN_A_PART", 3000)
     add_up = statevalue.counts.cluster._add_up
     monkeypatch.setattr(
         "statevalue.counts.cluster._add_up", lambda *arguments: add_up(*arguments) or pytest.fail("fell back")
@@ -63,7 +63,7 @@ def test_workers_agree_with_one_machine(client, tmp_path, options):
 
 
 def test_logs_that_cannot_be_split_are_read_in_one_place(client, cli, monkeypatch):
-    monkeypatch.setattr("statevalue.counts.cluster.BYTES_IN_A_PART", 200_000)
+    monkeypatch.setattr("statevalue.counts.parts.BYTES_IN_A_PART", 200_000)
     LOG.sample(fraction=1, shuffle=True, seed=0).write_csv("shuffled.csv")
     assert_agree(table_of("shuffled.csv", cluster=client), table_of(LOG))
     LOG.with_columns(pl.col("reward").replace(LOG["reward"][15_000], None)).write_csv("blank.csv")

@@ -19,7 +19,7 @@ from statevalue.questions.dependence import on_categories, on_numbers
 def test_the_mean_and_variance_are_those_of_every_shuffle(test, outcomes):
     state, group = np.zeros(6, np.int32), np.array([0, 0, 0, 1, 1, 2], np.int32)
     shuffles = [test(state, group, np.array(each)) for each in set(permutations(outcomes))]
-    statistics = [evidence.statistic for evidence in shuffles]
+    statistics = [each.value for each in shuffles]
     assert (np.mean(statistics), np.var(statistics)) == pytest.approx((0, shuffles[0].variance))
 
 

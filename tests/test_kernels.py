@@ -63,7 +63,7 @@ def test_lstd_and_its_running_estimates(seed, trace_decay, kind):
     learner = kind(discount=0.9, features=phi, trace_decay=trace_decay).fit(log)
     assert (learner.A.toarray(), learner.b, learner.weights) == (close(a), close(b), close(np.linalg.solve(-a, b)))
     if kind is RecursiveLSTD:
-        assert learner._inverse == pytest.approx(np.linalg.inv(-a * len(steps)), abs=1e-5)
+        assert learner.rule.inverse == pytest.approx(np.linalg.inv(-a * len(steps)), abs=1e-5)
 
 
 @few
@@ -174,7 +174,7 @@ def test_mr_does_not_stall_where_the_published_step_does():
     assert np.abs(MR(discount=1, published=True).fit(log).weights - [3, 2, 1]).max() > 1
     learner = MR(discount=1).fit(log)
     assert learner.predict(["A", "B", "C"]) == close([3, 2, 1])
-    assert learner._weights[:3].sum() == pytest.approx(6)  # the running weights too, with no solve at the read
+    assert learner.rule.weights[:3].sum() == pytest.approx(6)  # the running weights too, with no solve at the read
 
 
 @pytest.mark.parametrize("cut", [False, True])

@@ -8,7 +8,8 @@ from reference import CUT, as_columns, dense_values, log_rows, steps_of, values_
 
 import statevalue
 from statevalue._support.key_index import KeyIndex
-from statevalue.counts.counter import Counter
+from statevalue.counts.counters import HashCounter
+from statevalue.counts.transitions import Transitions
 
 endings = st.sampled_from([{}, {"last_row": "ends"}, {"last_row": "cut"}, {"ends_after": 2}])
 discounts = st.sampled_from([0, 0.5, 0.9, 0.999])
@@ -39,7 +40,7 @@ def test_matches_a_dense_solution(rows, ending, discount, reward_on, has_termina
 @given(log_rows, endings, st.sampled_from(["leave", "arrive"]))
 def test_values_are_the_same_without_error_bars(rows, ending, reward_on):
     usable(rows, **ending)
-    with mock.patch("statevalue.counts.counter._SORTED_AT_ONCE", 4):
+    with mock.patch("statevalue.counts.counters._SORTED_AT_ONCE", 4):
         quick = estimate(rows, stderr=False, batch_size=3, reward_on=reward_on, **ending)
     assert quick == pytest.approx(estimate(rows, reward_on=reward_on, **ending), nan_ok=True)
 
@@ -95,7 +96,8 @@ def test_labels_whose_hashes_clash_stay_apart(monkeypatch):
 
 def test_spread_is_accurate_for_rewards_near_a_billion():
     noise = np.random.default_rng(0).integers(-8, 9, 1000) / 8
-    counter = Counter()
+    counter = HashCounter()
     for part in np.split(noise, 4):
-        counter.add(np.zeros(250, np.int32), np.zeros(250, np.int32), 1e9 + part)
+        zeros = np.zeros(250, np.int32)
+        counter.add_transitions(Transitions(zeros, zeros, np.ones(250, bool), np.ones(250), 1e9 + part, None))
     assert counter.transitions().spread[0] == pytest.approx(1000 * noise.var(), rel=1e-12)

@@ -11,6 +11,10 @@ NO_VALUES = (
     "No state has a value at discount 1: each can reach a loop that never ends and keeps paying, so its total has "
     "no limit. Use a `--discount` below 1."
 )
+NO_KNOWN_OUTCOME = (
+    "No step has a known outcome: every row is the last of its episode, and cut. Check that the episode column "
+    "(`--episode`) is shared by the rows of one walk."
+)
 
 _OPTION = re.compile(r"`--([a-z-]+)(?: ([^`]+))?`")
 _LONGEST_QUOTE = 80
@@ -63,6 +67,10 @@ class ConvergenceError(StatevalueError, RuntimeError):
 
 class DivergenceError(StatevalueError, ArithmeticError):
     """A learner's values grew beyond anything that the rewards could explain."""
+
+
+def needs_rows(name: str) -> InputError:
+    return InputError(f"{name} holds counts, and this needs the rows themselves. Pass the log.")
 
 
 def quoted(value: object) -> str:

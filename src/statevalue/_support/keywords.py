@@ -14,8 +14,8 @@ def public(function: Function) -> Function:
     """Check a call's keywords by name.
 
     Keywords that several calls share are declared once, as `**options: Unpack[SomeKeywords]`. Type checkers read
-    that as it is. For `help()` and notebooks, they are written out in the signature, and the docstring of
-    `SomeKeywords` is added to the function's.
+    that as it is. For `help()` and notebooks they are written out in the signature. The docstring gains that of
+    `SomeKeywords`, and a line for each keyword that is `Annotated` with one.
     """
     signature = inspect.signature(function)
     parameters = []
@@ -24,7 +24,7 @@ def public(function: Function) -> Function:
         if get_origin(parameter.annotation) is Unpack:
             shared = get_args(parameter.annotation)[0]
             parameters += _parameters_of(shared)
-            paragraphs.append(inspect.cleandoc(shared.__doc__))
+            paragraphs.append(_description_of(shared))
         else:
             parameters.append(parameter)
     names = {parameter.name for parameter in parameters}
@@ -43,10 +43,20 @@ def public(function: Function) -> Function:
 
 
 def _parameters_of(shared: type) -> list[inspect.Parameter]:
-    return [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        for name, annotation in shared.__annotations__.items()
-    ]
+    parameters = []
+    for name, annotation in shared.__annotations__.items():
+        if hasattr(annotation, "__metadata__"):
+            annotation = get_args(annotation)[0]
+        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+    return parameters
+
+
+def _description_of(shared: type) -> str:
+    lines = [inspect.cleandoc(shared.__doc__ or "")]
+    for name, annotation in shared.__annotations__.items():
+        if hasattr(annotation, "__metadata__"):
+            lines.append(f"  {name}: {get_args(annotation)[1]}")
+    return "\n".join(lines)
 
 
 def given(keywords: Mapping[str, object], among: type) -> dict[str, Any]:

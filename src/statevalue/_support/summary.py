@@ -12,6 +12,13 @@ class Summary:
     facts: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    def copy(self) -> "Summary":
+        return Summary(dict(self.facts), list(self.notes))
+
+    def lead_with(self, name: str, fact: str) -> None:
+        self.facts = {name: fact, **self.facts}
+
     def __str__(self) -> str:
-        lines = [f"{name}: {fact}" for name, fact in self.facts.items()] + [f"Note: {note}" for note in self.notes]
+        lines = [f"{name}: {fact}" for name, fact in self.facts.items()]
+        lines += [f"Note: {note}" for note in self.notes]
         return for_python("\n".join(lines))

@@ -1,95 +1,187 @@
-"""`estimate`: from a log to the value of each state."""
+"""The calls that take a log. Each is also a command, but for `fit` and `load`."""
 
-from contextlib import closing
-from functools import partial
-from typing import Any
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
 
-from statevalue.counts.counting import count_log, count_quickly
-from statevalue.counts.spool import Spool
-from statevalue.counts.stored import count_on_cluster
-from statevalue.errors import InputError, check_fraction, quoted
-from statevalue.logs.log import open_log
-from statevalue.logs.options import LogOptions
-from statevalue.model.table import estimate_from_counts
-from statevalue.output.estimate import Estimate
-from statevalue.output.uncertainty import LEVEL, check_level
-from statevalue.solvers.solver import Solver
-
-SETTINGS = (
-    "features",
-    "tiles",
-    "tilings",
-    "trace_decay",
-    "step_size",
-    "step_decay",
-    "initial",
-    "coordinates",
-    "published",
-    "cut_returns",
+from statevalue._support.atomic import check_destination
+from statevalue._support.keywords import public
+from statevalue.api.keywords import (
+    CompareKeywords,
+    CreditKeywords,
+    EstimateKeywords,
+    LogOrCounts,
+    ValuesRequest,
+    column_names,
+    contest_of,
 )
+from statevalue.api.model import Model
+from statevalue.counts.cluster import Client, count_on_cluster
+from statevalue.counts.counts import Counts, count_here
+from statevalue.counts.evidence import Evidence, gather_evidence
+from statevalue.errors import InputError, check_fraction
+from statevalue.learners.features import Features
+from statevalue.learners.methods import Method, MethodName, learner_from, unused_setting, wants_of
+from statevalue.logs.keywords import LogKeywords
+from statevalue.logs.log import read_log
+from statevalue.logs.options import LogOptions
+from statevalue.model.uncertainty import LEVEL, check_level
+from statevalue.output.estimate import Estimate
+from statevalue.output.result import Tabular
+from statevalue.questions.check import Checks, checks_of
+from statevalue.questions.compare import comparison_of
+from statevalue.questions.credit import credit_of
+from statevalue.questions.report import Report, check_page_destination, report_of
+from statevalue.storage.files import read_stored
+from statevalue.storage.stored import COUNTS
+from statevalue.tables.kinds import FilePath, TableSource
 
 
-def split_settings(options: dict[str, Any]) -> tuple[dict[str, Any], LogOptions]:
-    """Separate the keywords that set a method from those that say how to read the log."""
-    settings = {name: options[name] for name in SETTINGS if options.get(name) is not None}
-    return settings, LogOptions(**{name: value for name, value in options.items() if name not in SETTINGS})
+def _evidence(log: LogOrCounts, options: LogOptions, cluster: str | Client | None, *, keeps_steps: bool) -> Evidence:
+    return gather_evidence(count_on_cluster(log, options, cluster) or log, options, keeps_steps=keeps_steps)
 
 
+@public
+def fit(log: LogOrCounts, *, cluster: str | Client | None = None, **options: Unpack[LogKeywords]) -> Model:
+    """Read and check a log once. The model then answers any question, at any discount.
+
+    `log` is a path, a list of paths, a pandas or Polars frame, an Arrow table or a dict of columns, with one row
+    for each step; or stored counts. `cluster` is a Dask scheduler's address, a client, or "local".
+
+    >>> log = {"episode": [1, 1, 2], "state": ["home", "cart", "home"], "reward": [0, 30, 0]}
+    >>> model = fit(log, last_row="ends")
+    >>> model.values(discount=1)["home"], model.values(discount=0.5)["home"]
+    (15.0, 7.5)
+    """
+    return Model(_evidence(log, LogOptions.of(options), cluster, keeps_steps=True))
+
+
+@public
 def estimate(
-    log: Any,
+    log: LogOrCounts,
     *,
     discount: float,
-    method: str = "ml",
+    method: MethodName = "ml",
     stderr: bool = True,
     level: float = LEVEL,
-    difference: tuple[Any, Any] | None = None,
-    tolerance: float | None = None,
-    solver: str | None = None,
-    threads: int | None = None,
-    cluster: Any = None,
-    **options: Any,
+    difference: tuple[Hashable, Hashable] | None = None,
+    cluster: str | Client | None = None,
+    **options: Unpack[EstimateKeywords],
 ) -> Estimate:
     """Say what each state of a log is worth: the expected sum of discounted rewards from there on.
 
-    `log` is a path, a list of paths, a pandas or Polars frame, an Arrow table or a dict of columns, with one row
-    for each step. Other keywords are the command's options with underscores. Some say how to read the log
-    (`last_row="ends"`, `ends_after="31d"`, `goal="buy"`, `episode="user_id"`), and some set the method
-    (`trace_decay=0.9`, `features=phi`).
+    This is `fit(log, …).values(…)`, keeping only what this one question needs. `log` is a path, a list of paths, a
+    pandas or Polars frame, an Arrow table or a dict of columns, with one row for each step; or stored counts.
+
+    Intervals hold the truth with chance `level`, and `stderr=False` skips them. `difference` adds to the summary
+    whether one state is worth more than another. `cluster` is a Dask scheduler's address, a client, or "local".
 
     >>> log = {"episode": [1, 1, 2], "state": ["home", "cart", "home"], "reward": [0, 30, 0]}
     >>> estimate(log, discount=1, last_row="ends")["home"]
     15.0
     """
+    request = ValuesRequest.checked(discount, method, stderr, level, difference, options)
+    log_options = LogOptions.of(options)
+    if request.method.is_ml:
+        return request.from_counts(_evidence(log, log_options, cluster, keeps_steps=stderr))
+    if cluster is not None:
+        raise unused_setting(method, "cluster")
+    return request.from_steps(read_log(log, log_options, wants_of(request.method.settings)))
+
+
+@public
+def count(
+    log: LogOrCounts,
+    *,
+    output: FilePath | None = None,
+    cluster: str | Client | None = None,
+    **options: Unpack[LogKeywords],
+) -> Counts:
+    """Count logs, counts or both, and save the result to `output` if given.
+
+    `cluster` is a Dask scheduler's address, a client, or "local".
+    """
+    if output is not None:
+        check_destination(Path(output), log)
+        if Path(output).suffix.lower() != ".counts":
+            raise InputError(f"End the name of {output} in .counts, so that it is not taken for a log.")
+    log_options = LogOptions.of(options)
+    counts = count_on_cluster(log, log_options, cluster) or count_here(log, log_options)
+    if output is not None:
+        counts.save(output)
+    return counts
+
+
+@public
+def check(log: TableSource, *, discount: float, **options: Unpack[LogKeywords]) -> Checks:
+    """Test whether the previous state still matters (`markov`), whether early and late data differ (`stationary`),
+    and whether held-out episodes earn what was predicted (`calibration`)."""
     discount = check_fraction("discount", discount)
-    settings, log_options = split_settings(options)
-    solving: dict[str, Any] = {"tolerance": tolerance, "solver": solver}
-    solving = {name: value for name, value in solving.items() if value is not None}
-    interval_level = check_level(level) if stderr else None
-    if method != "ml" or settings:
-        from statevalue.learners.methods import check_settings, estimate_by  # the learners take time to load
-
-        if level != LEVEL and (method in ("td", "td-replace", "ilstd", "mr") or "step_size" in settings):
-            raise InputError(f"`--method {method}` gives no intervals here, so it does not use `--level`.")
-        check_settings(
-            method,
-            settings if method == "ml" else settings | solving | ({} if cluster is None else {"cluster": cluster}),
-        )
-        result = estimate_by(method, log, discount, settings, log_options, interval_level)
-    else:
-        Solver([[0]], discount=discount, threads=threads, **solving)  # bad options fail before the log is read
-        log = count_on_cluster(log, log_options, cluster) or log
-        with open_log(log, log_options) as opened, closing(Spool()) as spool:
-            counts = opened.read(partial(count_log, opened, spool=spool) if stderr else partial(count_quickly, opened))
-            opened.episodes.forget_ids()
-            result = estimate_from_counts(opened, counts, discount, interval_level, threads=threads, **solving)[0]
-    if difference is not None:
-        result.summary.facts = {"Difference": _difference_in_words(result, *difference), **result.summary.facts}
-    return result
+    return checks_of(read_log(log, LogOptions.of(options)), discount)
 
 
-def _difference_in_words(result: Estimate, state: Any, other: Any) -> str:
-    found = result.difference(state, other)
-    verdict = (
-        "is worth more" if found.lower > 0 else "is worth less" if found.upper < 0 else "may be worth more or less"
-    )
-    return f"{quoted(state)} {verdict} than {quoted(other)}; the first less the second is {found}"
+@public
+def compare(
+    log: TableSource,
+    *,
+    discount: float,
+    method: MethodName | Sequence[MethodName] | None = None,
+    history: int | Sequence[int] | None = None,
+    **options: Unpack[CompareKeywords],
+) -> Tabular:
+    """Rank methods and lengths of history by their error on held-out episodes. Each may be a list.
+
+    `error` is the root mean square of prediction less return, and `excess` is that less the best one's.
+    """
+    discount = check_fraction("discount", discount)
+    contest = contest_of(method, history, options)
+    return comparison_of(read_log(log, LogOptions.of(options), wants_of(contest.settings)), discount, contest)
+
+
+@public
+def credit(
+    log: TableSource,
+    *,
+    discount: float,
+    by: str | Sequence[str] | None = None,
+    method: MethodName = "ml",
+    **options: Unpack[CreditKeywords],
+) -> Tabular:
+    """Give each step its credit r + γv(s′) − v(s), beside the log's own columns or summed `by` some of them.
+
+    This is baseball's RE24 and soccer's threat added.
+    """
+    discount = check_fraction("discount", discount)
+    chosen = Method.of(method, options)
+    names = column_names(by)
+    wants = replace(wants_of(chosen.settings), columns=names)
+    return credit_of(read_log(log, LogOptions.of(options), wants), discount, chosen, is_summed=bool(names))
+
+
+@public
+def report(
+    log: TableSource,
+    *,
+    discount: float,
+    output: FilePath | None = None,
+    level: float = LEVEL,
+    **options: Unpack[LogKeywords],
+) -> Report:
+    """Make one HTML page of a log's values, flows, thin data and checks, and write it to `output` if given."""
+    discount = check_fraction("discount", discount)
+    level = check_level(level)
+    check_page_destination(output, log)
+    return report_of(gather_evidence(log, LogOptions.of(options)), discount, level, output)
+
+
+@public
+def load(path: FilePath, *, features: Features | None = None) -> Any:
+    """Open a saved learner, which goes on exactly where it stopped, or saved counts.
+
+    Code is never stored, so a learner whose features are your own function or class needs them passed again.
+    """
+    stored = read_stored(Path(path), str(path))
+    if stored.kind == COUNTS:
+        return Counts.from_stored(stored)
+    return learner_from(stored, features)

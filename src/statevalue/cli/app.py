@@ -6,13 +6,13 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import statevalue
 from statevalue.cli import options as shared
-from statevalue.cli.options import Logs, Output, given, with_options
+from statevalue.cli.options import Logs, Output, Parsed, given, with_options
 from statevalue.errors import ConvergenceError, InputError, StatevalueError, check_whole, for_terminal, plural
 
 app = typer.Typer(
@@ -29,9 +29,10 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _limit_threads(options: dict[str, Any]) -> None:
+def _limit_threads(options: dict[str, Parsed]) -> None:
     """Polars and BLAS size their pools as they load, so this comes before any import of them."""
-    if (threads := options.get("threads")) is not None:
+    threads = options.get("threads")
+    if threads is not None:
         os.environ["POLARS_MAX_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(check_whole("threads", threads))
 
 
@@ -49,7 +50,7 @@ def overview(
     """
 
 
-def _need_discount(options: dict[str, Any]) -> None:
+def _need_discount(options: dict[str, Parsed]) -> None:
     if options["discount"] is None:
         raise InputError(
             "`--discount` is needed: it says what a reward one step later is worth now. Use `--discount 1` for a "
@@ -57,7 +58,7 @@ def _need_discount(options: dict[str, Any]) -> None:
         )
 
 
-def _run(name: str, inputs: list[str], output: Path | None, options: dict[str, Any], **fixed: Any) -> None:
+def _run(command: str, inputs: list[str], output: Path | None, options: dict[str, Parsed], **fixed: Parsed) -> None:
     """Make the Python call of the same name as the command, and deliver its result."""
     _limit_threads(options)
     from statevalue.cli.view import deliver, progress_bar
@@ -65,9 +66,10 @@ def _run(name: str, inputs: list[str], output: Path | None, options: dict[str, A
 
     _need_discount(options)
     if output is not None:
-        check_table_destination(output, [*inputs, *filter(None, map(options.get, ("features", "policy", "start")))])
+        side_tables = [options[name] for name in ("features", "policy", "start") if options.get(name)]
+        check_table_destination(output, [*inputs, *side_tables])
     with progress_bar():
-        result = getattr(statevalue, name)(inputs, **given(options), **fixed)
+        result = getattr(statevalue, command)(inputs, **given(options), **fixed)
     deliver(result, output)
 
 
@@ -86,7 +88,7 @@ def estimate(
     logs: Logs,
     output: Output = None,
     no_stderr: Annotated[bool, typer.Option("--no-stderr", metavar=" ", help="Skip the error bars.")] = False,
-    **options: Any,
+    **options: Parsed,
 ) -> None:
     """Say what each state of a log is worth.
 
@@ -109,7 +111,7 @@ def estimate(
 def solve(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A table, or - for standard input.")],
     output: Output = None,
-    **options: Any,
+    **options: Parsed,
 ) -> None:
     """Give the exact values of a known model.
 
@@ -128,7 +130,7 @@ def solve(
 def count(
     logs: Logs,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.counts", help="The file to write.")],
-    **options: Any,
+    **options: Parsed,
 ) -> None:
     """Store a log's counts. They add up, and estimate takes them at any discount.
 
@@ -147,7 +149,7 @@ def count(
 
 @app.command()
 @with_options(shared.DISCOUNT, shared.HISTORY, shared.LOG)
-def check(logs: Logs, output: Output = None, **options: Any) -> None:
+def check(logs: Logs, output: Output = None, **options: Parsed) -> None:
     """Say whether the model can be trusted.
 
     \b
@@ -164,7 +166,7 @@ def check(logs: Logs, output: Output = None, **options: Any) -> None:
 
 @app.command()
 @with_options(shared.DISCOUNT, shared.CANDIDATES, shared.LOG)
-def compare(logs: Logs, output: Output = None, **options: Any) -> None:
+def compare(logs: Logs, output: Output = None, **options: Parsed) -> None:
     """Rank methods and lengths of history by their error on held-out episodes.
 
     \b
@@ -181,7 +183,7 @@ def credit(
     logs: Logs,
     output: Output = None,
     by: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Sum by this column. May repeat.")] = None,
-    **options: Any,
+    **options: Parsed,
 ) -> None:
     """Say what each step added to what was expected: r + γv(s′) − v(s).
 
@@ -198,7 +200,7 @@ def credit(
 def report(
     logs: Logs,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")] = None,
-    **options: Any,
+    **options: Parsed,
 ) -> None:
     """Put a log's values, flows and checks on one page that works offline.
 
@@ -225,7 +227,7 @@ def simulate(
     discount: Annotated[
         float | None, typer.Option(metavar="G", help="Give the exact values at this discount, in place of a log.")
     ] = None,
-    **options: Any,
+    **options: Parsed,
 ) -> None:
     """Write a log of a problem whose values are known.
 
@@ -283,10 +285,17 @@ def run(arguments: list[str]) -> int:
     except SystemExit as done:
         return int(done.code or 0)
     except StatevalueError as error:
-        lines = for_terminal(error.args[0]).split("\n")
-        print("Error:", "\n".join(line if line.isprintable() else repr(line)[1:-1] for line in lines), file=sys.stderr)
-        return 1 if isinstance(error, ConvergenceError) else 2
+        print("Error:", "\n".join(map(_escaped, for_terminal(error.args[0]).split("\n"))), file=sys.stderr)
+        if isinstance(error, ConvergenceError):
+            return 1
+        return 2
     return 0
+
+
+def _escaped(line: str) -> str:
+    if line.isprintable():
+        return line
+    return repr(line)[1:-1]
 
 
 def main() -> None:

@@ -3,19 +3,20 @@
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 import typer
 
 Command = TypeVar("Command", bound=Callable[..., None])
-Options = dict[str, Any]  # from a keyword to its annotated type
+Options = dict[str, object]  # from a keyword to its annotated type
+Parsed: TypeAlias = Any  # what Typer makes of an option, which is of that type
 
 
-def option(kind: Any, metavar: str, text: str, panel: str | None = None) -> Any:
+def option(kind: type, metavar: str, text: str, panel: str | None = None) -> object:
     return Annotated[kind | None, typer.Option(metavar=metavar, help=text, rich_help_panel=panel, show_default=False)]
 
 
-def flag(name: str, text: str, panel: str | None = None) -> Any:
+def flag(name: str, text: str, panel: str | None = None) -> object:
     return Annotated[bool | None, typer.Option(name, metavar=" ", help=text, rich_help_panel=panel, show_default=False)]
 
 
@@ -37,7 +38,7 @@ def with_options(*groups: Options) -> Callable[[Command], Command]:
     return decorate
 
 
-def given(options: dict[str, Any]) -> dict[str, Any]:
+def given(options: dict[str, Parsed]) -> dict[str, Parsed]:
     """Keep the options that the user gave, so that defaults are stated once, in Python."""
     return {name: value for name, value in options.items() if value is not None and value is not False and value != []}
 

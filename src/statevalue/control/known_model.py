@@ -1,7 +1,6 @@
 """Reads a known model from a table of `state,next_state,probability,reward[,terminated][,action]`."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,14 +11,16 @@ from statevalue._support.labels import BLANK, Labels
 from statevalue._support.summary import Summary
 from statevalue.control.policy_iteration import Choices
 from statevalue.errors import InputError, plural, quoted
+from statevalue.logs.cells import CellReader
 from statevalue.logs.columns import columns_used, find_shared_roles, wanted_names
 from statevalue.logs.options import TableOptions
-from statevalue.logs.rows import CellReader
-from statevalue.logs.states import States
+from statevalue.logs.states import StateCoder
 from statevalue.logs.steps import ENDED
+from statevalue.logs.validation import check_named_labels
 from statevalue.solvers.inputs import SUMS_TO_ONE
 from statevalue.tables.batch import Batch
 from statevalue.tables.cells import TRUE
+from statevalue.tables.kinds import TableSource
 from statevalue.tables.sources import open_sources
 
 ROLES = ("state", "next_state", "probability", "reward", "terminated", "action")
@@ -54,55 +55,65 @@ class KnownModel:
 
 
 class _Reader:
-    def __init__(self, source: Any, options: ModelOptions) -> None:
-        self.states = States(options)
-        self._parts: list[_Entries] = []
-        self.actions, batches = Labels(), []
+    def __init__(self, source: TableSource, options: ModelOptions) -> None:
+        self.states = StateCoder(options.goals, options.terminals)
+        self.actions = Labels()
+        parts = []
+        places = []  # enough of each batch to say where a row is
         with open_sources(source, wanted_names(ROLES, options), options.encoding, options.sheet) as sources:
-            self.tables = [table for group in sources.groups for table in group]
-            needed = ROLES[:3] if options.goals else ROLES[:4]
-            self.roles = find_shared_roles(self.tables, ROLES, needed, options)
-            for table, roles in zip(self.tables, self.roles, strict=True):
+            tables = sources.tables()
+            needed = ["state", "next_state", "probability", *options.reward_roles]
+            roles_by_table = find_shared_roles(tables, ROLES, needed, options)
+            for table, roles in zip(tables, roles_by_table, strict=True):
                 cells = CellReader(table, roles, options, self.states)
                 for batch in table.batches(cells.columns, _BATCH_SIZE):
-                    self._parts.append(self._parse(batch, cells))
-                    batches.append(Batch(batch.frame[:, :1], batch.locate, batch.share_read))
-        if not self._parts:
-            raise InputError(f"{self.tables[0].name} is empty: it has a header but no rows.")
-        self.entries, self.rows = _Entries.concatenate(self._parts), Batch.join(batches)
+                    parts.append(self._parse(batch, cells))
+                    places.append(Batch(batch.frame[:, :1], batch.locate, batch.share_read))
+        self.name = tables[0].name
+        if not parts:
+            raise InputError(f"{self.name} is empty: it has a header but no rows.")
+        self.roles = roles_by_table[0]
+        self.entries = _Entries.concatenate(parts)
+        self.rows = Batch.join(places)
 
     def _parse(self, batch: Batch, cells: CellReader) -> _Entries:
-        state, following = cells.state(batch), cells.next_state(batch)
-        assert following is not None
+        state = cells.state(batch)
+        next_state = cells.next_state(batch)
+        assert next_state is not None
         flag = cells.flag(batch, "terminated")
-        flagged = np.zeros(len(state), bool) if flag is None else flag == TRUE
-        ended = (flagged & ~self.states.is_goal[following]) | self.states.is_terminal[state]
+        is_flagged = np.zeros(len(state), bool)
+        if flag is not None:
+            is_flagged = flag == TRUE
+        ended = self.states.absorbing.ends(state, next_state, is_flagged)
         batch.refuse(
-            (following == BLANK) & ~ended,
+            (next_state == BLANK) & ~ended,
             lambda _: "the next state is blank. Name it, or mark the row true in a column 'terminated'.",
         )
-        outcome = np.where(ended, ENDED, following)
-        action = np.zeros(len(state), np.int32)
-        if "action" in cells.roles:
-            action = self.actions.encode(batch.frame[cells.roles["action"][0]], strip=cells.table.is_text)
-            batch.refuse(action == BLANK, lambda _: "the action is blank. Fill it in.")
-        return _Entries(state, outcome, cells.amount(batch, "probability"), cells.reward(batch, state), action)
+        action = cells.action(batch, self.actions)
+        if action is None:
+            action = np.zeros(len(state), np.int32)
+        probability = cells.amount(batch, "probability")
+        assert probability is not None
+        return _Entries(state, np.where(ended, ENDED, next_state), probability, cells.reward(batch, state), action)
 
 
-def _check(reader: _Reader, total: Floats, is_move: Flags, has_rows: Flags) -> None:
+def _check(reader: _Reader, total: Floats, is_move: Flags, is_defined: Flags) -> None:
     """`total` is, for each entry, the sum of the probabilities of its state and action."""
-    entries, labels = reader.entries, reader.states.labels
+    entries = reader.entries
+    labels = reader.states.labels
 
     def wrong_sum(row: int) -> str:
-        action = f" and action {quoted(reader.actions.series[int(entries.action[row])])}" if len(reader.actions) else ""
+        choice = f"state {quoted(labels[int(entries.state[row])])}"
+        if len(reader.actions):
+            choice += f" and action {quoted(reader.actions.series[int(entries.action[row])])}"
         return (
-            f"the probabilities of state {quoted(labels[int(entries.state[row])])}{action} sum to {total[row]:.12g}, "
-            "not 1. List every outcome with all its digits; an ending is a row that is true in a column 'terminated'."
+            f"the probabilities of {choice} sum to {total[row]:.12g}, not 1. List every outcome with all its digits; "
+            "an ending is a row that is true in a column 'terminated'."
         )
 
     reader.rows.refuse(np.abs(total - 1) > SUMS_TO_ONE, wrong_sum)
     reader.rows.refuse(
-        is_move & ~(has_rows | reader.states.is_terminal[: len(has_rows)])[np.maximum(entries.outcome, 0)],
+        is_move & ~is_defined[np.maximum(entries.outcome, 0)],
         lambda row: (
             f"the next state {quoted(labels[int(entries.outcome[row])])} has no rows of its own. Add them or, if the "
             "process ends there, pass `--terminal LABEL` or mark this row true in a column 'terminated'."
@@ -110,32 +121,46 @@ def _check(reader: _Reader, total: Floats, is_move: Flags, has_rows: Flags) -> N
     )
 
 
-def read_model(source: Any, options: ModelOptions) -> KnownModel:
+def read_model(source: TableSource, options: ModelOptions) -> KnownModel:
     reader = _Reader(source, options)
-    entries, states = reader.entries, reader.states
-    size, notes = len(states), states.check_named_labels()
-    has_rows, is_move = sum_by(entries.state, None, size) > 0, (entries.outcome >= 0) & (entries.probability > 0)
-    # A label with no rows gets one choice, which ends at once.
+    entries = reader.entries
+    states = reader.states.states()
+    absorbing = states.absorbing
+    notes = check_named_labels(states.labels, options)
+    size = len(states)
+    has_rows = sum_by(entries.state, None, size) > 0
+    is_move = (entries.outcome >= 0) & (entries.probability > 0)
+
+    # A choice is a state and an action. A label with no rows gets one, which ends at once.
     keys = np.append(entries.state.astype(np.int64) << 32 | entries.action, np.flatnonzero(~has_rows) << 32)
     keys, choice = np.unique(keys, return_inverse=True)
-    state, choice, count = keys >> 32, choice[: len(entries)], len(keys)
+    choice = choice[: len(entries)]
+    state = keys >> 32
+    count = len(keys)
     total = sum_by(choice, entries.probability, count)[choice]
-    _check(reader, total, is_move, has_rows)
-    chance, is_goal = entries.probability / total, states.is_goal[:size]
+    _check(reader, total, is_move, has_rows | absorbing.is_terminal)
+
+    chance = entries.probability / total
     moves = sp.csr_array((chance[is_move], (choice[is_move], entries.outcome[is_move])), (count, size))
     ending = np.where(has_rows[state], sum_by(choice, chance * ~is_move, count), 1.0)
-    reward = 1.0 * is_goal[state] if options.goals else sum_by(choice, chance * entries.reward, count)
-    listed = has_rows | is_goal | (sum_by(entries.outcome[is_move], None, size) > 0)
+    known_value = absorbing.known_values(has_rows)
+    is_solved_for = np.isnan(known_value)
+    reward = np.where(is_solved_for[state], sum_by(choice, chance * entries.reward, count), known_value[state])
+    listed = absorbing.listed(entries.state, entries.outcome[is_move])
+    has_one_way_out = absorbing.is_terminal & (sum_by(state, None, size) == 1)
+    actions = None
+    if len(reader.actions):
+        actions = reader.actions.series
     facts = {
-        "Read": f"{plural(len(entries), 'row')}, {plural(listed.sum(), 'state')} from {reader.tables[0].name}",
-        "Columns": columns_used(reader.roles[0]),
+        "Read": f"{plural(len(entries), 'row')}, {plural(listed.sum(), 'state')} from {reader.name}",
+        "Columns": columns_used(reader.roles),
     }
     return KnownModel(
         labels=states.labels,
         listed=listed,
         choices=Choices(state, moves, ending, reward),
         action=keys & 0xFFFFFFFF,
-        actions=reader.actions.series if len(reader.actions) else None,
-        decides=has_rows & ~(states.is_terminal[:size] & ((sum_by(state, None, size) == 1) | is_goal)),
+        actions=actions,
+        decides=has_rows & is_solved_for & ~has_one_way_out,
         summary=Summary(facts, notes),
     )

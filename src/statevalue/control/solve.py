@@ -14,9 +14,9 @@ from statevalue.control.known_model import KnownModel, ModelOptions, read_model
 from statevalue.control.policies import ByState, read_policy, read_start
 from statevalue.control.policy_iteration import optimise
 from statevalue.errors import NO_VALUES, InputError, check_choice, check_fraction, option_of, plural, quoted
-from statevalue.model.likelihood import ENDLESS
-from statevalue.output.result import Result, notes_column
-from statevalue.output.summaries import solver_used, title_for
+from statevalue.model.chain import Status
+from statevalue.output.result import Result
+from statevalue.output.summaries import notes_for, solver_used, title_for
 from statevalue.solvers.inputs import Chain, Matrix
 from statevalue.solvers.solver import SOLVERS, Solution, Solver, SolverName
 from statevalue.tables.kinds import TableSource
@@ -156,7 +156,7 @@ def _solve_table(source: TableSource, discount: float, options: SolveKeywords) -
     result = _as_result(known, shown, answer, title_for(discount, has_goal=bool(model_options.goals)))
     if start_chances is not None:
         result.start_value = _expected(answer.values, start_chances[shown])
-        result.summary.facts = {"From the start": f"{result.start_value:.10g}", **result.summary.facts}
+        result.summary.lead_with("From the start", f"{result.start_value:.10g}")
     return result
 
 
@@ -227,10 +227,8 @@ def _as_result(known: KnownModel, shown: Ints, answer: _Answer, title: str) -> R
     if endless.any():
         summary.notes.append(f"No value for {plural(endless.sum(), 'state')}, from which a walk may never end.")
     values = answer.values + 0.0  # turns −0 into 0
-    columns = {"value": values, **answer.others, "note": notes_column(len(shown), {ENDLESS: endless})}
-    result = Result(known.labels.gather(shown), columns, summary, title)
-    result.error_bound = answer.error_bound
-    return result
+    columns = {"value": values, **answer.others, "note": notes_for(np.where(endless, Status.ENDLESS, Status.SEEN))}
+    return Result(known.labels.gather(shown), columns, summary, title, error_bound=answer.error_bound)
 
 
 def _expected(values: Floats, chances: Floats) -> float:

@@ -1,1 +1,1 @@
-"""Estimators that learn from steps, one at a time or in batches."""
+"""Estimators that learn from steps, one at a time or in batches: one driver, and a rule for each method."""

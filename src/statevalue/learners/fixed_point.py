@@ -1,16 +1,18 @@
 """The exact A, b and w* of a known model: the limits of a linear learner's running estimates."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from statevalue._support.arrays import Floats
 from statevalue._support.graphs import Sparse, can_reach, closed_sets, without_rows
+from statevalue._support.keywords import public
 from statevalue._support.threads import Workers
-from statevalue.errors import InputError, check_fraction
+from statevalue.errors import InputError, check_fraction, plural
+from statevalue.learners.features import Features
 from statevalue.learners.least_squares import SeenSystem
 from statevalue.learners.spaces import space_of
 from statevalue.solvers.inputs import Chain, as_vectors, checked_moves
@@ -30,32 +32,36 @@ class FixedPoint:
     values: Floats  # Φw*
     visits: Floats  # the long-run share of steps in each state
 
+    def __repr__(self) -> str:
+        weights = np.array2string(self.weights, precision=6, threshold=10)
+        return f"<FixedPoint of {plural(len(self.values), 'state')}, with the weights {weights}>"
 
+
+@public
 def fixed_point(
-    transitions: Any,
-    rewards: Any,
+    transitions: ArrayLike | Sparse,
+    rewards: ArrayLike,
     *,
     discount: float,
-    features: Any = None,
+    features: Features | None = None,
     trace_decay: float = 0.0,
-    start: Any = None,
+    start: ArrayLike | None = None,
 ) -> FixedPoint:
     """Return what TD, LSTD and MR tend to, when each episode starts from `start` (by default, anywhere)."""
     decay = check_fraction("discount", discount) * check_fraction("trace-decay", trace_decay)
     chain = checked_moves(transitions, Workers())
     size = len(chain.ending)
     moves = sp.csr_array(sp.diags_array(np.ones(size) / chain.row_total) @ chain.moves)
-    begin = np.ones(size) if start is None else as_vectors(start, size, "start", 1)[0]
-    if begin.min() < 0 or not begin.any():
-        raise InputError("`--start` needs a chance for each state, none negative and not all zero.")
-    visits = _long_run_visits(moves, chain.ending, begin / begin.sum())
+    visits = _long_run_visits(moves, chain.ending, _starting_chances(start, size))
     space = space_of(features)
     rows = space.rows(pl.Series(range(size)))
-    phi = space.matrix()[rows]
-    change, reward = discount * (moves @ phi) - phi, as_vectors(rewards, size, "rewards", 1)[0]
+    phi = space.matrix(space.phi)[rows]
+    change = discount * (moves @ phi) - phi
+    reward = as_vectors(rewards, size, "rewards", 1)[0]
     weighted = sp.csr_array(phi.T @ sp.diags_array(visits))
     if decay:
-        solver, width = Solver(chain, discount=decay, tolerance=_TOLERANCE), max(1, _ENTRIES_AT_ONCE // size)
+        solver = Solver(chain, discount=decay, tolerance=_TOLERANCE)
+        width = max(1, _ENTRIES_AT_ONCE // size)
         blocks = (change[:, first : first + width].toarray() for first in range(0, phi.shape[1], width))
         a = sp.hstack([sp.csr_array(weighted @ solver.solve(block).values) for block in blocks], format="csr")
         reward = solver.solve(reward).values
@@ -68,16 +74,27 @@ def fixed_point(
     return FixedPoint(a, b, weights, phi @ weights, visits)
 
 
+def _starting_chances(start: ArrayLike | None, size: int) -> Floats:
+    if start is None:
+        return np.full(size, 1 / size)
+    chances = as_vectors(start, size, "start", 1)[0]
+    if chances.min() < 0 or not chances.any():
+        raise InputError("`--start` needs a chance for each state, none negative and not all zero.")
+    return np.asarray(chances / chances.sum())
+
+
 def _long_run_visits(moves: Sparse, ending: Floats, start: Floats) -> Floats:
     """Visits in one episode or, for a walk that never ends, between two visits to one of its recurrent states."""
-    number = np.where(can_reach(sp.csr_array(moves.T), start > 0), closed_sets(moves, ending > 0), -1)
-    stops = closed_sets(moves, ending > 0) >= 0
-    if len(np.unique(number[number >= 0])) > 1:
+    closed_set = closed_sets(moves, ending > 0)
+    stops = closed_set >= 0
+    is_recurrent = stops & can_reach(sp.csr_array(moves.T), start > 0)
+    if len(np.unique(closed_set[is_recurrent])) > 1:
         raise InputError("A walk can be trapped in more than one closed set, so it has no one long-run distribution.")
-    if (number >= 0).any():
+    if is_recurrent.any():
         # The state that a long walk is most often in keeps the time between visits short.
-        anchor = np.arange(len(start)) == np.argmax((number >= 0) * (1 + moves.sum(axis=0)))
-        start, stops = anchor @ moves, (stops & (number < 0)) | anchor
+        is_anchor = np.arange(len(start)) == np.argmax(is_recurrent * (1 + moves.sum(axis=0)))
+        start = is_anchor @ moves
+        stops = (stops & ~is_recurrent) | is_anchor
     chain = Chain(without_rows(moves, stops), np.where(stops, 1.0, ending))
     visits = Solver(chain, discount=1, tolerance=1e-8).solve(start, transposed=True).values
     visits = np.where(can_reach(sp.csr_array(chain.moves.T), start > 0), np.maximum(visits, 0), 0.0)

@@ -14,17 +14,17 @@ from statevalue.errors import InputError
 Inverse = Callable[[Floats], Floats]
 
 _RIDGE = 1e-10
-_DENSE_UP_TO, _DIRECT_UP_TO = 100, 3000
+_DENSE_UP_TO = 100
+_DIRECT_UP_TO = 3000
 _ROUNDS = 30
+_NO_SOLUTION = (
+    "The least-squares equations have no solution. Most likely the discount is 1 and some loop in the log never ends. "
+    "Use a `--discount` below 1, or `--method ml`, which tells such loops from unfinished ones."
+)
 
 
 class NoFixedPoint(InputError):
-    def __init__(self, message: str = "") -> None:
-        super().__init__(
-            message
-            or "The least-squares equations have no solution. Most likely the discount is 1 and some loop in the log "
-            "never ends. Use a `--discount` below 1, or `--method ml`, which tells such loops from unfinished ones."
-        )
+    """The equations contradict one another, which later steps may change."""
 
 
 class SeenSystem:
@@ -37,10 +37,14 @@ class SeenSystem:
 
     def __init__(self, matrix: Sparse, visits: Floats, squares: Floats, inverse: Inverse | None = None) -> None:
         self.seen = visits > 0
-        rows = matrix if self.seen.all() else matrix[self.seen]
-        self._matrix = rows if self.seen.all() else rows[:, self.seen]
-        self._into_unseen = -(rows @ (~self.seen).astype(np.float64))
-        self._share, self._scale = visits[self.seen] / (visits.sum() or 1.0), squares[self.seen]
+        self._matrix = matrix
+        self._into_unseen = np.zeros(len(visits))
+        if not self.seen.all():
+            rows = matrix[self.seen]
+            self._matrix = rows[:, self.seen]
+            self._into_unseen = -(rows @ (~self.seen).astype(np.float64))
+        self._share = visits[self.seen] / (visits.sum() or 1.0)
+        self._scale = squares[self.seen]
         self._inverses: list[Callable[[], Inverse]] = [self._factor]
         if len(self._scale) > _DIRECT_UP_TO:
             self._inverses.insert(0, lambda: self._iterate)
@@ -54,11 +58,15 @@ class SeenSystem:
         own = self._solve_seen(b[self.seen])
         if self._from_unseen is None:
             self._from_unseen = self._solve_seen(self._into_unseen)
-        staying, pooled = 1 - self._share @ self._from_unseen, float(self._share @ own)
-        if abs(staying) < 1e-9 and pooled:
-            raise NoFixedPoint
-        weights[:] = pooled = pooled / float(staying) if pooled else 0.0
-        weights[self.seen] = own + pooled * self._from_unseen
+        # The mean weight w̄ solves w̄ = share·(own + w̄·from_unseen).
+        mean_weight = float(self._share @ own)
+        if mean_weight:
+            leak = float(1 - self._share @ self._from_unseen)
+            if abs(leak) < 1e-9:
+                raise NoFixedPoint(_NO_SOLUTION)
+            mean_weight /= leak
+        weights[:] = mean_weight
+        weights[self.seen] = own + mean_weight * self._from_unseen
         return weights
 
     def _solve_seen(self, b: Floats) -> Floats:
@@ -67,15 +75,18 @@ class SeenSystem:
         while self._inverse or self._inverses:
             self._inverse = self._inverse or self._inverses.pop(0)()
             with np.errstate(all="ignore"):
-                if (solution := self._refine(b, self._inverse)) is not None:
-                    return solution
+                solution = self._refine(b, self._inverse)
+            if solution is not None:
+                return solution
             self._inverse = None
         self._inverses = [self._factor]
-        raise NoFixedPoint
+        raise NoFixedPoint(_NO_SOLUTION)
 
     def _refine(self, b: Floats, inverse: Inverse) -> Floats | None:
         units = np.sqrt(self._scale)  # in which no feature's size matters
-        x, residual, size = np.zeros(len(b)), b, np.linalg.norm(b / units)
+        size = np.linalg.norm(b / units)
+        x = np.zeros(len(b))
+        residual = b
         best = size
         for attempt in range(_ROUNDS):
             following = x + inverse(residual)
@@ -83,10 +94,13 @@ class SeenSystem:
             left = np.linalg.norm(residual / units)
             if not left < 0.7 * best and attempt:
                 break
-            x, best = following, left
+            x = following
+            best = left
             if left <= 1e-13 * size:
                 break
-        return x if best <= 1e-7 * size else None
+        if not best <= 1e-7 * size:
+            return None
+        return x
 
     def _factor(self) -> Inverse:
         units = sp.diags_array(self._scale**-0.5)

@@ -1,104 +1,135 @@
-"""The learners by the names that `estimate` and `compare` know them by."""
+"""The learners by the names that `estimate`, `compare`, `credit` and saved files know them by."""
 
 import inspect
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, NamedTuple, Self, TypeAlias, TypedDict
 
 import numpy as np
 
-from statevalue._support.arrays import sum_by
-from statevalue.errors import InputError, check_choice, plural
-from statevalue.learners.features import TileCoding, as_points
-from statevalue.learners.incremental import ILSTD, MR
-from statevalue.learners.linear import LinearLearner
+from statevalue._support.arrays import Flags, Floats
+from statevalue._support.keywords import given
+from statevalue.errors import InputError, check_choice, option_of
+from statevalue.learners.features import Features, TileCoding, as_points
+from statevalue.learners.ilstd import ILSTD
+from statevalue.learners.learner import Initial, Learner
 from statevalue.learners.lstd import LSTD
+from statevalue.learners.ml import ML
 from statevalue.learners.monte_carlo import MonteCarlo
+from statevalue.learners.mr import MR
 from statevalue.learners.recursive import RecursiveLSTD
-from statevalue.learners.sandwich import has_error_bars, sandwich
 from statevalue.learners.td import TD
-from statevalue.learners.walks import Walks, read_walks
-from statevalue.logs.options import LogOptions
-from statevalue.logs.steps import ENDED
-from statevalue.output.estimate import Estimate, Findings
-from statevalue.output.result import notes_column
-from statevalue.output.summaries import summarise_log, title_for
-from statevalue.output.uncertainty import LEVEL, NOT_ASKED
+from statevalue.logs.inputs import Wants
+from statevalue.logs.walks import Walks
+from statevalue.storage.packing import Fields, unpack
+from statevalue.storage.stored import Stored
 
-LEARNERS: dict[str, tuple[type[LinearLearner], dict[str, Any]]] = {
-    "mc": (MonteCarlo, {"visits": "every"}),
-    "mc-first": (MonteCarlo, {"visits": "first"}),
-    "td": (TD, {"traces": "accumulating"}),
-    "td-replace": (TD, {"traces": "replacing"}),
-    "lstd": (LSTD, {}),
-    "rlstd": (RecursiveLSTD, {}),
-    "ilstd": (ILSTD, {}),
-    "mr": (MR, {}),
+MethodName: TypeAlias = Literal["ml", "mc", "mc-first", "td", "td-replace", "lstd", "rlstd", "ilstd", "mr"]
+
+
+class MethodKeywords(TypedDict, total=False):
+    """Settings of a method other than "ml":"""
+
+    features: Annotated[Features | None, "a feature map, a function, a matrix, or a table of state,feature,weight"]
+    tiles: Annotated[int | None, "tile-code the numeric states, with this many tiles along each column"]
+    tilings: Annotated[int | None, "how many shifted grids of tiles"]
+    trace_decay: Annotated[float | None, "λ, for TD and the LSTD family"]
+    step_size: Annotated[float | None, "a constant step, for Monte Carlo, TD and iLSTD"]
+    step_decay: Annotated[float | None, "shrink the step, so that it is halved after this many episodes"]
+    initial: Annotated[Initial | None, "what the values or weights start at"]
+    coordinates: Annotated[int | None, "for iLSTD, move only this many weights"]
+    published: Annotated[bool | None, "for MR, take the paper's step alone, with no exact solves"]
+    cut_returns: Annotated[Literal["omit", "keep"] | None, "for Monte Carlo, whether cut walks count"]
+
+
+class _Named(NamedTuple):
+    kind: type[Learner]
+    fixed: Fields  # the settings that the name implies
+
+
+LEARNERS = {
+    "mc": _Named(MonteCarlo, {"visits": "every"}),
+    "mc-first": _Named(MonteCarlo, {"visits": "first"}),
+    "td": _Named(TD, {"traces": "accumulating"}),
+    "td-replace": _Named(TD, {"traces": "replacing"}),
+    "lstd": _Named(LSTD, {}),
+    "rlstd": _Named(RecursiveLSTD, {}),
+    "ilstd": _Named(ILSTD, {}),
+    "mr": _Named(MR, {}),
 }
+
 _TILING = ("tiles", "tilings")
 
 
 def takes(method: str, setting: str) -> bool:
     if method not in LEARNERS:
         return False
-    return setting in _TILING or setting in inspect.signature(LEARNERS[method][0]).parameters
+    return setting in _TILING or setting in inspect.signature(LEARNERS[method].kind).parameters
 
 
-def check_settings(method: str, settings: dict[str, Any]) -> None:
-    check_choice("method", method, ("ml", *LEARNERS))
-    for name in settings:
-        if not takes(method, name):
-            users = ", ".join(other for other in LEARNERS if takes(other, name)) or "ml"
-            raise InputError(f"`--method {method}` does not use `--{name.replace('_', '-')}`. It is for {users}.")
-    if "features" in settings and settings.keys() & _TILING:
-        raise InputError("`--features` and `--tiles` both give features. Keep one.")
+def unused_setting(method: str, setting: str) -> InputError:
+    users = ", ".join(other for other in LEARNERS if takes(other, setting)) or "ml"
+    return InputError(f"`--method {method}` does not use `{option_of(setting)}`. It is for {users}.")
 
 
-def make_learner(method: str, discount: float, settings: dict[str, Any], walks: Walks | None = None) -> LinearLearner:
-    """Make a learner. Tile coding spans the states of `walks`."""
-    kind, fixed = LEARNERS[method]
-    tiling = {name: settings[name] for name in _TILING if name in settings}
-    settings = {name: value for name, value in settings.items() if name not in _TILING}
-    if tiling and walks is not None:
-        points = as_points(walks.labels.gather(walks.codes_in_use()))
-        low, high = points.min(axis=0), points.max(axis=0)
-        settings["features"] = TileCoding(low, np.where(high > low, high, low + 1), **tiling)
-    return kind(discount=discount, **fixed, **settings)
+def wants_of(settings: Mapping[str, object]) -> Wants:
+    return Wants(has_features=any(name in settings for name in ("features", *_TILING)))
 
 
-def estimate_by(
-    method: str, log: Any, discount: float, settings: dict[str, Any], options: LogOptions, level: float | None
-) -> Estimate:
-    follows_order = make_learner(method, discount, settings).follows_order  # bad settings fail before the log is read
-    walks = read_walks(log, options, follows_order=follows_order)
-    learner = make_learner(method, discount, settings, walks).fit_walks(walks)
-    steps, states = walks.steps, walks.states
-    codes = np.union1d(walks.codes_in_use(), np.flatnonzero(states.is_goal))
-    values = np.full(len(states), np.nan)
-    values[codes] = learner.predict(walks.labels.gather(codes))
-    summary = summarise_log(walks.log, len(codes))
-    named = [f"{name.replace('_', ' ')} {value!s}" for name, value in settings.items() if np.isscalar(value)]
-    summary.facts["Method"] = ", ".join([method, *named])
-    why_empty = "no value: its features were never seen in a step of known outcome"
-    if isinstance(learner, MonteCarlo) and (left_out := learner.left_out):
-        why_empty = "no value: no whole return"
-        if np.isnan(values).all():
-            raise InputError(
-                "No return is whole: every walk is cut while the rest of it still carries weight. Use `--method ml`, "
-                "a smaller `--discount`, or `--cut-returns keep` to count the unseen rewards as 0."
-            )
-        slant = " The others favour short episodes; `--method ml` does not." if (steps.outcome == ENDED).any() else ""
-        summary.notes.append(f"Left out: {plural(left_out, 'return')} of cut walks.{slant}")
-    if np.isnan(values).all():
-        raise InputError("No step has a known outcome, so no state has a value. Check `--episode` and `--last-row`.")
-    first = walks.first_states()
-    findings = Findings(
-        labels=walks.labels,
-        listed=np.isin(np.arange(len(states)), codes),
-        values=values + 0.0,
-        visits=sum_by(steps.state, steps.count, len(states)),
-        imputed=np.full(len(states), np.nan),
-        notes=notes_column(len(states), {why_empty: np.isnan(values)}),
-        uncertainty=sandwich(learner, walks, values) if level and has_error_bars(learner) else NOT_ASKED,
-        starts=sum_by(first[first >= 0], None, len(states)) if steps.count is None else None,
-        is_chance=bool(options.goals),
-    )
-    return Estimate(findings, level or LEVEL, summary, title_for(discount, has_goal=bool(options.goals)))
+@dataclass(frozen=True)
+class Method:
+    """A way to estimate values, by name, with the settings that it uses."""
+
+    name: str = "ml"
+    settings: Fields = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.name, ("ml", *LEARNERS))
+        for setting in self.settings:
+            if not takes(self.name, setting):
+                raise unused_setting(self.name, setting)
+        if "features" in self.settings and self.settings.keys() & _TILING:
+            raise InputError("`--features` and `--tiles` both give features. Keep one.")
+
+    @classmethod
+    def of(cls, name: str, keywords: Mapping[str, object]) -> Self:
+        """Take the settings from among a call's keywords."""
+        return cls(name, given(keywords, MethodKeywords))
+
+    @property
+    def is_ml(self) -> bool:
+        return self.name == "ml"
+
+    def __str__(self) -> str:
+        shown = [f"{name.replace('_', ' ')} {each!s}" for name, each in self.settings.items() if np.isscalar(each)]
+        return ", ".join([self.name, *shown])
+
+    def learner(self, discount: float, walks: Walks | None = None) -> Learner:
+        """Tile coding spans the states of `walks`. With none, the learner serves to check the other settings."""
+        if self.is_ml:
+            return ML(discount=discount)
+        kind, fixed = LEARNERS[self.name]
+        tiling = {name: each for name, each in self.settings.items() if name in _TILING}
+        settings = {name: each for name, each in self.settings.items() if name not in _TILING}
+        if tiling and walks is not None:
+            points = as_points(walks.labels.gather(walks.codes_in_use()))
+            low = points.min(axis=0)
+            high = points.max(axis=0)
+            settings["features"] = TileCoding(low, np.where(high > low, high, low + 1), **tiling)
+        return kind(discount=discount, **fixed, **settings)
+
+
+def values_by_code(learner: Learner, walks: Walks, listed: Flags) -> Floats:
+    """Return a fitted learner's value for each state of the walks, with NaN for those that are not listed."""
+    values = np.full(len(walks.states), np.nan)
+    values[listed] = learner.predict(walks.labels.filter(listed))
+    return values
+
+
+def learner_from(stored: Stored, own_features: Features | None) -> Learner:
+    kinds = {named.kind.saved_as: named.kind for named in LEARNERS.values()}
+    kinds[ML.saved_as] = ML
+    name = stored.description["learner"]
+    if name not in kinds:
+        raise InputError(f"{stored.name} holds a learner {name!r}, which this release does not have.")
+    return kinds[name].from_fields(unpack(stored.frame, stored.description["fields"]), own_features, stored.name)

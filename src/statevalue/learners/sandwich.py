@@ -1,6 +1,7 @@
 """Errors of Monte Carlo and LSTD, clustered by episode: w − w* ≈ M⁻¹ Σₖ (Σ z·δ over episode k)."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,79 +10,110 @@ import scipy.sparse as sp
 from statevalue._support.arrays import Floats, Ints, ratio, sum_by
 from statevalue._support.graphs import Sparse
 from statevalue.errors import plural
+from statevalue.learners.learner import Learner
 from statevalue.learners.least_squares import SeenSystem
-from statevalue.learners.linear import LinearLearner
-from statevalue.learners.lstd import LSTD
-from statevalue.learners.monte_carlo import MonteCarlo, discounted_sums
-from statevalue.learners.recursive import RecursiveLSTD
+from statevalue.learners.lstd import LSTDRule
+from statevalue.learners.lstd_family import SumsRule
+from statevalue.learners.monte_carlo import MonteCarloRule
+from statevalue.learners.recursive import RecursiveRule
+from statevalue.learners.rule import Rule
+from statevalue.learners.spaces import Lookup, Phi
 from statevalue.learners.stream import Stream, completed
-from statevalue.learners.walks import Walks
-from statevalue.model.error_bars import PRIOR_STEPS, start_errors
-from statevalue.output.uncertainty import NO_SPREAD, Uncertainty, make_factor, probes_for, sketch
+from statevalue.logs.steps import at_next_state
+from statevalue.logs.walks import Walks, discounted_sums
+from statevalue.model.influence import PRIOR_STEPS
+from statevalue.model.probes import deal, probes_for
+from statevalue.model.uncertainty import NO_SPREAD, Account, Uncertainty
 
 _MOST_PROBES = 256
+_BLOCK_LIFETIMES = 5
 
 
-def has_error_bars(learner: LinearLearner) -> bool:
-    return isinstance(learner, LSTD | RecursiveLSTD) or (isinstance(learner, MonteCarlo) and learner.step_size is None)
+class _Residuals(NamedTuple):
+    state: Ints  # of each step that was learnt from
+    unit: Ints
+    error: Floats  # of its λ-return
+    features: Sparse
+    values: Floats  # of the rows of features
+    system: SeenSystem
 
 
-def _residuals(learner: LinearLearner, walks: Walks, unit: Ints) -> tuple[Stream, Sparse, Ints, SeenSystem, Floats]:
-    """Return the steps that were learnt from, with the error of each one's λ-return as its reward. Then the
-    features, each label's row of them, the equations, and the values of the rows."""
-    walks = walks.end_at_rowless_terminals(learner.discount)[0]
-    stream, phi, row_of_code = learner.stream_of(walks)
-    stream, on_arrival = replace(stream, unit=unit), walks.log.options.reward_on == "arrive"
-    if isinstance(learner, MonteCarlo):
-        stream = learner.returns_of(replace(stream, starts=walks.starts), reward_on_arrival=on_arrival)[0]
-        equations, decay = learner.regression(), 0.0
-    else:
-        stream, phi = completed(replace(stream, starts=walks.starts), phi, learner.space, reward_on_arrival=on_arrival)
-        equations, decay = learner, learner.discount * getattr(learner, "trace_decay", 0.0)
-    assert isinstance(equations, LSTD | RecursiveLSTD)
-    features = learner.space.matrix(phi)
-    values = features @ equations.exact_weights()
-    surprise = stream.reward - values[stream.state] + learner.discount * (stream.outcome >= 0) * values[stream.outcome]
-    residual = discounted_sums(surprise, stream.starts, decay)
-    return replace(stream, reward=residual), features, row_of_code, equations.system(), values
+def has_error_bars(rule: Rule) -> bool:
+    """Only exact least squares has them."""
+    if isinstance(rule, MonteCarloRule):
+        rule = rule.regression
+    return isinstance(rule, LSTDRule | RecursiveRule)
 
 
-def sandwich(learner: LinearLearner, walks: Walks, values: Floats) -> Uncertainty:
-    """`values` has an entry for every code of `walks`, and so have the factors."""
+def sandwich(learner: Learner, walks: Walks) -> Uncertainty:
+    """Return the uncertainty of the value of every state of the walks that the learner was fitted to."""
     if walks.steps.are_aggregated:
         return Uncertainty([], "none, as counted rows have no episodes; `--method ml` gives them")
-    decay = learner.discount * getattr(learner, "trace_decay", 1.0)
-    unit, are_episodes = walks.units(shortest_block=5 / max(1 - decay, 1e-12))
-    stream, features, row_of_code, system, fitted = _residuals(learner, walks, unit)
-    assert stream.unit is not None
-    units, rows = len(np.unique(stream.unit)), features.shape[0]
-    if units < 2 or not np.abs(stream.reward).max() > 1e-9 * np.abs(fitted).max():
+    rule = learner.rule
+    memory = rule.discount  # how much of a step's error reaches the step before
+    if isinstance(rule, SumsRule):
+        memory = rule.decay
+    unit, are_episodes = walks.units(shortest_block=_BLOCK_LIFETIMES / max(1 - memory, 1e-12))
+    stream, phi, row_of_code = learner.stream_of(walks.absorbed(learner.discount)[0])
+    residuals = _residuals(rule, replace(stream, unit=unit), phi)
+    units = len(np.unique(residuals.unit))
+    if units < 2 or not np.abs(residuals.error).max() > 1e-9 * np.abs(residuals.values).max():
         return NO_SPREAD
-    probes = min(probes_for(int(unit.max()) + 1 + rows * (learner.features is None), rows), _MOST_PROBES)
-    column, sign = sketch(stream.unit, probes)
-    sums = sp.coo_array((sign * stream.reward, (stream.state, column)), (rows, probes)).toarray()
-    if learner.features is None:
-        sums = _shrunk(sums, stream, int(unit.max()) + 1)
-        if not sums.any():
-            return NO_SPREAD
-    else:
-        sums *= np.sqrt(units / (units - 1))
-    errors = np.stack([features @ system.solve(each) for each in (features.T @ sums).T])
+
+    sums = _probe_sums(residuals, units, int(unit.max()) + 1, is_table=isinstance(rule.space, Lookup))
+    if not sums.any():
+        return NO_SPREAD
+    features = residuals.features
+    errors = np.stack([features @ residuals.system.solve(each) for each in (features.T @ sums).T])
     errors = np.where(row_of_code >= 0, errors.take(row_of_code, axis=1, mode="clip"), 0.0)
-    start_error = start_errors(values, walks.first_states(), probes) if are_episodes else None
-    description = f"by episode, over {plural(units, 'episode' if are_episodes else 'block')}"
-    return Uncertainty([make_factor(errors, min(units - 1, probes), start_error)], description)
+    account = Account.of(errors, min(units - 1, len(errors)), is_by_episode=are_episodes)
+    if are_episodes:
+        return Uncertainty([account], f"by episode, over {plural(units, 'episode')}")
+    return Uncertainty([account], f"by episode, over {plural(units, 'block')}")
 
 
-def _shrunk(sums: Floats, stream: Stream, first_spare: int) -> Floats:
+def _residuals(rule: Rule, stream: Stream, phi: Phi) -> _Residuals:
+    if isinstance(rule, MonteCarloRule):
+        stream, _ = rule.usable_returns(stream)
+        rule = rule.as_if_cut_here().regression
+    else:
+        stream, phi = completed(stream, phi, rule.space)
+    assert isinstance(rule, SumsRule)
+    assert stream.unit is not None
+    features = rule.space.matrix(phi)
+    values = features @ rule.sums.solution()
+    surprise = stream.reward + rule.discount * at_next_state(values, stream.outcome) - values[stream.state]
+    error = discounted_sums(surprise, stream.starts, rule.decay)
+    return _Residuals(stream.state, stream.unit, error, features, values, rule.sums.system())
+
+
+def _probe_sums(residuals: _Residuals, units: int, unit_numbers: int, *, is_table: bool) -> Floats:
+    """Return the sum of the errors for each row of features and each probe."""
+    rows = residuals.features.shape[0]
+    sources = unit_numbers
+    if is_table:
+        sources += rows  # the pooled spread is one more source for each state
+    probes = min(probes_for(sources, rows), _MOST_PROBES)
+    probe, sign = deal(residuals.unit, probes)
+    sums = sp.coo_array((sign * residuals.error, (residuals.state, probe)), (rows, probes)).toarray()
+    if is_table:
+        return _shrunk(sums, residuals, unit_numbers)
+    return np.asarray(sums * np.sqrt(units / (units - 1)))
+
+
+def _shrunk(sums: Floats, residuals: _Residuals, first_spare_source: int) -> Floats:
     """A state seen in few episodes shows little of its spread, so the pooled spread makes up the rest."""
     rows, probes = sums.shape
-    pairs = pl.DataFrame({"state": stream.state, "unit": stream.unit}).unique()
-    units, visits = sum_by(pairs["state"].to_numpy(), None, rows), sum_by(stream.state, None, rows)
-    pooled = ((sums**2).sum(axis=1) * ratio(units, visits) ** 2).sum() / (np.maximum(units - 1, 0).sum() or np.inf)
-    sums = sums * np.sqrt(units / (units + PRIOR_STEPS - 1))[:, None] * bool(pooled)
-    column, sign = sketch(first_spare + np.arange(rows), probes)
-    sums[np.arange(rows), column] += (
-        sign * visits * np.sqrt(ratio(np.full(rows, PRIOR_STEPS * pooled), (units + 3) * units))
-    )
+    pairs = pl.DataFrame({"state": residuals.state, "unit": residuals.unit}).unique()
+    units = sum_by(pairs["state"].to_numpy(), None, rows)
+    visits = sum_by(residuals.state, None, rows)
+    freedom = np.maximum(units - 1, 0).sum()
+    pooled = ((sums**2).sum(axis=1) * ratio(units, visits) ** 2).sum() / (freedom or np.inf)
+    if not pooled:
+        return np.zeros_like(sums)
+    shrunk_units = units + PRIOR_STEPS - 1
+    sums = sums * np.sqrt(units / shrunk_units)[:, None]
+    prior_variance = ratio(np.full(rows, PRIOR_STEPS * pooled), shrunk_units * units)
+    probe, sign = deal(first_spare_source + np.arange(rows), probes)
+    sums[np.arange(rows), probe] += sign * visits * np.sqrt(prior_variance)
     return sums

@@ -1,34 +1,41 @@
 """Temporal-difference learning."""
 
-from typing import Any
+import functools
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from statevalue._support.arrays import Array, Flags, Floats, Ints, grown
-from statevalue._support.compiled import borrowing_kernel, entry_point, inlined, kernel, prefetch
+from statevalue._support.arrays import Array, Flags, Floats, Ints, NumbaObject
+from statevalue._support.compiled import borrowing_kernel, entry_point, inlined, prefetch
+from statevalue._support.keywords import public
 from statevalue.errors import check_choice, check_fraction
-from statevalue.learners.linear import LinearLearner
-from statevalue.learners.pace import (
-    DECAY,
-    DISCOUNT,
-    LARGEST_GUESS,
-    PACE_SIZE,
-    STEP_SIZE,
-    advance,
-    is_credible,
-    new_pace,
-)
-from statevalue.learners.spaces import Phi
-from statevalue.learners.stream import Stream
+from statevalue.learners.features import Features
+from statevalue.learners.learner import Initial, Learner
+from statevalue.learners.rule import Rule, per_feature, record
+from statevalue.learners.schedule import HISTORY, Rates, advance, is_credible, note_guess, rates_of
+from statevalue.learners.spaces import Lookup, Phi, Space
+from statevalue.learners.stream import StepArrays, Stream, in_pieces
+from statevalue.storage.packing import Fields
 
-_SCALE, _PENDING, _TRACED, _LARGEST_NORM, _REPLACING = range(PACE_SIZE, PACE_SIZE + 5)
-_UNSEEN, _SEEN, _FRESH = 0, 1, 5  # a feature's age counts down from fresh, and at `seen` its trace is dropped
+# Traces are kept lazily, so that a step touches only its own features. A feature's trace is `trace` × `scale`,
+# and its weight is `base` + `trace` × `pending`.
+_FEATURE = np.dtype([("base", np.float64), ("trace", np.float64)], align=True)
+_LAZY = np.dtype(
+    [("scale", np.float64), ("pending", np.float64), ("traced", np.int64), ("largest_norm", np.float64)], align=True
+)
+
+# A feature's age counts down from fresh each time that the scale is folded in, and at `seen` its trace is dropped.
+_UNSEEN = 0
+_SEEN = 1
+_FRESH = 5
 
 _SMALLEST_SCALE = 1e-4  # lazy sums lose this share of their digits; a dropped trace is below its cube
 _DEFAULT_STEP = 0.05
+_STEPS_AT_ONCE = 1 << 18
 
 
-class TD(LinearLearner):
+class TD(Learner):
     """TD(λ): z ← γλz + φ(s), then w ← w + α[r + γφ(s′)ᵀw − φ(s)ᵀw]z.
 
     `traces="replacing"` sets a feature's trace to its value in place of adding. The step α is `step_size`, or
@@ -36,171 +43,212 @@ class TD(LinearLearner):
     A step costs O(active features), however many features there are.
     """
 
+    saved_as = "TD"
+
+    @public
     def __init__(
         self,
         *,
         discount: float,
-        features: Any = None,
+        features: Features | None = None,
         trace_decay: float = 0.0,
-        traces: str = "accumulating",
+        traces: Literal["accumulating", "replacing"] = "accumulating",
         step_size: float | None = None,
         step_decay: float | None = None,
-        initial: Any = None,
+        initial: Initial | None = None,
     ) -> None:
         check_choice("traces", traces, ("accumulating", "replacing"))
-        self.trace_decay, self.traces = check_fraction("trace-decay", trace_decay), traces
-        self.step_size, self.step_decay = step_size, step_decay
+        self.trace_decay = check_fraction("trace-decay", trace_decay)
+        self.traces = traces
+        self.step_size = step_size
+        self.step_decay = step_decay
         super().__init__(discount, features, initial)
+
+    def _new_rule(self, space: Space) -> Rule:
+        return TDRule(
+            space=space,
+            discount=self.discount,
+            trace_decay=self.trace_decay,
+            replaces=self.traces == "replacing",
+            step_size=self.step_size,
+            step_decay=self.step_decay,
+        )
+
+
+class _Arrays(NamedTuple):
+    table: Array
+    age: Array
+    traced: Ints
+    lazy: Array
+    history: Array
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TDRule(Rule):
+    trace_decay: float = 0.0
+    replaces: bool = False
+    step_size: float | None = None
+    step_decay: float | None = None
+
+    table: Array = per_feature(_FEATURE)
+    age: Array = per_feature(np.uint8)
+    traced: Ints = per_feature(np.int32)  # the first `lazy["traced"]` are the features that have a trace
+    lazy: Array = record(_LAZY)
+    history: Array = record(HISTORY)
+
+    def __post_init__(self) -> None:
+        self._rates = rates_of(self.discount, self.trace_decay, self.step_size, self.step_decay)
+        self.lazy["scale"] = 1.0
+        self._gather_arrays()
 
     @property
     def follows_order(self) -> bool:
         return self.trace_decay > 0
 
-    def _start(self) -> None:
-        self._pace = new_pace(self.discount, self.discount * self.trace_decay, self.step_size, self.step_decay, 5)
-        self._pace[_SCALE], self._pace[_REPLACING] = 1.0, self.traces == "replacing"
-        # For each feature u and z̃, where the weight is u + z̃·pending and the trace is z̃·scale.
-        self._table, self._age, self._traced = np.zeros(0), np.zeros(0, np.uint8), np.zeros(0, np.int32)
+    def grow(self, guess: Floats) -> None:
+        known = self.size
+        super().grow(guess)
+        self.table["base"][known : self.size] = guess
+        note_guess(self.history, guess)
+        self._gather_arrays()
 
-    def _grow(self, known: int, guess: Floats) -> None:
-        size = known + len(guess)
-        self._table, self._age = grown(self._table, 2 * size), grown(self._age, size)
-        self._traced = grown(self._traced, size)
-        self._table[2 * known : 2 * size : 2] = guess
-        self._pace[LARGEST_GUESS] = max(self._pace[LARGEST_GUESS], np.abs(guess).max())
+    def restore(self, saved: Fields) -> None:
+        super().restore(saved)
+        self._gather_arrays()
 
-    def _step(self, row: int, outcome: int, reward: float, starts: bool) -> None:
-        indptr, indices, data = self.space.phi
-        step = _direct or _find_direct(self)
-        if not step(
-            self._table, self._age, self._traced, self._pace, indptr, indices, data, row, outcome, reward, starts
-        ):
-            raise self._diverged(self.step_size)
+    def step(self, row: int, outcome: int, reward: float, starts: bool) -> None:
+        if not _unchecked_step()(self.arrays, self._rates, self.replaces, self.space.phi, row, outcome, reward, starts):
+            self.diverge(self.step_size)
 
-    def _run(self, stream: Stream, phi: Phi) -> int:
-        steps = stream.state, stream.outcome, np.array(stream.reward), stream.starts
-        if not _many_steps(self._table, self._age, self._traced, self._pace, phi, *steps):
-            raise self._diverged(self.step_size)
-        return len(stream)
+    def learn(self, stream: Stream, phi: Phi) -> None:
+        def take_some(piece: Stream) -> int:
+            if not _many_steps(self.arrays, self._rates, self.replaces, phi, piece.for_kernel()):
+                self.diverge(self.step_size)
+            return len(piece)
 
-    def _solution(self) -> tuple[Floats, Flags]:
-        return self._solution_at(np.arange(self._size))
+        in_pieces(stream, take_some, lambda: _STEPS_AT_ONCE)
 
-    def _solution_at(self, features: Ints) -> tuple[Floats, Flags]:
-        weights = self._table[2 * features] + self._table[2 * features + 1] * self._pace[_PENDING]
-        return weights, self._age[features] != _UNSEEN
+    def weights_at(self, features: Ints) -> tuple[Floats, Flags]:
+        if self.has_diverged:
+            self.diverge(self.step_size)
+        entries = self.table.take(features)
+        return entries["base"] + entries["trace"] * self.lazy["pending"], self.age[features] != _UNSEEN
+
+    def _gather_arrays(self) -> None:
+        self.arrays = _Arrays(self.table, self.age, self.traced, self.lazy, self.history)
 
 
-_direct: Any = None
-
-
-def _find_direct(learner: TD) -> Any:
+@functools.cache
+def _unchecked_step() -> NumbaObject:
     """Skip Numba's check of the arguments' types, which would take as long as the step."""
-    global _direct
-    arrays = learner._table, learner._age, learner._traced, learner._pace, *learner.space.phi
-    _direct = entry_point(_one_step, *arrays, 0, 0, 0.0, True)
-    return _direct
+    example = TDRule(space=Lookup(), discount=1.0)
+    return entry_point(_one_step, example.arrays, Rates(1.0, 1.0, 1.0, 1.0), False, Phi.empty(), 0, 0, 0.0, True)
 
 
 @inlined
-def _settle(table: Floats, age: Array, traced: Ints, pace: Floats, keep: bool) -> None:
+def _settle(arrays: _Arrays, keeps_traces: bool) -> None:
     """Fold what is pending into the weights and the scale into the traces. Drop old traces, or all."""
-    pending, scale, kept = pace[_PENDING], pace[_SCALE], 0
-    for place in range(int(pace[_TRACED])):
-        i = np.uint64(traced[place])
-        u, z = np.uint64(2) * i, np.uint64(2) * i + np.uint64(1)
-        table[u] += table[z] * pending
-        stays = keep & (age[i] > _SEEN + 1)
-        table[z] = table[z] * scale if stays else 0.0
-        age[i] = age[i] - 1 if stays else _SEEN
-        traced[kept] = i
+    lazy = arrays.lazy[0]
+    pending = lazy["pending"]
+    scale = lazy["scale"]
+    kept = 0
+    for place in range(lazy["traced"]):
+        i = np.uint64(arrays.traced[place])  # unsigned, so that no index is checked for being negative
+        feature = arrays.table[i]
+        feature["base"] += feature["trace"] * pending
+        stays = keeps_traces & (arrays.age[i] > _SEEN + 1)
+        # Which traces stay cannot be foreseen, so these are products and not branches.
+        feature["trace"] *= scale * stays
+        arrays.age[i] = _SEEN + (arrays.age[i] - 1 - _SEEN) * stays
+        arrays.traced[kept] = i
         kept += stays
-    pace[_PENDING], pace[_SCALE], pace[_TRACED] = 0.0, 1.0, kept
+    lazy["pending"] = 0.0
+    lazy["scale"] = 1.0
+    lazy["traced"] = kept
+
+
+@inlined
+def _value_of(table: Array, pending: float, phi: Phi, row: int) -> float:
+    total = 0.0
+    for k in range(np.uint64(phi.indptr[row]), np.uint64(phi.indptr[row + 1])):
+        feature = table[np.uint64(phi.indices[k])]
+        total += phi.data[k] * (feature["base"] + feature["trace"] * pending)
+    return total
 
 
 @inlined
 def _td_step(
-    table: Floats,
-    age: Array,
-    traced: Ints,
-    pace: Floats,
-    indptr: Ints,
-    indices: Ints,
-    data: Floats,
-    row: int,
-    outcome: int,
-    reward: float,
-    starts: bool,
+    arrays: _Arrays, rates: Rates, replaces: bool, phi: Phi, row: int, outcome: int, reward: float, starts: bool
 ) -> bool:
-    step_size = advance(pace, reward, starts, outcome < 0)
-    pace[_SCALE] *= pace[DECAY]
-    if starts or pace[_SCALE] < _SMALLEST_SCALE:
-        _settle(table, age, traced, pace, not starts and pace[_SCALE] > _SMALLEST_SCALE**3)
-    pending, scale, count = pace[_PENDING], pace[_SCALE], int(pace[_TRACED])
-    value = following = overlap = norm = size = 0.0
+    """Return whether the state's value is still credible."""
+    step_size = advance(arrays.history, rates, reward, starts, outcome < 0)
+    lazy = arrays.lazy[0]
+    lazy["scale"] *= rates.decay
+    if starts or lazy["scale"] < _SMALLEST_SCALE:
+        _settle(arrays, not starts and lazy["scale"] > _SMALLEST_SCALE**3)
+    pending = lazy["pending"]
+    scale = lazy["scale"]
+    next_value = 0.0
     if outcome >= 0:
-        for k in range(np.uint64(indptr[outcome]), np.uint64(indptr[outcome + 1])):
-            u = np.uint64(2 * indices[k])
-            following += data[k] * (table[u] + table[u + np.uint64(1)] * pending)
-    inverse_scale, kept = 1 / scale, 1 - pace[_REPLACING]
-    for k in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-        i, u, z = np.uint64(indices[k]), np.uint64(2 * indices[k]), np.uint64(2 * indices[k] + 1)
-        weight = table[u] + table[z] * pending
-        trace = kept * table[z] + data[k] * inverse_scale
-        table[u], table[z] = weight - trace * pending, trace
-        value, overlap = value + data[k] * weight, overlap + data[k] * trace
-        norm, size = norm + data[k] ** 2, size + abs(data[k])
-        if age[i] <= _SEEN:
-            traced[count] = i
-            count += 1
-        age[i] = _FRESH
-    pace[_TRACED], pace[_LARGEST_NORM] = count, max(pace[_LARGEST_NORM], norm)
-    if pace[STEP_SIZE] == 0 and norm > 0:
-        step_size = _DEFAULT_STEP / pace[_LARGEST_NORM]
-    change = step_size * (reward + pace[DISCOUNT] * following - value) * scale
-    pace[_PENDING] += change
-    return is_credible(pace, value + change * overlap, size)
+        next_value = _value_of(arrays.table, pending, phi, outcome)
 
+    traced = lazy["traced"]
+    inverse_scale = 1 / scale
+    share_kept = 1.0 - replaces
+    value = overlap = norm = feature_sum = 0.0
+    for k in range(np.uint64(phi.indptr[row]), np.uint64(phi.indptr[row + 1])):
+        i = np.uint64(phi.indices[k])
+        amount = phi.data[k]
+        feature = arrays.table[i]
+        weight = feature["base"] + feature["trace"] * pending
+        trace = share_kept * feature["trace"] + amount * inverse_scale
+        feature["base"] = weight - trace * pending
+        feature["trace"] = trace
+        value += amount * weight
+        overlap += amount * trace
+        norm += amount**2
+        feature_sum += abs(amount)
+        if arrays.age[i] <= _SEEN:
+            arrays.traced[traced] = i
+            traced += 1
+        arrays.age[i] = _FRESH
+    lazy["traced"] = traced
+    lazy["largest_norm"] = max(lazy["largest_norm"], norm)
 
-@kernel
-def _one_step(
-    table: Floats,
-    age: Array,
-    traced: Ints,
-    pace: Floats,
-    indptr: Ints,
-    indices: Ints,
-    data: Floats,
-    row: int,
-    outcome: int,
-    reward: float,
-    starts: bool,
-) -> bool:
-    return _td_step(table, age, traced, pace, indptr, indices, data, row, outcome, reward, starts)
+    if rates.step_size == 0 and norm > 0:
+        step_size = _DEFAULT_STEP / lazy["largest_norm"]
+    change = step_size * (reward + rates.discount * next_value - value) * scale
+    lazy["pending"] += change
+    return is_credible(arrays.history, rates, value + change * overlap, feature_sum)
 
 
 @borrowing_kernel
-def _many_steps(
-    table: Floats,
-    age: Array,
-    traced: Ints,
-    pace: Floats,
-    phi: Phi,
-    state: Ints,
-    outcome: Ints,
-    reward: Floats,
-    starts: Flags,
+def _one_step(
+    arrays: _Arrays, rates: Rates, replaces: bool, phi: Phi, row: int, outcome: int, reward: float, starts: bool
 ) -> bool:
-    indptr, indices, data = phi
-    for t in range(len(state)):
-        if t + 12 < len(state):  # fetch the row's place, then the row, then its weights
-            prefetch(indptr, outcome[t + 12])
-            soon, sooner = indptr[max(outcome[t + 8], 0)], max(outcome[t + 4], 0)
-            prefetch(indices, soon)
-            prefetch(data, soon)
-            prefetch(data, soon + 7)
-            for k in range(indptr[sooner], indptr[sooner + 1]):
-                prefetch(table, 2 * indices[k])
-        if not _td_step(table, age, traced, pace, indptr, indices, data, state[t], outcome[t], reward[t], starts[t]):
+    return _td_step(arrays, rates, replaces, phi, row, outcome, reward, starts)
+
+
+@inlined
+def _fetch_ahead(table: Array, phi: Phi, outcome: Ints, t: int) -> None:
+    """Ask for the place of a row 12 steps ahead, for the row itself 8 ahead, and for its weights 4 ahead."""
+    prefetch(phi.indptr, outcome[t + 12])
+    start = phi.indptr[max(outcome[t + 8], 0)]
+    prefetch(phi.indices, start)
+    prefetch(phi.data, start)
+    prefetch(phi.data, start + 7)
+    row = max(outcome[t + 4], 0)
+    for k in range(phi.indptr[row], phi.indptr[row + 1]):
+        prefetch(table, phi.indices[k])
+
+
+@borrowing_kernel
+def _many_steps(arrays: _Arrays, rates: Rates, replaces: bool, phi: Phi, steps: StepArrays) -> bool:
+    for t in range(len(steps.state)):
+        if t + 12 < len(steps.state):
+            _fetch_ahead(arrays.table, phi, steps.outcome, t)
+        if not _td_step(
+            arrays, rates, replaces, phi, steps.state[t], steps.outcome[t], steps.reward[t], steps.starts[t]
+        ):
             return False
     return True

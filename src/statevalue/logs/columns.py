@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Sequence
 
-from statevalue.errors import InputError, quoted
+from statevalue.errors import InputError, option_of, quoted
 from statevalue.logs.options import TableOptions
 from statevalue.tables.batch import REPEAT, Table
 
@@ -20,15 +20,14 @@ _OTHER_NAMES = {  # those of D4RL and Minari
 }
 
 
-def option_of(role: str) -> str:
-    return "--" + role.replace("_", "-")
-
-
 def columns_used(roles: Roles) -> str:
-    return ", ".join(
-        role if [name.casefold() for name in names] == [role] else f"{role} = {' + '.join(names)}"
-        for role, names in roles.items()
-    )
+    parts = []
+    for role, names in roles.items():
+        if [name.casefold() for name in names] == [role]:
+            parts.append(role)
+        else:
+            parts.append(f"{role} = {' + '.join(names)}")
+    return ", ".join(parts)
 
 
 def wanted_names(roles: Sequence[str], options: TableOptions) -> set[str]:
@@ -53,7 +52,7 @@ def _find(table: Table, name: str, *, named_by_user: bool) -> str | None:
             f"{table.name} has {len(matches)} columns that could be {name!r}: {', '.join(map(quoted, matches))}. "
             "Rename or remove all but one."
         )
-    return matches[0] if matches else None
+    return next(iter(matches), None)
 
 
 def _missing(table: Table, role: str, name: str, taken: set[str]) -> InputError:
@@ -61,7 +60,7 @@ def _missing(table: Table, role: str, name: str, taken: set[str]) -> InputError:
     if len(table.columns) > _COLUMNS_LISTED:
         found += f" and {len(table.columns) - _COLUMNS_LISTED:,} more"
     similar = difflib.get_close_matches(name, [column for column in table.columns if column not in taken], 1, 0.7)
-    advice = f"Name the right one with `{option_of(role)} {similar[0] if similar else 'COLUMN'}`"
+    advice = f"Name the right one with `{option_of(role)} {next(iter(similar), 'COLUMN')}`"
     if role == "state":
         advice += ", or a column of whole paths with `--path COLUMN`"
     if role == "reward":
@@ -70,9 +69,18 @@ def _missing(table: Table, role: str, name: str, taken: set[str]) -> InputError:
 
 
 def find_named(table: Table, role: str, name: str) -> str:
-    if (column := _find(table, name, named_by_user=True)) is None:
+    column = _find(table, name, named_by_user=True)
+    if column is None:
         raise _missing(table, role, name, set())
     return column
+
+
+def _find_by_usual_name(table: Table, role: str) -> str | None:
+    for name in (role, *_OTHER_NAMES.get(role, ())):
+        column = _find(table, name, named_by_user=False)
+        if column:
+            return column
+    return None
 
 
 def _ask_about_done(table: Table, found: Roles, options: TableOptions) -> None:
@@ -94,10 +102,12 @@ def find_roles(table: Table, roles: Sequence[str], needed: Sequence[str], option
             found.setdefault(role, []).append(find_named(table, role, name))
     taken = {column for columns in found.values() for column in columns}
     for role in roles:
-        usual = (_find(table, name, named_by_user=False) for name in (role, *_OTHER_NAMES.get(role, ())))
-        column = next(filter(None, usual), None) if options.column_names(role) is None else None
+        if options.column_names(role) is not None:
+            continue
+        column = _find_by_usual_name(table, role)
         # A time or an episode may well be part of the state too.
-        if column and (column not in taken or (role in ("time", "episode") and column in found.get("state", []))):
+        may_share = role in ("time", "episode") and column in found.get("state", [])
+        if column and (may_share or column not in taken):
             found[role] = [column]
     if "truncated" in roles and "terminated" not in found:
         _ask_about_done(table, found, options)
@@ -117,15 +127,20 @@ def find_shared_roles(
 ) -> list[Roles]:
     """Find the roles in several tables, which must all have the same ones."""
     found = [find_roles(table, roles, needed, options) for table in tables]
-    check_same_roles(tables, found)
+    check_same_roles([table.name for table in tables], found)
     return found
 
 
-def check_same_roles(tables: Sequence[Table], found: list[Roles]) -> None:
-    for table, these in zip(tables, found, strict=True):
-        for role in these.keys() ^ found[0].keys():
-            has, lacks = (table, tables[0]) if role in these else (tables[0], table)
-            raise InputError(
-                f"{has.name} has a column {role!r} and {lacks.name} has none. Add it there, or ignore it everywhere "
-                f"with `{option_of(role)} ''`."
-            )
+def check_same_roles(names: Sequence[str], found: Sequence[Roles]) -> None:
+    for name, roles in zip(names, found, strict=True):
+        _check_has_all(name, roles, names[0], found[0])
+        _check_has_all(names[0], found[0], name, roles)
+
+
+def _check_has_all(name: str, roles: Roles, other_name: str, other_roles: Roles) -> None:
+    lacking = [role for role in other_roles if role not in roles]
+    if lacking:
+        raise InputError(
+            f"{other_name} has a column {lacking[0]!r} and {name} has none. Add it there, or ignore it everywhere "
+            f"with `{option_of(lacking[0])} ''`."
+        )

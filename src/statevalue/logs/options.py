@@ -2,22 +2,27 @@
 
 import codecs
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
+from statevalue._support.arrays import Floats
+from statevalue._support.keywords import given
 from statevalue._support.labels import text_of
 from statevalue.errors import InputError, check_choice, check_whole, quoted
+from statevalue.logs.keywords import LogKeywords
 from statevalue.tables.times import MICROSECONDS
 
 LONGEST_HISTORY = 32
 
 
 def check_history(history: object) -> int:
-    if (length := check_whole("history", history)) > LONGEST_HISTORY:
+    length = check_whole("history", history)
+    if length > LONGEST_HISTORY:
         raise InputError(f"`--history` can be at most {LONGEST_HISTORY}.")
     return length
 
@@ -30,8 +35,8 @@ class TableOptions:
     next_state: str | Sequence[str] | None = None
     reward: str | None = None
     terminated: str | None = None
-    terminal: Hashable | list[Hashable] = None
-    goal: Hashable | list[Hashable] = None
+    terminal: Hashable | Iterable[Hashable] = None
+    goal: Hashable | Iterable[Hashable] = None
     blank_reward: float | None = None
     decimal: str | None = None
     encoding: str | None = None
@@ -48,33 +53,65 @@ class TableOptions:
         except (LookupError, TypeError):
             raise InputError(f"`--encoding` {quoted(self.encoding)} is not known. Try utf-8 or cp1252.") from None
 
-    @property
+    @cached_property
     def goals(self) -> list[str]:
         return self._labels(self.goal)
 
-    @property
+    @cached_property
     def terminals(self) -> list[str]:
         return self._labels(self.terminal)
 
-    def _labels(self, given: Any) -> list[str]:
+    @property
+    def reward_roles(self) -> list[str]:
+        """The roles that rewards are read from: none, if goals set them."""
+        if self.goals:
+            return []
+        return ["reward"]
+
+    def _labels(self, named: object) -> list[str]:
         """Read an option that may repeat. Where the state has several columns, a tuple is one label."""
-        is_several = isinstance(given, list | set | frozenset | range | np.ndarray) or (
-            isinstance(given, tuple) and np.size(self.state or "") == 1
-        )
-        return list(map(text_of, given if is_several else [] if given is None else [given]))
+        if named is None:
+            return []
+        is_one_label = isinstance(named, str) or (isinstance(named, tuple) and np.size(self.state or "") > 1)
+        if isinstance(named, Iterable) and not is_one_label:
+            return list(map(text_of, named))
+        return [text_of(named)]
 
     def column_names(self, role: str) -> list[str] | None:
         """Return the columns that the user named for a role, or None if the user did not say."""
-        named = "" if role == "reward" and self.goals else getattr(self, role)
+        if role == "reward" and self.goals:
+            return []
+        named = getattr(self, role)
         if named is None:
             return None
-        return [str(name) for name in (named if isinstance(named, list | tuple) else [named]) if name != ""]
+        if not isinstance(named, list | tuple):
+            named = [named]
+        return [str(name) for name in named if name != ""]
 
 
 @dataclass(frozen=True)
 class Gap:
     size: float
     has_unit: bool  # if so, `size` is in microseconds
+
+    @classmethod
+    def parse(cls, gap: float | str | timedelta) -> Self:
+        text = str(gap)
+        if isinstance(gap, timedelta):
+            text = f"{gap.total_seconds()}s"
+        found = re.fullmatch(r"\s*(\d*\.?\d+(?:e[+-]?\d+)?)\s*(ms|[smhdw])?\s*", text)
+        if found is None or not 0 < float(found[1]) < np.inf:
+            raise InputError(
+                "`--ends-after` takes a positive number, with a unit (ms, s, m for minutes, h, d, w) when times are "
+                f"dates: 1, 30m or 31d. Got {quoted(gap)}."
+            )
+        unit = found[2]
+        return cls(float(found[1]) * MICROSECONDS.get(unit, 1.0), bool(unit))
+
+    def with_rounding(self, time: Floats) -> tuple[Floats, Floats]:
+        """Return the least and the most that the gap may seem to be: in floating point 0.4 − 0.3 is more than 0.1."""
+        rounding = 2 * np.spacing(np.abs(time) + self.size)
+        return self.size - rounding, self.size + rounding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,18 +149,13 @@ class LogOptions(TableOptions):
         if self.goals and self.reward_on == "arrive":
             raise InputError("`--goal` sets the rewards itself, so leave out `--reward-on arrive`.")
 
-    @property
+    @classmethod
+    def of(cls, keywords: Mapping[str, object]) -> Self:
+        """Take the reading keywords from among a call's."""
+        return cls(**given(keywords, LogKeywords))
+
+    @cached_property
     def gap(self) -> Gap | None:
         if self.ends_after is None:
             return None
-        if isinstance(self.ends_after, timedelta):
-            size, unit = self.ends_after.total_seconds(), "s"
-        else:
-            found = re.fullmatch(r"\s*(\d*\.?\d+(?:e[+-]?\d+)?)\s*(ms|[smhdw])?\s*", str(self.ends_after))
-            size, unit = (float(found[1]), found[2]) if found else (0.0, "")
-        if not 0 < size < np.inf:
-            raise InputError(
-                "`--ends-after` takes a positive number, with a unit (ms, s, m for minutes, h, d, w) when times are "
-                f"dates: 1, 30m or 31d. Got {quoted(self.ends_after)}."
-            )
-        return Gap(size * MICROSECONDS.get(unit, 1.0), bool(unit))
+        return Gap.parse(self.ends_after)

@@ -20,37 +20,38 @@ class Paths:
 
     def __init__(self, table: Table, options: LogOptions) -> None:
         assert options.path is not None
-        self._table, self._between = table, options.path_separator
-        self.name, self.separator = table.name, table.separator
+        self.name = table.name
+        self.separator = table.separator
+        self._table = table
+        self._between = options.path_separator
         self._path = find_named(table, "path", options.path)
         if any(options.column_names(role) for role in ("state", "next_state", "episode", "time")):
             raise InputError(
                 "With `--path`, each row is an episode in order, so it takes no other state, episode or time."
             )
-        found = find_roles(table, (*_AT_THE_END, "count"), [] if options.goals else ["reward"], options)
+        found = find_roles(table, (*_AT_THE_END, "count"), options.reward_roles, options)
         self._own = {role: columns[0] for role, columns in found.items()}
         # Counted steps need their next state. Without counts, episodes keep every method and check open.
-        self.columns = ["state", "next_state" if "count" in self._own else "episode", *self._own]
+        self.columns = ["state", "episode", *self._own]
+        if "count" in self._own:
+            self.columns = ["state", "next_state", *self._own]
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         done = 0
         for batch in self._table.batches(list(dict.fromkeys([self._path, *self._own.values()])), rows // 4 + 1):
-            path = batch.frame[self._path]
-            path = path if path.dtype.is_nested() else path.cast(pl.String).str.split(self._between)
-            own = {role: batch.frame[name].cast(pl.String) for role, name in self._own.items()}
-            frame = pl.DataFrame({"state": path.cast(pl.List(pl.String)), **own}).with_row_index("row").explode("state")
-            is_last = pl.col("row").is_last_distinct()
-            frame = frame.with_columns(
-                *(
-                    pl.when(is_last).then(role).otherwise(pl.lit("0")).alias(role)
-                    for role in _AT_THE_END
-                    if role in own
-                ),
-                next_state=pl.when(~is_last).then(pl.col("state").shift(-1)),
-                episode=pl.col("row").cast(pl.Int64) + done,
-            )
+            frame = self._steps(batch.frame).with_columns(episode=pl.col("row").cast(pl.Int64) + done)
             done += batch.frame.height
             yield Batch(frame.select(columns), partial(_locate, batch, frame["row"]), batch.share_read)
+
+    def _steps(self, paths: pl.DataFrame) -> pl.DataFrame:
+        path = paths[self._path]
+        if not path.dtype.is_nested():
+            path = path.cast(pl.String).str.split(self._between)
+        own = {role: paths[name].cast(pl.String) for role, name in self._own.items()}
+        steps = pl.DataFrame({"state": path.cast(pl.List(pl.String)), **own}).with_row_index("row").explode("state")
+        is_last = pl.col("row").is_last_distinct()
+        at_the_end = {role: pl.when(is_last).then(role).otherwise(pl.lit("0")) for role in _AT_THE_END if role in own}
+        return steps.with_columns(**at_the_end, next_state=pl.when(~is_last).then(pl.col("state").shift(-1)))
 
 
 def _locate(paths: Batch, row_of_step: pl.Series, step: int) -> str:

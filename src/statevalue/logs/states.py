@@ -1,33 +1,46 @@
-"""The states of a log or a model: their labels, and which of them are terminal or goals."""
+"""The states of a log or a model: their labels, and which of them end the process."""
 
-import difflib
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Flags, Ints, grown
 from statevalue._support.labels import Labels, as_text
-from statevalue.errors import InputError, quoted
-from statevalue.logs.options import TableOptions
+from statevalue.logs.absorbing import Absorbing
 
 
-@dataclass(frozen=True)
-class Rules:
-    """What the steps alone do not say."""
-
-    is_terminal: Flags  # goals included
-    is_goal: Flags
-    reward_on_arrival: bool = False
-
-
+@dataclass(frozen=True, eq=False)
 class States:
-    def __init__(self, options: TableOptions) -> None:
+    """A state's code is its place here."""
+
+    labels: pl.Series
+    absorbing: Absorbing
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, codes: Ints) -> Self:
+        return type(self)(self.labels.gather(codes), self.absorbing.take(codes))
+
+
+class StateCoder:
+    """Gives states their codes as a table is read."""
+
+    def __init__(self, goals: list[str], terminals: list[str]) -> None:
         self._labels = Labels()
-        self._options = options
-        # Each has a spare false entry at the end, which a blank's code of −1 selects.
-        self.is_goal: Flags = np.zeros(1, bool)
-        self.is_terminal: Flags = np.zeros(1, bool)  # goals included
+        self._goals = goals
+        self._terminals = goals + terminals
+        # It always has a spare false entry at the end, which a blank's code of −1 selects.
+        self.absorbing = Absorbing(np.zeros(1, bool), np.zeros(1, bool))
+
+    @classmethod
+    def like(cls, states: States) -> Self:
+        """Return an empty coder with the same goals and terminal states."""
+        goals = as_text(states.labels.filter(states.absorbing.is_goal)).to_list()
+        terminals = as_text(states.labels.filter(states.absorbing.is_terminal)).to_list()
+        return cls(goals, terminals)
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -36,46 +49,24 @@ class States:
     def labels(self) -> pl.Series:
         return self._labels.series
 
+    def states(self) -> States:
+        return States(self.labels, self.absorbing.take(slice(len(self))))
+
     def encode(self, column: pl.Series, *, strip: bool = False) -> Ints:
         known = len(self)
         codes = self._labels.encode(column, strip=strip)
-        self.is_goal, self.is_terminal = grown(self.is_goal, len(self) + 1), grown(self.is_terminal, len(self) + 1)
-        if len(self) > known and (self._options.goals or self._options.terminals):
+        is_terminal = grown(self.absorbing.is_terminal, len(self) + 1)
+        is_goal = grown(self.absorbing.is_goal, len(self) + 1)
+        if len(self) > known and self._terminals:
             new = self.labels[known:]
-            self.is_goal[known : len(self)] = _among(new, self._options.goals)
-            self.is_terminal[known : len(self)] = _among(new, self._options.goals + self._options.terminals)
+            is_terminal[known : len(self)] = among(new, self._terminals)
+            is_goal[known : len(self)] = among(new, self._goals)
+        self.absorbing = Absorbing(is_terminal, is_goal)
         return codes
 
-    def rules(self, reward_on: str) -> Rules:
-        return Rules(self.is_terminal[: len(self)], self.is_goal[: len(self)], reward_on == "arrive")
 
-    def check_named_labels(self) -> list[str]:
-        """Refuse a goal or terminal label that looks mistyped. Return a note for any other that never occurs."""
-        notes = []
-        for option, names in (("goal", self._options.goals), ("terminal", self._options.terminals)):
-            absent = [name for name in names if not _among(self.labels, [name]).any()]
-            for name in absent:
-                spelled = {label.casefold(): label for label in as_text(self.labels).head(100_000)}
-                if len(absent) < len(names) and name.casefold() not in spelled:
-                    notes.append(f"The `--{option}` label {quoted(name)} never occurs.")
-                    continue
-                similar = difflib.get_close_matches(name.casefold(), spelled, 1)
-                examples = ", ".join(map(quoted, list(spelled.values())[:8]))
-                hint = f"Did you mean {quoted(spelled[similar[0]])}?" if similar else f"States include {examples}."
-                raise InputError(f"The `--{option}` label {quoted(name)} never occurs as a state. {hint}")
-        return notes
-
-    def lookalike_notes(self) -> list[str]:
-        """Point out labels that differ only in letter case, which is more often a slip than a choice."""
-        if self.labels.dtype != pl.String or (folded := self.labels.str.to_lowercase()).equals(self.labels):
-            return []
-        if not (twins := folded.is_duplicated()).any():
-            return []
-        first, second = self.labels.filter(folded == folded.filter(twins)[0]).head(2)
-        return [f"{quoted(first)} and {quoted(second)} are different states. If they are one, spell them alike."]
-
-
-def _among(labels: pl.Series, names: list[str]) -> Flags:
+def among(labels: pl.Series, names: list[str]) -> Flags:
+    """Mark the labels that the user named. Names are text, whatever the labels' type."""
     if labels.dtype.is_numeric():
         names = [name.removesuffix(".0") for name in names]
     return as_text(labels).is_in([*names, *(name.strip() for name in names)]).to_numpy()

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from statevalue._support.arrays import Columns, Flags, Floats, Ints
 
 # The outcome of a step is the code of the state that it moved to, or one of these.
@@ -12,20 +14,58 @@ CUT = -3  # nothing is known beyond its reward
 
 @dataclass
 class Steps(Columns):
+    """A column that is None would say the same of every step: no time, a weight of 1, a reward, no action."""
+
     state: Ints
     outcome: Ints
-    reward: Floats  # when rewards are earned on arrival, 0 for any step but a move
+    reward: Floats
     episode: Ints
     position: Ints  # the number of the step's row in the whole log, from 0
     closes: Flags  # a flag or a silence says that the episode's next row starts a new walk
     time: Floats | None = None
-    count: Floats | None = None
-    counted: Flags | None = None  # the step is in stored counts already, and is here only to show where it stood
+    weight: Floats | None = None  # how many steps the row stands for
+    # Where the log shows no reward, `reward` is 0. Such a step paid nothing if it ended. If not, it paid unseen.
+    has_reward: Flags | None = None
+    action: Ints | None = None
 
     @property
     def are_aggregated(self) -> bool:
         """Whether some row stands for other than one step, so that their order is lost."""
-        return self.count is not None and bool((self.count != 1).any())
+        return self.weight is not None and bool((self.weight != 1).any())
 
-    def uncounted(self) -> "Steps":
-        return self if self.counted is None or not self.counted.any() else self.take(~self.counted)
+
+def weights_of(weight: Floats | None, size: int) -> Floats:
+    if weight is None:
+        return np.ones(size)
+    return weight
+
+
+def rewarded(has_reward: Flags | None, size: int) -> Flags:
+    if has_reward is None:
+        return np.ones(size, bool)
+    return has_reward
+
+
+def total_weight(which: Flags, weight: Floats | None) -> float:
+    if weight is None:
+        return float(np.count_nonzero(which))
+    return float(weight[which].sum())
+
+
+def recoded(outcome: Ints, new_code: Ints) -> Ints:
+    """Renumber moves, and leave ENDED, WENT_ON and CUT alone."""
+    # Negative indices count from the end, where each finds itself. That is several times as fast as a mask.
+    return np.append(new_code, np.array([CUT, WENT_ON, ENDED], new_code.dtype)).take(outcome)
+
+
+def at_next_state(values: Floats, outcome: Ints) -> Floats:
+    """Return the value of the state that each step moved to, and 0 for a step that did not move."""
+    return np.append(values, np.zeros(-CUT)).take(outcome)
+
+
+def states_in_use(state: Ints, outcome: Ints, size: int) -> Flags:
+    """Mark the states that some step leaves or moves to."""
+    used = np.zeros(size - CUT, bool)  # the spare entries take the outcomes that are no move
+    used[state] = True
+    used[outcome] = True
+    return used[:size]

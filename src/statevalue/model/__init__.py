@@ -1,1 +1,1 @@
-"""Maximum likelihood: from counts to a model, its values and their errors."""
+"""From counts to a chain with its gaps filled, its values, and how uncertain they are."""

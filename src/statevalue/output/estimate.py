@@ -1,66 +1,76 @@
 """The result of `estimate`: values with intervals, and the questions that can be asked of them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
 
 import numpy as np
-import polars as pl
 
-from statevalue._support.arrays import Array, Flags, Floats
+from statevalue._support.arrays import Array, Flags, Floats, Ints
+from statevalue._support.keywords import public
 from statevalue._support.summary import Summary
-from statevalue.errors import InputError, quoted
+from statevalue.counts.evidence import Evidence
+from statevalue.errors import InputError, plural, quoted
+from statevalue.logs.first_states import Starts
+from statevalue.logs.states import States
+from statevalue.model.chain import Status
+from statevalue.model.influence import value_errors
+from statevalue.model.solved import SolvedChain
+from statevalue.model.starts import NewEpisode, new_episode
+from statevalue.model.uncertainty import LEVEL, NOT_ASKED, UNBOUNDED, Interval, Uncertainty
+from statevalue.output.formatting import percent
 from statevalue.output.result import Result
-from statevalue.output.uncertainty import Interval, Uncertainty
+from statevalue.output.summaries import notes_for, solver_used, title_for
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@dataclass(frozen=True)
-class Findings:
-    """Everything is indexed by the states' codes. Only the `listed` ones are states."""
-
-    labels: pl.Series
-    listed: Flags
-    values: Floats
-    visits: Floats
-    imputed: Floats
-    notes: pl.Series
-    uncertainty: Uncertainty
-    starts: Floats | None  # how many episodes started in each state
-    is_chance: bool
-
-
-def _whole_if_possible(counts: Floats) -> Array:
-    return counts.astype(np.int64) if (counts == np.floor(counts)).all() and counts.max() < 2**62 else counts
-
-
 class Estimate(Result):
     """A table of `state,value,stderr,lower,upper,visits,imputed,note`."""
 
-    def __init__(self, findings: Findings, level: float, summary: Summary, title: str) -> None:
-        self.level, self._findings = level, findings
-        values = findings.values
-        stderr, half_width = findings.uncertainty.of_each(len(values), level)
-        bounds = (0.0, 1.0) if findings.is_chance else (-np.inf, np.inf)
-        columns: Mapping[str, Any] = {
-            "value": values,
-            "stderr": np.where(np.isnan(values), np.nan, stderr),
-            "lower": np.clip(values - half_width, *bounds),
-            "upper": np.clip(values + half_width, *bounds),
-            "visits": _whole_if_possible(findings.visits),
-            "imputed": findings.imputed,
-            "note": findings.notes,
-        }
-        codes = np.flatnonzero(findings.listed)
-        super().__init__(findings.labels.gather(codes), {n: c[codes] for n, c in columns.items()}, summary, title)
+    def __init__(
+        self,
+        states: States,
+        listed: Flags,
+        values: Floats,
+        uncertainty: Uncertainty,
+        *,
+        status: Ints,
+        visits: Floats,
+        imputed: Floats,
+        starts: Starts | None,
+        discount: float,
+        level: float,
+        summary: Summary,
+        error_bound: float = np.nan,
+    ) -> None:
+        """Every array has an entry for each of `states`. Only the `listed` ones get a row."""
+        has_goal = states.absorbing.has_goal
+        self.level = level
+        self.is_chance = has_goal and discount == 1
+        self._values = values
+        self._uncertainty = uncertainty
+        self._limits = UNBOUNDED
+        if has_goal:
+            self._limits = (0.0, 1.0)
+        # A loop that pays nothing was seen to go on for a while, which does not show how far from 0 it could be.
+        bounds = uncertainty.bounds(np.where(status == Status.FREE_LOOP, np.nan, values), level, self._limits)
+        codes = np.flatnonzero(listed)
+        numbers = {"value": values, **bounds._asdict(), "visits": _whole_if_possible(visits), "imputed": imputed}
+        columns = {name: column[codes] for name, column in numbers.items()} | {"note": notes_for(status[codes])}
+        title = title_for(discount, has_goal=has_goal)
+        super().__init__(states.labels.gather(codes), columns, summary, title, error_bound=error_bound)
         self._codes = codes[self.order]
-        if findings.uncertainty.description:
-            prefix = f"{level * 100:g}%, " if findings.uncertainty.factors else ""
-            summary.facts["Intervals"] = prefix + findings.uncertainty.description
-        if findings.starts is not None and (starts := self._starts()) is not None and starts.sum() > 1:
-            summary.facts = {"New episode": str(self.new_episode()), **summary.facts}
+
+        if uncertainty.accounts:
+            summary.facts["Intervals"] = f"{level * 100:g}%, {uncertainty.description}"
+        elif uncertainty.description:
+            summary.facts["Intervals"] = uncertainty.description
+        self._new_episode: NewEpisode | None = None
+        if starts is not None:
+            self._new_episode = new_episode(values, uncertainty, status, starts)
+        if self.has_several_episodes:
+            summary.lead_with("New episode", str(self.new_episode()))
 
     @property
     def stderr(self) -> Floats:
@@ -74,45 +84,94 @@ class Estimate(Result):
     def upper(self) -> Floats:
         return self._table["upper"].to_numpy(writable=True)
 
+    @property
+    def has_several_episodes(self) -> bool:
+        """Whether `new_episode` is a mean of more than one, and so worth showing."""
+        return self._new_episode is not None and self._new_episode.episodes > 1
+
     def new_episode(self) -> Interval:
         """What is a new episode worth? The mean value of the states that the log's episodes started in."""
-        if (starts := self._starts()) is None:
+        if self._new_episode is None:
             raise InputError("The log does not show where episodes start, or they start in states with no value.")
-        shares, values = starts / starts.sum(), np.nan_to_num(self._findings.values)
-        variance = float((shares * (values - (shares * values).sum()) ** 2).sum() / max(starts.sum() - 1, 1))
-        return self._interval(shares, (0.0, 1.0), variance)
+        return self._new_episode.uncertainty.interval(self._new_episode.value, self.level, self._limits)
 
-    def difference(self, state: Any, other: Any) -> Interval:
+    def difference(self, state: Hashable, other: Hashable) -> Interval:
         """Is one state worth more than another? It is, at the result's level, if `lower` is above 0."""
-        weights = np.zeros(len(self._findings.values))
-        for label, weight in ((state, 1), (other, -1)):
-            if (place := self.row_of(label)) is None or np.isnan(self[label]):
-                raise InputError(f"There is no value for a state {quoted(label)}. Check `--difference`.")
-            weights[self._codes[place]] += weight
-        return self._interval(weights, (-1.0, 1.0))
+        weights = np.zeros(len(self._values))
+        weights[self._code_of(state)] += 1
+        weights[self._code_of(other)] -= 1
+        lowest, highest = self._limits
+        limits = (lowest - highest, highest - lowest)
+        return self._uncertainty.of_sum(weights).interval(self[state] - self[other], self.level, limits)
 
+    def difference_in_words(self, state: Hashable, other: Hashable) -> str:
+        found = self.difference(state, other)
+        verdict = "may be worth more or less"
+        if found.lower > 0:
+            verdict = "is worth more"
+        elif found.upper < 0:
+            verdict = "is worth less"
+        return f"{quoted(state)} {verdict} than {quoted(other)}; the first less the second is {found}"
+
+    @public
     def plot(self, ax: "Axes | None" = None, *, most: int = 25) -> "Axes":
         """Draw the values and intervals of the `most` visited states, on new Matplotlib axes or on `ax`."""
-        from statevalue.output.pictures import draw_values, new_axes
+        from statevalue.output.pictures import draw_values, new_axes  # Matplotlib is slow to load
 
-        ax = ax or new_axes(min(len(self), most))
-        is_chance = self._findings.is_chance
-        return draw_values(ax, self._table, title=self.title, level=self.level, is_chance=is_chance, most=most)
+        if ax is None:
+            ax = new_axes(min(len(self), most))
+        return draw_values(ax, self._table, title=self.title, level=self.level, is_chance=self.is_chance, most=most)
 
-    def _starts(self) -> Floats | None:
-        found = self._findings
-        if found.starts is None:
-            return None
-        # A first row that was cut has no value but says nothing against the rest, unlike one in an endless loop.
-        lacks_value = np.isnan(found.values) & (found.starts > 0)
-        if lacks_value.any() and found.notes.filter(lacks_value).str.contains("never ends").any():
-            return None
-        starts = np.where(lacks_value, 0.0, found.starts)
-        return starts if starts.any() else None
+    def _code_of(self, state: Hashable) -> int:
+        row = self.row_of(state)
+        if row is None or np.isnan(self[state]):
+            raise InputError(f"There is no value for a state {quoted(state)}. Check `--difference`.")
+        return int(self._codes[row])
 
-    def _interval(self, weights: Floats, chance_bounds: tuple[float, float], variance: float | None = None) -> Interval:
-        value = float((weights * np.nan_to_num(self._findings.values)).sum())
-        stderr, half_width = self._findings.uncertainty.of_sum(weights, self.level, variance)
-        bounds = chance_bounds if self._findings.is_chance else (-np.inf, np.inf)
-        lower, upper = np.clip([value - half_width, value + half_width], *bounds).tolist()
-        return Interval(value, stderr, lower, upper, self.level)
+
+def _whole_if_possible(counts: Floats) -> Array:
+    if (counts == np.floor(counts)).all() and counts.max() < 2**62:
+        return counts.astype(np.int64)
+    return counts
+
+
+def estimate_of(evidence: Evidence, solved: SolvedChain, level: float | None) -> Estimate:
+    """Put a solved chain's values in a table. With no `level`, there are no error bars."""
+    chain = solved.chain
+    listed = evidence.listed
+    summary = evidence.summary.copy()
+    summary.facts["Imputed"] = _imputed_in_words(solved)
+    summary.facts["Solver"] = solver_used(solved.solver.stages(), solved.error_bound)
+    without_value = np.count_nonzero(listed & ~chain.has_value)
+    if without_value:
+        summary.notes.append(f"No value for {plural(without_value, 'state')}. The column 'note' says why.")
+    values = solved.reported
+    if evidence.states.absorbing.has_goal:
+        values = np.clip(values, 0, 1)
+    uncertainty = NOT_ASKED
+    if level is not None:
+        uncertainty = value_errors(evidence, solved)
+    return Estimate(
+        evidence.states,
+        listed,
+        values,
+        uncertainty,
+        status=chain.status(),
+        visits=chain.visits,
+        imputed=np.where(chain.has_value, solved.imputed, np.nan),
+        starts=evidence.starts(),
+        discount=solved.discount,
+        level=level or LEVEL,
+        summary=summary,
+        error_bound=solved.error_bound,
+    )
+
+
+def _imputed_in_words(solved: SolvedChain) -> str:
+    has_value = solved.chain.has_value
+    visits = solved.chain.visits[has_value]
+    imputed = solved.imputed[has_value]
+    if not imputed.any():
+        return "nothing"
+    mean = percent(float((visits * imputed).sum() / (visits.sum() or 1.0)))
+    return f"{mean} of a typical row's value comes from pooled rows, and at most {percent(imputed.max())}"

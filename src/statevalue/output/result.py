@@ -148,10 +148,3 @@ class Result(Tabular):
         if len(self) > rows:
             left_out = f"The {rows} most visited of {len(self):,} states."
         return table, left_out
-
-
-def notes_column(size: int, notes: Mapping[str, Array]) -> pl.Series:
-    """Give each state the first note whose mask marks it."""
-    masks = [*notes.values(), np.ones(size, bool)]  # the last gives no note to the rest
-    which = np.select(masks, range(len(masks)))
-    return pl.Series("note", [*notes, None], pl.String).gather(which)

@@ -14,8 +14,13 @@ from statevalue._support.extras import need
 from statevalue._support.graphs import Sparse
 from statevalue.control.lspi import LSPI
 from statevalue.control.simulators import record
+from statevalue.learners.features import FeatureMap, ManyStates, TileCoding, as_points
+from statevalue.learners.learner import Learner
+from statevalue.learners.lstd import LSTD
+from statevalue.learners.mr import MR
+from statevalue.learners.td import TD
 from statevalue.papers.common import Experiment, lines, panels, tracked
-from statevalue.papers.learning import LSTD, MR, TD, FeatureMap, Learner, States, TileCoding, as_points, rms_error
+from statevalue.papers.learning import rms_error
 
 DISCOUNT = 0.99
 BOUNDS = np.array([2.4, 3.0, 0.21, 3.0])  # position, speed, angle and angular speed
@@ -69,7 +74,7 @@ class Quadratic(FeatureMap):
         scaled = np.column_stack([np.ones(len(points)), points / BOUNDS])
         return np.asarray(scaled[:, _PAIRS[0]] * scaled[:, _PAIRS[1]])
 
-    def rows(self, states: States) -> Sparse:
+    def rows(self, states: ManyStates) -> Sparse:
         return sp.csr_array(self.terms(as_points(states, 4)))
 
 

@@ -11,8 +11,11 @@ import polars as pl
 from matplotlib.figure import Figure
 
 from statevalue import problems
+from statevalue.learners.learner import Learner
+from statevalue.learners.methods import LEARNERS, Method
+from statevalue.learners.ml import ML
 from statevalue.papers.common import Experiment, lines, panels, seconds, tracked
-from statevalue.papers.learning import LEARNERS, ML, Learner, error_of, make_learner, read_once
+from statevalue.papers.learning import error_of, read_once
 
 Settings = dict[str, float | None]
 Choices = dict[str, tuple[float | None, ...]]
@@ -65,7 +68,7 @@ def _grid(choices: Choices) -> list[Settings]:
 def _learner(method: str, task: _Task, settings: Settings) -> Learner:
     if method == "ml":
         return ML(discount=task.discount)
-    return make_learner(method, task.discount, {**settings, "features": task.problem.features})
+    return Method(method, {**settings, "features": task.problem.features}).learner(task.discount)
 
 
 def _tune_and_judge(task: _Task, method: str, steps: int, sizes: Sizes) -> _Row:

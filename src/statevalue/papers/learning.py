@@ -1,51 +1,20 @@
-"""The learners that the experiments use, and how one is scored and timed."""
+"""How the experiments score and time a learner."""
 
 import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Floats
 from statevalue.errors import StatevalueError
-from statevalue.learners.base import Learner
-from statevalue.learners.features import FeatureMap, States, TileCoding, as_points
-from statevalue.learners.incremental import ILSTD, MR
-from statevalue.learners.lstd import LSTD
-from statevalue.learners.methods import LEARNERS, make_learner
-from statevalue.learners.monte_carlo import MonteCarlo
-from statevalue.learners.online import ML
-from statevalue.learners.recursive import RecursiveLSTD
-from statevalue.learners.td import TD
-from statevalue.learners.walks import Walks, read_walks
+from statevalue.learners.learner import Learner
+from statevalue.logs.log import read_log
 from statevalue.logs.options import LogOptions
+from statevalue.logs.walks import Walks
 from statevalue.papers.common import seconds
-
-__all__ = [
-    "ILSTD",
-    "LEARNERS",
-    "LSTD",
-    "ML",
-    "MR",
-    "TD",
-    "FeatureMap",
-    "Learner",
-    "MonteCarlo",
-    "RecursiveLSTD",
-    "States",
-    "TileCoding",
-    "Walks",
-    "as_points",
-    "error_of",
-    "fitted_values",
-    "make_learner",
-    "read_once",
-    "rms_error",
-    "seconds_to_fit",
-    "values_or_zero",
-]
 
 
 def read_once(log: pl.DataFrame) -> Walks:
     """Reading a short log takes longer than learning from it, and many learners share each."""
-    return read_walks(log, LogOptions(), follows_order=True)
+    return read_log(log, LogOptions()).walks(follows_order=True)
 
 
 def values_or_zero(learner: Learner, size: int) -> Floats:

@@ -1,1 +1,1 @@
-"""Questions about a log beyond its values: does the model fit, which method is best, who added value."""
+"""What can be asked of a log or a model, one question to a file."""

@@ -1,126 +1,151 @@
 """`compare`: which method, and how much history, predicts held-out episodes best?"""
 
 import time
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from statevalue._support import progress
 from statevalue._support.arrays import Flags, Floats, Ints
-from statevalue.api.jobs import split_settings
-from statevalue.errors import InputError, StatevalueError, check_fraction, for_terminal
-from statevalue.learners.methods import check_settings, make_learner, takes
-from statevalue.learners.walks import Walks, read_walks
-from statevalue.logs.options import check_history
+from statevalue.errors import InputError, StatevalueError, for_terminal
+from statevalue.learners.methods import Method, takes, unused_setting, values_by_code
+from statevalue.logs.log import Log
+from statevalue.logs.walks import Walks
 from statevalue.output.result import Tabular
-from statevalue.output.summaries import summarise_log
-from statevalue.questions.holdout import clustered_mean, fit_on, folds_of, return_errors, units_of
+from statevalue.questions.holdout import clustered_mean, folds_of, return_errors, solve_on, units_of
+from statevalue.storage.packing import Fields
 
 FOLDS = 4
 
 _QUICK_METHODS = ["ml", "mc", "mc-first", "td", "td-replace"]
 _SLOW_METHODS = ["lstd", "ilstd", "mr"]  # a step of the last two costs as much as there are transitions
 _MOST_WORK_FOR_SLOW = 3e8
+_NUMBERS = ("error", "stderr", "excess", "excess_stderr", "seconds")
 
 
-def compare(log: Any, *, discount: float, method: Any = None, history: Any = None, **options: Any) -> Tabular:
-    """Rank methods and history lengths by their error on held-out episodes. Each may be a list.
+class _Candidate(NamedTuple):
+    method: str
+    history: int
 
-    `error` is the root mean square of prediction less return, and `excess` is that less the best one's.
-    """
-    discount = check_fraction("discount", discount)
-    settings, log_options = split_settings(options)
-    methods = [method] if isinstance(method, str) else list(method or [])
-    histories = [check_history(each) for each in np.ravel([] if history is None else history).tolist()]
-    for name in methods:
-        check_settings(name, {})
-    for setting in settings if methods else ():
-        if not any(takes(name, setting) for name in methods):
-            check_settings(methods[0], {setting: settings[setting]})
-    walks = read_walks(log, log_options, follows_order=True)
-    summary = summarise_log(walks.log, states := len(walks.codes_in_use()))
-    is_small = len(walks.steps) * min(states**2, len(walks.steps)) <= _MOST_WORK_FOR_SLOW
-    candidates = [(m, h) for h in histories or [1] for m in methods or _QUICK_METHODS + _SLOW_METHODS * is_small]
-    candidates = list(dict.fromkeys(candidates + [("ml", 2)] * (not methods and not histories)))
-    by_history = {length: walks.with_history(length) for length in sorted({length for _, length in candidates})}
+
+@dataclass(frozen=True)
+class Contest:
+    """The methods and lengths of history to compare. Each method takes those of the settings that it uses."""
+
+    methods: Sequence[str]
+    histories: Sequence[int]
+    settings: Fields
+
+    def __post_init__(self) -> None:
+        for name in self.methods:
+            self.method(name)
+        for setting in self.settings:
+            if self.methods and not any(takes(name, setting) for name in self.methods):
+                raise unused_setting(self.methods[0], setting)
+
+    def method(self, name: str) -> Method:
+        return Method(name, {setting: each for setting, each in self.settings.items() if takes(name, setting)})
+
+    def candidates(self, steps: int, states: int) -> list[_Candidate]:
+        methods = list(self.methods)
+        if not methods:
+            methods = list(_QUICK_METHODS)
+            if steps * min(states**2, steps) <= _MOST_WORK_FOR_SLOW:
+                methods += _SLOW_METHODS
+        candidates = [_Candidate(name, length) for length in self.histories or [1] for name in methods]
+        if not self.methods and not self.histories:
+            candidates.append(_Candidate("ml", 2))
+        return list(dict.fromkeys(candidates))
+
+
+def comparison_of(log: Log, discount: float, contest: Contest) -> Tabular:
+    walks = log.walks(follows_order=True)
+    states = int(walks.listed().sum())
+    candidates = contest.candidates(len(walks.steps), states)
+    by_history = {length: walks.with_history(length) for length in {each.history for each in candidates}}
     unit = units_of(walks, discount)
     if unit.max() + 1 < 2 * FOLDS:
         raise InputError(f"There is too little data to compare: it takes {2 * FOLDS} episodes, or a longer walk.")
     fold = folds_of(unit, FOLDS)
     returns = _returns(by_history[max(by_history)], discount, unit, fold)
-    if not (scored := np.isfinite(returns)).any():
+    is_scored = np.isfinite(returns)
+    if not is_scored.any():
         raise InputError(
             "There is too little data to compare: no held-out part has values. Try a `--discount` below 1."
         )
-    rows, squares = [], {}
+
+    rows: list[Fields] = [candidate._asdict() for candidate in candidates]
+    squared_errors = {}
     for number, (name, length) in enumerate(candidates):
         progress.report("Comparing", number / len(candidates))
-        own = {setting: value for setting, value in settings.items() if takes(name, setting)}
-        row: dict[str, Any] = {"method": name, "history": length}
         try:
-            predictions, row["seconds"] = _cross_predict(name, by_history[length], discount, own, fold)
-            squares[number] = (predictions - returns)[scored] ** 2
+            predictions, seconds = _cross_predict(contest.method(name), by_history[length], discount, fold)
         except StatevalueError as error:
-            row["note"] = for_terminal(error.args[0]).partition(". ")[0]
-        rows.append(row)
+            rows[number]["note"] = _first_sentence(error)
+            continue
+        rows[number]["seconds"] = seconds
+        squared_errors[number] = (predictions - returns)[is_scored] ** 2
+    summary = log.overview.summary(states)
     summary.facts["Held out"] = f"{FOLDS} folds of {int(unit.max()) + 1:,} episodes or blocks"
-    return Tabular(
-        _ranked(rows, squares, unit[scored]), summary, f"Error on held-out episodes at discount {discount:g}"
-    )
+    table = _ranked(rows, squared_errors, unit[is_scored])
+    return Tabular(table, summary, f"Error on held-out episodes at discount {discount:g}")
+
+
+def _first_sentence(error: StatevalueError) -> str:
+    return for_terminal(error.args[0]).partition(". ")[0]
 
 
 def _returns(walks: Walks, discount: float, unit: Ints, fold: Ints) -> Floats:
     """Cut returns are completed by a model of the held-out fold itself. Left short, or left out, they would favour
     whichever method predicts least; completed by a candidate, they would favour that one."""
     returns = np.full(len(fold), np.nan)
-    for held_out in (fold == number for number in range(FOLDS)):
-        try:
-            own = fit_on(walks, held_out, discount)
-        except InputError:
-            continue
-        returns[held_out] = own.solved.values[walks.steps.state[held_out]] + return_errors(own, walks, held_out, unit)
+    for number in range(FOLDS):
+        held_out = fold == number
+        with suppress(InputError):  # the fold has no values
+            own = solve_on(walks, held_out, discount)
+            returns[held_out] = own.values[walks.steps.state[held_out]] + return_errors(own, walks, held_out, unit)
     return returns
 
 
-def _predict(method: str, walks: Walks, which: Flags, discount: float, settings: dict[str, Any]) -> Floats:
-    if method == "ml":
-        return fit_on(walks, which, discount).values
-    learner, codes = make_learner(method, discount, settings, walks), walks.codes_in_use()
-    values = np.full(len(walks.labels), np.nan)
-    values[codes] = learner.fit_walks(walks.part(which)).predict(walks.labels.gather(codes))
-    return values
+def _predict(method: Method, walks: Walks, training: Flags, discount: float) -> Floats:
+    if method.is_ml:
+        return solve_on(walks, training, discount).reported
+    learner = method.learner(discount, walks).fit_walks(walks.part(training))
+    return values_by_code(learner, walks, walks.listed())
 
 
-def _cross_predict(
-    method: str, walks: Walks, discount: float, settings: dict[str, Any], fold: Ints
-) -> tuple[Floats, float]:
+def _cross_predict(method: Method, walks: Walks, discount: float, fold: Ints) -> tuple[Floats, float]:
     """Return each step's prediction from the other folds, and the time of the fastest fit, which compiles nothing."""
-    predictions, seconds = np.empty(len(fold)), []
-    for held_out in (fold == number for number in range(FOLDS)):
+    predictions = np.empty(len(fold))
+    seconds = []
+    for number in range(FOLDS):
+        held_out = fold == number
         started = time.perf_counter()
-        values = _predict(method, walks, ~held_out, discount, settings)[walks.steps.state]
+        values = _predict(method, walks, ~held_out, discount)[walks.steps.state]
         seconds.append(time.perf_counter() - started)
-        if not (trained := np.isfinite(values) & ~held_out).any():
+        is_trained = np.isfinite(values) & ~held_out
+        if not is_trained.any():
             raise InputError("It gives no value to any state.")
-        predictions[held_out] = np.nan_to_num(values[held_out], nan=values[trained].mean())
+        predictions[held_out] = np.nan_to_num(values[held_out], nan=values[is_trained].mean())
     return predictions, min(seconds)
 
 
-def _ranked(rows: list[dict[str, Any]], squares: dict[int, Floats], unit: Ints) -> pl.DataFrame:
-    best = min(squares.values(), key=np.mean, default=np.zeros(1))
+def _ranked(rows: list[Fields], squared_errors: dict[int, Floats], unit: Ints) -> pl.DataFrame:
+    best = min(squared_errors.values(), key=np.mean, default=np.zeros(1))
     least = float(np.sqrt(best.mean()))
-    for number, own in squares.items():
-        mean, stderr, _ = clustered_mean(own, unit)
-        error = float(np.sqrt(mean))
-        paired = clustered_mean(own - best, unit)[1] / (error + least or 1.0)
+    for number, squares in squared_errors.items():
+        own = clustered_mean(squares, unit)
+        error = float(np.sqrt(own.mean))
         rows[number] |= {
             "error": error,
-            "stderr": stderr / (2 * error or 1.0),
+            "stderr": own.stderr / (2 * error or 1.0),
             "excess": error - least,
-            "excess_stderr": paired,
+            "excess_stderr": clustered_mean(squares - best, unit).stderr / (error + least or 1.0),
         }
-    numbers = dict.fromkeys(["error", "stderr", "excess", "excess_stderr", "seconds"], pl.Float64)
-    table = pl.DataFrame(rows, {"method": pl.String, "history": pl.Int64, **numbers, "note": pl.String})
+    schema = {"method": pl.String, "history": pl.Int64, **dict.fromkeys(_NUMBERS, pl.Float64), "note": pl.String}
     # Methods that agree to rounding keep the order in which they were named.
-    return table.sort(pl.col("error").round_sig_figs(9), nulls_last=True, maintain_order=True)
+    return pl.DataFrame(rows, schema).sort(pl.col("error").round_sig_figs(9), nulls_last=True, maintain_order=True)

@@ -8,7 +8,6 @@ raises no false alarm. They follow from U-centring the two pairwise kernels (Sz�
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtrc
 
 from statevalue._support.arrays import Floats, Ints, ratio, sum_by
 from statevalue._support.key_index import KeyIndex
@@ -18,20 +17,24 @@ _CLIP = 3.0  # standard deviations; heavy tails would do the same
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """A statistic of mean 0 and known variance if the grouping is idle. Evidence from separate tests adds up."""
+class Statistic:
+    """It has mean 0 and a known variance if the grouping is idle. Those of separate tests add up."""
 
-    statistic: float = 0.0
+    value: float = 0.0
     variance: float = 0.0
     steps: int = 0  # those that could have shown a difference
 
-    def __add__(self, other: "Evidence") -> "Evidence":
-        return Evidence(self.statistic + other.statistic, self.variance + other.variance, max(self.steps, other.steps))
+    def __add__(self, other: "Statistic") -> "Statistic":
+        return Statistic(self.value + other.value, self.variance + other.variance, max(self.steps, other.steps))
 
     @property
     def p_value(self) -> float:
+        from scipy.special import chdtrc  # slow to load
+
         freedom = self.variance / 2  # of the χ² with the same variance
-        return float(chdtrc(freedom, max(self.statistic + freedom, 0.0))) if freedom > 1e-9 else 1.0
+        if freedom <= 1e-9:
+            return 1.0
+        return float(chdtrc(freedom, max(self.value + freedom, 0.0)))
 
 
 def cells_of(first: Ints, second: Ints) -> tuple[Ints, Ints]:
@@ -55,7 +58,7 @@ def _same_cell(state: Ints, cell: Ints, size: int) -> tuple[_Kernel, Floats]:
     return _Kernel(by_step, sum_by(state, by_step, size), sum_by(state, weight * by_step, size)), weight
 
 
-def _evidence(state: Ints, size: int, first: _Kernel, second: _Kernel, products: Floats) -> Evidence:
+def _statistic(state: Ints, size: int, first: _Kernel, second: _Kernel, products: Floats) -> Statistic:
     steps = sum_by(state, None, size)
     n = np.maximum(steps, 4)
 
@@ -65,47 +68,53 @@ def _evidence(state: Ints, size: int, first: _Kernel, second: _Kernel, products:
 
     own = [centred(kernel.squares, kernel, kernel) for kernel in (first, second)]
     usable = (steps >= 4) & (own[0] > 1e-9 * first.squares) & (own[1] > 1e-9 * second.squares)
-    statistic, variance = n * centred(products, first, second), 2 * n * own[0] * own[1] / (n - 3)
-    return Evidence(float(statistic[usable].sum()), float(variance[usable].sum()), int(steps[usable].sum()))
+    statistic = n * centred(products, first, second)
+    variance = 2 * n * own[0] * own[1] / (n - 3)
+    return Statistic(float(statistic[usable].sum()), float(variance[usable].sum()), int(steps[usable].sum()))
 
 
-def on_categories(state: Ints, group: Ints, category: Ints) -> Evidence:
+def on_categories(state: Ints, group: Ints, category: Ints) -> Statistic:
     if not len(state):
-        return Evidence()
-    size, group_cell = int(state.max()) + 1, cells_of(state, group)[0]
-    (first, weight), (second, other_weight) = (
-        _same_cell(state, group_cell, size),
-        _same_cell(state, cells_of(state, category)[0], size),
-    )
-    both = cells_of(group_cell, category)[0]
-    return _evidence(
-        state, size, first, second, sum_by(state, weight * other_weight * (sum_by(both, None, 0)[both] - 1), size)
-    )
+        return Statistic()
+    size = int(state.max()) + 1
+    group_cell, _ = cells_of(state, group)
+    category_cell, _ = cells_of(state, category)
+    joint_cell, _ = cells_of(group_cell, category)
+    same_group, group_weight = _same_cell(state, group_cell, size)
+    same_category, category_weight = _same_cell(state, category_cell, size)
+    alike_in_both = sum_by(joint_cell, None, 0)[joint_cell] - 1
+    products = sum_by(state, group_weight * category_weight * alike_in_both, size)
+    return _statistic(state, size, same_group, same_category, products)
 
 
-def on_numbers(state: Ints, group: Ints, numbers: Floats) -> Evidence:
+def on_numbers(state: Ints, group: Ints, numbers: Floats) -> Statistic:
     if not len(state):
-        return Evidence()
-    size, cell = int(state.max()) + 1, cells_of(state, group)[0]
+        return Statistic()
+    size = int(state.max()) + 1
+    cell, _ = cells_of(state, group)
     steps = sum_by(state, None, size)
 
     def standardised(y: Floats) -> Floats:
         deviation = y - ratio(sum_by(state, y, size), steps)[state]
         squares = sum_by(state, deviation**2, size)
-        return deviation * ratio(1.0 * (squares > 1e-24 * sum_by(state, y**2, size)), np.sqrt(squares))[state]
+        varies = squares > 1e-24 * sum_by(state, y**2, size)
+        return deviation * ratio(varies, np.sqrt(squares))[state]
 
     limit = _CLIP / np.sqrt(steps[state])
     y = standardised(np.clip(standardised(numbers), -limit, limit))
-    squares, (first, weight) = sum_by(state, y**2, size), _same_cell(state, cell, size)
-    second = _Kernel(-(y**2), -squares, squares**2 - sum_by(state, y**4, size))
-    return _evidence(state, size, first, second, sum_by(state, weight * y * (sum_by(cell, y, 0)[cell] - y), size))
+    squares = sum_by(state, y**2, size)
+    same_group, weight = _same_cell(state, cell, size)
+    product_of_numbers = _Kernel(-(y**2), -squares, squares**2 - sum_by(state, y**4, size))
+    others_in_group = sum_by(cell, y, 0)[cell] - y
+    return _statistic(state, size, same_group, product_of_numbers, sum_by(state, weight * y * others_in_group, size))
 
 
 def spread_of_group_means(state: Ints, group: Ints, numbers: Floats) -> float:
     """Return how far groups' true means lie from their state's, as a root mean square with the noise taken out."""
     cell, members = cells_of(state, group)
-    size, in_cell = int(state.max()) + 1, sum_by(cell, None, 0)
-    cell_mean, steps = (sum_by(cell, numbers, 0) / in_cell)[cell], sum_by(state, None, size)
+    size = int(state.max()) + 1
+    cell_mean = (sum_by(cell, numbers, 0) / sum_by(cell, None, 0))[cell]
+    steps = sum_by(state, None, size)
     groups = sum_by(state[members], None, size)
     between = sum_by(state, (cell_mean - ratio(sum_by(state, numbers, size), steps)[state]) ** 2, size)
     noise = ratio(sum_by(state, (numbers - cell_mean) ** 2, size), steps - groups) * (groups - 1)

@@ -3,49 +3,39 @@
 import hashlib
 import io
 import json
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from statevalue._support.atomic import replacing
 from statevalue.errors import InputError
-from statevalue.tables.batch import Batch
+from statevalue.storage import version_1
+from statevalue.storage.stored import Stored
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_KEY, _CHECKSUM_KEY = "statevalue", "statevalue.sha256"
-_NO_CHECKSUM = "0" * 64  # the checksum is that of the whole file with this in its place
+_KEY = "statevalue"
+_CHECKSUM_KEY = "statevalue.sha256"
+_NO_CHECKSUM = b"0" * 64  # the checksum is that of the whole file with this in its place
 
 
-class Stored:
-    """A table and its description, whose "kind" says what they hold."""
+class Storable(ABC):
+    """Something that `statevalue.load` can open again."""
 
-    is_text = False
-    separator: str | None = None
+    @abstractmethod
+    def to_stored(self) -> Stored: ...
 
-    def __init__(self, frame: pl.DataFrame, description: dict[str, Any], name: str) -> None:
-        self.frame, self.description, self.name = frame, description, name
-        self.columns = frame.columns
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Half of the cells are blank, so compressing makes the trip from a worker several times as fast."""
-        return vars(self) | {"frame": self.frame.write_ipc(None, compression="lz4").getvalue()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, frame=pl.read_ipc(state["frame"]))
-
-    def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
-        raise InputError(f"{self.name} holds {self.description['kind']}, which cannot be used here.")
-
-    def save(self, path: Any) -> None:
-        """Write the file. An older one is replaced only once the new one is complete and on disk."""
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a file for `statevalue.load`. An older one is replaced only once the new one is on disk."""
+        stored = self.to_stored()
+        description = {"version": FORMAT_VERSION, "kind": stored.kind, **stored.description}
+        metadata = {_KEY: json.dumps(description), _CHECKSUM_KEY: _NO_CHECKSUM.decode()}
         buffer = io.BytesIO()
-        metadata = {_KEY: json.dumps({"version": FORMAT_VERSION, **self.description}), _CHECKSUM_KEY: _NO_CHECKSUM}
-        self.frame.write_parquet(buffer, metadata=metadata)
+        stored.frame.write_parquet(buffer, metadata=metadata)
         content = buffer.getvalue()
-        before, _, after = content.rpartition(_NO_CHECKSUM.encode())
+        before, _, after = content.rpartition(_NO_CHECKSUM)
         with replacing(Path(path)) as file:
             file.writelines([before, hashlib.sha256(content).hexdigest().encode(), after])
 
@@ -59,6 +49,7 @@ def is_stored(path: Path) -> bool:
 
 
 def read_stored(path: Path, name: str) -> Stored:
+    """Open a file of any format version so far, and return it in today's."""
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -66,15 +57,19 @@ def read_stored(path: Path, name: str) -> Stored:
     damaged = InputError(f"{name} is cut off or damaged, or statevalue did not write it. Restore it, or make it again.")
     try:
         metadata = pl.read_parquet_metadata(io.BytesIO(content))
-        description, checksum = json.loads(metadata[_KEY]), metadata[_CHECKSUM_KEY]
-        is_newer = (version := description.pop("version")) > FORMAT_VERSION
+        checksum = metadata[_CHECKSUM_KEY]
+        description = json.loads(metadata[_KEY])
+        version = int(description.pop("version"))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, KeyError, TypeError, ValueError, OSError):
         raise damaged from None
-    if is_newer:
+    if version > FORMAT_VERSION:
         raise InputError(
             f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade statevalue."
         )
     before, _, after = content.rpartition(checksum.encode() or b"?")
-    if hashlib.sha256(before + _NO_CHECKSUM.encode() + after).hexdigest() != checksum:
+    if hashlib.sha256(before + _NO_CHECKSUM + after).hexdigest() != checksum:
         raise damaged
-    return Stored(pl.read_parquet(content), description, name)
+    stored = Stored(description.pop("kind"), pl.read_parquet(content), description, name)
+    if version == 1:
+        return version_1.migrate(stored)
+    return stored

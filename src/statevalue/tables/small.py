@@ -1,7 +1,6 @@
 """Reads a side table, such as a policy or a list of features, whole."""
 
 from collections.abc import Mapping
-from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -21,7 +20,7 @@ def read_small(source: TableSource, labels: list[str], numbers: Mapping[str, flo
     wanted = [*labels, *numbers]
     needed = labels + [name for name, default in numbers.items() if default is None]
     with open_sources(source, set(wanted), None) as sources:
-        table, *others = chain.from_iterable(sources.groups)
+        table, *others = sources.tables()
         spelling = {column.casefold(): column for column in table.columns}
         if others or not set(needed) <= spelling.keys():
             found = ", ".join(map(quoted, table.columns[:30]))

@@ -8,15 +8,17 @@ from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeGuard, cast
 
 import polars as pl
 
-from statevalue.errors import InputError
-from statevalue.storage.files import Stored, is_stored, read_stored
+from statevalue.errors import InputError, needs_rows
+from statevalue.storage.files import Storable, is_stored, read_stored
+from statevalue.storage.stored import Stored
 from statevalue.tables.batch import Table
 from statevalue.tables.delimited import Delimited
 from statevalue.tables.json_lines import JsonLines
+from statevalue.tables.kinds import FilePath, InMemoryTable
 from statevalue.tables.text import blocks
 from statevalue.tables.typed import InMemory, Lazy, Pieces, parquet
 from statevalue.tables.workbook import copy_sheet
@@ -38,50 +40,51 @@ def _natural_order(path: Path) -> list[str]:
 
 def _files_under(directory: Path) -> tuple[list[Path], list[Path]]:
     """Return the tables below a directory in order of name, and its other files. Hidden ones are neither."""
-    files = [
-        path
-        for path in sorted(directory.rglob("*"), key=_natural_order)
-        if path.is_file() and not any(part.startswith((".", "_", "~$")) for part in path.relative_to(directory).parts)
-    ]
-    return [f for f in files if _suffix(f) in _TABLE_SUFFIXES], [f for f in files if _suffix(f) not in _TABLE_SUFFIXES]
+    tables = []
+    others = []
+    for path in sorted(directory.rglob("*"), key=_natural_order):
+        is_hidden = any(part.startswith((".", "_", "~$")) for part in path.relative_to(directory).parts)
+        if is_hidden or not path.is_file():
+            continue
+        if _suffix(path) in _TABLE_SUFFIXES:
+            tables.append(path)
+        else:
+            others.append(path)
+    return tables, others
 
 
 class Sources:
-    """The tables of each thing that the user named. A directory is one source with many tables."""
+    """What each thing that the user named holds: tables, or files of our own. A directory is one group of many."""
 
     def __init__(self, wanted: set[str], encoding: str | None, sheet: str | None, cleanup: ExitStack) -> None:
-        self._sheet = sheet
-        self._paths: dict[int, Path] = {}
-        self.groups: list[list[Table]] = []
+        self.groups: list[list[Table | Stored]] = []
         self.passed_over: list[Path] = []
-        self._wanted, self._encoding, self._cleanup = wanted, encoding, cleanup
+        self._wanted = wanted
+        self._encoding = encoding
+        self._sheet = sheet
+        self._cleanup = cleanup
+        self._paths: dict[int, Path] = {}
         self._seen: dict[object, str] = {}
 
-    def add(self, source: Any) -> None:
+    def add(self, source: object) -> None:
         if isinstance(source, str | PathLike):
             self.groups.append(self._named(source))
-        elif isinstance(source, Stored):
-            self.groups.append([source])
-        elif hasattr(source, "to_delayed"):
-            self.groups.append(
-                [Pieces(dict.fromkeys(source.columns), lambda: (p.compute() for p in source.partitions))]
-            )
-        elif isinstance(source, Iterator) and not hasattr(source, "read"):
-            self.groups.append([Pieces.once(source)])
-        elif isinstance(source, pl.LazyFrame):
-            self.groups.append([Lazy(source, "the table")])
-        elif isinstance(source, Mapping) or hasattr(source, "columns") or hasattr(source, "__arrow_c_stream__"):
-            self.groups.append([InMemory(source)])
+        elif isinstance(source, Storable):
+            self.groups.append([source.to_stored()])
         else:
-            raise InputError(
-                f"Cannot read a table from a {type(source).__name__}. Pass a path, a list of paths, a pandas or "
-                "Polars frame, an Arrow table or a dict of columns."
-            )
+            self.groups.append([_in_memory(source)])
 
-    def path_of(self, table: Table) -> Path | None:
-        return self._paths.get(id(table))
+    def table_groups(self) -> list[list[Table]]:
+        """Return the groups, for a job that stored counts cannot serve."""
+        return [list(map(_as_table, group)) for group in self.groups]
 
-    def _named(self, source: str | PathLike[str]) -> list[Table]:
+    def tables(self) -> list[Table]:
+        return [table for group in self.table_groups() for table in group]
+
+    def path_of(self, table: Table) -> Path:
+        return self._paths[id(table)]
+
+    def _named(self, source: FilePath) -> list[Table | Stored]:
         if source == STANDARD_INPUT:
             self._only_once(STANDARD_INPUT, "standard input")
             return [self._file(self._spooled(sys.stdin.buffer), "standard input")]
@@ -110,19 +113,20 @@ class Sources:
 
     def _spooled(self, stream: BinaryIO) -> Path:
         """Copy a stream to a file, because a log that is out of order is read twice."""
-        with (path := self._temporary_file()).open("wb") as copy:
+        path = self._temporary_file()
+        with path.open("wb") as copy:
             shutil.copyfileobj(stream, copy)
         return path
 
     def _temporary_file(self) -> Path:
         return Path(self._cleanup.enter_context(TemporaryDirectory(prefix="statevalue-")), "input")
 
-    def _file(self, path: Path, name: str) -> Table:
+    def _file(self, path: Path, name: str) -> Table | Stored:
         table = self._by_content(path, name)
         self._paths[id(table)] = path.resolve()
         return table
 
-    def _by_content(self, path: Path, name: str) -> Table:
+    def _by_content(self, path: Path, name: str) -> Table | Stored:
         status = path.stat()
         self._only_once((status.st_dev, status.st_ino), name)
         with path.open("rb") as file:
@@ -132,20 +136,54 @@ class Sources:
         if signature == b"PAR1" or (signature and _suffix(path) in (".parquet", ".pq")):
             return parquet(path, name)
         if signature in _WORKBOOK_SIGNATURES:
-            copy_sheet(path, name, self._wanted, self._sheet, copy := self._temporary_file())
+            copy = self._temporary_file()
+            copy_sheet(path, name, self._wanted, self._sheet, copy)
             return Delimited(copy, name, self._wanted, None)
         start, _ = next(blocks(path, name, 1 << 12, self._encoding), (b"", 0))
-        is_json = _suffix(path) in (".jsonl", ".ndjson", ".json") or start.lstrip().startswith(b"{")
-        return (JsonLines if is_json else Delimited)(path, name, self._wanted, self._encoding)
+        if _suffix(path) in (".jsonl", ".ndjson", ".json") or start.lstrip().startswith(b"{"):
+            return JsonLines(path, name, self._wanted, self._encoding)
+        return Delimited(path, name, self._wanted, self._encoding)
+
+
+def _in_memory(source: object) -> Table:
+    if is_dask_frame(source):
+        return Pieces(dict.fromkeys(source.columns), lambda: (part.compute() for part in source.partitions))
+    if isinstance(source, Iterator) and not hasattr(source, "read"):
+        return Pieces.once(source)
+    if isinstance(source, pl.LazyFrame):
+        return Lazy(source, "the table")
+    if isinstance(source, Mapping) or hasattr(source, "columns") or hasattr(source, "__arrow_c_stream__"):
+        return InMemory(cast(InMemoryTable, source))
+    raise InputError(
+        f"Cannot read a table from a {type(source).__name__}. Pass a path, a list of paths, a pandas or "
+        "Polars frame, an Arrow table or a dict of columns."
+    )
+
+
+def _as_table(part: Table | Stored) -> Table:
+    if not isinstance(part, Stored):
+        return part
+    part.check_is_counts()
+    raise needs_rows(part.name)
+
+
+def is_dask_frame(source: object) -> TypeGuard[Any]:
+    return hasattr(source, "to_delayed")
+
+
+def each_source(named: object) -> list[object]:
+    if isinstance(named, list | tuple):
+        return list(named)
+    return [named]
 
 
 @contextmanager
-def open_sources(named: Any, wanted: set[str], encoding: str | None, sheet: str | None = None) -> Iterator[Sources]:
+def open_sources(named: object, wanted: set[str], encoding: str | None, sheet: str | None = None) -> Iterator[Sources]:
     """Open one source or a list of them. `wanted` holds the case-folded names by which a header is known."""
     with ExitStack() as cleanup:
         sources = Sources(wanted, encoding, sheet, cleanup)
         try:
-            for source in named if isinstance(named, list | tuple) else [named]:
+            for source in each_source(named):
                 sources.add(source)
         except OSError as error:
             raise InputError(f"Cannot read {error.filename or 'the input'}: {error.strerror}.") from None

@@ -13,23 +13,45 @@ from statevalue.tables.cells import Numbers
 
 MICROSECONDS = {"ms": 1e3, "s": 1e6, "m": 60e6, "h": 3600e6, "d": 86400e6, "w": 7 * 86400e6}
 
+NUMBERS = "numbers"
+_TIMES_OF_DAY = "times of day"
+
 _CLOCKS = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
 _NAMED_MONTHS = ["%d %B %Y", "%d-%b-%Y", "%B %d, %Y", "%B %d %Y", "%B %Y", "%b-%Y"]
 _DAY_AND_MONTH = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d{2})\b"
+_HUGE = 2**48
+
+
+def _date_formats(example: str, day_first: bool | None) -> list[str]:
+    year_first = re.match(r"\d{4}([-/.])", example)
+    if year_first:
+        mark = year_first[1]
+        return [mark.join(["%Y", "%m", "%d"]), mark.join(["%Y", "%m"])]
+    year_last = re.match(r"\d{1,2}([-/.])\d{1,2}\1(\d+)", example)
+    if year_last:
+        parts = ["%m", "%d", "%Y"]
+        if day_first:
+            parts[:2] = ["%d", "%m"]
+        if len(year_last[2]) <= 2:
+            parts[2] = "%y"
+        return [year_last[1].join(parts)]
+    if re.search(r"\d{4}", example):
+        return _NAMED_MONTHS
+    return [date.replace("%Y", "%y") for date in _NAMED_MONTHS[:4]]
 
 
 def _formats(example: str, day_first: bool | None) -> list[str]:
     """List the formats that a date like the example may have."""
-    if found := re.match(r"\d{4}([-/.])", example):
-        dates = [found[1].join(["%Y", "%m", "%d"]), found[1].join(["%Y", "%m"])]
-    elif found := re.match(r"\d{1,2}([-/.])\d{1,2}\1(\d+)", example):
-        dates = [found[1].join([*(["%d", "%m"] if day_first else ["%m", "%d"]), "%Y" if len(found[2]) > 2 else "%y"])]
-    else:
-        has_long_year = re.search(r"\d{4}", example)
-        dates = _NAMED_MONTHS if has_long_year else [date.replace("%Y", "%y") for date in _NAMED_MONTHS[:4]]
+    dates = _date_formats(example, day_first)
     if ":" not in example:
         return dates
     return ["".join(parts) for parts in product(dates, ["T", " ", ", "], _CLOCKS, ["", "%#z", " %#z", " UTC"])]
+
+
+def _kind_of_dates(time_zone: str | None) -> str:
+    if time_zone:
+        return "dates with a time zone"
+    return "dates with no time zone"
 
 
 class Times:
@@ -37,43 +59,43 @@ class Times:
 
     def __init__(self, date_order: str | None) -> None:
         self.kind: str | None = None
-        self._day_first = None if date_order is None else date_order == "day-first"
-        self.origin: int | None = None
-
-    @property
-    def are_dates(self) -> bool:
-        return self.kind != "numbers"
+        self._day_first = {None: None, "day-first": True, "month-first": False}[date_order]
+        self._origin: int | None = None
 
     def read(self, batch: Batch, name: str, numbers: Numbers) -> Floats:
         column = batch.frame[name]
         if column.dtype in (pl.String, pl.Categorical, pl.Enum):
             column = self._parse(batch, column.cast(pl.String), numbers)
-        blank = column.is_null() | (~column.is_finite() if column.dtype.is_float() else False)
-        batch.refuse(blank.fill_null(True), lambda row: _not_a_time(batch, name, row))
+        is_blank = column.is_null()
+        if column.dtype.is_float():
+            is_blank |= ~column.is_finite()
+        batch.refuse(is_blank.fill_null(True), lambda row: _not_a_time(batch, name, row))
         if column.dtype.is_numeric():
-            self._keep_kind(batch, name, "numbers")
-            return self._from_origin(column if column.dtype.is_integer() else column.cast(pl.Float64))
+            self._keep_kind(batch, name, NUMBERS)
+            return self._from_origin(column)
         if column.dtype in (pl.Time, pl.Duration):
-            self._keep_kind(batch, name, "times of day")
+            self._keep_kind(batch, name, _TIMES_OF_DAY)
             return self._from_origin(column.cast(pl.Duration("us")).to_physical())
         if not column.dtype.is_temporal():
             raise InputError(f"The column {name!r} holds {column.dtype} values. Times are numbers or dates.")
-        zoned = getattr(column.dtype, "time_zone", None)
-        self._keep_kind(batch, name, "dates with a time zone" if zoned else "dates with no time zone")
+        time_zone = getattr(column.dtype, "time_zone", None)
+        self._keep_kind(batch, name, _kind_of_dates(time_zone))
         times = self._from_origin(column.dt.epoch("us"))
-        return (
-            times + column.to_physical().to_numpy() % 1000 / 1000 if column.dtype == pl.Datetime("ns", zoned) else times
-        )
+        if column.dtype == pl.Datetime("ns", time_zone):
+            times = times + column.to_physical().to_numpy() % 1000 / 1000
+        return times
 
-    def restored(self, times: Floats) -> pl.Series:
-        """Undo `read`, to the microsecond."""
-        if self.kind == "numbers" and not self.origin:
+    def to_absolute(self, times: Floats) -> pl.Series:
+        """Return times as numbers that mean the same in any log: dates are microseconds since 1970."""
+        if not self._origin:
             return pl.Series(times)
-        whole = pl.Series(np.floor(times).astype(np.int64) + (self.origin or 0))
-        if self.kind == "numbers":
-            return whole
-        zone = "UTC" if self.kind == "dates with a time zone" else None
-        return whole.cast(pl.Duration("us") if self.kind == "times of day" else pl.Datetime("us", zone))
+        return pl.Series(np.floor(times).astype(np.int64) + self._origin)
+
+    def read_absolute(self, batch: Batch, name: str, kind: str | None) -> Floats:
+        """Undo `to_absolute`, for times that were of this kind, if that is known."""
+        if kind is not None:
+            self._keep_kind(batch, name, kind)
+        return self._from_origin(batch.frame[name])
 
     def _keep_kind(self, batch: Batch, name: str, kind: str, row: int = 0) -> None:
         if self.kind not in (None, kind):
@@ -82,31 +104,42 @@ class Times:
 
     def _from_origin(self, column: pl.Series) -> Floats:
         """Count from the first time if it is huge, since a float cannot tell nanoseconds since 1970 apart."""
-        if self.origin is None:
-            self.origin = int(column[0]) if abs(column[0]) > 2**48 and column.dtype.is_integer() else 0
-        if self.origin and column.dtype.is_integer():
-            return np.asarray(column.cast(pl.Int64).to_numpy() - self.origin, np.float64)
-        return np.asarray(column.cast(pl.Float64).to_numpy() - self.origin)
+        if self._origin is None:
+            self._origin = 0
+            if column.dtype.is_integer() and abs(column[0]) > _HUGE:
+                self._origin = int(column[0])
+        if self._origin and column.dtype.is_integer():
+            return np.asarray(column.cast(pl.Int64).to_numpy() - self._origin, np.float64)
+        return np.asarray(column.cast(pl.Float64).to_numpy() - self._origin)
 
     def _parse(self, batch: Batch, text: pl.Series, numbers: Numbers) -> pl.Series:
         example = (text[0] or "").strip()
         if re.fullmatch(r"[+-]?[\d.,]+([eE][+-]?\d+)?", example) and not re.match(r"\d+\.\d\d?\.\d+$", example):
             whole = text.cast(pl.Int64, strict=False)
-            return numbers.parse(batch, text.name) if whole.has_nulls() else whole
+            if whole.has_nulls():
+                return numbers.parse(batch, text.name)
+            return whole
         text = text.str.strip_chars()
         if re.match(r"\d\d?:", example):
             return pl.select(pl.coalesce(text.str.to_time(clock, strict=False) for clock in _CLOCKS)).to_series()
+        return self._parse_dates(batch, text)
+
+    def _parse_dates(self, batch: Batch, text: pl.Series) -> pl.Series:
         dates = pl.Series(text.name, np.zeros(len(text), np.int64))
         unread = np.arange(len(text))
+        time_zone = None
         while unread.size:
-            row, rest = int(unread[0]), text.gather(unread)
+            row = int(unread[0])
+            rest = text.gather(unread)
             form = self._format_of(batch, rest, row)
-            zoned = form.endswith(("z", "UTC"))
-            self._keep_kind(batch, text.name, "dates with a time zone" if zoned else "dates with no time zone", row)
+            time_zone = None
+            if form.endswith(("z", "UTC")):
+                time_zone = "UTC"
+            self._keep_kind(batch, text.name, _kind_of_dates(time_zone), row)
             parsed = rest.str.to_datetime(form, strict=False, time_unit="us").to_physical()
             dates.scatter(unread, parsed)
             unread = unread[parsed.is_null().to_numpy()]
-        return dates.cast(pl.Datetime("us", "UTC" if zoned else None))
+        return dates.cast(pl.Datetime("us", time_zone))
 
     def _format_of(self, batch: Batch, text: pl.Series, row: int) -> str:
         example = text[0] or ""
@@ -133,16 +166,23 @@ class Times:
 
 def are_packed_dates(times: Floats) -> bool:
     """Tell whether numbers are all YYYYMM or all YYYYMMDD, and cross from one year or month into another."""
-    if not (190001 <= times.min() < times.max() <= 210012 or 19000101 <= times.min() < times.max() <= 21001231):
+    are_months = 190001 <= times.min() < times.max() <= 210012
+    are_days = 19000101 <= times.min() < times.max() <= 21001231
+    if not (are_months or are_days):
         return False
     larger, last = np.divmod(times, 100)
-    is_date = (last >= 1) & (last <= 12) if times.max() < 1e6 else (last >= 1) & (last <= 31) & (larger % 100 <= 12)
+    is_date = (last >= 1) & (last <= 12)
+    if are_days:
+        is_date = (last >= 1) & (last <= 31) & (larger % 100 <= 12)
     return bool(is_date.all() and np.ptp(larger) > 0)
 
 
 def _not_a_time(batch: Batch, name: str, row: int) -> str:
     cell = batch.frame[name][row]
+    shown = "blank"
+    if cell is not None:
+        shown = quoted(cell)
     return (
-        f"{name!r} is {'blank' if cell is None else quoted(cell)}. Write every time as a number, or every time as a "
-        "date such as 2024-01-31 or 2024-01-31T09:30:00. To keep the rows in file order, pass `--time ''`."
+        f"{name!r} is {shown}. Write every time as a number, or every time as a date such as 2024-01-31 or "
+        "2024-01-31T09:30:00. To keep the rows in file order, pass `--time ''`."
     )

@@ -1,0 +1,119 @@
+"""`Model`: one fit of a log, which answers every question."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Unpack
+
+from statevalue._support.keywords import public
+from statevalue._support.labels import Label, sort_order, to_python
+from statevalue._support.summary import Summary
+from statevalue.api.keywords import ValuesKeywords, ValuesRequest, column_names, contest_of
+from statevalue.counts.evidence import Evidence
+from statevalue.errors import InputError, check_fraction, plural
+from statevalue.learners.methods import Method, MethodKeywords, MethodName
+from statevalue.model.uncertainty import LEVEL, check_level
+from statevalue.output.estimate import Estimate
+from statevalue.output.result import Tabular
+from statevalue.questions.check import Checks, checks_of
+from statevalue.questions.compare import comparison_of
+from statevalue.questions.credit import credit_of
+from statevalue.questions.report import Report, check_page_destination, report_of
+from statevalue.tables.kinds import FilePath
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """What `fit` gives. It never changes, and each question can be asked at any discount.
+
+    It holds the log's steps, and refers to the file or frame that they came from, so it is as private as the log.
+    A model of stored counts has no steps, and gives only `values`.
+    """
+
+    _evidence: Evidence
+
+    @property
+    def states(self) -> list[Label]:
+        """In order of label, as in every result."""
+        labels = self._evidence.states.labels.filter(self._evidence.listed)
+        return to_python(labels.gather(sort_order(labels)))
+
+    @property
+    def summary(self) -> Summary:
+        """What was read."""
+        return self._evidence.summary.copy()
+
+    def __repr__(self) -> str:
+        states = plural(self._evidence.listed.sum(), "state")
+        return f"<Model of {states}, fitted to {plural(self._evidence.transitions.count.sum(), 'step')}>"
+
+    @public
+    def values(
+        self,
+        *,
+        discount: float,
+        method: MethodName = "ml",
+        stderr: bool = True,
+        level: float = LEVEL,
+        difference: tuple[Hashable, Hashable] | None = None,
+        **options: Unpack[ValuesKeywords],
+    ) -> Estimate:
+        """Say what each state is worth: the expected sum of discounted rewards from there on.
+
+        Intervals hold the truth with chance `level`, and `stderr=False` skips them. `difference` adds to the
+        summary whether one state is worth more than another.
+        """
+        request = ValuesRequest.checked(discount, method, stderr, level, difference, options)
+        if request.method.is_ml:
+            return request.from_counts(self._evidence)
+        return request.from_steps(self._evidence.whole_log())
+
+    @public
+    def check(self, *, discount: float) -> Checks:
+        """Test whether the previous state still matters (`markov`), whether early and late data differ
+        (`stationary`), and whether held-out episodes earn what was predicted (`calibration`)."""
+        return checks_of(self._evidence.whole_log(), check_fraction("discount", discount))
+
+    @public
+    def compare(
+        self,
+        *,
+        discount: float,
+        method: MethodName | Sequence[MethodName] | None = None,
+        history: int | Sequence[int] | None = None,
+        **settings: Unpack[MethodKeywords],
+    ) -> Tabular:
+        """Rank methods and lengths of history by their error on held-out episodes. Each may be a list."""
+        log = self._evidence.whole_log()
+        if log.overview.history > 1:
+            raise InputError("`compare` tries lengths of history itself, so fit the model without `--history`.")
+        return comparison_of(log, check_fraction("discount", discount), contest_of(method, history, settings))
+
+    @public
+    def credit(
+        self,
+        *,
+        discount: float,
+        by: str | Sequence[str] | None = None,
+        method: MethodName = "ml",
+        **settings: Unpack[MethodKeywords],
+    ) -> Tabular:
+        """Give each step its credit r + γv(s′) − v(s), beside the log's own columns or summed `by` some of them.
+
+        Those columns are fetched from the file or frame that was fitted, if its steps are still the same.
+        """
+        discount = check_fraction("discount", discount)
+        chosen = Method.of(method, settings)
+        names = column_names(by)
+        log = self._evidence.whole_log().with_columns(names)
+        if names and log.columns is None:
+            raise InputError(
+                "`--by` needs a column of the log, which was a stream, or has changed or gone since it was fitted. "
+                "Pass the log to statevalue.credit."
+            )
+        return credit_of(log, discount, chosen, is_summed=bool(names))
+
+    @public
+    def report(self, *, discount: float, output: FilePath | None = None, level: float = LEVEL) -> Report:
+        """Make one HTML page of the values, flows, thin data and checks, and write it to `output` if given."""
+        check_page_destination(output, self._evidence.whole_log().origin.paths)
+        return report_of(self._evidence, check_fraction("discount", discount), check_level(level), output)

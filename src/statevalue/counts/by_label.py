@@ -1,0 +1,43 @@
+"""Transitions as a table of labels, which means the same in any run. Codes hold only within one."""
+
+import numpy as np
+import polars as pl
+
+from statevalue._support.labels import BLANK
+from statevalue.counts.transitions import Transitions
+from statevalue.logs.states import StateCoder
+
+_OUTCOMES = pl.Enum(["moved", "ended", "went on", "cut"])  # each at the place that is minus its code
+
+COLUMNS = ("state", "outcome", "next_state", "count", "reward_mean", "reward_spread")
+
+
+def labelled(transitions: Transitions, labels: pl.Series) -> pl.DataFrame:
+    """A transition whose steps show no reward has no mean."""
+    labels = labels.rechunk()
+    if labels.dtype == pl.Null:
+        labels = labels.cast(pl.String)
+    outcome = pl.Series(transitions.outcome)
+    columns = {
+        "state": labels.gather(transitions.state),
+        "outcome": _OUTCOMES.categories.cast(_OUTCOMES).gather(-np.minimum(transitions.outcome, 0)),
+        "next_state": labels.gather(outcome.set(outcome < 0, None)),
+        "count": transitions.count,
+        "reward_mean": pl.Series(transitions.reward).set(pl.Series(~transitions.has_reward), None),
+        "reward_spread": transitions.spread,
+    }
+    return pl.DataFrame(columns)
+
+
+def coded(table: pl.DataFrame, states: StateCoder) -> Transitions:
+    state = states.encode(table["state"])
+    next_state = states.encode(table["next_state"])
+    if_no_move = -table["outcome"].cast(_OUTCOMES).to_physical().cast(pl.Int32).to_numpy()
+    return Transitions(
+        state=state,
+        outcome=np.where(next_state == BLANK, if_no_move, next_state),
+        has_reward=table["reward_mean"].is_not_null().to_numpy(),
+        count=table["count"].to_numpy(),
+        reward=table["reward_mean"].fill_null(0.0).to_numpy(),
+        spread=table["reward_spread"].to_numpy(),
+    )

@@ -1,0 +1,138 @@
+"""Counts: a log boiled down to what adds up, and serves at any discount."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
+
+import polars as pl
+
+from statevalue._support.summary import Summary
+from statevalue.counts.by_label import COLUMNS, coded, labelled
+from statevalue.counts.counters import HashCounter
+from statevalue.counts.rules import Made, rules_of, under_stored_rules
+from statevalue.errors import plural
+from statevalue.logs.columns import columns_used
+from statevalue.logs.inputs import Inputs, Wants, open_log_sources
+from statevalue.logs.open_ends import OpenEnds
+from statevalue.logs.options import LogOptions
+from statevalue.logs.reader import Reader, read
+from statevalue.storage.files import Storable
+from statevalue.storage.packing import Fields
+from statevalue.storage.stored import COUNTS, Stored
+from statevalue.tables.batch import Table
+
+_IN_MEMORY = "the counts"
+_ROW = "row_"  # in a file, the prefix of the columns of the open ends
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Counts(Storable):
+    """Pass it to `fit`, `estimate` or `count` in place of a log. `a + b` is the counts of a's log followed by b's."""
+
+    transitions: pl.DataFrame  # the steps that no other piece of the log could change
+    ends: OpenEnds  # the rows that one could
+    rules: Fields
+    rows: int
+    columns: str  # which of the log's were used, in words
+    files: str | None = None  # how `+` is to take an episode id that both sides have
+
+    @cached_property
+    def summary(self) -> Summary:
+        sizes = f"{plural(self.rows, 'row')}, {plural(self.transitions.height, 'distinct transition')}"
+        return Summary({"Counted": sizes, "Columns": self.columns})
+
+    def __add__(self, other: "Counts") -> "Counts":
+        if not isinstance(other, Counts):
+            return NotImplemented
+        return count_here([self, other], LogOptions(files=self.files or other.files))
+
+    def __radd__(self, other: Literal[0]) -> "Counts":
+        if other != 0:  # `sum` starts from 0
+            return NotImplemented
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Counts of {self.summary.facts['Counted']}>"
+
+    def to_polars(self) -> pl.DataFrame:
+        """Return the transitions that are settled. Each episode's last row waits until values are asked for."""
+        return self.transitions.sort(COLUMNS[:3])
+
+    def to_stored(self) -> Stored:
+        tables = {"transition": self.transitions, "row": self.ends.rows.select(pl.all().name.prefix(_ROW))}
+        marked = [table.select(pl.lit(kind).alias("kind"), pl.all()) for kind, table in tables.items()]
+        description = {
+            "rules": self.rules,
+            "rows": self.rows,
+            "roles": self.ends.roles,
+            "time_kind": self.ends.time_kind,
+            "terminated_varies": self.ends.flag_varies,
+        }
+        return Stored(COUNTS, pl.concat(marked, how="diagonal"), description, self.ends.name)
+
+    @classmethod
+    def from_stored(cls, stored: Stored) -> Self:
+        stored.check_is_counts()
+        described = stored.description
+        kind = stored.frame["kind"]
+        transitions = stored.frame.select(COLUMNS).filter(kind == "transition")
+        rows = stored.frame.select(pl.selectors.starts_with(_ROW)).filter(kind == "row")
+        rows = rows.rename(lambda name: name.removeprefix(_ROW))
+        ends = OpenEnds(stored.name, described["roles"], rows, described["time_kind"], described["terminated_varies"])
+        return cls(transitions, ends, described["rules"], described["rows"], ", ".join(ends.roles))
+
+
+def options_with(stored: list[Counts], options: LogOptions) -> LogOptions:
+    made = [Made(counts.ends.name, counts.rules, "next_state" in counts.ends.roles) for counts in stored]
+    return under_stored_rules(options, made)
+
+
+@contextmanager
+def open_inputs(source: object, options: LogOptions) -> Iterator[tuple[Inputs, list[Counts]]]:
+    """Open logs and counts in any mix. Only the open ends of counts are read with the logs."""
+    with open_log_sources(source, options) as sources:
+        stored = []
+        groups: list[list[Table | OpenEnds]] = []
+        for group in sources.groups:
+            groups.append([])
+            for part in group:
+                if isinstance(part, Stored):
+                    stored.append(Counts.from_stored(part))
+                    groups[-1].append(stored[-1].ends)
+                else:
+                    groups[-1].append(part)
+        yield Inputs(groups, options_with(stored, options), Wants(), sources.passed_over), stored
+
+
+def counter_with(stored: list[Counts], reader: Reader) -> HashCounter:
+    """Start counting from the transitions of stored counts."""
+    counter = HashCounter()
+    for counts in stored:
+        transitions = coded(counts.transitions, reader.states)
+        reader.include(transitions.state, transitions.outcome, transitions.count, counts.rows)
+        counter.add_transitions(transitions)
+    return counter
+
+
+def count_here(source: object, options: LogOptions, *, checks_flag: bool = True) -> Counts:
+    """Count in this process. A part of a file may well hold only episodes whose flag never varies."""
+    with open_inputs(source, options) as (inputs, stored):
+
+        def consume(reader: Reader) -> Counts:
+            counter = counter_with(stored, reader)
+            for steps in reader.settled_steps():
+                counter.add(steps)
+            if checks_flag:
+                reader.check_flag()
+            return Counts(
+                transitions=labelled(counter.transitions(), reader.states.labels),
+                ends=reader.kept_ends(_IN_MEMORY),
+                rules=rules_of(inputs.options),
+                rows=reader.validate(is_whole=False).rows,
+                columns=columns_used(inputs.roles),
+                files=options.files,
+            )
+
+        return read(inputs, consume)

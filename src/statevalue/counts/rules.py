@@ -1,0 +1,74 @@
+"""The options that shape counts. Counts remember them, and add up only with others made under the same ones."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from statevalue.errors import InputError, option_of
+from statevalue.logs.options import LogOptions
+from statevalue.storage.packing import Fields
+
+
+class Made(NamedTuple):
+    """How some counts were made."""
+
+    name: str
+    rules: Fields
+    has_next_states: bool
+
+
+def rules_of(options: LogOptions) -> Fields:
+    """Return the options that shape counts, in a form that JSON keeps and that compares equal when it should."""
+    return {
+        "terminal": sorted(set(options.terminals)) or None,
+        "goal": sorted(set(options.goals)) or None,
+        "reward_on": options.reward_on,
+        "history": options.history,
+        "ends_after": _spelled_gap(options),
+        "terminated_means": options.terminated_means,
+        "last_row": options.last_row,
+    }
+
+
+def _spelled_gap(options: LogOptions) -> float | str | None:
+    if options.gap is None:
+        return None
+    if options.gap.has_unit:
+        return f"{options.gap.size / 1e6!r}s"
+    return options.gap.size
+
+
+def under_stored_rules(options: LogOptions, stored: Sequence[Made]) -> LogOptions:
+    """Take the rules of stored counts for the whole run, and refuse any that conflict."""
+    if not stored:
+        return options
+    defaults = rules_of(LogOptions())
+    rules = {name: value for name, value in rules_of(options).items() if value != defaults[name]}
+    set_by = dict.fromkeys(rules, "this run")
+    for made in stored:
+        # A file that does not name a rule was written before there was one, and so under its default.
+        for name, value in (defaults | made.rules).items():
+            if _can_still_be_chosen(name, value, made, options):
+                continue
+            set_by.setdefault(name, made.name)
+            if rules.setdefault(name, value) != value:
+                raise InputError(
+                    f"{made.name} was counted with {_spelled(name, value)}, and {set_by[name]} has "
+                    f"{_spelled(name, rules[name])}. Counts made under different rules do not add up. Count the logs "
+                    "again under the same ones."
+                )
+    return replace(options, **rules)
+
+
+def _can_still_be_chosen(name: str, value: object, made: Made, options: LogOptions) -> bool:
+    if name == "last_row":  # last rows that are linked by order are among the open ends
+        return not made.has_next_states and (value is None or options.last_row is not None)
+    if name == "terminated_means":
+        return value is None and options.terminated_means != "episode"
+    return False
+
+
+def _spelled(name: str, value: object) -> str:
+    if value is None:
+        return f"`{option_of(name)}` not set"
+    return f"`{option_of(name)}` {value!r}"

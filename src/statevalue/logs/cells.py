@@ -1,0 +1,99 @@
+"""Checks the cells of a table by their role, and turns them into arrays of numbers."""
+
+import polars as pl
+
+from statevalue._support.arrays import Array, Floats, Ints
+from statevalue._support.labels import BLANK, Labels, combine
+from statevalue.errors import quoted
+from statevalue.logs.columns import Roles
+from statevalue.logs.options import TableOptions
+from statevalue.logs.states import StateCoder
+from statevalue.tables.batch import Batch, Table
+from statevalue.tables.cells import Numbers, flags
+
+
+class CellReader:
+    """Reads the cells of one table. A role that the table lacks reads as None."""
+
+    def __init__(self, table: Table, roles: Roles, options: TableOptions, states: StateCoder) -> None:
+        self.table = table
+        self.roles = roles
+        self.columns = list(dict.fromkeys(column for columns in roles.values() for column in columns))
+        self.numbers = Numbers(table.separator, options.decimal)
+        self._options = options
+        self._states = states
+        self._next_state_is_float: dict[str, bool] = {}
+
+    def state(self, batch: Batch) -> Ints:
+        names = self.roles["state"]
+        codes = self._encode([batch.frame[name] for name in names])
+        batch.refuse(
+            codes == BLANK,
+            lambda _: f"the state ({' or '.join(map(repr, names))}) is blank. Give it a label, or remove the row.",
+        )
+        if "reward" not in self.roles:  # no number is read, on which a second header would fail
+            self._refuse_second_header(batch)
+        return codes
+
+    def next_state(self, batch: Batch) -> Ints | None:
+        if "next_state" not in self.roles:
+            return None
+        pairs = zip(self.roles["state"], self.roles["next_state"], strict=True)
+        return self._encode([self._without_float_suffix(batch, state, following) for state, following in pairs])
+
+    def reward(self, batch: Batch, state: Ints) -> Floats:
+        if "reward" not in self.roles:
+            return self._states.absorbing.goal_rewards(state)
+        advice = "Fill it in, or read blanks as 0 with `--blank-reward 0`."
+        return self.numbers.finite(batch, self.roles["reward"][0], blank=self._options.blank_reward, if_blank=advice)
+
+    def flag(self, batch: Batch, role: str) -> Array | None:
+        if role not in self.roles:
+            return None
+        return flags(batch, self.roles[role][0])
+
+    def amount(self, batch: Batch, role: str) -> Floats | None:
+        """Read a column that cannot be negative: a count or a probability."""
+        if role not in self.roles:
+            return None
+        name = self.roles[role][0]
+        amounts = self.numbers.finite(batch, name)
+        batch.refuse(amounts < 0, lambda row: f"{name!r} is {amounts[row]:g}, but a {role} cannot be negative.")
+        return amounts
+
+    def action(self, batch: Batch, actions: Labels) -> Ints | None:
+        if "action" not in self.roles:
+            return None
+        codes = actions.encode(batch.frame[self.roles["action"][0]], strip=self.table.is_text)
+        batch.refuse(codes == BLANK, lambda _: "the action is blank. Fill it in.")
+        return codes
+
+    def _encode(self, columns: list[pl.Series]) -> Ints:
+        return self._states.encode(combine(columns, strip=self.table.is_text), strip=self.table.is_text)
+
+    def _refuse_second_header(self, batch: Batch) -> None:
+        if len(self.columns) == 1 or any(batch.frame[name].dtype != pl.String for name in self.columns):
+            return
+        is_header = pl.select(pl.all_horizontal(batch.frame[name] == name for name in self.columns)).to_series()
+        batch.refuse(is_header.fill_null(False), lambda _: "this repeats the header. Remove the line.")
+
+    def _without_float_suffix(self, batch: Batch, state_name: str, next_name: str) -> pl.Series:
+        """Undo what pandas does to a column of whole numbers with blanks: 101 becomes 101.0."""
+        following = batch.frame[next_name]
+        if not self.table.is_text or self._next_state_is_float.get(next_name) is False:
+            return following
+        text = following.str.strip_chars().replace("", None)
+        is_float = text.str.contains(r"\d[.,]0$")
+        if next_name not in self._next_state_is_float and is_float.count():
+            states_are_floats = batch.frame[state_name].str.contains(r"\d[.,]0\s*$").any()
+            self._next_state_is_float[next_name] = is_float.all() and not states_are_floats
+        if not self._next_state_is_float.get(next_name):
+            return following
+        batch.refuse(
+            (~is_float).fill_null(False),
+            lambda row: (
+                f"{next_name!r} is {quoted(text[row])}, but earlier ones all end in .0 and were read as whole "
+                "numbers. Spell the labels one way throughout."
+            ),
+        )
+        return text.str.head(-2)

@@ -1,0 +1,72 @@
+"""Where episodes start. In a log with no episode column, each walk is an episode."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from statevalue._support.arrays import Floats, Ints, grown, sum_by
+from statevalue.logs.steps import Steps
+
+NO_STATE = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Starts:
+    count: Floats  # how many episodes started in each state
+    first_states: Ints | None = None  # by episode, if the log has episodes
+
+    @classmethod
+    def of(cls, first_states: Ints, size: int) -> Self:
+        return cls(sum_by(first_states[first_states != NO_STATE], None, size), first_states)
+
+
+class EpisodeNumbers:
+    """Says which episode each step is in, for batches that come in order."""
+
+    def __init__(self, *, has_ids: bool) -> None:
+        self._has_ids = has_ids
+        self._walks_closed = 0
+
+    def of(self, steps: Steps) -> Ints:
+        if self._has_ids:
+            return steps.episode
+        closed_before = self._walks_closed + np.cumsum(steps.closes) - steps.closes
+        self._walks_closed += int(np.count_nonzero(steps.closes))
+        return closed_before.astype(np.int32) + steps.episode  # each separate source starts a walk too
+
+
+class FirstStates:
+    """Finds the state that each episode started in."""
+
+    def __init__(self, *, has_ids: bool) -> None:
+        self._has_ids = has_ids
+        self._numbers = EpisodeNumbers(has_ids=has_ids)
+        self._episodes = 0
+        self._state: Ints = np.zeros(0, np.int32)
+        self._earliest: Floats = np.zeros(0)
+
+    @property
+    def states(self) -> Ints:
+        """By episode. A number that no episode has gets NO_STATE."""
+        return self._state[: self._episodes]
+
+    def add(self, steps: Steps) -> None:
+        episode = self._numbers.of(steps)
+        self._episodes = max(self._episodes, int(episode.max()) + 1)
+        self._state = grown(self._state, self._episodes, NO_STATE)
+        may_be_first = np.append(True, episode[1:] != episode[:-1])
+        if self._has_ids and steps.time is not None:
+            may_be_first[1:] |= steps.time[1:] < steps.time[:-1]
+            rows = self._earliest_so_far(np.flatnonzero(may_be_first), episode, steps.time)
+        else:
+            rows = np.flatnonzero(may_be_first)
+            rows = rows[self._state[episode[rows]] == NO_STATE]
+        rows = rows[::-1]  # so that of several in one episode, the first is written last
+        self._state[episode[rows]] = steps.state[rows]
+
+    def _earliest_so_far(self, rows: Ints, episode: Ints, time: Floats) -> Ints:
+        self._earliest = grown(self._earliest, self._episodes, np.inf)
+        rows = rows[time[rows] < self._earliest[episode[rows]]]
+        np.minimum.at(self._earliest, episode[rows], time[rows])
+        return np.compress(time[rows] == self._earliest[episode[rows]], rows)

@@ -1,0 +1,123 @@
+"""What is to be read as one log: its tables in order, the role of each column, and the options."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from statevalue.errors import InputError
+from statevalue.logs.columns import Roles, check_same_roles, find_named, find_roles, wanted_names
+from statevalue.logs.open_ends import OpenEnds
+from statevalue.logs.options import LogOptions
+from statevalue.logs.paths import Paths
+from statevalue.tables.batch import Table
+from statevalue.tables.sources import Sources, open_sources
+
+ROLES = ("episode", "time", "state", "reward", "next_state", "terminated", "truncated", "count")
+
+
+@dataclass(frozen=True)
+class Wants:
+    """What a job asks of a log beyond its steps."""
+
+    action: str | None = None  # the name of the column of actions
+    columns: Sequence[str] | None = None  # other columns to keep; if empty, all that the log has
+    has_features: bool = False  # states that never recur can still be valued
+
+
+@dataclass(frozen=True)
+class Part:
+    """One table, or the open ends of an earlier piece."""
+
+    table: Table | OpenEnds
+    roles: Roles
+    starts_source: bool  # it is the first of something that the user named
+    kept_columns: dict[str, str]  # from the table's name for each to the log's
+
+
+def open_log_sources(source: object, options: LogOptions) -> AbstractContextManager[Sources]:
+    wanted = wanted_names(ROLES, options)
+    if options.path:
+        wanted.add(options.path.casefold())
+    return open_sources(source, wanted, options.encoding, options.sheet)
+
+
+class Inputs:
+    """Finds the columns, and refuses options that do not fit them, before any row is read."""
+
+    def __init__(
+        self,
+        groups: Sequence[Sequence[Table | OpenEnds]],
+        options: LogOptions,
+        wants: Wants,
+        passed_over: Sequence[Path],
+    ) -> None:
+        self.options = options
+        self.wants = wants
+        self.passed_over = list(passed_over)
+        self.parts: list[Part] = []
+        for group in groups:
+            for place, table in enumerate(group):
+                self.parts.append(self._part(table, starts_source=place == 0))
+        self.names = [part.table.name for part in self.parts]
+        check_same_roles(self.names, [part.roles for part in self.parts])
+        self.roles = self.parts[0].roles
+        self._check_options_fit()
+
+    @property
+    def has_ids(self) -> bool:
+        return "episode" in self.roles
+
+    @property
+    def resumes(self) -> bool:
+        return any(isinstance(part.table, OpenEnds) for part in self.parts)
+
+    @property
+    def needs_order(self) -> bool:
+        """Whether a row's step depends on the rows around it."""
+        options = self.options
+        uses_neighbours = options.gap is not None or options.terminated_means == "episode" or options.history > 1
+        return uses_neighbours or "next_state" not in self.roles
+
+    def _part(self, table: Table | OpenEnds, *, starts_source: bool) -> Part:
+        if isinstance(table, OpenEnds):
+            return Part(table, {role: [role] for role in table.roles}, starts_source, {})
+        if self.options.path:
+            table = Paths(table, self.options)
+            roles = {role: [role] for role in table.columns}
+        else:
+            roles = find_roles(table, ROLES, ["state", *self.options.reward_roles], self.options)
+        if self.wants.action is not None:
+            roles["action"] = [find_named(table, "action", self.wants.action)]
+        return Part(table, roles, starts_source, self._kept_columns(table))
+
+    def _kept_columns(self, table: Table) -> dict[str, str]:
+        wanted = self.wants.columns
+        if wanted is None:
+            return {}
+        if not wanted:
+            return {name: name for name in table.columns}
+        found = list(dict.fromkeys(find_named(table, "by", name) for name in wanted))
+        if not self.parts:
+            return dict(zip(found, found, strict=True))
+        return dict(zip(found, self.parts[0].kept_columns.values(), strict=True))
+
+    def _check_options_fit(self) -> None:
+        roles = self.roles
+        options = self.options
+        if "count" in roles and "next_state" not in roles:
+            raise InputError(
+                f"The column {roles['count'][0]!r} would make a row stand for several steps, which needs a column "
+                "'next_state'. Name that with `--next-state COLUMN` or, if it counts something else, pass `--count ''`."
+            )
+        if options.reward_on == "arrive" and "next_state" in roles:
+            raise InputError(
+                "With a column 'next_state' each row is a whole step, and its reward belongs to that step. Leave out "
+                "`--reward-on arrive`, or pass `--next-state ''` to follow the order of the rows."
+            )
+        if "count" in roles and options.history > 1:
+            raise InputError("Rows with a count have lost the order of their steps, which `--history` needs.")
+        if options.gap and "time" not in roles:
+            raise InputError("`--ends-after` decides by time, and there is no column 'time'. Pass `--time COLUMN`.")
+        if options.terminated_means == "episode" and not {"episode", "terminated"} <= roles.keys():
+            raise InputError("`--terminated-means episode` needs the columns 'episode' and 'terminated'.")

@@ -1,0 +1,39 @@
+"""The keywords that say how to read a table or a log. Each is the option of the same name. None is the default."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from datetime import timedelta
+from typing import Annotated, Literal, TypedDict
+
+
+class ReadingKeywords(TypedDict, total=False):
+    """How to read the log (a column's name may be "" to ignore it):"""
+
+    last_row: Annotated[Literal["ends", "cut"] | None, "at a last row the process ends, or only the recording does"]
+    ends_after: Annotated[float | str | timedelta | None, 'an episode has ended if no row follows within this: "31d"']
+    terminal: Annotated[Hashable | Iterable[Hashable], "a state that ends the process, or several"]
+    goal: Annotated[Hashable | Iterable[Hashable], "a state that ends it and pays 1, where all else pays 0"]
+    terminated_means: Annotated[Literal["step", "episode"] | None, "what the flag describes, if it never varies"]
+    episode: Annotated[str | None, "the column that says which walk a row belongs to"]
+    time: Annotated[str | None, "the column of numbers or dates that order an episode's rows"]
+    state: Annotated[str | Sequence[str] | None, "the column of states, or several to combine"]
+    reward: Annotated[str | None, "the column of what each step earned"]
+    next_state: Annotated[str | Sequence[str] | None, "the column of where each step went, or several"]
+    terminated: Annotated[str | None, "the column that is true where the process ended"]
+    truncated: Annotated[str | None, "the column that is true where only the recording stopped"]
+    count: Annotated[str | None, "the column of how many steps each row stands for"]
+    reward_on: Annotated[Literal["leave", "arrive"] | None, "a row's reward is earned on leaving it, or on arriving"]
+    path: Annotated[str | None, 'the column of whole paths, such as "search > email > buy"']
+    path_separator: Annotated[str | None, 'what stands between the states of a path; by default ">"']
+    files: Annotated[Literal["one-log", "separate"] | None, "whether an id in two files is the same episode"]
+    date_order: Annotated[Literal["day-first", "month-first"] | None, "how to read 01/02/2024"]
+    batch_size: Annotated[int | None, "about how many rows to read at a time"]
+    blank_reward: Annotated[float | None, "read a blank reward as this number, such as 0"]
+    decimal: Annotated[Literal[".", ","] | None, "the decimal mark, if the numbers do not show it"]
+    encoding: Annotated[str | None, "the text encoding, if not UTF-8, UTF-16 or Windows-1252"]
+    sheet: Annotated[str | None, "which sheet of a workbook, if several look like the table"]
+
+
+class LogKeywords(ReadingKeywords, total=False):
+    """How to read the log (a column's name may be "" to ignore it):"""
+
+    history: Annotated[int | None, "make the last so many states the state"]

@@ -1,0 +1,107 @@
+"""Decides what became of each row, and which reward belongs to its step."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from statevalue._support.arrays import Flags, Floats, Ints
+from statevalue._support.labels import BLANK
+from statevalue.errors import InputError, plural, quoted
+from statevalue.logs.options import LogOptions
+from statevalue.logs.rows import Rows
+from statevalue.logs.states import StateCoder
+from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps
+
+HOW_TO_DECIDE = (
+    "Say what a last row means:\n"
+    "  `--last-row ends`   the process stopped there (the customer left, the game was over)\n"
+    "  `--last-row cut`    only the recording stopped; the process went on unseen\n"
+    "  `--ends-after GAP`  decide by time: ended, if no row follows within GAP (such as 31d)\n"
+    "or add a column 'terminated' that is true on the rows that ended and false on the others."
+)
+
+
+class Outcomes:
+    def __init__(self, options: LogOptions, states: StateCoder) -> None:
+        self._options = options
+        self._states = states
+        self._pays_on_arrival = options.reward_on == "arrive"
+        self._rewards_lost = 0
+
+    @property
+    def notes(self) -> list[str]:
+        if not self._rewards_lost:
+            return []
+        return [
+            f"Not counted: {plural(self._rewards_lost, 'first reward')} other than 0. With rewards on arrival, "
+            "an episode's first reward belongs to no step."
+        ]
+
+    def note_first_rewards(self, rewards: Floats) -> None:
+        """Take the rewards of rows that no step leads to."""
+        if self._pays_on_arrival:
+            self._rewards_lost += int(np.count_nonzero(rewards))
+
+    def decide(self, rows: Rows, following: Rows | None) -> Steps:
+        """Return each row's step. `following` holds the episode's next row for each, if there is one."""
+        truncated = rows.is_truncated()
+        ended = self._stops(rows, following, truncated)
+        closes = ended | truncated
+        if rows.next_state is not None:
+            outcome = rows.next_state.copy()
+            ended = self._states.absorbing.ends(rows.state, rows.next_state, ended)
+        elif following is not None:
+            outcome = np.where(closes, BLANK, following.state)
+        else:
+            outcome = np.full(len(rows), BLANK, np.int32)
+
+        out_of_sight = np.flatnonzero((outcome == BLANK) & ~ended)
+        outcome[ended] = ENDED
+        outcome[out_of_sight] = WENT_ON
+        undecided = out_of_sight[~truncated[out_of_sight]]
+        if undecided.size and self._options.gap is None:
+            outcome[undecided] = self._last_row_outcome(rows, undecided)
+
+        steps = Steps(rows.state, outcome, rows.reward, rows.episode, rows.position, closes)
+        steps = replace(steps, time=rows.time, weight=rows.count, action=rows.action)
+        if self._pays_on_arrival:
+            return self._paid_on_arrival(steps, following)
+        return steps
+
+    def _stops(self, rows: Rows, following: Rows | None, truncated: Flags) -> Flags:
+        """Mark the rows at which a flag, a terminal state or a silence ends the walk."""
+        stops = rows.is_terminated()
+        if self._options.terminated_means == "episode" and following is not None:
+            stops[:] = False
+        if self._options.goals or self._options.terminals:
+            stops |= self._states.absorbing.is_terminal[rows.state]
+        gap = self._options.gap
+        if gap is None or rows.time is None:
+            return stops
+        if following is None or following.time is None:
+            return stops | ~truncated
+        _, longest_gap = gap.with_rounding(rows.time)
+        return stops | ((following.time - rows.time > longest_gap) & ~truncated)
+
+    def _last_row_outcome(self, rows: Rows, undecided: Ints) -> int:
+        if self._options.last_row == "ends":
+            return ENDED
+        if self._options.last_row == "cut":
+            return CUT
+        silent = undecided[~rows.says_it_went_on()[undecided]]
+        if silent.size:
+            example = quoted(self._states.labels[int(rows.state[silent[0]])])
+            raise InputError(
+                "The log does not say whether episodes ended or were cut short: it has "
+                f"{plural(silent.size, 'last row')} with no word on what came next, such as one in state {example}. "
+                f"{HOW_TO_DECIDE}"
+            )
+        return WENT_ON
+
+    def _paid_on_arrival(self, steps: Steps, following: Rows | None) -> Steps:
+        moved = steps.outcome >= 0
+        reward = np.zeros(len(steps))
+        if following is not None:
+            reward[moved] = following.reward[moved]
+            self.note_first_rewards(following.reward[steps.closes])
+        return replace(steps, reward=reward, has_reward=moved)

@@ -1,0 +1,70 @@
+"""What reading a log found, apart from the steps themselves."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from statevalue._support.arrays import Floats, Ints
+from statevalue._support.summary import Summary
+from statevalue.errors import plural
+from statevalue.logs.columns import Roles, columns_used
+from statevalue.logs.steps import CUT, ENDED, WENT_ON, total_weight
+
+
+@dataclass
+class Tally:
+    """How many steps had each outcome."""
+
+    moved: float = 0.0
+    ended: float = 0.0
+    went_on: float = 0.0
+    cut: float = 0.0
+
+    @property
+    def known(self) -> float:
+        return self.moved + self.ended + self.went_on
+
+    def add(self, outcome: Ints, weight: Floats | None) -> None:
+        self.moved += total_weight(outcome >= 0, weight)
+        self.ended += total_weight(outcome == ENDED, weight)
+        self.went_on += total_weight(outcome == WENT_ON, weight)
+        self.cut += total_weight(outcome == CUT, weight)
+
+    def __str__(self) -> str:
+        outcomes = {"moved": self.moved, "ended": self.ended, "went on out of sight": self.went_on, "cut": self.cut}
+        return ", ".join(f"{steps:,.0f} {name}" for name, steps in outcomes.items() if steps or name == "ended")
+
+
+@dataclass(frozen=True)
+class Overview:
+    sources: list[str]
+    passed_over: list[Path]  # files in a directory that are no tables
+    roles: Roles
+    rows: int
+    episodes: int | None  # None if the log has no episode column
+    history: int  # how many of the rows' states make one state
+    tally: Tally
+    notes: list[str]
+
+    def summary(self, states: int, *, with_paths: bool = True) -> Summary:
+        """A summary that is to be passed on goes without paths, which tell of its maker's machine."""
+        sizes = [plural(self.rows, "row")]
+        if self.episodes is not None:
+            sizes.append(plural(self.episodes, "episode"))
+        sizes.append(plural(states, "state"))
+        facts = {
+            "Read": f"{', '.join(sizes)} from {self._source(with_paths)}",
+            "Columns": columns_used(self.roles),
+            "Steps": str(self.tally),
+        }
+        notes = list(self.notes)
+        if self.passed_over and with_paths:
+            files = plural(len(self.passed_over), "file")
+            notes.append(f"Not read: {files} of other kinds, such as {self.passed_over[0]}.")
+        return Summary(facts, notes)
+
+    def _source(self, with_paths: bool) -> str:
+        if len(self.sources) > 1:
+            return plural(len(self.sources), "file")
+        if with_paths:
+            return self.sources[0]
+        return Path(self.sources[0]).name

@@ -1,0 +1,181 @@
+"""Turns a log's tables into rows, and rows back into labels for the next piece to resume."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+
+import numpy as np
+import polars as pl
+
+from statevalue._support import progress
+from statevalue._support.arrays import Flags, Floats, Ints
+from statevalue._support.labels import BLANK, Labels, as_text
+from statevalue._support.threads import read_ahead
+from statevalue.errors import InputError
+from statevalue.logs.cells import CellReader
+from statevalue.logs.episodes import EpisodeCoder, FlagWatch
+from statevalue.logs.inputs import Inputs, Part
+from statevalue.logs.open_ends import OpenEnds, Resumed
+from statevalue.logs.outcomes import HOW_TO_DECIDE
+from statevalue.logs.rows import Rows
+from statevalue.logs.states import StateCoder
+from statevalue.tables.batch import Batch, Table
+from statevalue.tables.cells import UNKNOWN
+from statevalue.tables.times import NUMBERS, Times, are_packed_dates
+from statevalue.tables.typed import InMemory
+
+
+class Parser:
+    """One pass over the inputs. Its attributes say what was found so far."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._options = inputs.options
+        self.states = StateCoder(self._options.goals, self._options.terminals)
+        self.episodes = EpisodeCoder()
+        self.actions = Labels()
+        self.flag = FlagWatch()
+        self.resumed = Resumed()
+        self.rows_read = 0  # resumed rows are not among them
+        self.doubt_about_order: str | None = None  # a question for any job that follows the order of the steps
+        self._times = Times(self._options.date_order)
+        self._kept: list[pl.DataFrame] = []
+        self._position = 0
+        self._walk_is_open = False
+
+    def rows(self) -> Generator[Rows, None, None]:
+        parts = self._inputs.parts
+        for done, part in enumerate(parts):
+            if done and part.starts_source:
+                self.episodes.start_source(self._options.files)
+            if isinstance(part.table, OpenEnds):
+                yield from self._resume(part.table, part)
+                continue
+            for rows, share_read in self._read(part.table, part):
+                yield rows
+                progress.report("Reading", (done + share_read) / len(parts))
+
+    def kept_columns(self) -> pl.DataFrame | None:
+        if self._inputs.wants.columns is None:
+            return None
+        return pl.concat(self._kept, how="diagonal_relaxed")
+
+    def open_ends(self, name: str, rows: Rows, is_context: Flags) -> OpenEnds:
+        source, ids = self.episodes.identify(rows.episode)
+        labels = self.states.labels.rechunk()
+        columns = {"source": pl.Series(source), "context": pl.Series(is_context)}
+        for role in self._inputs.roles:
+            cells = getattr(rows, role)
+            if role == "episode":
+                columns[role] = pl.Series(ids)
+            elif role == "time":
+                columns[role] = self._times.to_absolute(cells)
+            elif role in ("state", "next_state"):
+                columns[role] = labels.gather(pl.Series(cells).replace(BLANK, None))
+            elif role in ("terminated", "truncated"):
+                columns[role] = pl.Series(cells).replace(UNKNOWN, None).cast(pl.Boolean)
+            else:
+                columns[role] = pl.Series(cells)
+        return OpenEnds(name, list(self._inputs.roles), pl.DataFrame(columns), self._times.kind, self.flag.varies)
+
+    def _read(self, table: Table, part: Part) -> Iterator[tuple[Rows, float]]:
+        cells = CellReader(table, part.roles, self._options, self.states)
+        columns = list(dict.fromkeys([*cells.columns, *part.kept_columns]))
+        with closing(read_ahead(table.batches(columns, self._options.batch_size))) as batches:
+            for batch in batches:
+                rows = self._parse(batch, cells)
+                if "time" in part.roles:
+                    rows.time = self._read_time(batch, cells)
+                self._refuse_undecided(batch, rows)
+                self._keep_columns(batch, table, part)
+                self.rows_read += len(rows)
+                yield rows, batch.share_read
+
+    def _resume(self, ends: OpenEnds, part: Part) -> Iterator[Rows]:
+        self.flag.varies |= ends.flag_varies
+        for number, source in enumerate(ends.by_source(self._options.history)):
+            if number:
+                self.episodes.start_source("separate")
+            table = InMemory(source, ends.name)
+            cells = CellReader(table, part.roles, self._options, self.states)
+            for batch in table.batches(table.columns, self._options.batch_size):
+                rows = self._parse(batch, cells)
+                if "time" in part.roles:
+                    rows.time = self._times.read_absolute(batch, "time", ends.time_kind)
+                is_context = batch.frame["context"].to_numpy()
+                self.resumed.add(rows.position, is_context=is_context, is_relied_on=batch.frame["relied_on"].to_numpy())
+                yield rows
+
+    def _parse(self, batch: Batch, cells: CellReader) -> Rows:
+        """Read every role but the time."""
+        state = cells.state(batch)
+        episode = self._read_episode(batch, cells)
+        rows = Rows(
+            state=state,
+            reward=cells.reward(batch, state),
+            episode=episode,
+            position=np.arange(self._position, self._position + len(state)),
+            next_state=cells.next_state(batch),
+            terminated=cells.flag(batch, "terminated"),
+            truncated=cells.flag(batch, "truncated"),
+            count=cells.amount(batch, "count"),
+            action=cells.action(batch, self.actions),
+        )
+        self._position += len(rows)
+        self._walk_is_open = not self._closes(rows.take(slice(-1, None)))[0]
+        may_describe_episodes = self._inputs.has_ids and self._options.terminated_means != "step"
+        if may_describe_episodes and rows.terminated is not None and not self.flag.varies:
+            self.flag.add(episode, rows.is_terminated(), self.episodes.count)
+        return rows
+
+    def _read_episode(self, batch: Batch, cells: CellReader) -> Ints:
+        if "episode" not in cells.roles:
+            if self._walk_is_open or "time" in cells.roles:
+                self._doubt(self.episodes.doubt_about_unnamed())
+            return self.episodes.encode_unnamed(batch.frame.height)
+        column = cells.roles["episode"][0]
+        codes = self.episodes.encode(batch, column, strip=cells.table.is_text)
+        if self.doubt_about_order is None:
+            self._doubt(self.episodes.doubt_about(batch, column, codes))
+        return codes
+
+    def _doubt(self, question: str | None) -> None:
+        if question is not None and self._inputs.needs_order:
+            raise InputError(question)
+        self.doubt_about_order = self.doubt_about_order or question
+
+    def _read_time(self, batch: Batch, cells: CellReader) -> Floats:
+        time = self._times.read(batch, cells.roles["time"][0], cells.numbers)
+        gap = self._options.gap
+        if gap is None:
+            return time
+        mismatch = f"The times are {self._times.kind}, which `--ends-after` does not match."
+        if gap.has_unit and self._times.kind == NUMBERS:
+            raise InputError(f"{mismatch} Give it in the same numbers, with no unit.")
+        if not gap.has_unit and self._times.kind != NUMBERS:
+            raise InputError(f"{mismatch} Give it a unit, as in 30m or 31d.")
+        if not gap.has_unit and are_packed_dates(time):
+            raise InputError(
+                "The times look like dates written as numbers, such as 202412, and the gap from that to 202501 is not "
+                "one month. Write them as 2024-12 or 2024-12-31, and give `--ends-after` a unit, as in 31d."
+            )
+        return time
+
+    def _closes(self, rows: Rows) -> Flags:
+        return self.states.absorbing.is_terminal[rows.state] | rows.is_terminated() | rows.is_truncated()
+
+    def _refuse_undecided(self, batch: Batch, rows: Rows) -> None:
+        """A blank next state can be refused here, where its line is still known."""
+        if rows.next_state is None or self._options.last_row or self._options.gap:
+            return
+        is_blank = rows.next_state == BLANK
+        if is_blank.any():
+            problem = f"the next state is blank, and nothing says whether the episode ended. {HOW_TO_DECIDE}"
+            batch.refuse(is_blank & ~rows.says_it_went_on() & ~self._closes(rows), lambda _: problem)
+
+    def _keep_columns(self, batch: Batch, table: Table, part: Part) -> None:
+        if not part.kept_columns:
+            return
+        kept = [batch.frame[own].alias(name) for own, name in part.kept_columns.items()]
+        if table.is_text and self._inputs.wants.columns:  # chosen columns are labels, so spaces do not count
+            kept = [as_text(column).str.strip_chars() for column in kept]
+        self._kept.append(pl.DataFrame(kept))

@@ -1,0 +1,137 @@
+"""Reads a log once, from its inputs to checked steps. Every job starts here."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
+from typing import TypeVar
+
+import numpy as np
+
+from statevalue._support.arrays import Floats, Ints
+from statevalue._support.threads import read_ahead
+from statevalue.errors import NO_KNOWN_OUTCOME, EmptyTable, InputError
+from statevalue.logs.end_keeper import EndKeeper
+from statevalue.logs.first_states import FirstStates
+from statevalue.logs.inputs import Inputs
+from statevalue.logs.linker import Linker, OutOfOrder
+from statevalue.logs.open_ends import OpenEnds
+from statevalue.logs.overview import Overview, Tally
+from statevalue.logs.parser import Parser
+from statevalue.logs.rows import Rows
+from statevalue.logs.sorting import in_time_order
+from statevalue.logs.steps import Steps
+from statevalue.logs.validation import LabelUse, check_named_labels, lookalike_notes
+
+Output = TypeVar("Output")
+
+
+def read(inputs: Inputs, consume: Callable[["Reader"], Output]) -> Output:
+    """Let `consume` read the log. If the rows prove out of order, it is called again with a reader that sorts."""
+    with suppress(OutOfOrder), ExitStack() as cleanup:
+        return consume(Reader(inputs, cleanup, sorts=False))
+    with ExitStack() as cleanup:
+        return consume(Reader(inputs, cleanup, sorts=True))
+
+
+class Reader:
+    """Take either `all_steps` or `settled_steps`, and then call `validate`."""
+
+    def __init__(self, inputs: Inputs, cleanup: ExitStack, *, sorts: bool) -> None:
+        self.inputs = inputs
+        self.parser = Parser(inputs)
+        self._linker = Linker(inputs, self.parser.states, self.parser.resumed)
+        self.states = self._linker.states
+        self._cleanup = cleanup
+        self._sorts = sorts
+        self._tally = Tally()
+        self._earlier_rows = 0
+        self._keeper = EndKeeper(inputs.options.history, self._linker.last_period, needs_order=inputs.needs_order)
+        self._label_use: LabelUse | None = None
+        if "next_state" in inputs.roles and not inputs.wants.has_features:
+            self._label_use = LabelUse()
+
+    def include(self, state: Ints, outcome: Ints, weight: Floats, rows: int) -> None:
+        """Take note of steps that were settled before this reading, and of how many rows they came from."""
+        self._earlier_rows += rows
+        self._note(state, outcome, weight)
+
+    def all_steps(self, first_states: FirstStates | None = None) -> Iterator[Steps]:
+        """Yield every step, as if nothing came before or after these inputs."""
+        for rows in self._rows():
+            yield from self._passed_on(self._linker.feed(rows), first_states)
+        yield from self._passed_on(self._linker.finish(), first_states)
+        last_period = self._linker.last_period.settle(self._tally, self.states.absorbing)
+        yield from self._passed_on(filter(None, [last_period]), first_states)
+
+    def settled_steps(self) -> Iterator[Steps]:
+        """Yield the steps that no other piece of the log could change. `kept_ends` then has the rest."""
+        for batch in self._rows():
+            for rows in self._keeper.feed(batch):
+                yield from self._passed_on(map(self._keeper.settled, self._linker.feed(rows)), None)
+
+    def kept_ends(self, name: str) -> OpenEnds:
+        rows, gave_step = self._keeper.rows()
+        return self.parser.open_ends(name, rows, gave_step | self.parser.resumed.context.holds(rows.position))
+
+    def last_rows(self, name: str, episodes: Ints) -> OpenEnds:
+        """After `all_steps`, return the last rows of some episodes, for a later piece to carry on."""
+        rows = self._linker.pairing.last_rows_of(episodes)
+        return self.parser.open_ends(name, rows, np.zeros(len(rows), bool))
+
+    def check_flag(self) -> None:
+        roles = self.inputs.roles
+        if "terminated" in roles and self.inputs.options.terminated_means is None:
+            self.parser.flag.check(roles["terminated"][0])
+
+    def validate(self, *, is_whole: bool) -> Overview:
+        """Refuse a log whose values would be wrong. What only a whole log can show is not asked of a piece."""
+        options = self.inputs.options
+        states = self.states.states()
+        # The first rows of a piece may give no step yet, and so no state with a history.
+        labels = self.parser.states.labels
+        if is_whole:
+            labels = states.labels
+        notes = check_named_labels(labels, options, is_whole=is_whole)
+        if self._label_use is not None:
+            self._label_use.check(states, is_whole=is_whole)
+        if is_whole and not self._tally.known:
+            raise InputError(NO_KNOWN_OUTCOME)
+        notes += lookalike_notes(self.parser.states.labels)
+        notes += self._linker.last_period.notes
+        notes += self._linker.outcomes.notes
+        episodes = None
+        if self.inputs.has_ids:
+            episodes = self.parser.episodes.count
+        return Overview(
+            sources=self.inputs.names,
+            passed_over=self.inputs.passed_over,
+            roles=self.inputs.roles,
+            rows=self._earlier_rows + self.parser.rows_read,
+            episodes=episodes,
+            history=options.history,
+            tally=self._tally,
+            notes=notes,
+        )
+
+    def _rows(self) -> Iterator[Rows]:
+        parsed: Generator[Rows, None, None] = self._cleanup.enter_context(closing(read_ahead(self.parser.rows())))
+        if self._sorts:
+            parsed = self._cleanup.enter_context(closing(in_time_order(parsed, self.inputs.options.batch_size)))
+        yield from parsed
+        if not self._earlier_rows + self.parser.rows_read:
+            raise EmptyTable(f"{self.inputs.names[-1]} is empty: it has a header but no rows.")
+
+    def _passed_on(self, pieces: Iterable[Steps], first_states: FirstStates | None) -> Iterator[Steps]:
+        for steps in pieces:
+            if first_states is not None:
+                first_states.add(steps)
+            context = self.parser.resumed.context
+            if context:
+                steps = steps.take(~context.holds(steps.position))
+            if len(steps):
+                self._note(steps.state, steps.outcome, steps.weight)
+                yield steps
+
+    def _note(self, state: Ints, outcome: Ints, weight: Floats | None) -> None:
+        self._tally.add(outcome, weight)
+        if self._label_use is not None:
+            self._label_use.add(state, outcome)

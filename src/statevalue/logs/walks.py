@@ -1,0 +1,136 @@
+"""A log's steps in memory, in the order in which learners take them: one walk after another."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from statevalue._support.arrays import Flags, Floats, Ints
+from statevalue._support.compiled import kernel
+from statevalue._support.labels import to_python
+from statevalue.logs.first_states import EpisodeNumbers, FirstStates
+from statevalue.logs.history import History
+from statevalue.logs.rows import by_episode
+from statevalue.logs.states import StateCoder, States
+from statevalue.logs.steps import ENDED, Steps, at_next_state, states_in_use
+
+_ENOUGH_EPISODES = 20
+_MOST_BLOCKS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Walks:
+    states: States
+    steps: Steps
+    starts: Flags  # marks each step that does not follow on from the one before
+    has_ids: bool = False
+    episode_ids: pl.Series | None = None
+
+    @classmethod
+    def of(cls, states: States, steps: Steps, *, has_ids: bool = False, episode_ids: pl.Series | None = None) -> Self:
+        return cls(states, steps, _walk_starts(steps), has_ids, episode_ids)
+
+    @property
+    def labels(self) -> pl.Series:
+        return self.states.labels
+
+    def label(self, code: int) -> Hashable:
+        label: Hashable = to_python(self.labels.slice(int(code), 1))[0]
+        return label
+
+    def episode_id(self, step: int) -> Hashable:
+        if self.episode_ids is None:
+            return None
+        episode_id: Hashable = to_python(self.episode_ids.slice(int(self.steps.episode[step]), 1))[0]
+        return episode_id
+
+    def codes_in_use(self) -> Ints:
+        return np.flatnonzero(states_in_use(self.steps.state, self.steps.outcome, len(self.states)))
+
+    def listed(self) -> Flags:
+        return self.states.absorbing.listed(self.steps.state, self.steps.outcome)
+
+    def part(self, which: Flags) -> Self:
+        return self._with_steps(self.steps.take(which))
+
+    def with_history(self, length: int) -> Self:
+        if length == 1:
+            return self
+        coder = StateCoder.like(self.states)
+        steps = History(length, coder).relabel(self.steps, self.states)
+        return replace(self, states=coder.states(), steps=steps)
+
+    def first_states(self) -> Ints:
+        first_states = FirstStates(has_ids=self.has_ids)
+        first_states.add(self.steps)
+        return first_states.states
+
+    def units(self, shortest_block: float) -> tuple[Ints, bool]:
+        """Return stretches of steps that can be taken as independent, and whether they are the episodes.
+
+        A log of few episodes is cut into blocks, if it is long enough for blocks to be nearly independent.
+        """
+        episode = EpisodeNumbers(has_ids=self.has_ids).of(self.steps)
+        blocks = int(min(_MOST_BLOCKS, len(episode) / shortest_block))
+        if episode.max() + 1 >= min(_ENOUGH_EPISODES, blocks):
+            return episode, True
+        return np.arange(len(episode)) * blocks // len(episode), False
+
+    def absorbed(self, discount: float) -> tuple[Self, dict[Hashable, float]]:
+        """Turn each step into a terminal state with no rows into an ending that pays that state's value.
+
+        No step could teach a learner those values, so they are returned too, by label.
+        """
+        absorbing = self.states.absorbing
+        if not absorbing.is_terminal.any():
+            return self, {}
+        steps = self.steps
+        has_rows = np.bincount(steps.state, minlength=len(absorbing)) > 0
+        is_rowless = absorbing.is_terminal & ~has_rows
+        worth = np.where(is_rowless, absorbing.known_values(has_rows), 0.0)
+        arrives = (steps.outcome >= 0) & is_rowless.take(steps.outcome, mode="clip")
+        steps = replace(
+            steps,
+            outcome=np.where(arrives, ENDED, steps.outcome),
+            reward=steps.reward + discount * at_next_state(worth, steps.outcome),
+        )
+        labels = to_python(self.labels.filter(is_rowless))
+        return self._with_steps(steps), dict(zip(labels, worth[is_rowless].tolist(), strict=True))
+
+    def _with_steps(self, steps: Steps) -> Self:
+        return replace(self, steps=steps, starts=_walk_starts(steps))
+
+
+def _walk_starts(steps: Steps) -> Flags:
+    starts = np.ones(len(steps), bool)
+    starts[1:] = (steps.episode[1:] != steps.episode[:-1]) | steps.closes[:-1] | (steps.outcome[:-1] != steps.state[1:])
+    return starts
+
+
+def in_order(steps: Steps) -> Steps:
+    """Sort all of a log's steps by episode, in order of first sight, then by time and place in the log."""
+    if not (steps.position[1:] > steps.position[:-1]).all():
+        order = np.empty(len(steps), np.int64)
+        order[steps.position] = np.arange(len(steps))
+        steps = steps.take(order)
+    grouped = by_episode(steps.episode)
+    if grouped is not None:
+        steps = steps.take(grouped)
+    if steps.time is not None and ((np.diff(steps.time) < 0) & (np.diff(steps.episode) == 0)).any():
+        steps = steps.take(np.lexsort((steps.time, steps.episode)))
+    return steps
+
+
+def discounted_sums(amounts: Floats, starts: Flags, discount: float) -> Floats:
+    """Return, for each step, the discounted sum of the amounts from there to the end of its walk."""
+    return _sum_backward(np.array(amounts, np.float64), np.array(starts), float(discount))
+
+
+@kernel
+def _sum_backward(sums: Floats, starts: Flags, discount: float) -> Floats:
+    for t in range(len(sums) - 2, -1, -1):
+        if not starts[t + 1]:
+            sums[t] += discount * sums[t + 1]
+    return sums

@@ -1,0 +1,201 @@
+"""The maximum-likelihood chain: from counts to chances, with gaps filled and loops judged."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
+from statevalue._support.graphs import Sparse, can_reach, closed_sets
+from statevalue.counts.transitions import Transitions
+from statevalue.errors import NO_KNOWN_OUTCOME, NO_VALUES, InputError
+from statevalue.logs.absorbing import Absorbing
+from statevalue.logs.last_period import UNLIKELY
+from statevalue.logs.steps import ENDED, WENT_ON
+from statevalue.model.gaps import Successors, count_moves, mean_rewards
+
+
+class Status(IntEnum):
+    """What a state's value rests on. Where several hold, the state has the first."""
+
+    ENDLESS = 0  # at discount 1, it can reach a loop that never ends and pays
+    ONLY_NEXT_STATE = 1
+    NO_KNOWN_OUTCOME = 2
+    FREE_LOOP = 3  # at discount 1, it is in a loop that never ends and pays nothing
+    FALSE_LOOP = 4  # it seemed never to end, on too little evidence
+    POOLED_SUCCESSOR = 5
+    FEATURES_UNSEEN = 6  # this and the next are for learners
+    NO_WHOLE_RETURN = 7
+    SEEN = 8
+
+
+class StateTotals:
+    """Each state's steps, by outcome."""
+
+    def __init__(self, transitions: Transitions, size: int) -> None:
+        self.moves = count_moves(transitions.state, transitions.outcome, transitions.count, size)
+        others = transitions.take(transitions.outcome < 0)
+        has_ended = others.outcome == ENDED
+        self.moved: Floats = self.moves @ np.ones(size)
+        self.ended: Floats = sum_by(others.state, others.count * has_ended, size)
+        went_on = sum_by(others.state, others.count * (others.outcome == WENT_ON), size)
+        self.known: Floats = self.moved + self.ended + went_on
+        self.visits: Floats = self.moved + sum_by(others.state, others.count, size)
+        unpaid_endings = sum_by(others.state, others.count * (has_ended & ~others.has_reward), size)
+        # The share of endings that pay nothing, because the log gives a reward only to other steps.
+        self.unpaid_share = ratio(unpaid_endings, self.ended, unpaid_endings.sum() / (self.ended.sum() or 1.0))
+
+
+@dataclass(frozen=True)
+class Loops:
+    """What was decided about the sets of states that were never seen to be left."""
+
+    false: Flags
+    free: Flags
+    endless: Flags
+
+
+@dataclass(frozen=True, eq=False)
+class FittedChain:
+    """P̂ = moves + unseen · poolᵀ. Each row of it, with `ending`, sums to 1."""
+
+    totals: StateTotals
+    successors: Successors
+    ending: Floats
+    going_on: Floats  # 1 − ending, with its own digits where it is small
+    shown_reward: Floats  # the mean over the steps that show a reward
+    reward: Floats  # the mean over all steps
+    is_terminal: Flags
+    is_exact: Flags  # its value is known without data
+    loops: Loops
+
+    @cached_property
+    def moves(self) -> Sparse:
+        return self.successors.seen_chances(self.going_on)
+
+    @cached_property
+    def unseen(self) -> Floats:
+        """The chance of going on to a successor that is taken from the pool."""
+        return np.where(self.successors.is_pooled, self.going_on, 0.0)
+
+    @property
+    def pool(self) -> Floats:
+        return self.successors.pool
+
+    @property
+    def visits(self) -> Floats:
+        return self.totals.visits
+
+    @property
+    def is_unknown(self) -> Flags:
+        """Marks the states with no step of known outcome, which behave like the pool in every way."""
+        return ~(self.totals.known > 0) & ~self.is_terminal
+
+    @property
+    def has_value(self) -> Flags:
+        return ~self.is_unknown & ~self.loops.endless
+
+    def status(self) -> Ints:
+        conditions = {
+            Status.ENDLESS: self.loops.endless,
+            Status.ONLY_NEXT_STATE: self.is_unknown & (self.visits == 0),
+            Status.NO_KNOWN_OUTCOME: self.is_unknown,
+            Status.FREE_LOOP: self.loops.free,
+            Status.FALSE_LOOP: self.loops.false,
+            Status.POOLED_SUCCESSOR: self.unseen > 0,
+        }
+        return np.select(list(conditions.values()), list(conditions), Status.SEEN)
+
+
+def fit_chain(transitions: Transitions, absorbing: Absorbing, discount: float) -> FittedChain:
+    """The discount matters only in whether it is 1, where a loop that never ends has no finite sum."""
+    size = len(absorbing)
+    totals = StateTotals(transitions, size)
+    if not totals.known.any():
+        raise InputError(NO_KNOWN_OUTCOME)
+    loops = Loops(np.zeros(size, bool), np.zeros(size, bool), np.zeros(size, bool))
+    rate = _ending_rate(totals, absorbing)
+    while True:  # each change to the pool can close a set that was open only through it
+        chain = _chain_with(loops, transitions, totals, absorbing)
+        if rate == 0 and discount < 1:
+            return chain
+        changed = _judge_loops(chain, rate, discount)
+        if changed is None:
+            return chain
+        loops = changed
+
+
+def _ending_rate(totals: StateTotals, absorbing: Absorbing) -> float:
+    """The pooled chance that a step ends, where entering a terminal state with no rows is an ending too."""
+    arrivals = totals.moves @ (absorbing.is_terminal & (totals.visits == 0)).astype(np.float64)
+    return min(1.0, float((totals.ended.sum() + arrivals.sum()) / totals.known.sum()))
+
+
+def _chain_with(loops: Loops, transitions: Transitions, totals: StateTotals, absorbing: Absorbing) -> FittedChain:
+    in_pool = ~loops.endless
+    pooled_steps = totals.known[in_pool].sum()
+    if not pooled_steps and not absorbing.is_terminal.any():
+        raise InputError(NO_VALUES)
+    pooled_ending = 1.0
+    if pooled_steps:
+        pooled_ending = totals.ended[in_pool].sum() / pooled_steps
+
+    ending = ratio(totals.ended, totals.known)
+    going_on = ratio(totals.known - totals.ended, totals.known)
+    borrows = (totals.known == 0) | loops.false
+    ending[borrows] = pooled_ending
+    going_on[borrows] = 1 - pooled_ending
+    stops = absorbing.is_terminal | loops.free | loops.endless
+    ending[stops] = 1.0
+    going_on[stops] = 0.0
+    successors = Successors.of(totals.moves, totals.visits, in_pool).without(loops.false | stops)
+
+    known_values = absorbing.known_values(has_rows=totals.visits > 0)
+    known_values[loops.free | loops.endless] = 0.0
+    is_exact = ~np.isnan(known_values)
+    shown = transitions.count * transitions.has_reward
+    shown_reward = mean_rewards(transitions.state, transitions.reward, shown, in_pool & (~is_exact | loops.free))
+    reward = np.where(is_exact, known_values, shown_reward * (1 - ending * totals.unpaid_share))
+    return FittedChain(
+        totals, successors, ending, going_on, shown_reward, reward, absorbing.is_terminal, is_exact, loops
+    )
+
+
+def _judge_loops(chain: FittedChain, ending_rate: float, discount: float) -> Loops | None:
+    """Decide about the chain's closed sets, or return None if it can stay as it is."""
+    loops = chain.loops
+    number = _closed_sets(chain)
+    closed = number >= 0
+    if not closed.any():
+        return None
+
+    def in_set_with(amounts: Floats | Flags) -> Floats:
+        """Give each state of a closed set the total over that set."""
+        totals = np.zeros(len(number))
+        totals[closed] = sum_by(number[closed], amounts[closed], 0)[number[closed]]
+        return totals
+
+    is_by_chance = (1 - ending_rate) ** in_set_with(chain.totals.known) >= UNLIKELY
+    is_false = closed & is_by_chance & (in_set_with(loops.false) == 0)
+    if ending_rate > 0 and is_false.any():
+        return Loops(loops.false | is_false, loops.free, loops.endless)
+    if discount < 1:
+        return None
+    pays = in_set_with(np.abs(chain.reward)) > 0
+    if pays.any():
+        return Loops(loops.false, loops.free, loops.endless | can_reach(chain.totals.moves, pays))
+    return Loops(loops.false, loops.free | closed, loops.endless)
+
+
+def _closed_sets(chain: FittedChain) -> Ints:
+    can_end = chain.ending > 0
+    if can_reach(chain.moves, can_end).all():
+        return np.full(len(can_end), -1)
+    # The pool is one more state of the graph.
+    size = len(can_end) + 1
+    into_pool = sp.csr_array(chain.unseen[:, None])
+    from_pool = sp.csr_array(chain.pool[None, :])
+    graph = sp.block_array([[chain.moves, into_pool], [from_pool, None]], format="csr")
+    return closed_sets(sp.csr_array(graph, shape=(size, size)), np.append(can_end, False))[:-1]

@@ -1,0 +1,78 @@
+"""What stands in for a successor or a reward that the log does not show. Every method fills its gaps from here.
+
+A step takes what its state's other steps were seen to do. If there are none, it takes the pool of all states' steps.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
+from statevalue._support.graphs import Sparse, without_rows
+
+
+def count_moves(state: Ints, outcome: Ints, count: Floats, size: int) -> Sparse:
+    seen = np.flatnonzero((outcome >= 0) & (count > 0))
+    return sp.csr_array((count[seen], (state[seen], outcome[seen])), (size, size))
+
+
+@dataclass(frozen=True, eq=False)
+class Successors:
+    """Where a step goes from each state, given that it does not end."""
+
+    moves: Sparse  # how often each was seen
+    pool: Floats  # the chances for a state that has no moves
+
+    @classmethod
+    def of(cls, moves: Sparse, visits: Floats, in_pool: Flags) -> Self:
+        pool = in_pool.astype(np.float64) @ moves
+        if not pool.any():  # no move was seen at all, so the best guess at a successor is a typical state
+            pool = visits * in_pool
+        return cls(moves, pool / (pool.sum() or 1.0))
+
+    @cached_property
+    def moved(self) -> Floats:
+        return np.asarray(self.moves @ np.ones(len(self.pool)))
+
+    @property
+    def is_pooled(self) -> Flags:
+        return np.equal(self.moved, 0)
+
+    def without(self, states: Flags) -> Self:
+        """Give some states the pool in place of their own moves."""
+        if not self.moved[states].any():
+            return self
+        return type(self)(without_rows(self.moves, states), self.pool)
+
+    def seen_chances(self, going_on: Floats) -> Sparse:
+        """Share each state's chance of going on among the successors that it was seen to have."""
+        moves = self.moves
+        chances = moves.data * np.repeat(ratio(going_on, self.moved), np.diff(moves.indptr))
+        return sp.csr_array((chances, moves.indices, moves.indptr), moves.shape)
+
+    def pooled_mean(self, values: Floats) -> float:
+        in_pool = self.pool > 0  # any other state may have no value
+        return float(self.pool[in_pool] @ values[in_pool])
+
+    def mean(self, values: Floats) -> Floats:
+        """Return the mean value of each state's successors."""
+        return ratio(self.moves @ values, self.moved, self.pooled_mean(values))
+
+    def mean_rows(self, states: Ints, features: Sparse) -> tuple[Sparse, Ints]:
+        """Return the distinct mean features of the successors of some states, and which row is each state's."""
+        pool_row = len(self.pool)
+        rows, which = np.unique(np.where(self.is_pooled[states], pool_row, states), return_inverse=True)
+        chances = sp.vstack([self.seen_chances(np.ones(pool_row)), sp.csr_array(self.pool[None])], format="csr")
+        return sp.csr_array(chances[rows] @ features), which
+
+
+def mean_rewards(state: Ints, reward: Floats, shown: Floats, in_pool: Flags) -> Floats:
+    """Return each state's mean reward, over the steps that show one. `shown` counts those in each entry."""
+    size = len(in_pool)
+    paid = sum_by(state, shown * reward, size)
+    steps = sum_by(state, shown, size)
+    pooled = paid[in_pool].sum() / (steps[in_pool].sum() or 1.0)
+    return ratio(paid, steps, float(pooled))

@@ -1,0 +1,130 @@
+"""Solves a chain whose gaps are filled from the pool."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from statevalue._support.arrays import Floats
+from statevalue.errors import NO_VALUES, InputError
+from statevalue.model.chain import FittedChain
+from statevalue.solvers.inputs import Chain
+from statevalue.solvers.solver import TOLERANCE, Solver, SolverName, check_solver_options
+
+_FINEST_TOLERANCE = 1e-15
+_ROUGH_TOLERANCE = 1e-3
+_INVERT_UP_TO = 1500  # states
+_FEW_DIGITS_LEFT = 0.01
+
+
+@dataclass(frozen=True)
+class SolverOptions:
+    tolerance: float = TOLERANCE
+    solver: SolverName = "auto"
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        check_solver_options(self.tolerance, self.solver, self.threads)
+
+
+_DEFAULT_OPTIONS = SolverOptions()
+
+
+class _Answer(NamedTuple):
+    values: Floats
+    imputed: Floats
+    error_bound: float
+    pool_leak: float  # 1 − pool·imputed: the share of the pool's value that does not come from the pool again
+    parts: Floats
+
+
+class SolvedChain:
+    """v = v₀ + u·(pool·v), where v₀ counts nothing beyond what was seen and u, `imputed`, is the discounted chance
+    of stepping out of it. Both come from the sparse part of P̂ (the Sherman-Morrison formula).
+
+    `values` is finite everywhere. `reported` is NaN for the states that have no value of their own.
+    """
+
+    def __init__(
+        self,
+        chain: FittedChain,
+        discount: float,
+        options: SolverOptions = _DEFAULT_OPTIONS,
+        warm_start: Floats | None = None,
+    ) -> None:
+        if not chain.has_value.any():
+            raise InputError(NO_VALUES)
+        self.chain = chain
+        self.discount = discount
+        seen_part = Chain(chain.moves, chain.ending + chain.unseen)
+        self.solver = Solver(
+            seen_part, discount=discount, tolerance=options.tolerance, solver=options.solver, threads=options.threads
+        )
+        answer = self._solve(options.tolerance, warm_start)
+        self.values = answer.values
+        self.imputed = answer.imputed
+        self.error_bound = answer.error_bound
+        self.warm_start = answer.parts  # for a chain much like this one
+        self._pool_leak = answer.pool_leak
+
+    @property
+    def reported(self) -> Floats:
+        return np.where(self.chain.has_value, self.values + 0.0, np.nan)  # adding 0 turns −0 into 0
+
+    def propagate(self, rows: Floats) -> Floats:
+        """Return (I − γP̂)⁻¹ times each row, to the few digits that a standard error needs."""
+        if rows.shape[1] <= _INVERT_UP_TO:
+            sums = rows @ self._inverse.T
+        else:
+            sums, _ = self.solver.solve_rows(rows, None, _ROUGH_TOLERANCE)
+        if self.chain.unseen.any():
+            sums += np.outer(sums @ self.chain.pool / self._pool_leak, self.imputed)
+        return np.asarray(sums)
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        chain = self.chain
+        matrix = -self.discount * chain.moves.toarray()
+        np.fill_diagonal(matrix, 0.0)
+        leak = 1 - self.discount + self.discount * (chain.ending + chain.unseen)
+        np.fill_diagonal(matrix, leak - matrix.sum(axis=1))
+        return np.asarray(np.linalg.inv(matrix), np.float64)
+
+    def _solve_rows(self, sides: Floats, start: Floats | None, tolerance: float) -> tuple[Floats, Floats]:
+        if start is not None and len(start) != len(sides):
+            start = None
+        return self.solver.solve_rows(sides, start, tolerance)
+
+    def _solve(self, tolerance: float, start: Floats | None) -> _Answer:
+        chain = self.chain
+        if not chain.unseen.any():
+            parts, bounds = self._solve_rows(chain.reward[None], start, tolerance)
+            return _Answer(parts[0].copy(), np.zeros_like(parts[0]), float(bounds[0]), 1.0, parts)
+        sides = np.stack([chain.reward, self.discount * chain.unseen])
+        inner_tolerance = tolerance / 8
+        while True:
+            answer = self._combine(*self._solve_rows(sides, start, inner_tolerance))
+            if answer is None:
+                # 1 − u has lost its digits. It is also the chance of ending or being discounted first.
+                sides = np.vstack([sides, 1 - self.discount + self.discount * chain.ending])
+                continue
+            allowed = tolerance * np.abs(answer.values).max()
+            if answer.error_bound <= allowed or inner_tolerance <= _FINEST_TOLERANCE:
+                return answer
+            start = answer.parts
+            inner_tolerance = max(inner_tolerance * allowed / answer.error_bound / 2, _FINEST_TOLERANCE)
+
+    def _combine(self, parts: Floats, bounds: Floats) -> _Answer | None:
+        """Put the values together from v₀, u and perhaps 1 − u. Return None if that last is needed and missing."""
+        pool = self.chain.pool
+        imputed = np.clip(parts[1], 0.0, 1.0)
+        pool_leak = 1 - pool @ imputed
+        if len(parts) == 3:
+            pool_leak = pool @ parts[2]
+        elif pool_leak < _FEW_DIGITS_LEFT:
+            return None
+        pooled_value = pool @ parts[0] / pool_leak
+        pooled_error = (bounds[0] + abs(pooled_value) * bounds[-1]) / max(pool_leak - bounds[-1], 1e-300)
+        bound = bounds[0] + bounds[1] * abs(pooled_value) + (imputed.max() + bounds[1]) * pooled_error
+        return _Answer(parts[0] + imputed * pooled_value, imputed, float(bound), float(pool_leak), parts)

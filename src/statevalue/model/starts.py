@@ -1,0 +1,58 @@
+"""What a new episode is worth: the mean value of the states that the log's episodes started in."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from statevalue._support.arrays import Floats, Ints, sum_by
+from statevalue.logs.first_states import NO_STATE, Starts
+from statevalue.model.chain import Status
+from statevalue.model.probes import deal
+from statevalue.model.uncertainty import Account, Uncertainty
+
+_EPISODES_AT_ONCE = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class NewEpisode:
+    value: float
+    uncertainty: Uncertainty
+    episodes: float  # how many the mean is over
+
+
+def new_episode(values: Floats, uncertainty: Uncertainty, status: Ints, starts: Starts) -> NewEpisode | None:
+    """Return None if that has no value. The error includes the chance in which states were drawn as first."""
+    # A first row that was cut has no value but says nothing against the rest, unlike one in an endless loop.
+    if starts.count[status == Status.ENDLESS].any():
+        return None
+    count = np.where(np.isnan(values), 0.0, starts.count)
+    episodes = float(count.sum())
+    if not episodes:
+        return None
+    shares = count / episodes
+    finite_values = np.nan_to_num(values)
+    mean = float((shares * finite_values).sum())
+    variance = (shares * (finite_values - mean) ** 2).sum() / max(episodes - 1, 1)
+
+    accounts = []
+    for account in uncertainty.of_sum(shares).accounts:
+        errors = account.errors()
+        if account.is_by_episode and starts.first_states is not None:
+            # An episode's first state and its later steps go together, so they are added in the same probe.
+            errors[:, 0] += _start_errors(values - mean, starts.first_states, len(errors))
+        else:
+            errors = np.vstack([errors, [np.sqrt(variance)]])
+        accounts.append(Account.of(errors, account.freedom))
+    return NewEpisode(mean, replace(uncertainty, accounts=accounts), episodes)
+
+
+def _start_errors(deviations: Floats, first_states: Ints, probes: int) -> Floats:
+    totals = np.zeros(probes)
+    known = 0
+    for start in range(0, len(first_states), _EPISODES_AT_ONCE):
+        states = first_states[start : start + _EPISODES_AT_ONCE]
+        episodes = np.flatnonzero((states != NO_STATE) & np.isfinite(deviations[states]))
+        probe, sign = deal(start + episodes, probes)
+        totals += sum_by(probe, sign * deviations[states[episodes]], probes)
+        known += len(episodes)
+    return np.asarray(totals / np.sqrt(known * max(known - 1, 1)))
