@@ -59,7 +59,7 @@ def workers(path):
 def _pin(core):
     import os
 
-    import statevalue.api.jobs  # noqa: F401 (so that loading is not timed)
+    import statevalue.api.estimate  # noqa: F401 (so that loading is not timed)
 
     for thread in os.listdir("/proc/self/task"):
         os.sched_setaffinity(int(thread), {core})

@@ -1,11 +1,11 @@
 """The public names. Type checkers read this list, and lazy_loader loads each name at its first use."""
 
 from . import problems as problems
+from .api.estimate import estimate as estimate
 from .api.jobs import check as check
 from .api.jobs import compare as compare
 from .api.jobs import count as count
 from .api.jobs import credit as credit
-from .api.jobs import estimate as estimate
 from .api.jobs import fit as fit
 from .api.jobs import load as load
 from .api.jobs import report as report

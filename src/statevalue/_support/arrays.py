@@ -53,7 +53,11 @@ class Columns:
         return len(getattr(self, fields(self)[0].name))
 
     def take(self, which: Array | slice) -> Self:
-        return replace(self, **{name: array[which] for name, array in self.arrays().items()})
+        if isinstance(which, slice):
+            return replace(self, **{name: array[which] for name, array in self.arrays().items()})
+        if which.dtype == bool:
+            which = np.flatnonzero(which)
+        return replace(self, **{name: array.take(which, axis=0) for name, array in self.arrays().items()})
 
     @classmethod
     def concatenate(cls, parts: list[Self]) -> Self:

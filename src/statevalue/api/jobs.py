@@ -1,33 +1,29 @@
-"""The calls that take a log. Each is also a command, but for `fit` and `load`."""
+"""The other calls that take a log. Each is also a command, but for `fit` and `load`."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from statevalue._support.atomic import check_destination
 from statevalue._support.keywords import public
+from statevalue.api.estimate import evidence_of
 from statevalue.api.keywords import (
     CompareKeywords,
     CreditKeywords,
-    EstimateKeywords,
     LogOrCounts,
-    ValuesRequest,
     column_names,
-    contest_of,
 )
-from statevalue.api.model import Model
+from statevalue.api.model import Model, contest_of
 from statevalue.counts.cluster import Client, count_on_cluster
 from statevalue.counts.counts import Counts, count_here
-from statevalue.counts.evidence import Evidence, gather_evidence
+from statevalue.counts.evidence import gather_evidence
 from statevalue.errors import InputError, check_fraction
-from statevalue.learners.features import Features
-from statevalue.learners.methods import Method, MethodName, learner_from, unused_setting, wants_of
+from statevalue.learners.methods import Method, MethodName, wants_of
 from statevalue.logs.keywords import LogKeywords
 from statevalue.logs.log import read_log
 from statevalue.logs.options import LogOptions
 from statevalue.model.uncertainty import LEVEL, check_level
-from statevalue.output.estimate import Estimate
 from statevalue.output.result import Tabular
 from statevalue.questions.check import Checks, checks_of
 from statevalue.questions.compare import comparison_of
@@ -37,9 +33,8 @@ from statevalue.storage.files import read_stored
 from statevalue.storage.stored import COUNTS
 from statevalue.tables.kinds import FilePath, TableSource
 
-
-def _evidence(log: LogOrCounts, options: LogOptions, cluster: str | Client | None, *, keeps_steps: bool) -> Evidence:
-    return gather_evidence(count_on_cluster(log, options, cluster) or log, options, keeps_steps=keeps_steps)
+if TYPE_CHECKING:
+    from statevalue.learners.features import Features
 
 
 @public
@@ -54,40 +49,7 @@ def fit(log: LogOrCounts, *, cluster: str | Client | None = None, **options: Unp
     >>> model.values(discount=1)["home"], model.values(discount=0.5)["home"]
     (15.0, 7.5)
     """
-    return Model(_evidence(log, LogOptions.of(options), cluster, keeps_steps=True))
-
-
-@public
-def estimate(
-    log: LogOrCounts,
-    *,
-    discount: float,
-    method: MethodName = "ml",
-    stderr: bool = True,
-    level: float = LEVEL,
-    difference: tuple[Hashable, Hashable] | None = None,
-    cluster: str | Client | None = None,
-    **options: Unpack[EstimateKeywords],
-) -> Estimate:
-    """Say what each state of a log is worth: the expected sum of discounted rewards from there on.
-
-    This is `fit(log, …).values(…)`, keeping only what this one question needs. `log` is a path, a list of paths, a
-    pandas or Polars frame, an Arrow table or a dict of columns, with one row for each step; or stored counts.
-
-    Intervals hold the truth with chance `level`, and `stderr=False` skips them. `difference` adds to the summary
-    whether one state is worth more than another. `cluster` is a Dask scheduler's address, a client, or "local".
-
-    >>> log = {"episode": [1, 1, 2], "state": ["home", "cart", "home"], "reward": [0, 30, 0]}
-    >>> estimate(log, discount=1, last_row="ends")["home"]
-    15.0
-    """
-    request = ValuesRequest.checked(discount, method, stderr, level, difference, options)
-    log_options = LogOptions.of(options)
-    if request.method.is_ml:
-        return request.from_counts(_evidence(log, log_options, cluster, keeps_steps=stderr))
-    if cluster is not None:
-        raise unused_setting(method, "cluster")
-    return request.from_steps(read_log(log, log_options, wants_of(request.method.settings)))
+    return Model(evidence_of(log, LogOptions.of(options), cluster, keeps_steps=True))
 
 
 @public
@@ -176,7 +138,7 @@ def report(
 
 
 @public
-def load(path: FilePath, *, features: Features | None = None) -> Any:
+def load(path: FilePath, *, features: "Features | None" = None) -> Any:
     """Open a saved learner, which goes on exactly where it stopped, or saved counts.
 
     Code is never stored, so a learner whose features are your own function or class needs them passed again.
@@ -184,4 +146,6 @@ def load(path: FilePath, *, features: Features | None = None) -> Any:
     stored = read_stored(Path(path), str(path))
     if stored.kind == COUNTS:
         return Counts.from_stored(stored)
+    from statevalue.learners.by_name import learner_from  # it loads every learner
+
     return learner_from(stored, features)

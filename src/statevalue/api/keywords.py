@@ -7,17 +7,14 @@ from typing import Annotated, Self, TypeAlias, TypedDict
 from statevalue._support.keywords import given
 from statevalue.counts.counts import Counts
 from statevalue.counts.evidence import Evidence
-from statevalue.errors import InputError, check_fraction
+from statevalue.errors import check_fraction
 from statevalue.learners.methods import Method, MethodKeywords, unused_setting
-from statevalue.learners.sandwich import has_error_bars
 from statevalue.logs.keywords import LogKeywords, ReadingKeywords
 from statevalue.logs.log import Log
-from statevalue.logs.options import check_history
 from statevalue.model.solved import SolverOptions
-from statevalue.model.uncertainty import LEVEL, level_if_asked
+from statevalue.model.uncertainty import level_if_asked
 from statevalue.output.estimate import Estimate
-from statevalue.questions.compare import Contest
-from statevalue.questions.values import learnt_values, likeliest_values
+from statevalue.questions.values import likeliest_values
 from statevalue.solvers.solver import SolverName
 from statevalue.tables.kinds import OneSource
 
@@ -59,11 +56,6 @@ def column_names(by: str | Sequence[str] | None) -> list[str]:
     return list(map(str, one_or_many(by)))
 
 
-def contest_of(method: object, history: object, keywords: Mapping[str, object]) -> Contest:
-    histories = list(map(check_history, one_or_many(history)))
-    return Contest(list(map(str, one_or_many(method))), histories, given(keywords, MethodKeywords))
-
-
 @dataclass(frozen=True)
 class ValuesRequest:
     """What `estimate` and `Model.values` are asked for."""
@@ -91,14 +83,17 @@ class ValuesRequest:
             only_for_ml = [name for name in solving if name != "threads"]
             if only_for_ml:
                 raise unused_setting(method, only_for_ml[0])
-            if not has_error_bars(chosen.learner(discount).rule) and level != LEVEL:
-                raise InputError(f"`--method {method}` gives no intervals here, so it does not use `--level`.")
+            from statevalue.questions.learnt_values import check_level_is_used
+
+            check_level_is_used(chosen, discount, level)
         return cls(discount, chosen, level_if_asked(stderr, level), difference, SolverOptions(**solving))
 
     def from_counts(self, evidence: Evidence) -> Estimate:
         return self._with_difference(likeliest_values(evidence, self.discount, self.level, self.solving))
 
     def from_steps(self, log: Log) -> Estimate:
+        from statevalue.questions.learnt_values import learnt_values  # it loads every learner
+
         return self._with_difference(learnt_values(log, self.discount, self.level, self.method))
 
     def _with_difference(self, estimate: Estimate) -> Estimate:

@@ -1,24 +1,30 @@
 """`Model`: one fit of a log, which answers every question."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
-from statevalue._support.keywords import public
+from statevalue._support.keywords import given, public
 from statevalue._support.labels import Label, sort_order, to_python
 from statevalue._support.summary import Summary
-from statevalue.api.keywords import ValuesKeywords, ValuesRequest, column_names, contest_of
+from statevalue.api.keywords import ValuesKeywords, ValuesRequest, column_names, one_or_many
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, check_fraction, plural
 from statevalue.learners.methods import Method, MethodKeywords, MethodName
+from statevalue.logs.options import check_history
 from statevalue.model.uncertainty import LEVEL, check_level
 from statevalue.output.estimate import Estimate
 from statevalue.output.result import Tabular
 from statevalue.questions.check import Checks, checks_of
-from statevalue.questions.compare import comparison_of
+from statevalue.questions.compare import Contest, comparison_of
 from statevalue.questions.credit import credit_of
 from statevalue.questions.report import Report, check_page_destination, report_of
 from statevalue.tables.kinds import FilePath
+
+
+def contest_of(method: object, history: object, keywords: Mapping[str, object]) -> Contest:
+    histories = list(map(check_history, one_or_many(history)))
+    return Contest(list(map(str, one_or_many(method))), histories, given(keywords, MethodKeywords))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

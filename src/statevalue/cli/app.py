@@ -300,7 +300,7 @@ def _escaped(line: str) -> str:
 
 def main() -> None:
     # A short run would spend a quarter of its time looking for garbage among the objects that imports make.
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed then too
     sys.exit(run(sys.argv[1:]))

@@ -1,28 +1,24 @@
-"""The learners by the names that `estimate`, `compare`, `credit` and saved files know them by."""
+"""A method as the user names it, with its settings.
 
-import inspect
+The default method needs no learner, and loading them all takes a tenth of a short run. So they are loaded on use.
+"""
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Literal, NamedTuple, Self, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeAlias, TypedDict, get_args
 
 import numpy as np
 
 from statevalue._support.arrays import Flags, Floats
 from statevalue._support.keywords import given
 from statevalue.errors import InputError, check_choice, option_of
-from statevalue.learners.features import Features, TileCoding, as_points
-from statevalue.learners.ilstd import ILSTD
-from statevalue.learners.learner import Initial, Learner
-from statevalue.learners.lstd import LSTD
-from statevalue.learners.ml import ML
-from statevalue.learners.monte_carlo import MonteCarlo
-from statevalue.learners.mr import MR
-from statevalue.learners.recursive import RecursiveLSTD
-from statevalue.learners.td import TD
 from statevalue.logs.inputs import Wants
 from statevalue.logs.walks import Walks
-from statevalue.storage.packing import Fields, unpack
-from statevalue.storage.stored import Stored
+from statevalue.storage.packing import Fields
+
+if TYPE_CHECKING:
+    from statevalue.learners.features import Features
+    from statevalue.learners.learner import Initial, Learner
 
 MethodName: TypeAlias = Literal["ml", "mc", "mc-first", "td", "td-replace", "lstd", "rlstd", "ilstd", "mr"]
 
@@ -30,45 +26,32 @@ MethodName: TypeAlias = Literal["ml", "mc", "mc-first", "td", "td-replace", "lst
 class MethodKeywords(TypedDict, total=False):
     """Settings of a method other than "ml":"""
 
-    features: Annotated[Features | None, "a feature map, a function, a matrix, or a table of state,feature,weight"]
+    features: Annotated["Features | None", "a feature map, a function, a matrix, or a table of state,feature,weight"]
     tiles: Annotated[int | None, "tile-code the numeric states, with this many tiles along each column"]
     tilings: Annotated[int | None, "how many shifted grids of tiles"]
     trace_decay: Annotated[float | None, "λ, for TD and the LSTD family"]
     step_size: Annotated[float | None, "a constant step, for Monte Carlo, TD and iLSTD"]
     step_decay: Annotated[float | None, "shrink the step, so that it is halved after this many episodes"]
-    initial: Annotated[Initial | None, "what the values or weights start at"]
+    initial: Annotated["Initial | None", "what the values or weights start at"]
     coordinates: Annotated[int | None, "for iLSTD, move only this many weights"]
     published: Annotated[bool | None, "for MR, take the paper's step alone, with no exact solves"]
     cut_returns: Annotated[Literal["omit", "keep"] | None, "for Monte Carlo, whether cut walks count"]
 
 
-class _Named(NamedTuple):
-    kind: type[Learner]
-    fixed: Fields  # the settings that the name implies
-
-
-LEARNERS = {
-    "mc": _Named(MonteCarlo, {"visits": "every"}),
-    "mc-first": _Named(MonteCarlo, {"visits": "first"}),
-    "td": _Named(TD, {"traces": "accumulating"}),
-    "td-replace": _Named(TD, {"traces": "replacing"}),
-    "lstd": _Named(LSTD, {}),
-    "rlstd": _Named(RecursiveLSTD, {}),
-    "ilstd": _Named(ILSTD, {}),
-    "mr": _Named(MR, {}),
-}
-
+_NAMES = get_args(MethodName)
 _TILING = ("tiles", "tilings")
 
 
 def takes(method: str, setting: str) -> bool:
-    if method not in LEARNERS:
+    if method == "ml":
         return False
-    return setting in _TILING or setting in inspect.signature(LEARNERS[method].kind).parameters
+    from statevalue.learners.by_name import settings_of
+
+    return setting in settings_of(method)
 
 
 def unused_setting(method: str, setting: str) -> InputError:
-    users = ", ".join(other for other in LEARNERS if takes(other, setting)) or "ml"
+    users = ", ".join(other for other in _NAMES if takes(other, setting)) or "ml"
     return InputError(f"`--method {method}` does not use `{option_of(setting)}`. It is for {users}.")
 
 
@@ -84,7 +67,7 @@ class Method:
     settings: Fields = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        check_choice("method", self.name, ("ml", *LEARNERS))
+        check_choice("method", self.name, _NAMES)
         for setting in self.settings:
             if not takes(self.name, setting):
                 raise unused_setting(self.name, setting)
@@ -104,32 +87,15 @@ class Method:
         shown = [f"{name.replace('_', ' ')} {each!s}" for name, each in self.settings.items() if np.isscalar(each)]
         return ", ".join([self.name, *shown])
 
-    def learner(self, discount: float, walks: Walks | None = None) -> Learner:
+    def learner(self, discount: float, walks: Walks | None = None) -> "Learner":
         """Tile coding spans the states of `walks`. With none, the learner serves to check the other settings."""
-        if self.is_ml:
-            return ML(discount=discount)
-        kind, fixed = LEARNERS[self.name]
-        tiling = {name: each for name, each in self.settings.items() if name in _TILING}
-        settings = {name: each for name, each in self.settings.items() if name not in _TILING}
-        if tiling and walks is not None:
-            points = as_points(walks.labels.gather(walks.codes_in_use()))
-            low = points.min(axis=0)
-            high = points.max(axis=0)
-            settings["features"] = TileCoding(low, np.where(high > low, high, low + 1), **tiling)
-        return kind(discount=discount, **fixed, **settings)
+        from statevalue.learners.by_name import new_learner
+
+        return new_learner(self.name, discount, self.settings, walks)
 
 
-def values_by_code(learner: Learner, walks: Walks, listed: Flags) -> Floats:
+def values_by_code(learner: "Learner", walks: Walks, listed: Flags) -> Floats:
     """Return a fitted learner's value for each state of the walks, with NaN for those that are not listed."""
     values = np.full(len(walks.states), np.nan)
     values[listed] = learner.predict(walks.labels.filter(listed))
     return values
-
-
-def learner_from(stored: Stored, own_features: Features | None) -> Learner:
-    kinds = {named.kind.saved_as: named.kind for named in LEARNERS.values()}
-    kinds[ML.saved_as] = ML
-    name = stored.description["learner"]
-    if name not in kinds:
-        raise InputError(f"{stored.name} holds a learner {name!r}, which this release does not have.")
-    return kinds[name].from_fields(unpack(stored.frame, stored.description["fields"]), own_features, stored.name)

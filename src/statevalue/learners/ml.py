@@ -111,11 +111,13 @@ class MLRule(Rule):
         if not self.is_exact and (self.steps >= self.steps_due or self.endings >= self.endings_due):
             with suppress(InputError):  # no state has a value so far, which later steps may change
                 self.solved()
-        weights = np.full(len(features), nan)
-        for place, row in enumerate(features.tolist()):
-            if self.known[row]:
-                weights[place] = self.values[row]
+        weights = np.array([self._value_of(row) for row in features.tolist()], np.float64)
         return weights, ~np.isnan(weights)
+
+    def _value_of(self, row: int) -> float:
+        if self.known[row]:
+            return self.values[row]
+        return nan
 
     def transitions(self) -> Transitions:
         self._count_waiting()

@@ -155,6 +155,10 @@ class Lookup(Space):
 
     def values(self, states: ManyStates, weights_at: WeightsAt) -> Floats:
         places = self._places(states)
+        if len(places) == 1 and places[0] < self.size:  # a read after each step, where every array costs
+            weights, seen = weights_at(places)
+            if seen[0]:
+                return weights
         is_known = places < self.size
         values = np.full(len(places), np.nan)
         weights, seen = weights_at(places[is_known])

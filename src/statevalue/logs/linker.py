@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from statevalue._support.arrays import Floats
 from statevalue.errors import InputError
 from statevalue.logs.history import History
 from statevalue.logs.inputs import Inputs
@@ -62,7 +63,7 @@ class Linker:
             return
         goes_back = later.time < earlier.time
         if goes_back.any():
-            if self._clock_restarts(earlier.take(goes_back), later.take(goes_back), batch):
+            if self._clock_restarts(earlier.take(goes_back), later.time[goes_back], batch):
                 raise InputError(
                     "The time starts again after each row flagged as an end, so sorting by it would mix separate "
                     "walks. Name the column that tells them apart with `--episode COLUMN`, or keep file order with "
@@ -71,11 +72,11 @@ class Linker:
             raise OutOfOrder
         self._resumed.check_unbroken(earlier, later)
 
-    def _clock_restarts(self, earlier: Rows, later: Rows, batch: Rows) -> bool:
+    def _clock_restarts(self, earlier: Rows, later_time: Floats, batch: Rows) -> bool:
         """Tell whether the log opens with one "episode" whose time goes back to its first after each flag."""
         assert batch.time is not None
         if self._inputs.resumes or self._inputs.options.terminated_means == "episode":
             return False
         opens_one_episode = batch.position[0] == 0 and not batch.episode.any()
         after_flags = (earlier.is_terminated() | earlier.is_truncated()).all()
-        return bool(opens_one_episode and after_flags and (later.time == batch.time[0]).all())
+        return bool(opens_one_episode and after_flags and (later_time == batch.time[0]).all())

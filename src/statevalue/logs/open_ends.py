@@ -8,7 +8,7 @@ import polars as pl
 
 from statevalue._support.arrays import Flags, Ints
 from statevalue.errors import InputError
-from statevalue.logs.rows import Rows
+from statevalue.logs.rows import ChosenRows, Rows
 from statevalue.storage.packing import Fields
 
 
@@ -75,7 +75,7 @@ class Resumed:
         self.context.add(positions[is_context])
         self._relied_on.add(positions[is_relied_on])
 
-    def check_unbroken(self, earlier: Rows, later: Rows) -> None:
+    def check_unbroken(self, earlier: Rows, later: ChosenRows) -> None:
         """Refuse a row that comes between two that a settled step took to be neighbours."""
         if not self._relied_on:
             return

@@ -8,7 +8,7 @@ from statevalue._support.arrays import Flags, Floats, Ints
 from statevalue._support.labels import BLANK
 from statevalue.errors import InputError, plural, quoted
 from statevalue.logs.options import LogOptions
-from statevalue.logs.rows import Rows
+from statevalue.logs.rows import ChosenRows, Rows
 from statevalue.logs.states import StateCoder
 from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps
 
@@ -42,7 +42,7 @@ class Outcomes:
         if self._pays_on_arrival:
             self._rewards_lost += int(np.count_nonzero(rewards))
 
-    def decide(self, rows: Rows, following: Rows | None) -> Steps:
+    def decide(self, rows: Rows, following: ChosenRows | None) -> Steps:
         """Return each row's step. `following` holds the episode's next row for each, if there is one."""
         truncated = rows.is_truncated()
         ended = self._stops(rows, following, truncated)
@@ -68,7 +68,7 @@ class Outcomes:
             return self._paid_on_arrival(steps, following)
         return steps
 
-    def _stops(self, rows: Rows, following: Rows | None, truncated: Flags) -> Flags:
+    def _stops(self, rows: Rows, following: ChosenRows | None, truncated: Flags) -> Flags:
         """Mark the rows at which a flag, a terminal state or a silence ends the walk."""
         stops = rows.is_terminated()
         if self._options.terminated_means == "episode" and following is not None:
@@ -98,10 +98,11 @@ class Outcomes:
             )
         return WENT_ON
 
-    def _paid_on_arrival(self, steps: Steps, following: Rows | None) -> Steps:
+    def _paid_on_arrival(self, steps: Steps, following: ChosenRows | None) -> Steps:
         moved = steps.outcome >= 0
         reward = np.zeros(len(steps))
         if following is not None:
-            reward[moved] = following.reward[moved]
-            self.note_first_rewards(following.reward[steps.closes])
+            on_arrival = following.reward
+            reward[moved] = on_arrival[moved]
+            self.note_first_rewards(on_arrival[steps.closes])
         return replace(steps, reward=reward, has_reward=moved)

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from statevalue._support.arrays import Flags, Ints, grown
-from statevalue.logs.rows import Rows, RowSlots
+from statevalue.logs.rows import ChosenRows, Rows, RowSlots
 
 _LAST_ROWS_AT_ONCE = 1 << 18
 
 
 class Pairs(NamedTuple):
     earlier: Rows
-    later: Rows
+    later: ChosenRows
 
 
 class Pairing:
@@ -34,9 +34,9 @@ class Pairing:
 
         pairs = []
         if resumed.any():
-            pairs.append(Pairs(self._last_rows.get(episodes[resumed]), rows.take(first[resumed])))
+            pairs.append(Pairs(self._last_rows.get(episodes[resumed]), ChosenRows(rows, first[resumed])))
         inner = np.flatnonzero(continues)
-        pairs.append(Pairs(rows.take(inner), rows.take(inner + 1)))
+        pairs.append(Pairs(rows.take(inner), ChosenRows(rows, inner + 1)))
 
         self._last_rows.put(episodes, rows.take(last))
         self._has_rows[episodes] = True

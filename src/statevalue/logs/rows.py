@@ -1,6 +1,7 @@
 """Rows of a log, checked and coded but not yet linked into steps."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -37,6 +38,32 @@ class Rows(Columns):
         if flag is None:
             return np.zeros(len(self), bool)
         return np.equal(flag, value)
+
+
+class ChosenRows:
+    """Some rows of a batch. A column is copied only if it is used."""
+
+    def __init__(self, rows: Rows, places: Ints) -> None:
+        self._rows = rows
+        self._places = places
+
+    @property
+    def state(self) -> Ints:
+        return self._rows.state.take(self._places)
+
+    @property
+    def reward(self) -> Floats:
+        return self._rows.reward.take(self._places)
+
+    @property
+    def position(self) -> Ints:
+        return self._rows.position.take(self._places)
+
+    @cached_property
+    def time(self) -> Floats | None:
+        if self._rows.time is None:
+            return None
+        return self._rows.time.take(self._places)
 
 
 class RowSlots:

@@ -8,7 +8,7 @@ correlated within one.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -63,8 +63,8 @@ def backup_errors(evidence: Evidence, chain: FittedChain, backup: Backup) -> Unc
     episodes = int(np.count_nonzero(evidence.first_states != NO_STATE))
     if episodes == 1:
         return Uncertainty([by_step], "by step")
-    by_episode *= np.sqrt(episodes / (episodes - 1))
     account = Account.of(by_episode, min(episodes - 1, len(by_episode)), is_by_episode=True)
+    account = replace(account, scale=account.scale * np.sqrt(episodes / (episodes - 1)))
     description = f"the larger of those by step and by episode, over {plural(episodes, 'episode')}"
     return Uncertainty([by_step, account], description)
 

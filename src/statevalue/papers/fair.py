@@ -11,8 +11,9 @@ import polars as pl
 from matplotlib.figure import Figure
 
 from statevalue import problems
+from statevalue.learners.by_name import LEARNERS
 from statevalue.learners.learner import Learner
-from statevalue.learners.methods import LEARNERS, Method
+from statevalue.learners.methods import Method
 from statevalue.learners.ml import ML
 from statevalue.papers.common import Experiment, lines, panels, seconds, tracked
 from statevalue.papers.learning import error_of, read_once

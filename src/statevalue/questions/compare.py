@@ -4,15 +4,15 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 import polars as pl
 
 from statevalue._support import progress
 from statevalue._support.arrays import Flags, Floats, Ints
-from statevalue.errors import InputError, StatevalueError, for_terminal
-from statevalue.learners.methods import Method, takes, unused_setting, values_by_code
+from statevalue.errors import InputError, StatevalueError, check_choice, for_terminal
+from statevalue.learners.methods import Method, MethodName, takes, unused_setting, values_by_code
 from statevalue.logs.log import Log
 from statevalue.logs.walks import Walks
 from statevalue.output.result import Tabular
@@ -48,6 +48,7 @@ class Contest:
                 raise unused_setting(self.methods[0], setting)
 
     def method(self, name: str) -> Method:
+        check_choice("method", name, get_args(MethodName))
         return Method(name, {setting: each for setting, each in self.settings.items() if takes(name, setting)})
 
     def candidates(self, steps: int, states: int) -> list[_Candidate]:

@@ -1,18 +1,8 @@
 """`values`: what is each state worth?"""
 
-import numpy as np
-
-from statevalue._support.arrays import sum_by
 from statevalue.counts.evidence import Evidence
-from statevalue.errors import InputError, plural
-from statevalue.learners.methods import Method, values_by_code
-from statevalue.learners.monte_carlo import MonteCarlo
-from statevalue.learners.sandwich import has_error_bars, sandwich
-from statevalue.logs.first_states import Starts
-from statevalue.logs.log import Log
-from statevalue.model.chain import Status, fit_chain
+from statevalue.model.chain import fit_chain
 from statevalue.model.solved import SolvedChain, SolverOptions
-from statevalue.model.uncertainty import LEVEL, NOT_ASKED
 from statevalue.output.estimate import Estimate, estimate_of
 
 
@@ -24,49 +14,3 @@ def likeliest_values(evidence: Evidence, discount: float, level: float | None, o
     """The values of the maximum-likelihood chain. With no `level`, there are no error bars."""
     evidence = evidence.in_label_order()
     return estimate_of(evidence, solve_evidence(evidence, discount, options), level)
-
-
-def learnt_values(log: Log, discount: float, level: float | None, method: Method) -> Estimate:
-    """The values that a learner gets from the log's steps."""
-    walks = log.walks(follows_order=method.learner(discount).rule.follows_order)
-    learner = method.learner(discount, walks).fit_walks(walks)
-    listed = walks.listed()
-    values = values_by_code(learner, walks, listed) + 0.0  # turns −0 into 0
-    summary = log.overview.summary(int(listed.sum()))
-    summary.facts["Method"] = str(method)
-
-    why_empty = Status.FEATURES_UNSEEN
-    if isinstance(learner, MonteCarlo) and learner.left_out:
-        if np.isnan(values).all():
-            raise InputError(
-                "No return is whole: every walk is cut while the rest of it still carries weight. Use `--method ml`, "
-                "a smaller `--discount`, or `--cut-returns keep` to count the unseen rewards as 0."
-            )
-        why_empty = Status.NO_WHOLE_RETURN
-        note = f"Left out: {plural(learner.left_out, 'return')} of cut walks."
-        if log.overview.tally.ended:
-            note += " The others favour short episodes; `--method ml` does not."
-        summary.notes.append(note)
-    if np.isnan(values).all():
-        raise InputError("No step has a known outcome, so no state has a value. Check `--episode` and `--last-row`.")
-
-    uncertainty = NOT_ASKED
-    if level is not None and has_error_bars(learner.rule):
-        uncertainty = sandwich(learner, walks)
-    size = len(walks.states)
-    starts = None
-    if walks.steps.weight is None:
-        starts = Starts.of(walks.first_states(), size)
-    return Estimate(
-        walks.states,
-        listed,
-        values,
-        uncertainty,
-        status=np.where(np.isnan(values), why_empty, Status.SEEN),
-        visits=sum_by(walks.steps.state, walks.steps.weight, size),
-        imputed=np.full(size, np.nan),
-        starts=starts,
-        discount=discount,
-        level=level or LEVEL,
-        summary=summary,
-    )

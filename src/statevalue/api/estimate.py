@@ -1,0 +1,58 @@
+"""`estimate`, the main job. It stands apart so that a run loads no other question."""
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Unpack
+
+from statevalue._support.keywords import public
+from statevalue.api.keywords import (
+    EstimateKeywords,
+    LogOrCounts,
+    ValuesRequest,
+)
+from statevalue.counts.cluster import Client, count_on_cluster
+from statevalue.counts.evidence import Evidence, gather_evidence
+from statevalue.learners.methods import MethodName, unused_setting, wants_of
+from statevalue.logs.log import read_log
+from statevalue.logs.options import LogOptions
+from statevalue.model.uncertainty import LEVEL
+from statevalue.output.estimate import Estimate
+
+if TYPE_CHECKING:
+    pass
+
+
+def evidence_of(log: LogOrCounts, options: LogOptions, cluster: str | Client | None, *, keeps_steps: bool) -> Evidence:
+    return gather_evidence(count_on_cluster(log, options, cluster) or log, options, keeps_steps=keeps_steps)
+
+
+@public
+def estimate(
+    log: LogOrCounts,
+    *,
+    discount: float,
+    method: MethodName = "ml",
+    stderr: bool = True,
+    level: float = LEVEL,
+    difference: tuple[Hashable, Hashable] | None = None,
+    cluster: str | Client | None = None,
+    **options: Unpack[EstimateKeywords],
+) -> Estimate:
+    """Say what each state of a log is worth: the expected sum of discounted rewards from there on.
+
+    This is `fit(log, …).values(…)`, keeping only what this one question needs. `log` is a path, a list of paths, a
+    pandas or Polars frame, an Arrow table or a dict of columns, with one row for each step; or stored counts.
+
+    Intervals hold the truth with chance `level`, and `stderr=False` skips them. `difference` adds to the summary
+    whether one state is worth more than another. `cluster` is a Dask scheduler's address, a client, or "local".
+
+    >>> log = {"episode": [1, 1, 2], "state": ["home", "cart", "home"], "reward": [0, 30, 0]}
+    >>> estimate(log, discount=1, last_row="ends")["home"]
+    15.0
+    """
+    request = ValuesRequest.checked(discount, method, stderr, level, difference, options)
+    log_options = LogOptions.of(options)
+    if request.method.is_ml:
+        return request.from_counts(evidence_of(log, log_options, cluster, keeps_steps=stderr))
+    if cluster is not None:
+        raise unused_setting(method, "cluster")
+    return request.from_steps(read_log(log, log_options, wants_of(request.method.settings)))
