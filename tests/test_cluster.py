@@ -93,6 +93,7 @@ def test_counts_are_exact_after_a_worker_is_killed(client, tmp_path):
     assert_agree(counts.to_polars(), statevalue.count(LOG).to_polars())
 
 
+@pytest.mark.slow
 def test_a_local_cluster_from_the_command_line(tmp_path):
     LOG.write_csv(tmp_path / "log.csv")
     command = [sys.executable, "-m", "statevalue", "count", "log.csv", "--cluster", "local", "-o", "log.counts"]
@@ -100,6 +101,7 @@ def test_a_local_cluster_from_the_command_line(tmp_path):
     assert_agree(table_of(tmp_path / "log.counts"), table_of(LOG))
 
 
+@pytest.mark.slow
 def test_an_address_where_no_scheduler_answers(cli):
     LOG.write_csv("log.csv")
     with socket.socket() as unused:

@@ -142,9 +142,17 @@ def test_minari_episodes_are_the_steps_that_were_collected(tmp_path, monkeypatch
 def test_lspi_finds_the_shortest_path(evaluation):
     env = gymnasium.make("FrozenLake-v1", is_slippery=False)
     agent = LSPI(discount=0.9, evaluation=evaluation).fit(statevalue.record(env, steps=20_000))
-    assert agent.settled or evaluation == "mr"  # its small errors keep swapping equally short paths
-    assert agent.predict([0])[0] == pytest.approx(0.9**5, rel=0.02)
+    holes_and_goal = (5, 7, 11, 12, 15)
+    states = [state for state in range(16) if state not in holes_and_goal]
+    steps_before_the_last = [5, 4, 3, 4, 4, 2, 3, 2, 1, 1, 0]
+    assert agent.predict(states) == pytest.approx(0.9 ** np.array(steps_before_the_last), rel=0.02)
     assert statevalue.record(env, agent.act, episodes=1)["reward"].to_list() == [0, 0, 0, 0, 0, 1]
+
+
+def test_lspi_says_whether_it_settled():
+    log = statevalue.record(gymnasium.make("FrozenLake-v1", is_slippery=False), steps=5_000)
+    assert LSPI(discount=0.9).fit(log).settled
+    assert not LSPI(discount=0.9, iterations=1).fit(log).settled
 
 
 def test_a_missing_extra_gives_its_install_command(monkeypatch, cli):

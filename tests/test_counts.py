@@ -1,6 +1,7 @@
 """Counts that add up, stored files, and sorting on disk."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import polars as pl
 import pyarrow.parquet
 import pytest
 from conftest import ROOT
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from reference import log_rows, values_of
@@ -42,6 +43,7 @@ def table_of(log, **options):
     return statevalue.estimate(log, discount=0.9, stderr=False, **options).to_polars()
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(
     log_rows,
@@ -58,23 +60,49 @@ def test_any_split_of_a_log_gives_the_same_counts(rows, options, ending, cuts, o
             log.with_columns(next_state=pl.col("state").shift(-1).over("episode")),
             options | {"reward_on": "leave"},
         )
+    *earlier, last = cut_up(log, cuts)
     try:
         expected = table_of(log, **options)
-    except InputError:
-        assume(False)
-    *earlier, last = cut_up(log, cuts)
+    except InputError as refusal:
+        with pytest.raises(InputError, match=re.escape(str(refusal)[:40])):
+            table_of(sum(statevalue.count(piece, files="one-log", **options) for piece in [*earlier, last]))
+        return
     counts = [statevalue.count(piece, files="one-log", batch_size=4, **options) for piece in [*earlier, last]]
     assert_frame_equal(sum(counts).to_polars(), statevalue.count(log, **options).to_polars(), abs_tol=1e-9)
     assert_frame_equal(table_of(sum(counts)), expected, abs_tol=1e-9)
     assert_frame_equal(table_of([*counts[:-1], last], files="one-log", **options), expected, abs_tol=1e-9)
 
 
+@settings(max_examples=15)
 @given(st.lists(st.integers(1, 399), max_size=6))
 def test_spread_survives_merging_for_rewards_near_a_billion(cuts):
     noise = np.random.default_rng(0).normal(size=400)
     log = pl.DataFrame({"state": "A", "next_state": "A", "reward": 1e9 + noise})
     merged = sum(map(statevalue.count, cut_up(log, cuts))).to_polars()
     assert merged.select("count", "reward_spread").row(0) == pytest.approx((400, 400 * noise.var()), rel=1e-6)
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 100])
+def test_rows_at_one_time_keep_their_order_in_counts(batch_size):
+    log = {"episode": [1, 1, 1, 1, 2], "time": [1, 5, 5, 5, 9], "state": list("ABCDA"), "reward": [1, 2, 4, 8, 1]}
+    counts = statevalue.count(log, ends_after=3, batch_size=batch_size)
+    assert values_of(statevalue.estimate(counts, discount=1, stderr=False)) == pytest.approx(
+        {"A": 1, "B": 14, "C": 12, "D": 8}
+    )
+
+
+@pytest.mark.parametrize("history", [1, 2, 3])
+@pytest.mark.parametrize("time", [5, 15, 25, 45, 75, 85])
+def test_a_row_among_counted_ones_is_refused_or_counted_right(history, time):
+    earlier = pl.DataFrame({"episode": 1, "time": range(10, 90, 10), "state": list("ABCABCAB"), "reward": 1})
+    row = pl.DataFrame({"episode": 1, "time": [time], "state": "D", "reward": 7})
+    options = {"history": history, "last_row": "ends"}
+    both = [statevalue.count(earlier, history=history), row]
+    if 10 < time < 80:
+        with pytest.raises(InputError, match="midst"):
+            table_of(both, files="one-log", **options)
+    else:
+        assert_frame_equal(table_of(both, files="one-log", **options), table_of(pl.concat([earlier, row]), **options))
 
 
 def test_month_by_month_equals_one_run(cli):

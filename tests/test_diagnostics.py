@@ -31,6 +31,7 @@ def test_markov_catches_memory_and_history_cures_it():
 
 
 @pytest.mark.parametrize("name", scenarios.MEMORYLESS)
+@pytest.mark.slow
 def test_few_false_alarms(name):
     found = [statevalue.check(log, discount=discount) for log, discount in map(scenarios.MEMORYLESS[name], range(30))]
     assert (np.sum([checks.to_polars()["verdict"] == "fail" for checks in found], axis=0) <= 2).all()

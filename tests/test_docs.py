@@ -58,12 +58,13 @@ def test_the_reference_names_every_command_option_and_public_name():
     ] == []
 
 
-@pytest.mark.parametrize("function", [statevalue.estimate, statevalue.solve])
+@pytest.mark.parametrize("function", [statevalue.estimate, statevalue.fit, statevalue.solve])
 def test_docstrings(function):
     failed, tried = doctest.testmod(sys.modules[function.__module__])
     assert (failed, tried > 0) == (0, True)
 
 
+@pytest.mark.slow
 def test_the_soccer_picture(data, tmp_path):
     log = data / "soccer_xt_wc2018" / "transitions.csv.gz"
     subprocess.run([sys.executable, ROOT / "examples" / "soccer_surface.py", log, tmp_path / "xt.png"], check=True)

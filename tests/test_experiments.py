@@ -96,6 +96,7 @@ CHECKS = [
 
 
 @pytest.mark.parametrize(("name", "check"), CHECKS, ids=[case.values[0] for case in CHECKS])
+@pytest.mark.slow
 def test_a_small_version_of_each_experiment(cli, name, check):
     assert cli("reproduce", name, "--quick", "--output", "out").status == 0
     check(pl.read_csv(f"out/{name}.csv", infer_schema_length=None))

@@ -281,6 +281,7 @@ def test_one_path_in_each_row(estimate_text):
     ],
     ids=["line", "label", "columns", "rlstd", "history", "states of history"],
 )
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused_within_caps_on_time_and_memory(tmp_path, make, options, words):
     (tmp_path / "log.csv").write_bytes(make())
     code = (

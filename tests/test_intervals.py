@@ -10,6 +10,7 @@ from statevalue.model.uncertainty import t_quantile
 
 
 @pytest.mark.parametrize("name", scenarios.COVERAGE)
+@pytest.mark.slow
 def test_intervals_cover_the_truth_and_are_not_too_wide(name):
     tables = []
     for seed in range(300):
@@ -33,6 +34,7 @@ def test_one_state_gives_the_textbook_interval():
 
 @pytest.mark.parametrize("reward_on", ["leave", "arrive"])
 @pytest.mark.parametrize("last_row", [None, "cut"])
+@pytest.mark.slow
 def test_errors_by_episode_match_a_jackknife(reward_on, last_row):
     log = problems.random(3, ending=0.15).simulate(episodes=150, time_limit=6).drop("next_state", "truncated")
     log = log.with_columns(pl.col("reward") + 3 * np.random.default_rng(0).normal(size=150)[log["episode"]])
@@ -77,6 +79,7 @@ def test_chances_stay_between_zero_and_one(method):
 
 
 @pytest.mark.parametrize("options", [{"method": "mc"}, {"method": "lstd", "trace_decay": 0.5, "features": np.eye(10)}])
+@pytest.mark.slow
 def test_monte_carlo_and_lstd_allow_for_episodes_that_differ(options):
     scores = []
     for seed in range(150):

@@ -201,6 +201,7 @@ ONLINE = {
 
 
 @pytest.mark.parametrize("name", ONLINE)
+@pytest.mark.slow
 def test_online_ml_stays_beside_solving_from_scratch(name):
     (problem, discount), squares = ONLINE[name], np.zeros(2)
     truth = problem.values(discount)

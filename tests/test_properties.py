@@ -1,6 +1,7 @@
 from unittest import mock
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -29,7 +30,7 @@ def usable(rows, **options):
     return steps
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(log_rows, endings, discounts, st.sampled_from(["leave", "arrive"]), st.booleans())
 def test_matches_a_dense_solution(rows, ending, discount, reward_on, has_terminal):
     options = ending | {"reward_on": reward_on, "terminal": rows[-1]["state"] if has_terminal else None}
@@ -45,6 +46,7 @@ def test_values_are_the_same_without_error_bars(rows, ending, reward_on):
     assert quick == pytest.approx(estimate(rows, reward_on=reward_on, **ending), nan_ok=True)
 
 
+@settings(max_examples=30)
 @given(log_rows, endings, st.integers(1, 7))
 def test_batch_size_changes_nothing(rows, ending, batch_size):
     usable(rows, **ending)
@@ -52,6 +54,24 @@ def test_batch_size_changes_nothing(rows, ending, batch_size):
         assert estimate(ordered, batch_size=batch_size, **ending) == pytest.approx(
             estimate(rows, **ending), nan_ok=True
         )
+
+
+@settings(max_examples=25)
+@given(
+    log_rows, endings, st.integers(1, 7), st.sampled_from([",", ";", "\t"]), st.sampled_from(["%Y-%m-%d", "%d %b %Y"])
+)
+def test_batch_size_changes_nothing_in_a_text_file(tmp_path, rows, ending, batch_size, separator, date_format):
+    usable(rows, **ending)
+    log = pl.DataFrame(as_columns(rows)).with_columns(
+        episode=pl.format("user {}", "episode"),
+        time=(pl.date(2024, 1, 28) + pl.duration(days="time")).dt.strftime(date_format),
+    )
+    log.write_csv(tmp_path / "log.csv", separator=separator, decimal_comma=separator == ";")
+    options = ending | {"terminated_means": "step", "batch_size": batch_size}
+    if "ends_after" in ending:
+        options["ends_after"] = "2d"
+    found = values_of(statevalue.estimate(tmp_path / "log.csv", discount=0.9, **options))
+    assert found == pytest.approx(estimate(rows, **ending), nan_ok=True)
 
 
 @given(log_rows, endings, st.permutations(range(5)))

@@ -225,6 +225,7 @@ def test_random_walks_have_honest_standard_errors():
 
 @pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
 @pytest.mark.parametrize("solver", ["iteration", "random-walks", "row-count-lu"])
+@pytest.mark.slow
 def test_ctrl_c_stops_a_solve_that_would_take_minutes(solver):
     code = f"""
 import os, signal, threading, statevalue

@@ -170,6 +170,7 @@ problems.ring(rewards="steps")  # wrong
 """
 
 
+@pytest.mark.slow
 def test_mypy_catches_each_slip_and_nothing_else(tmp_path):
     pytest.importorskip("mypy")
     (tmp_path / "usage.py").write_text(USAGE)
