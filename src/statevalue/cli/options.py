@@ -114,22 +114,23 @@ _STOPS: Options = {
 }
 _SHARED_COLUMNS: Options = {
     "state": option(list[str], "COLUMN", "The state. Repeat it to combine columns.", _COLUMNS),
-    "reward": option(str, "COLUMN", "What the step earned.", _COLUMNS),
+    "reward": option(list[str], "COLUMN", "What the step earned. Repeat it to add columns up.", _COLUMNS),
     "next_state": option(list[str], "COLUMN", "Where the step went.", _COLUMNS),
     "terminated": option(str, "COLUMN", "True if the process ended on this step.", _COLUMNS),
 }
 _CELLS: Options = {
     "blank_reward": option(float, "NUMBER", "Read a blank reward as this number, such as 0.", _READING),
     "decimal": option(str, ".|,", "The decimal mark, if the numbers do not show it.", _READING),
-    "encoding": option(str, "NAME", "The text encoding, if not UTF-8, UTF-16 or Windows-1252.", _READING),
+    "encoding": option(str, "NAME", "The text encoding, if the text does not show it.", _READING),
     "sheet": option(str, "NAME", "Which sheet of a workbook, if several look like the table.", _READING),
 }
 LOG: Options = {
     "last_row": option(str, "ends|cut", "At a last row the process ends, or only the recording is cut.", _ENDINGS),
     "ends_after": option(str, "GAP", "An episode has ended if no row follows within GAP: 1, 30m, 31d.", _ENDINGS),
     **_STOPS,
+    "after_end": option(str, "ignore|restart", "Drop the rows after an ending, or start a new walk.", _ENDINGS),
     "terminated_means": option(str, "step|episode", "What 'terminated' describes, if it never varies.", _ENDINGS),
-    "episode": option(str, "COLUMN", "Which walk a row belongs to: a customer, a visit, a game.", _COLUMNS),
+    "episode": option(list[str], "COLUMN", "Which walk a row belongs to: a customer, a game. May repeat.", _COLUMNS),
     "time": option(str, "COLUMN", "Numbers or dates that order an episode's rows.", _COLUMNS),
     **_SHARED_COLUMNS,
     "truncated": option(str, "COLUMN", "True if the recording stopped here and the process went on.", _COLUMNS),
@@ -140,6 +141,7 @@ LOG: Options = {
     "path": option(str, "COLUMN", "Each row is a whole path, such as 'search > email > buy'.", _READING),
     "path_separator": option(str, "TEXT", "What stands between a path's states. Default: >.", _READING),
     "files": option(str, "one-log|separate", "Whether an episode id in two files is the same episode.", _READING),
+    "duplicates": option(str, "drop|keep", "For rows that repeat an episode, time, state and reward.", _READING),
     "date_order": option(str, "day-first|month-first", "How to read 01/02/2024.", _READING),
     "batch_size": option(int, "ROWS", "About how many rows to read at a time. Default: 262,144.", _READING),
     **_CELLS,

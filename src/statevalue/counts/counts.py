@@ -14,7 +14,7 @@ from statevalue.counts.counters import HashCounter
 from statevalue.counts.rules import Made, rules_of, under_stored_rules
 from statevalue.errors import plural
 from statevalue.logs.columns import columns_used
-from statevalue.logs.inputs import Inputs, Wants, open_log_sources
+from statevalue.logs.inputs import Request, Wants, open_log_sources
 from statevalue.logs.open_ends import OpenEnds
 from statevalue.logs.options import LogOptions
 from statevalue.logs.reader import Reader, read
@@ -90,7 +90,7 @@ def options_with(stored: list[Counts], options: LogOptions) -> LogOptions:
 
 
 @contextmanager
-def open_inputs(source: object, options: LogOptions) -> Iterator[tuple[Inputs, list[Counts]]]:
+def open_request(source: object, options: LogOptions) -> Iterator[tuple[Request, list[Counts]]]:
     """Open logs and counts in any mix. Only the open ends of counts are read with the logs."""
     with open_log_sources(source, options) as sources:
         stored = []
@@ -103,7 +103,7 @@ def open_inputs(source: object, options: LogOptions) -> Iterator[tuple[Inputs, l
                     groups[-1].append(stored[-1].ends)
                 else:
                     groups[-1].append(part)
-        yield Inputs(groups, options_with(stored, options), Wants(), sources.passed_over), stored
+        yield Request(groups, options_with(stored, options), Wants(), sources.passed_over), stored
 
 
 def counter_with(stored: list[Counts], reader: Reader) -> HashCounter:
@@ -118,21 +118,20 @@ def counter_with(stored: list[Counts], reader: Reader) -> HashCounter:
 
 def count_here(source: object, options: LogOptions, *, checks_flag: bool = True) -> Counts:
     """Count in this process. A part of a file may well hold only episodes whose flag never varies."""
-    with open_inputs(source, options) as (inputs, stored):
+    with open_request(source, options) as (request, stored):
 
         def consume(reader: Reader) -> Counts:
             counter = counter_with(stored, reader)
             for steps in reader.settled_steps():
                 counter.add(steps)
-            if checks_flag:
-                reader.check_flag()
+            overview = reader.validate(is_whole=False, checks_flag=checks_flag)
             return Counts(
                 transitions=labelled(counter.transitions(), reader.states.labels),
                 ends=reader.kept_ends(_IN_MEMORY),
-                rules=rules_of(inputs.options),
-                rows=reader.validate(is_whole=False).rows,
-                columns=columns_used(inputs.roles),
+                rules=rules_of(reader.inputs.options),
+                rows=overview.rows,
+                columns=columns_used(reader.inputs.roles),
                 files=options.files,
             )
 
-        return read(inputs, consume)
+        return read(request, consume)

@@ -10,7 +10,7 @@ from statevalue._support.arrays import Flags, Ints, sum_by
 from statevalue._support.labels import sort_order
 from statevalue._support.summary import Summary
 from statevalue.counts.counters import HashCounter, SortCounter
-from statevalue.counts.counts import Counts, counter_with, open_inputs
+from statevalue.counts.counts import Counts, counter_with, open_request
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import needs_rows
 from statevalue.logs.first_states import NO_STATE, FirstStates, Starts
@@ -87,9 +87,9 @@ class Evidence:
 
 def gather_evidence(source: object, options: LogOptions, *, keeps_steps: bool = True) -> Evidence:
     """Read logs, counts or both. Without the steps there are values, but no error bars and no other questions."""
-    with open_inputs(source, options) as (inputs, stored):
+    with open_request(source, options) as (request, stored):
         origin = Origin.of(source, options)
-        return read(inputs, lambda reader: _gather(reader, stored, origin, keeps_steps=keeps_steps and not stored))
+        return read(request, lambda reader: _gather(reader, stored, origin, keeps_steps=keeps_steps and not stored))
 
 
 def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps: bool) -> Evidence:
@@ -106,7 +106,6 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
         counter.add(steps)
         if keeps_steps:
             spool.add(steps)
-    reader.check_flag()
     overview = reader.validate(is_whole=True)
 
     states = reader.states.states()

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from statevalue.errors import InputError, option_of
+from statevalue.logs.gap import Gap
 from statevalue.logs.options import LogOptions
 from statevalue.storage.packing import Fields
+from statevalue.tables.times import MICROSECONDS
 
 
 class Made(NamedTuple):
@@ -27,12 +29,16 @@ def rules_of(options: LogOptions) -> Fields:
         "ends_after": _spelled_gap(options),
         "terminated_means": options.terminated_means,
         "last_row": options.last_row,
+        "after_end": options.after_end,
+        "duplicates": options.duplicates,
     }
 
 
 def _spelled_gap(options: LogOptions) -> float | str | None:
     if options.gap is None:
         return None
+    if options.gap.is_in_days:
+        return f"{options.gap.size / MICROSECONDS['d']!r}d"
     if options.gap.has_unit:
         return f"{options.gap.size / 1e6!r}s"
     return options.gap.size
@@ -51,7 +57,7 @@ def under_stored_rules(options: LogOptions, stored: Sequence[Made]) -> LogOption
             if _can_still_be_chosen(name, value, made, options):
                 continue
             set_by.setdefault(name, made.name)
-            if rules.setdefault(name, value) != value:
+            if not _agree(name, rules.setdefault(name, value), value):
                 raise InputError(
                     f"{made.name} was counted with {_spelled(name, value)}, and {set_by[name]} has "
                     f"{_spelled(name, rules[name])}. Counts made under different rules do not add up. Count the logs "
@@ -60,12 +66,18 @@ def under_stored_rules(options: LogOptions, stored: Sequence[Made]) -> LogOption
     return replace(options, **rules)
 
 
+def _agree(name: str, first: Any, second: Any) -> bool:
+    if name == "ends_after" and isinstance(first, str) and isinstance(second, str):
+        return Gap.parse(first).size == Gap.parse(second).size  # 24h is 1d
+    return bool(first == second)
+
+
 def _can_still_be_chosen(name: str, value: object, made: Made, options: LogOptions) -> bool:
     if name == "last_row":  # last rows that are linked by order are among the open ends
         return not made.has_next_states and (value is None or options.last_row is not None)
     if name == "terminated_means":
         return value is None and options.terminated_means != "episode"
-    return False
+    return name in ("after_end", "duplicates") and value is None  # the question had not come up
 
 
 def _spelled(name: str, value: object) -> str:

@@ -1,15 +1,19 @@
 """Checks the cells of a table by their role, and turns them into arrays of numbers."""
 
+import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Array, Floats, Ints
 from statevalue._support.labels import BLANK, Labels, combine
 from statevalue.errors import quoted
+from statevalue.logs.blanks import IF_NOTHING_WAS_EARNED
 from statevalue.logs.columns import Roles
 from statevalue.logs.options import TableOptions
 from statevalue.logs.states import StateCoder
 from statevalue.tables.batch import Batch, Table
-from statevalue.tables.cells import Numbers, flags
+from statevalue.tables.cells import BLANK_WORDS, Numbers, flags
+
+_FILL_IT_IN = "Fill it in, with a label such as 'unknown' if need be. Delete the line only if it is a total or a note."
 
 
 class CellReader:
@@ -29,7 +33,7 @@ class CellReader:
         codes = self._encode([batch.frame[name] for name in names])
         batch.refuse(
             codes == BLANK,
-            lambda _: f"the state ({' or '.join(map(repr, names))}) is blank. Give it a label, or remove the row.",
+            lambda _: f"the state ({' or '.join(map(repr, names))}) is blank. {_FILL_IT_IN}",
         )
         if "reward" not in self.roles:  # no number is read, on which a second header would fail
             self._refuse_second_header(batch)
@@ -41,11 +45,18 @@ class CellReader:
         pairs = zip(self.roles["state"], self.roles["next_state"], strict=True)
         return self._encode([self._without_float_suffix(batch, state, following) for state, following in pairs])
 
-    def reward(self, batch: Batch, state: Ints) -> Floats:
+    def reward(self, batch: Batch, state: Ints, *, may_be_blank: bool = False) -> Floats:
+        """A blank that is let through reads as NaN."""
         if "reward" not in self.roles:
             return self._states.absorbing.goal_rewards(state)
-        advice = "Fill it in, or read blanks as 0 with `--blank-reward 0`."
-        return self.numbers.finite(batch, self.roles["reward"][0], blank=self._options.blank_reward, if_blank=advice)
+        blank = self._options.blank_reward
+        if blank is None and may_be_blank:
+            blank = np.nan
+        first, *others = (
+            self.numbers.finite(batch, name, blank=blank, if_blank=IF_NOTHING_WAS_EARNED)
+            for name in self.roles["reward"]
+        )
+        return sum(others, start=first)
 
     def flag(self, batch: Batch, role: str) -> Array | None:
         if role not in self.roles:
@@ -82,7 +93,7 @@ class CellReader:
         following = batch.frame[next_name]
         if not self.table.is_text or self._next_state_is_float.get(next_name) is False:
             return following
-        text = following.str.strip_chars().replace("", None)
+        text = following.str.strip_chars().replace(["", *BLANK_WORDS], None)
         is_float = text.str.contains(r"\d[.,]0$")
         if next_name not in self._next_state_is_float and is_float.count():
             states_are_floats = batch.frame[state_name].str.contains(r"\d[.,]0\s*$").any()

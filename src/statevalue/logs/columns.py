@@ -5,12 +5,22 @@ import re
 from collections.abc import Sequence
 
 from statevalue.errors import InputError, option_of, quoted
+from statevalue.logs.asking import Choice, OpenQuestions, Question
+from statevalue.logs.likely_columns import (
+    likely_endings,
+    likely_ids,
+    likely_paths,
+    likely_rewards,
+    likely_states,
+    likely_times,
+)
 from statevalue.logs.options import TableOptions
 from statevalue.tables.batch import REPEAT, Table
 
 Roles = dict[str, list[str]]  # from a role, such as "state", to the columns that play it
 
 _COLUMNS_LISTED = 30
+_CHOICES_LISTED = 4
 _OTHER_NAMES = {  # those of D4RL and Minari
     "state": ("observations",),
     "next_state": ("next_observations",),
@@ -55,23 +65,44 @@ def _find(table: Table, name: str, *, named_by_user: bool) -> str | None:
     return next(iter(matches), None)
 
 
-def _missing(table: Table, role: str, name: str, taken: set[str]) -> InputError:
+def unused_columns(table: Table, roles: Roles) -> list[str]:
+    used = {column for columns in roles.values() for column in columns}
+    return [column for column in table.columns if column not in used]
+
+
+def _lacks(table: Table, name: str) -> str:
     found = ", ".join(map(quoted, table.columns[:_COLUMNS_LISTED]))
     if len(table.columns) > _COLUMNS_LISTED:
         found += f" and {len(table.columns) - _COLUMNS_LISTED:,} more"
-    similar = difflib.get_close_matches(name, [column for column in table.columns if column not in taken], 1, 0.7)
-    advice = f"Name the right one with `{option_of(role)} {next(iter(similar), 'COLUMN')}`"
+    return f"{table.name} has no column {name!r}. Its columns are {found or 'none'}."
+
+
+def _ask_for(table: Table, role: str, unused: list[str], *, is_a_log: bool) -> OpenQuestions:
+    likely = difflib.get_close_matches(role, unused, 1, 0.7)
+    choices = []
     if role == "state":
-        advice += ", or a column of whole paths with `--path COLUMN`"
+        likely += likely_states(unused)
+        paths = [Choice("path", name, "each row holds a whole path") for name in likely_paths(unused) if is_a_log]
+        if not likely and not paths:
+            spoken_for = [*likely_ids(unused), *likely_times(unused), *likely_rewards(unused), *likely_endings(unused)]
+            likely = [name for name in unused if name not in spoken_for]
+        choices = paths
     if role == "reward":
-        advice += ", or ask for the chance of reaching a state with `--goal LABEL`"
-    return InputError(f"{table.name} has no column {name!r}. Its columns are {found or 'none'}. {advice}.")
+        likely += likely_rewards(unused)
+        choices = [Choice("goal", "LABEL", "no reward: ask for the chance of reaching this state")]
+    named = [Choice(role, name, f"it holds the {role}") for name in list(dict.fromkeys(likely))[:_CHOICES_LISTED]]
+    choices = named + choices
+    if not named:
+        choices.append(Choice(role, "COLUMN", f"this column holds the {role}"))
+    return OpenQuestions(Question(_lacks(table, role), choices))
 
 
 def find_named(table: Table, role: str, name: str) -> str:
     column = _find(table, name, named_by_user=True)
     if column is None:
-        raise _missing(table, role, name, set())
+        similar = difflib.get_close_matches(name, table.columns, 1, 0.7)
+        advice = f"Name the right one with `{option_of(role)} {next(iter(similar), 'COLUMN')}`."
+        raise InputError(f"{_lacks(table, name)} {advice}")
     return column
 
 
@@ -81,17 +112,6 @@ def _find_by_usual_name(table: Table, role: str) -> str | None:
         if column:
             return column
     return None
-
-
-def _ask_about_done(table: Table, found: Roles, options: TableOptions) -> None:
-    for column in table.columns:
-        is_unused = all(column not in columns for columns in found.values())
-        if _loosely(column) in ("done", "dones", "is_done") and is_unused and options.terminated is None:
-            raise InputError(
-                f"{table.name} has a column {column!r}, which does not say whether episodes ended or were cut short. "
-                f"Pass `--terminated {column}` if the process ended on those rows, `--truncated {column}` if only the "
-                "recording did, or `--terminated ''` to ignore it. If it is both, split it into those two columns."
-            )
 
 
 def find_roles(table: Table, roles: Sequence[str], needed: Sequence[str], options: TableOptions) -> Roles:
@@ -109,11 +129,9 @@ def find_roles(table: Table, roles: Sequence[str], needed: Sequence[str], option
         may_share = role in ("time", "episode") and column in found.get("state", [])
         if column and (may_share or column not in taken):
             found[role] = [column]
-    if "truncated" in roles and "terminated" not in found:
-        _ask_about_done(table, found, options)
     for role in needed:
         if role not in found:
-            raise _missing(table, role, role, {column for columns in found.values() for column in columns})
+            raise _ask_for(table, role, unused_columns(table, found), is_a_log="episode" in roles)
     if "next_state" in found and len(found["next_state"]) != len(found["state"]):
         raise InputError(
             f"The state has {len(found['state'])} columns and the next state has {len(found['next_state'])}. Repeat "

@@ -4,14 +4,17 @@ import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Flags, Ints, grown
-from statevalue._support.labels import BLANK, Labels, as_text
-from statevalue.errors import InputError, quoted
+from statevalue._support.labels import BLANK, Labels, as_text, combine
+from statevalue.errors import quoted
+from statevalue.logs.asking import Choice, Question
 from statevalue.tables.batch import Batch
 
-_WHICH_FILES = (
-    "If the files are parts of one log, in this order, pass `--files one-log`. If each has episodes of its own, "
-    "pass `--files separate`."
-)
+_WHICH_FILES = [
+    Choice("files", "one-log", "the files are parts of one log, in this order"),
+    Choice("files", "separate", "each file has episodes of its own"),
+]
+_FILL_IT_IN = "Fill it in. Delete the line only if it belongs to no episode, as a total or a note does."
+_BLANK_IDS = ["NULL", "\\N"]
 
 
 class EpisodeCoder:
@@ -51,13 +54,18 @@ class EpisodeCoder:
             named = list(map(as_text, named))
         return source, pl.concat(named).gather(codes)
 
-    def encode(self, batch: Batch, column: str, *, strip: bool) -> Ints:
-        codes = self._labels.encode_runs(batch.frame[column], strip=strip)
-        batch.refuse(codes == BLANK, lambda _: f"the episode ({column!r}) is blank. Fill it in, or remove the row.")
+    def encode(self, batch: Batch, columns: list[str], *, strip: bool) -> Ints:
+        known = len(self._labels)
+        codes = self._labels.encode_runs(combine([batch.frame[name] for name in columns], strip=strip), strip=strip)
+        is_blank = codes == BLANK
+        if self._labels.series.dtype == pl.String:
+            blank_codes = self._labels.series[known:].is_in(_BLANK_IDS).arg_true().to_numpy() + known
+            is_blank |= np.isin(codes, blank_codes)
+        batch.refuse(is_blank, lambda _: f"the episode ({' or '.join(map(repr, columns))}) is blank. {_FILL_IT_IN}")
         self.count = self._offset + len(self._labels)
         return codes + np.int32(self._offset)
 
-    def doubt_about(self, batch: Batch, column: str, codes: Ints) -> str | None:
+    def doubt_about(self, batch: Batch, column: str, codes: Ints) -> Question | None:
         """Return a question if an id is in an earlier source too, and the user did not say what that means."""
         if not self._in_doubt:
             return None
@@ -66,17 +74,17 @@ class EpisodeCoder:
             return None
         row = int(rows[0])
         episode = quoted(batch.frame[column][row])
-        return f"{batch.locate(row)}: episode {episode} is also in an earlier file. {_WHICH_FILES}"
+        return Question(f"{batch.locate(row)}: episode {episode} is also in an earlier file.", _WHICH_FILES)
 
     def encode_unnamed(self, size: int) -> Ints:
         self.count = self._offset + 1
         self._in_doubt = 0
         return np.full(size, self._offset, np.int32)
 
-    def doubt_about_unnamed(self) -> str | None:
+    def doubt_about_unnamed(self) -> Question | None:
         if not self._in_doubt:
             return None
-        return f"The files have no episode column, so they may be one walk or many. {_WHICH_FILES}"
+        return Question("The files have no episode column, so they may be one walk or many.", _WHICH_FILES)
 
 
 class FlagWatch:
@@ -94,11 +102,6 @@ class FlagWatch:
         np.add.at(self._flagged_rows, episode[is_flagged], 1)
         self.varies = bool(((self._flagged_rows > 0) & (self._flagged_rows < self._rows)).any())
 
-    def check(self, column: str) -> None:
-        if not self.varies and (self._flagged_rows > 1).any():
-            raise InputError(
-                f"{column!r} never changes within an episode and is true on several rows of one, so it may describe "
-                "the episode (this customer left at some point) and not the step. If so, pass "
-                "`--terminated-means episode`. If each of those rows really is an ending, pass "
-                "`--terminated-means step`."
-            )
+    @property
+    def describes_episodes(self) -> bool:
+        return not self.varies and bool((self._flagged_rows > 1).any())

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from statevalue.errors import InputError
-from statevalue.logs.columns import Roles, check_same_roles, find_named, find_roles, wanted_names
+from statevalue.logs.asking import Choice, OpenQuestions, Question
+from statevalue.logs.columns import Roles, check_same_roles, find_named, find_roles, unused_columns, wanted_names
+from statevalue.logs.likely_columns import likely_ids, likely_times
 from statevalue.logs.open_ends import OpenEnds
 from statevalue.logs.options import LogOptions
 from statevalue.logs.paths import Paths
@@ -34,6 +36,12 @@ class Part:
     starts_source: bool  # it is the first of something that the user named
     kept_columns: dict[str, str]  # from the table's name for each to the log's
 
+    @property
+    def unused_columns(self) -> list[str]:
+        if isinstance(self.table, OpenEnds):
+            return []
+        return unused_columns(self.table, self.roles)
+
 
 def open_log_sources(source: object, options: LogOptions) -> AbstractContextManager[Sources]:
     wanted = wanted_names(ROLES, options)
@@ -42,21 +50,25 @@ def open_log_sources(source: object, options: LogOptions) -> AbstractContextMana
     return open_sources(source, wanted, options.encoding, options.sheet)
 
 
+@dataclass(frozen=True)
+class Request:
+    """The tables of each thing that the user named, and how they are to be read."""
+
+    groups: Sequence[Sequence[Table | OpenEnds]]
+    options: LogOptions
+    wants: Wants
+    passed_over: Sequence[Path]
+
+
 class Inputs:
     """Finds the columns, and refuses options that do not fit them, before any row is read."""
 
-    def __init__(
-        self,
-        groups: Sequence[Sequence[Table | OpenEnds]],
-        options: LogOptions,
-        wants: Wants,
-        passed_over: Sequence[Path],
-    ) -> None:
-        self.options = options
-        self.wants = wants
-        self.passed_over = list(passed_over)
+    def __init__(self, request: Request) -> None:
+        self.options = request.options
+        self.wants = request.wants
+        self.passed_over = list(request.passed_over)
         self.parts: list[Part] = []
-        for group in groups:
+        for group in request.groups:
             for place, table in enumerate(group):
                 self.parts.append(self._part(table, starts_source=place == 0))
         self.names = [part.table.name for part in self.parts]
@@ -77,14 +89,15 @@ class Inputs:
         """Whether a row's step depends on the rows around it."""
         options = self.options
         uses_neighbours = options.gap is not None or options.terminated_means == "episode" or options.history > 1
-        return uses_neighbours or "next_state" not in self.roles
+        drops_rows = options.duplicates == "drop" or options.after_end == "ignore"
+        return uses_neighbours or drops_rows or "next_state" not in self.roles
 
     def _part(self, table: Table | OpenEnds, *, starts_source: bool) -> Part:
         if isinstance(table, OpenEnds):
             return Part(table, {role: [role] for role in table.roles}, starts_source, {})
         if self.options.path:
             table = Paths(table, self.options)
-            roles = {role: [role] for role in table.columns}
+            roles = {role: [role] for role in table.roles}
         else:
             roles = find_roles(table, ROLES, ["state", *self.options.reward_roles], self.options)
         if self.wants.action is not None:
@@ -106,18 +119,33 @@ class Inputs:
         roles = self.roles
         options = self.options
         if "count" in roles and "next_state" not in roles:
-            raise InputError(
-                f"The column {roles['count'][0]!r} would make a row stand for several steps, which needs a column "
-                "'next_state'. Name that with `--next-state COLUMN` or, if it counts something else, pass `--count ''`."
+            text = (
+                f"The column {roles['count'][0]!r} would make a row stand for several steps, which needs 'next_state'."
             )
+            choices = [
+                Choice("count", "", "it counts something else"),
+                Choice("next_state", "COLUMN", "where they went"),
+            ]
+            raise OpenQuestions(Question(text, choices))
         if options.reward_on == "arrive" and "next_state" in roles:
             raise InputError(
                 "With a column 'next_state' each row is a whole step, and its reward belongs to that step. Leave out "
                 "`--reward-on arrive`, or pass `--next-state ''` to follow the order of the rows."
             )
-        if "count" in roles and options.history > 1:
+        if "count" in roles and options.history > 1 and not options.path:
             raise InputError("Rows with a count have lost the order of their steps, which `--history` needs.")
         if options.gap and "time" not in roles:
-            raise InputError("`--ends-after` decides by time, and there is no column 'time'. Pass `--time COLUMN`.")
+            raise self._ask_for_a_time("`--ends-after` decides by time")
+        if options.duplicates == "drop" and "time" not in roles:
+            raise self._ask_for_a_time("`--duplicates drop` tells a repeat from a new step by its time")
+        if options.after_end == "ignore" and not (self.has_ids or options.path):
+            likely = likely_ids(self.parts[0].unused_columns) or ["COLUMN"]
+            text = "`--after-end ignore` drops the rest of an episode, and there is no column 'episode'."
+            raise OpenQuestions(Question(text, [Choice("episode", name) for name in likely]))
         if options.terminated_means == "episode" and not {"episode", "terminated"} <= roles.keys():
             raise InputError("`--terminated-means episode` needs the columns 'episode' and 'terminated'.")
+
+    def _ask_for_a_time(self, reason: str) -> OpenQuestions:
+        likely = likely_times(self.parts[0].unused_columns) or ["COLUMN"]
+        choices = [Choice("time", name) for name in likely]
+        return OpenQuestions(Question(f"{reason}, and there is no column 'time'.", choices))

@@ -13,10 +13,12 @@ class ReadingKeywords(TypedDict, total=False):
     terminal: Annotated[Hashable | Iterable[Hashable], "a state that ends the process, or several"]
     goal: Annotated[Hashable | Iterable[Hashable], "a state that ends it and pays 1, where all else pays 0"]
     terminated_means: Annotated[Literal["step", "episode"] | None, "what the flag describes, if it never varies"]
-    episode: Annotated[str | None, "the column that says which walk a row belongs to"]
+    after_end: Annotated[Literal["ignore", "restart"] | None, "drop the rows after an ending, or start a new walk"]
+    duplicates: Annotated[Literal["drop", "keep"] | None, "for rows with an earlier one's episode, time, state, reward"]
+    episode: Annotated[str | Sequence[str] | None, "the column that says which walk a row belongs to, or several"]
     time: Annotated[str | None, "the column of numbers or dates that order an episode's rows"]
     state: Annotated[str | Sequence[str] | None, "the column of states, or several to combine"]
-    reward: Annotated[str | None, "the column of what each step earned"]
+    reward: Annotated[str | Sequence[str] | None, "the column of what each step earned, or several to add up"]
     next_state: Annotated[str | Sequence[str] | None, "the column of where each step went, or several"]
     terminated: Annotated[str | None, "the column that is true where the process ended"]
     truncated: Annotated[str | None, "the column that is true where only the recording stopped"]
@@ -29,7 +31,7 @@ class ReadingKeywords(TypedDict, total=False):
     batch_size: Annotated[int | None, "about how many rows to read at a time"]
     blank_reward: Annotated[float | None, "read a blank reward as this number, such as 0"]
     decimal: Annotated[Literal[".", ","] | None, "the decimal mark, if the numbers do not show it"]
-    encoding: Annotated[str | None, "the text encoding, if not UTF-8, UTF-16 or Windows-1252"]
+    encoding: Annotated[str | None, "the text encoding, if the text does not show it"]
     sheet: Annotated[str | None, "which sheet of a workbook, if several look like the table"]
 
 

@@ -69,7 +69,7 @@ class LastPeriod:
         # Stored counts may be read later with no `--last-row`, so they keep the last period whatever it is now.
         self.may_matter = self._gap is not None or has_timed_flags
         self.notes: list[str] = []
-        self._latest = -np.inf
+        self.latest = -np.inf
         self._steps_at_latest = 0.0
         self._terminated_at_latest = False
         self._waiting: Waiting[Steps] = Waiting(self.is_recent)
@@ -80,20 +80,20 @@ class LastPeriod:
         if rows.time is None:
             return
         latest = float(rows.time.max())
-        if latest > self._latest:
-            self._latest = latest
+        if latest > self.latest:
+            self.latest = latest
             self._steps_at_latest = 0.0
             self._terminated_at_latest = False
-        if self._may_be_unfinished and latest == self._latest:
+        if self._may_be_unfinished and latest == self.latest:
             at_latest = rows.time == latest
             self._steps_at_latest += total_weight(at_latest, rows.count)
             self._terminated_at_latest |= bool((at_latest & rows.is_terminated()).any())
 
     def is_recent(self, time: Floats) -> Flags:
         if self._gap is None:
-            return np.equal(time, self._latest)
+            return np.equal(time, self.latest)
         least_gap, _ = self._gap.with_rounding(time)
-        return self._latest - time < least_gap
+        return self.latest - time < least_gap
 
     def pass_on(self, pieces: list[Steps]) -> Iterator[Steps]:
         """Yield the steps that are settled, and hold the others."""

@@ -2,35 +2,35 @@
 
 from collections.abc import Iterator
 
-from statevalue._support.arrays import Floats
-from statevalue.errors import InputError
+from statevalue._support.arrays import Flags, Floats
+from statevalue.logs.asking import Choice, OpenQuestions, Question
 from statevalue.logs.history import History
 from statevalue.logs.inputs import Inputs
 from statevalue.logs.last_period import LastPeriod
-from statevalue.logs.open_ends import Resumed
+from statevalue.logs.likely_columns import likely_ids
 from statevalue.logs.outcomes import Outcomes
 from statevalue.logs.pairing import Pairing, Pairs
-from statevalue.logs.rows import Rows, grouped_by_episode
+from statevalue.logs.parser import Parser
+from statevalue.logs.rows import ChosenRows, OutOfOrder, Rows, grouped_by_episode
 from statevalue.logs.states import StateCoder
 from statevalue.logs.steps import Steps
-
-
-class OutOfOrder(Exception):
-    """The rows of some episode are not in order of time, so they have to be sorted first."""
 
 
 class Linker:
     """Takes rows in batches and yields steps. It keeps only each episode's last row and the log's last period."""
 
-    def __init__(self, inputs: Inputs, row_states: StateCoder, resumed: Resumed) -> None:
+    def __init__(self, inputs: Inputs, parser: Parser) -> None:
         options = inputs.options
+        row_states = parser.states
         self.pairing = Pairing()
         self.outcomes = Outcomes(options, row_states)
         self.last_period = LastPeriod(options, inputs.roles)
         self.states = row_states  # those of the steps
         self._inputs = inputs
         self._row_states = row_states
-        self._resumed = resumed
+        self._resumed = parser.resumed
+        self._doubts = parser.doubts
+        self._blank_rewards = parser.blank_rewards
         self._history: History | None = None
         if options.history > 1:
             self.states = StateCoder(options.goals, options.terminals)
@@ -39,18 +39,39 @@ class Linker:
     def feed(self, rows: Rows) -> Iterator[Steps]:
         self.last_period.note(rows)
         if not self._inputs.needs_order:
-            return self._release([self.outcomes.decide(rows, None)])
+            return self._release([self._steps_of(rows, None)])
         rows = grouped_by_episode(rows)
         paired, first_rows = self.pairing.add(rows)
         self.outcomes.note_first_rewards(rows.reward[first_rows])
         for pairs in paired:
             self._check_order(pairs, rows)
-        return self._release([self.outcomes.decide(*pairs) for pairs in paired])
+        return self._release([self._steps_of(*pairs) for pairs in paired])
 
     def finish(self) -> Iterator[Steps]:
         """Yield the steps of the episodes' last rows. Those of the last period are still held."""
         for rows in self.pairing.all_last_rows():
-            yield from self._release([self.outcomes.decide(rows, None)])
+            yield from self._release([self._steps_of(rows, None)])
+
+    def _steps_of(self, rows: Rows, following: ChosenRows | None) -> Steps:
+        steps = self.outcomes.decide(rows, following)
+        steps = self._blank_rewards.settled(steps, self._last_of_episodes(steps, following))
+        self._show_doubts(rows, following, steps)
+        return steps
+
+    def _last_of_episodes(self, steps: Steps, following: ChosenRows | None) -> Flags | None:
+        if "next_state" in self._inputs.roles or not self._inputs.has_ids or following is None:
+            return steps.closes | (steps.outcome < 0)
+        return None
+
+    def _show_doubts(self, rows: Rows, following: ChosenRows | None, steps: Steps) -> None:
+        if self._resumed.context:  # such rows were judged when they were counted, beside their true neighbours
+            is_new = ~self._resumed.context.holds(rows.position)
+            rows = rows.take(is_new)
+            steps = steps.take(is_new)
+            if following is not None:
+                following = following.take(is_new)
+        for doubt in self._doubts:
+            doubt.see_linked(rows, following, steps)
 
     def _release(self, pieces: list[Steps]) -> Iterator[Steps]:
         if self._history is not None:
@@ -64,11 +85,7 @@ class Linker:
         goes_back = later.time < earlier.time
         if goes_back.any():
             if self._clock_restarts(earlier.take(goes_back), later.time[goes_back], batch):
-                raise InputError(
-                    "The time starts again after each row flagged as an end, so sorting by it would mix separate "
-                    "walks. Name the column that tells them apart with `--episode COLUMN`, or keep file order with "
-                    "`--time ''`."
-                )
+                raise OpenQuestions(self._ask_about_the_clock())
             raise OutOfOrder
         self._resumed.check_unbroken(earlier, later)
 
@@ -80,3 +97,10 @@ class Linker:
         opens_one_episode = batch.position[0] == 0 and not batch.episode.any()
         after_flags = (earlier.is_terminated() | earlier.is_truncated()).all()
         return bool(opens_one_episode and after_flags and (later_time == batch.time[0]).all())
+
+    def _ask_about_the_clock(self) -> Question:
+        choices = [Choice("time", "", "keep the rows in the order of the file")]
+        for name in likely_ids(self._inputs.parts[0].unused_columns) or ["COLUMN"]:
+            choices.append(Choice("episode", name, "this column tells the walks apart"))
+        text = "The time starts again after each row flagged as an end, so sorting by it would mix separate walks."
+        return Question(text, choices)

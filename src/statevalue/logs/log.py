@@ -11,8 +11,9 @@ import numpy as np
 import polars as pl
 
 from statevalue.errors import InputError
+from statevalue.logs.asking import OpenQuestions, Question
 from statevalue.logs.first_states import EpisodeNumbers
-from statevalue.logs.inputs import Inputs, Wants, open_log_sources
+from statevalue.logs.inputs import Request, Wants, open_log_sources
 from statevalue.logs.open_ends import OpenEnds
 from statevalue.logs.options import LogOptions
 from statevalue.logs.overview import Overview
@@ -59,7 +60,7 @@ class Log:
     batches: Iterable[Steps]  # in no special order; they can be gone through any number of times
     overview: Overview
     origin: Origin
-    doubt_about_order: str | None  # a question that only a job that follows the order of the steps has to ask
+    doubt_about_order: Question | None  # which only a job that follows the order of the steps has to ask
     episode_ids: pl.Series | None = None
     actions: pl.Series | None = None  # the labels of the steps' actions
     columns: pl.DataFrame | None = None  # other columns that a job wanted, with a row for each position
@@ -77,9 +78,12 @@ class Log:
     def walks(self, *, follows_order: bool) -> Walks:
         """Return all steps in memory. `follows_order` says that the job depends on which step follows which."""
         if follows_order and self.doubt_about_order:
-            raise InputError(self.doubt_about_order)
+            raise OpenQuestions(self.doubt_about_order)
         steps = in_order(Steps.concatenate(list(self.batches)))
-        return Walks.of(self.states, steps, has_ids=self.has_ids, episode_ids=self.episode_ids)
+        walks = Walks.of(self.states, steps, has_ids=self.has_ids, episode_ids=self.episode_ids)
+        if follows_order and self.origin.options.path and steps.are_aggregated:
+            return walks.one_by_one()
+        return walks
 
     def with_columns(self, names: Sequence[str]) -> Self:
         """Return the log with other columns of its source. It gets none if the source is no longer as it was read.
@@ -120,13 +124,12 @@ def finished_log(reader: Reader, batches: Iterable[Steps], overview: Overview, o
 def read_log(source: object, options: LogOptions, wants: Wants = _STEPS_ALONE) -> Log:
     """Read a whole log into memory."""
     with open_log_sources(source, options) as sources:
-        inputs = Inputs(sources.table_groups(), options, wants, sources.passed_over)
-        return read(inputs, partial(_collect, origin=Origin.of(source, options), is_whole=True))
+        request = Request(sources.table_groups(), options, wants, sources.passed_over)
+        return read(request, partial(_collect, origin=Origin.of(source, options), is_whole=True))
 
 
 def _collect(reader: Reader, origin: Origin, *, is_whole: bool) -> Log:
     batches = [Steps.concatenate(list(reader.all_steps()))]
-    reader.check_flag()
     log = finished_log(reader, batches, reader.validate(is_whole=is_whole), origin)
     return replace(log, episode_ids=reader.parser.episodes.ids)
 
@@ -159,4 +162,4 @@ def read_piece(
         groups: list[list[Table | OpenEnds]] = [list(group) for group in sources.table_groups()]
         if earlier is not None:
             groups[0].insert(0, earlier)
-        return read(Inputs(groups, options, wants, sources.passed_over), consume)
+        return read(Request(groups, options, wants, sources.passed_over), consume)

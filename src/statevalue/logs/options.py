@@ -1,7 +1,6 @@
 """The options that say how to read a log."""
 
 import codecs
-import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -10,14 +9,15 @@ from typing import Self
 
 import numpy as np
 
-from statevalue._support.arrays import Floats
 from statevalue._support.keywords import given
 from statevalue._support.labels import text_of
-from statevalue.errors import InputError, check_choice, check_whole, quoted
+from statevalue.errors import InputError, check_choice, check_whole, option_of, quoted
+from statevalue.logs.gap import Gap
 from statevalue.logs.keywords import LogKeywords
-from statevalue.tables.times import MICROSECONDS
 
 LONGEST_HISTORY = 32
+
+_MAY_HAVE_SEVERAL_COLUMNS = ("state", "next_state", "episode", "reward")
 
 
 def check_history(history: object) -> int:
@@ -33,7 +33,7 @@ class TableOptions:
 
     state: str | Sequence[str] | None = None
     next_state: str | Sequence[str] | None = None
-    reward: str | None = None
+    reward: str | Sequence[str] | None = None
     terminated: str | None = None
     terminal: Hashable | Iterable[Hashable] = None
     goal: Hashable | Iterable[Hashable] = None
@@ -59,7 +59,12 @@ class TableOptions:
 
     @cached_property
     def terminals(self) -> list[str]:
-        return self._labels(self.terminal)
+        return [label for label in self._labels(self.terminal) if label]
+
+    @property
+    def has_no_other_terminals(self) -> bool:
+        """The user has said so, with an empty label."""
+        return "" in self._labels(self.terminal)
 
     @property
     def reward_roles(self) -> list[str]:
@@ -86,39 +91,16 @@ class TableOptions:
             return None
         if not isinstance(named, list | tuple):
             named = [named]
+        if len(named) > 1 and role not in _MAY_HAVE_SEVERAL_COLUMNS:
+            raise InputError(f"`{option_of(role)}` takes one column, not {len(named)}.")
         return [str(name) for name in named if name != ""]
-
-
-@dataclass(frozen=True)
-class Gap:
-    size: float
-    has_unit: bool  # if so, `size` is in microseconds
-
-    @classmethod
-    def parse(cls, gap: float | str | timedelta) -> Self:
-        text = str(gap)
-        if isinstance(gap, timedelta):
-            text = f"{gap.total_seconds()}s"
-        found = re.fullmatch(r"\s*(\d*\.?\d+(?:e[+-]?\d+)?)\s*(ms|[smhdw])?\s*", text)
-        if found is None or not 0 < float(found[1]) < np.inf:
-            raise InputError(
-                "`--ends-after` takes a positive number, with a unit (ms, s, m for minutes, h, d, w) when times are "
-                f"dates: 1, 30m or 31d. Got {quoted(gap)}."
-            )
-        unit = found[2]
-        return cls(float(found[1]) * MICROSECONDS.get(unit, 1.0), bool(unit))
-
-    def with_rounding(self, time: Floats) -> tuple[Floats, Floats]:
-        """Return the least and the most that the gap may seem to be: in floating point 0.4 − 0.3 is more than 0.1."""
-        rounding = 2 * np.spacing(np.abs(time) + self.size)
-        return self.size - rounding, self.size + rounding
 
 
 @dataclass(frozen=True, kw_only=True)
 class LogOptions(TableOptions):
     """Every keyword that says how to read a log. docs/logs.md explains each."""
 
-    episode: str | None = None
+    episode: str | Sequence[str] | None = None
     time: str | None = None
     truncated: str | None = None
     count: str | None = None
@@ -126,6 +108,8 @@ class LogOptions(TableOptions):
     ends_after: float | str | timedelta | None = None
     reward_on: str = "leave"
     terminated_means: str | None = None
+    after_end: str | None = None
+    duplicates: str | None = None
     history: int = 1
     path: str | None = None
     path_separator: str = ">"
@@ -138,6 +122,8 @@ class LogOptions(TableOptions):
         check_choice("last-row", self.last_row, (None, "ends", "cut"))
         check_choice("reward-on", self.reward_on, ("leave", "arrive"))
         check_choice("terminated-means", self.terminated_means, (None, "step", "episode"))
+        check_choice("after-end", self.after_end, (None, "ignore", "restart"))
+        check_choice("duplicates", self.duplicates, (None, "drop", "keep"))
         check_choice("files", self.files, (None, "one-log", "separate"))
         check_choice("date-order", self.date_order, (None, "day-first", "month-first"))
         check_history(self.history)

@@ -4,21 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from statevalue._support.arrays import Flags, Floats, Ints
+from statevalue._support.arrays import Flags, Floats
 from statevalue._support.labels import BLANK
-from statevalue.errors import InputError, plural, quoted
+from statevalue.errors import plural
 from statevalue.logs.options import LogOptions
 from statevalue.logs.rows import ChosenRows, Rows
 from statevalue.logs.states import StateCoder
 from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps
 
-HOW_TO_DECIDE = (
-    "Say what a last row means:\n"
-    "  `--last-row ends`   the process stopped there (the customer left, the game was over)\n"
-    "  `--last-row cut`    only the recording stopped; the process went on unseen\n"
-    "  `--ends-after GAP`  decide by time: ended, if no row follows within GAP (such as 31d)\n"
-    "or add a column 'terminated' that is true on the rows that ended and false on the others."
-)
+_AT_A_LAST_ROW = {"ends": ENDED, "cut": CUT, None: WENT_ON}
 
 
 class Outcomes:
@@ -59,8 +53,7 @@ class Outcomes:
         outcome[ended] = ENDED
         outcome[out_of_sight] = WENT_ON
         undecided = out_of_sight[~truncated[out_of_sight]]
-        if undecided.size and self._options.gap is None:
-            outcome[undecided] = self._last_row_outcome(rows, undecided)
+        outcome[undecided] = _AT_A_LAST_ROW[self._options.last_row]
 
         steps = Steps(rows.state, outcome, rows.reward, rows.episode, rows.position, closes)
         steps = replace(steps, time=rows.time, weight=rows.count, action=rows.action)
@@ -80,23 +73,7 @@ class Outcomes:
             return stops
         if following is None or following.time is None:
             return stops | ~truncated
-        _, longest_gap = gap.with_rounding(rows.time)
-        return stops | ((following.time - rows.time > longest_gap) & ~truncated)
-
-    def _last_row_outcome(self, rows: Rows, undecided: Ints) -> int:
-        if self._options.last_row == "ends":
-            return ENDED
-        if self._options.last_row == "cut":
-            return CUT
-        silent = undecided[~rows.says_it_went_on()[undecided]]
-        if silent.size:
-            example = quoted(self._states.labels[int(rows.state[silent[0]])])
-            raise InputError(
-                "The log does not say whether episodes ended or were cut short: it has "
-                f"{plural(silent.size, 'last row')} with no word on what came next, such as one in state {example}. "
-                f"{HOW_TO_DECIDE}"
-            )
-        return WENT_ON
+        return stops | (gap.lies_between(rows, following) & ~truncated)
 
     def _paid_on_arrival(self, steps: Steps, following: ChosenRows | None) -> Steps:
         moved = steps.outcome >= 0

@@ -1,21 +1,24 @@
 """Turns a log's tables into rows, and rows back into labels for the next piece to resume."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import closing
 
 import numpy as np
 import polars as pl
 
 from statevalue._support import progress
-from statevalue._support.arrays import Flags, Floats, Ints
+from statevalue._support.arrays import Array, Flags, Floats, Ints
 from statevalue._support.labels import BLANK, Labels, as_text
 from statevalue._support.threads import read_ahead
 from statevalue.errors import InputError
+from statevalue.logs.asking import OpenQuestions, Question
+from statevalue.logs.blanks import BlankRewards, BlankWords
 from statevalue.logs.cells import CellReader
+from statevalue.logs.doubts.doubt import Parsed
+from statevalue.logs.doubts.listed import doubts_about
 from statevalue.logs.episodes import EpisodeCoder, FlagWatch
 from statevalue.logs.inputs import Inputs, Part
 from statevalue.logs.open_ends import OpenEnds, Resumed
-from statevalue.logs.outcomes import HOW_TO_DECIDE
 from statevalue.logs.rows import Rows
 from statevalue.logs.states import StateCoder
 from statevalue.tables.batch import Batch, Table
@@ -27,7 +30,7 @@ from statevalue.tables.typed import InMemory
 class Parser:
     """One pass over the inputs. Its attributes say what was found so far."""
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: Inputs, words_that_are_states: Collection[str]) -> None:
         self._inputs = inputs
         self._options = inputs.options
         self.states = StateCoder(self._options.goals, self._options.terminals)
@@ -35,17 +38,26 @@ class Parser:
         self.actions = Labels()
         self.flag = FlagWatch()
         self.resumed = Resumed()
+        self.doubts = doubts_about(inputs, self.states)
+        self.blank_words = BlankWords(self.states, len(inputs.roles["state"]), words_that_are_states)
+        self.blank_rewards = BlankRewards()
         self.rows_read = 0  # resumed rows are not among them
-        self.doubt_about_order: str | None = None  # a question for any job that follows the order of the steps
+        self.doubt_about_order: Question | None = None  # for any job that follows the order of the steps
         self._times = Times(self._options.date_order)
         self._kept: list[pl.DataFrame] = []
         self._position = 0
         self._walk_is_open = False
 
+    @property
+    def has_dates(self) -> bool:
+        return self._times.kind not in (None, NUMBERS)
+
     def rows(self) -> Generator[Rows, None, None]:
         parts = self._inputs.parts
         for done, part in enumerate(parts):
-            if done and part.starts_source:
+            if done and self._options.path:
+                self.episodes.start_source("separate")
+            elif done and part.starts_source:
                 self.episodes.start_source(self._options.files)
             if isinstance(part.table, OpenEnds):
                 yield from self._resume(part.table, part)
@@ -75,17 +87,24 @@ class Parser:
                 columns[role] = pl.Series(cells).replace(UNKNOWN, None).cast(pl.Boolean)
             else:
                 columns[role] = pl.Series(cells)
+        if rows.utc_offset is not None:
+            columns["utc_offset"] = pl.Series(rows.utc_offset)
         return OpenEnds(name, list(self._inputs.roles), pl.DataFrame(columns), self._times.kind, self.flag.varies)
 
     def _read(self, table: Table, part: Part) -> Iterator[tuple[Rows, float]]:
         cells = CellReader(table, part.roles, self._options, self.states)
-        columns = list(dict.fromkeys([*cells.columns, *part.kept_columns]))
+        in_doubt = [column for doubt in self.doubts for column in doubt.columns(part)]
+        columns = list(dict.fromkeys([*cells.columns, *part.kept_columns, *in_doubt]))
         with closing(read_ahead(table.batches(columns, self._options.batch_size))) as batches:
             for batch in batches:
                 rows = self._parse(batch, cells)
                 if "time" in part.roles:
                     rows.time = self._read_time(batch, cells)
-                self._refuse_undecided(batch, rows)
+                    rows.utc_offset = self._utc_offsets(len(rows), getattr(self._times, "utc_offsets", None))
+                self.blank_rewards.see_parsed(batch, rows)
+                parsed = Parsed(batch, part, cells.numbers, rows, self._closes(rows))
+                for doubt in self.doubts:
+                    doubt.see_parsed(parsed)
                 self._keep_columns(batch, table, part)
                 self.rows_read += len(rows)
                 yield rows, batch.share_read
@@ -101,6 +120,7 @@ class Parser:
                 rows = self._parse(batch, cells)
                 if "time" in part.roles:
                     rows.time = self._times.read_absolute(batch, "time", ends.time_kind)
+                    rows.utc_offset = self._utc_offsets(len(rows), batch.frame.get_column("utc_offset", default=None))
                 is_context = batch.frame["context"].to_numpy()
                 self.resumed.add(rows.position, is_context=is_context, is_relied_on=batch.frame["relied_on"].to_numpy())
                 yield rows
@@ -109,12 +129,16 @@ class Parser:
         """Read every role but the time."""
         state = cells.state(batch)
         episode = self._read_episode(batch, cells)
+        self.blank_words.see_states(state)
+        next_state = cells.next_state(batch)
+        if next_state is not None:
+            next_state = self.blank_words.next_states(next_state)
         rows = Rows(
             state=state,
-            reward=cells.reward(batch, state),
+            reward=cells.reward(batch, state, may_be_blank=self._options.reward_on == "leave"),
             episode=episode,
             position=np.arange(self._position, self._position + len(state)),
-            next_state=cells.next_state(batch),
+            next_state=next_state,
             terminated=cells.flag(batch, "terminated"),
             truncated=cells.flag(batch, "truncated"),
             count=cells.amount(batch, "count"),
@@ -132,15 +156,15 @@ class Parser:
             if self._walk_is_open or "time" in cells.roles:
                 self._doubt(self.episodes.doubt_about_unnamed())
             return self.episodes.encode_unnamed(batch.frame.height)
-        column = cells.roles["episode"][0]
-        codes = self.episodes.encode(batch, column, strip=cells.table.is_text)
+        columns = cells.roles["episode"]
+        codes = self.episodes.encode(batch, columns, strip=cells.table.is_text)
         if self.doubt_about_order is None:
-            self._doubt(self.episodes.doubt_about(batch, column, codes))
+            self._doubt(self.episodes.doubt_about(batch, columns[0], codes))
         return codes
 
-    def _doubt(self, question: str | None) -> None:
+    def _doubt(self, question: Question | None) -> None:
         if question is not None and self._inputs.needs_order:
-            raise InputError(question)
+            raise OpenQuestions(question)
         self.doubt_about_order = self.doubt_about_order or question
 
     def _read_time(self, batch: Batch, cells: CellReader) -> Floats:
@@ -160,17 +184,16 @@ class Parser:
             )
         return time
 
+    def _utc_offsets(self, size: int, shown: Array | pl.Series | None) -> Array | None:
+        gap = self._options.gap
+        if gap is None or not gap.is_in_days:
+            return None
+        if shown is None:
+            return np.zeros(size, np.int16)
+        return np.asarray(shown, np.int16)
+
     def _closes(self, rows: Rows) -> Flags:
         return self.states.absorbing.is_terminal[rows.state] | rows.is_terminated() | rows.is_truncated()
-
-    def _refuse_undecided(self, batch: Batch, rows: Rows) -> None:
-        """A blank next state can be refused here, where its line is still known."""
-        if rows.next_state is None or self._options.last_row or self._options.gap:
-            return
-        is_blank = rows.next_state == BLANK
-        if is_blank.any():
-            problem = f"the next state is blank, and nothing says whether the episode ended. {HOW_TO_DECIDE}"
-            batch.refuse(is_blank & ~rows.says_it_went_on() & ~self._closes(rows), lambda _: problem)
 
     def _keep_columns(self, batch: Batch, table: Table, part: Part) -> None:
         if not part.kept_columns:

@@ -6,7 +6,8 @@ from functools import partial
 import polars as pl
 
 from statevalue.errors import InputError
-from statevalue.logs.columns import find_named, find_roles
+from statevalue.logs.columns import find_named, find_roles, unused_columns
+from statevalue.logs.likely_columns import likely_endings
 from statevalue.logs.options import LogOptions
 from statevalue.tables.batch import Batch, Table
 
@@ -32,9 +33,15 @@ class Paths:
         found = find_roles(table, (*_AT_THE_END, "count"), options.reward_roles, options)
         self._own = {role: columns[0] for role, columns in found.items()}
         # Counted steps need their next state. Without counts, episodes keep every method and check open.
-        self.columns = ["state", "episode", *self._own]
+        self.roles = ["state", "episode", *self._own]
         if "count" in self._own:
-            self.columns = ["state", "next_state", *self._own]
+            self.roles = ["state", "next_state", *self._own]
+        flags = likely_endings(unused_columns(table, found))  # shown so that they can be asked about
+        self._own |= {name: name for name in flags}
+        self.columns = [*self.roles, *flags]
+        self._last_states = []
+        if options.after_end == "ignore":
+            self._last_states = options.goals + options.terminals
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         done = 0
@@ -49,8 +56,11 @@ class Paths:
             path = path.cast(pl.String).str.split(self._between)
         own = {role: paths[name].cast(pl.String) for role, name in self._own.items()}
         steps = pl.DataFrame({"state": path.cast(pl.List(pl.String)), **own}).with_row_index("row").explode("state")
+        if self._last_states:
+            is_end = pl.col("state").str.strip_chars().is_in(self._last_states).fill_null(False)
+            steps = steps.filter((is_end.cum_sum() - is_end).over("row") == 0)
         is_last = pl.col("row").is_last_distinct()
-        at_the_end = {role: pl.when(is_last).then(role).otherwise(pl.lit("0")) for role in _AT_THE_END if role in own}
+        at_the_end = {role: pl.when(is_last).then(role).otherwise(pl.lit("0")) for role in own if role != "count"}
         return steps.with_columns(**at_the_end, next_state=pl.when(~is_last).then(pl.col("state").shift(-1)))
 
 

@@ -1,7 +1,8 @@
 """Reads a log once, from its inputs to checked steps. Every job starts here."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -9,36 +10,81 @@ import numpy as np
 from statevalue._support.arrays import Floats, Ints
 from statevalue._support.threads import read_ahead
 from statevalue.errors import NO_KNOWN_OUTCOME, EmptyTable, InputError
+from statevalue.logs.asking import Choice, OpenQuestions, Question
+from statevalue.logs.blanks import WordIsAState
+from statevalue.logs.doubts.doubt import Findings
+from statevalue.logs.dropping import Dropping
 from statevalue.logs.end_keeper import EndKeeper
 from statevalue.logs.first_states import FirstStates
-from statevalue.logs.inputs import Inputs
-from statevalue.logs.linker import Linker, OutOfOrder
+from statevalue.logs.inputs import Inputs, Request
+from statevalue.logs.linker import Linker
 from statevalue.logs.open_ends import OpenEnds
 from statevalue.logs.overview import Overview, Tally
 from statevalue.logs.parser import Parser
-from statevalue.logs.rows import Rows
+from statevalue.logs.rows import OutOfOrder, Rows
 from statevalue.logs.sorting import in_time_order
 from statevalue.logs.steps import Steps
-from statevalue.logs.validation import LabelUse, check_named_labels, lookalike_notes
+from statevalue.logs.validation import LabelUse, blank_word_notes, check_named_labels, lookalike_notes
+from statevalue.tables.cells import AmbiguousCells
 
 Output = TypeVar("Output")
 
+_MOST_QUESTIONS = 12
 
-def read(inputs: Inputs, consume: Callable[["Reader"], Output]) -> Output:
-    """Let `consume` read the log. If the rows prove out of order, it is called again with a reader that sorts."""
-    with suppress(OutOfOrder), ExitStack() as cleanup:
-        return consume(Reader(inputs, cleanup, sorts=False))
-    with ExitStack() as cleanup:
-        return consume(Reader(inputs, cleanup, sorts=True))
+
+def read(request: Request, consume: Callable[["Reader"], Output]) -> Output:
+    """Let `consume` read the log. It may be called several times, so it must change nothing outside itself."""
+    try:
+        return _read_with_hindsight(request, consume)
+    except OpenQuestions as first:
+        raise OpenQuestions(*_all_questions(request, consume, first)) from None
+
+
+def _read_with_hindsight(request: Request, consume: Callable[["Reader"], Output]) -> Output:
+    """Start again whenever a late row shows that earlier ones were misread."""
+    inputs = Inputs(request)
+    sorts = False
+    words_that_are_states: list[str] = []
+    while True:
+        try:
+            with ExitStack() as cleanup:
+                return consume(Reader(inputs, cleanup, sorts, words_that_are_states))
+        except OutOfOrder:
+            sorts = True
+        except WordIsAState as found:
+            words_that_are_states.append(found.word)
+        except AmbiguousCells as doubt:
+            choices = [Choice(doubt.option, value) for value in doubt.choices]
+            raise OpenQuestions(Question(doubt.args[0], choices)) from None
+
+
+def _all_questions(request: Request, consume: Callable[["Reader"], object], first: OpenQuestions) -> list[Question]:
+    """One answer often raises the next question. So take each first choice, and read again to see what is left."""
+    questions: list[Question] = []
+    new = list(first.questions)
+    while new and len(questions) < _MOST_QUESTIONS:
+        questions += new
+        try:
+            for question in new:
+                request = replace(request, options=question.choices[0].taken(request.options))
+            _read_with_hindsight(request, consume)
+            new = []
+        except OpenQuestions as further:
+            asked = [question.choices for question in questions]
+            new = [question for question in further.questions if question.choices not in asked]
+        except InputError:  # it may be the fault of a choice that the user will not make
+            new = []
+    return questions
 
 
 class Reader:
     """Take either `all_steps` or `settled_steps`, and then call `validate`."""
 
-    def __init__(self, inputs: Inputs, cleanup: ExitStack, *, sorts: bool) -> None:
+    def __init__(self, inputs: Inputs, cleanup: ExitStack, sorts: bool, words_that_are_states: list[str]) -> None:
         self.inputs = inputs
-        self.parser = Parser(inputs)
-        self._linker = Linker(inputs, self.parser.states, self.parser.resumed)
+        self.parser = Parser(inputs, words_that_are_states)
+        self._dropping = Dropping(inputs, self.parser.states, self.parser.resumed)
+        self._linker = Linker(inputs, self.parser)
         self.states = self._linker.states
         self._cleanup = cleanup
         self._sorts = sorts
@@ -53,6 +99,8 @@ class Reader:
         """Take note of steps that were settled before this reading, and of how many rows they came from."""
         self._earlier_rows += rows
         self._note(state, outcome, weight)
+        for doubt in self.parser.doubts:
+            doubt.see_counted(state, outcome, weight)
 
     def all_steps(self, first_states: FirstStates | None = None) -> Iterator[Steps]:
         """Yield every step, as if nothing came before or after these inputs."""
@@ -77,12 +125,7 @@ class Reader:
         rows = self._linker.pairing.last_rows_of(episodes)
         return self.parser.open_ends(name, rows, np.zeros(len(rows), bool))
 
-    def check_flag(self) -> None:
-        roles = self.inputs.roles
-        if "terminated" in roles and self.inputs.options.terminated_means is None:
-            self.parser.flag.check(roles["terminated"][0])
-
-    def validate(self, *, is_whole: bool) -> Overview:
+    def validate(self, *, is_whole: bool, checks_flag: bool = True) -> Overview:
         """Refuse a log whose values would be wrong. What only a whole log can show is not asked of a piece."""
         options = self.inputs.options
         states = self.states.states()
@@ -90,12 +133,17 @@ class Reader:
         labels = self.parser.states.labels
         if is_whole:
             labels = states.labels
-        notes = check_named_labels(labels, options, is_whole=is_whole)
         if self._label_use is not None:
             self._label_use.check(states, is_whole=is_whole)
+        self._ask(is_whole=is_whole, checks_flag=checks_flag)
+        notes = check_named_labels(labels, options, is_whole=is_whole)
+        if "reward" in self.inputs.roles:
+            notes += self.parser.blank_rewards.check(self.inputs.roles["reward"][0], is_whole=is_whole)
         if is_whole and not self._tally.known:
             raise InputError(NO_KNOWN_OUTCOME)
         notes += lookalike_notes(self.parser.states.labels)
+        notes += blank_word_notes(self.parser.states.labels, self.parser.blank_words.blanked)
+        notes += self._dropping.notes
         notes += self._linker.last_period.notes
         notes += self._linker.outcomes.notes
         episodes = None
@@ -112,11 +160,26 @@ class Reader:
             notes=notes,
         )
 
+    def _ask(self, *, is_whole: bool, checks_flag: bool) -> None:
+        findings = Findings(
+            is_whole=is_whole,
+            rows=self._earlier_rows + self.parser.rows_read,
+            episodes=self.parser.episodes.count,
+            repeated_rows=self._dropping.repeated_rows,
+            latest_time=self._linker.last_period.latest,
+            has_dates=self.parser.has_dates,
+            flag_never_varies=checks_flag and self.parser.flag.describes_episodes,
+        )
+        for doubt in self.parser.doubts:
+            question = doubt.question(findings)
+            if question is not None:  # the answer may settle the later doubts, so they wait for the next reading
+                raise OpenQuestions(question)
+
     def _rows(self) -> Iterator[Rows]:
         parsed: Generator[Rows, None, None] = self._cleanup.enter_context(closing(read_ahead(self.parser.rows())))
         if self._sorts:
             parsed = self._cleanup.enter_context(closing(in_time_order(parsed, self.inputs.options.batch_size)))
-        yield from parsed
+        yield from self._dropping.kept(parsed)
         if not self._earlier_rows + self.parser.rows_read:
             raise EmptyTable(f"{self.inputs.names[-1]} is empty: it has a header but no rows.")
 

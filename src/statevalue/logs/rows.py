@@ -9,9 +9,13 @@ from statevalue._support.arrays import Array, Columns, Flags, Floats, Ints, grow
 from statevalue.tables.cells import FALSE, TRUE
 
 
+class OutOfOrder(Exception):
+    """The rows of some episode are not in order of time, so they have to be sorted first."""
+
+
 @dataclass
 class Rows(Columns):
-    """Each field but `position` is a role. It is None if the log has no such column."""
+    """Each field but `position` and `utc_offset` is a role. It is None if the log has no such column."""
 
     state: Ints
     reward: Floats
@@ -23,6 +27,7 @@ class Rows(Columns):
     truncated: Array | None = None
     count: Floats | None = None
     action: Ints | None = None
+    utc_offset: Array | None = None  # in minutes, where days have to be counted by the calendar
 
     def is_terminated(self) -> Flags:
         return self._equals(self.terminated, TRUE)
@@ -47,6 +52,9 @@ class ChosenRows:
         self._rows = rows
         self._places = places
 
+    def take(self, which: Flags) -> "ChosenRows":
+        return ChosenRows(self._rows, self._places[which])
+
     @property
     def state(self) -> Ints:
         return self._rows.state.take(self._places)
@@ -64,6 +72,30 @@ class ChosenRows:
         if self._rows.time is None:
             return None
         return self._rows.time.take(self._places)
+
+    @cached_property
+    def utc_offset(self) -> Array | None:
+        if self._rows.utc_offset is None:
+            return None
+        return self._rows.utc_offset.take(self._places)
+
+
+class Previous:
+    """Finds what the row before had, within each episode and from one batch to the next."""
+
+    def __init__(self, before_the_first: float) -> None:
+        self.last: Floats = np.zeros(0)  # by episode
+        self._before_the_first = before_the_first
+
+    def of(self, episode: Ints, numbers: Floats) -> Floats:
+        """Take rows that are grouped by episode."""
+        first = np.flatnonzero(np.append(True, episode[1:] != episode[:-1]))
+        episodes = episode[first]
+        self.last = grown(self.last, int(episodes[-1]) + 1, self._before_the_first)
+        previous = np.roll(numbers, 1)
+        previous[first] = self.last[episodes]
+        self.last[episodes] = numbers[np.append(first[1:], len(numbers)) - 1]
+        return previous
 
 
 class RowSlots:

@@ -1,6 +1,7 @@
 """Steps: what every method learns from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -27,6 +28,12 @@ class Steps(Columns):
     # Where the log shows no reward, `reward` is 0. Such a step paid nothing if it ended. If not, it paid unseen.
     has_reward: Flags | None = None
     action: Ints | None = None
+
+    @classmethod
+    def concatenate(cls, parts: list[Self]) -> Self:
+        if any(part.has_reward is not None for part in parts):
+            parts = [replace(part, has_reward=rewarded(part.has_reward, len(part))) for part in parts]
+        return super().concatenate(parts)
 
     @property
     def are_aggregated(self) -> bool:

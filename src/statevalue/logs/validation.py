@@ -1,6 +1,7 @@
 """Looks for slips in a log's labels, which would otherwise give wrong values with no error."""
 
 import difflib
+from collections.abc import Collection
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ from statevalue.errors import InputError, quoted
 from statevalue.logs.options import TableOptions
 from statevalue.logs.states import States, among
 from statevalue.logs.steps import CUT
+from statevalue.tables.cells import BLANK_WORDS
 
 _ENOUGH_TO_JUDGE = 20  # moves, and labels that they join
 _HARDLY_ANY = 0.05
@@ -56,6 +58,14 @@ def lookalike_notes(labels: pl.Series) -> list[str]:
         return []
     first, second = labels.filter(folded == twins[0]).head(2)
     return [f"{quoted(first)} and {quoted(second)} are different states. If they are one, spell them alike."]
+
+
+def blank_word_notes(labels: pl.Series, blanked: Collection[int]) -> list[str]:
+    """Point out states such as NA, which may be a region or a missing value."""
+    if labels.dtype != pl.String:
+        return []
+    words = [quoted(labels[code]) for code in labels.is_in(BLANK_WORDS).arg_true() if code not in blanked]
+    return [f"{word} is taken as a state like any other, and not as a blank." for word in words]
 
 
 class LabelUse:

@@ -10,6 +10,7 @@ import polars as pl
 from statevalue._support.arrays import Flags, Floats, Ints
 from statevalue._support.compiled import kernel
 from statevalue._support.labels import to_python
+from statevalue.errors import InputError
 from statevalue.logs.first_states import EpisodeNumbers, FirstStates
 from statevalue.logs.history import History
 from statevalue.logs.rows import by_episode
@@ -18,6 +19,7 @@ from statevalue.logs.steps import ENDED, Steps, at_next_state, states_in_use
 
 _ENOUGH_EPISODES = 20
 _MOST_BLOCKS = 200
+_MOST_REPEATED_STEPS = 20_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,23 @@ class Walks:
 
     def part(self, which: Flags) -> Self:
         return self._with_steps(self.steps.take(which))
+
+    def one_by_one(self) -> Self:
+        """Repeat each walk as often as its count says. The copies are shuffled, as a file's order says nothing."""
+        assert self.steps.weight is not None
+        first = np.flatnonzero(self.starts)
+        copies = self.steps.weight[first]
+        if (copies % 1).any() or not 0 < self.steps.weight.sum() <= _MOST_REPEATED_STEPS:
+            raise InputError(
+                "This follows each copy of a path, so the counts must be whole numbers that make at most "
+                f"{_MOST_REPEATED_STEPS:,} steps. Scale them down and round them."
+            )
+        walk = np.random.default_rng(0).permutation(np.repeat(np.arange(len(first)), copies.astype(np.int64)))
+        lengths = np.diff(first, append=len(self.steps))[walk]
+        position = np.arange(lengths.sum())
+        steps = self.steps.take(position + np.repeat(first[walk] - (np.cumsum(lengths) - lengths), lengths))
+        episode = np.repeat(np.arange(len(walk), dtype=np.int32), lengths)
+        return self.of(self.states, replace(steps, episode=episode, position=position, weight=None), has_ids=True)
 
     def with_history(self, length: int) -> Self:
         if length == 1:
@@ -112,9 +131,9 @@ def _walk_starts(steps: Steps) -> Flags:
 def in_order(steps: Steps) -> Steps:
     """Sort all of a log's steps by episode, in order of first sight, then by time and place in the log."""
     if not (steps.position[1:] > steps.position[:-1]).all():
-        order = np.empty(len(steps), np.int64)
+        order = np.full(steps.position.max() + 1, -1)  # rows that were dropped leave gaps
         order[steps.position] = np.arange(len(steps))
-        steps = steps.take(order)
+        steps = steps.take(order[order >= 0])
     grouped = by_episode(steps.episode)
     if grouped is not None:
         steps = steps.take(grouped)

@@ -1,0 +1,279 @@
+"""Doubts about where episodes end."""
+
+import math
+
+import numpy as np
+
+from statevalue._support.arrays import Flags, Floats, Ints, grown
+from statevalue._support.labels import BLANK, as_text
+from statevalue.errors import plural, quoted
+from statevalue.logs.asking import Choice, Question
+from statevalue.logs.doubts.doubt import Doubt, Findings, Parsed
+from statevalue.logs.gap import spelled_gap
+from statevalue.logs.inputs import Inputs
+from statevalue.logs.last_period import UNLIKELY
+from statevalue.logs.rows import ChosenRows, Rows
+from statevalue.logs.states import StateCoder
+from statevalue.logs.steps import ENDED, WENT_ON, Steps, weights_of
+
+_MOST_RETURNS = 0.05
+_FEWEST_ENTRIES = 5
+_STILL_THERE = 0.1  # if this share of last rows is at the log's latest time, the log stopped while they went on
+_STATES_NAMED = 5
+
+
+class FlagOfTheEpisode(Doubt):
+    def applies(self) -> bool:
+        return "terminated" in self.inputs.roles and self.options.terminated_means is None
+
+    def question(self, findings: Findings) -> Question | None:
+        if not findings.flag_never_varies:
+            return None
+        return Question(
+            f"{self.inputs.roles['terminated'][0]!r} never changes within an episode and is true on several rows of "
+            "one, so it may describe the episode and not the step.",
+            [
+                Choice("terminated_means", "episode", "this customer left at some point, so only the last row ends"),
+                Choice("terminated_means", "step", "each of those rows is an ending"),
+            ],
+        )
+
+
+class LastRows(Doubt):
+    def __init__(self, inputs: Inputs, states: StateCoder) -> None:
+        super().__init__(inputs, states)
+        self._undecided = 0
+        self._example = BLANK
+        self._place = ""
+        self._last_times: list[Floats] = []
+        self._longest_gap = 0.0
+
+    def applies(self) -> bool:
+        return not self.options.last_row and not self.options.gap
+
+    def see_parsed(self, parsed: Parsed) -> None:
+        rows = parsed.rows
+        if rows.next_state is None or self._place:
+            return
+        is_undecided = (rows.next_state == BLANK) & ~rows.says_it_went_on() & ~parsed.closes
+        if is_undecided.any():
+            self._place = parsed.batch.locate(int(is_undecided.argmax()))
+
+    def see_linked(self, rows: Rows, following: ChosenRows | None, steps: Steps) -> None:
+        may_lack_a_flag = rows.terminated is None
+        if may_lack_a_flag and following is not None and following.time is not None and rows.time is not None:
+            self._longest_gap = max(self._longest_gap, (following.time - rows.time).max(initial=0))
+        if following is not None and rows.next_state is None:
+            return
+        undecided = np.flatnonzero((steps.outcome == WENT_ON) & ~steps.closes & ~rows.says_it_went_on())
+        if not undecided.size:
+            return
+        if not self._undecided:
+            self._example = int(rows.state[undecided[0]])
+        self._undecided += len(undecided)
+        if rows.time is not None:
+            self._last_times.append(rows.time[undecided])
+
+    def question(self, findings: Findings) -> Question | None:
+        if not self._undecided:
+            return None
+        text = (
+            "The log does not say whether episodes ended or were cut short: it has "
+            f"{plural(self._undecided, 'last row')} with no word on what came next, such as one in state "
+            f"{quoted(self.states.labels[self._example])}."
+        )
+        if self._place:
+            text = f"{self._place}: the next state is blank, and nothing says whether the episode ended."
+        choices = [
+            Choice("last_row", "ends", "the process stopped there (the customer left, the game was over)"),
+            Choice("last_row", "cut", "only the recording stopped; the process went on unseen"),
+        ]
+        by_time = "decide by time: it ended if no row follows within that"
+        if self._stopped_amid_episodes(findings):
+            choices.insert(0, Choice("ends_after", spelled_gap(self._longest_gap, findings.has_dates), by_time))
+        else:
+            choices.append(Choice("ends_after", "GAP", f"{by_time}, such as 31d"))
+        return Question(f"{text} Add a column 'terminated', or say what a last row means.", choices)
+
+    def _stopped_amid_episodes(self, findings: Findings) -> bool:
+        if not self._last_times or not self._longest_gap:
+            return False
+        ages = findings.latest_time - np.concatenate(self._last_times)
+        still_there = np.count_nonzero(ages == 0)
+        return bool(still_there > max(1, _STILL_THERE * len(ages)) and ages.max() >= self._longest_gap)
+
+
+class RowsAfterTheEnd(Doubt):
+    def __init__(self, inputs: Inputs, states: StateCoder) -> None:
+        super().__init__(inputs, states)
+        self._times = 0
+        self._example = (BLANK, BLANK)
+
+    def applies(self) -> bool:
+        options = self.options
+        has_episodes = self.inputs.has_ids or bool(options.path)
+        return has_episodes and bool(options.goals or options.terminals) and options.after_end is None
+
+    def see_linked(self, rows: Rows, following: ChosenRows | None, steps: Steps) -> None:
+        if following is not None and self.inputs.has_ids:
+            next_state = following.state
+        elif rows.next_state is not None:
+            next_state = rows.next_state
+        else:
+            return
+        is_terminal = self.states.absorbing.is_terminal
+        goes_on = is_terminal[rows.state] & ~is_terminal[next_state] & (next_state != BLANK) & ~rows.is_truncated()
+        if self.options.terminated_means != "episode":
+            goes_on &= ~rows.is_terminated()
+        gap = self.options.gap
+        if gap is not None and gap.splits_visits and following is not None:
+            goes_on &= ~gap.lies_between(rows, following)
+        if goes_on.any() and not self._times:
+            self._example = (int(rows.state[goes_on][0]), int(next_state[goes_on][0]))
+        self._times += int(goes_on.sum())
+
+    def question(self, findings: Findings) -> Question | None:
+        if not self._times:
+            return None
+        end, later = (quoted(self.states.labels[code]) for code in self._example)
+        return Question(
+            f"Episodes go on after a state that ends them, {plural(self._times, 'time')}, as from {end} to {later}.",
+            [
+                Choice("after_end", "ignore", "drop the rest of the episode"),
+                Choice("after_end", "restart", "the rest is a new walk"),
+            ],
+        )
+
+
+class Returns(Doubt):
+    def __init__(self, inputs: Inputs, states: StateCoder) -> None:
+        super().__init__(inputs, states)
+        self._absences: list[Floats] = [np.zeros(0)]
+        self._last_times: list[Floats] = [np.zeros(0)]
+
+    def applies(self) -> bool:
+        gap = self.options.gap
+        if gap is None or gap.splits_visits:
+            return False
+        return self.inputs.has_ids and self.options.after_end != "restart"
+
+    def see_linked(self, rows: Rows, following: ChosenRows | None, steps: Steps) -> None:
+        assert rows.time is not None
+        is_flagged = rows.is_terminated() | self.states.absorbing.is_terminal[rows.state]
+        by_silence = np.flatnonzero((steps.outcome == ENDED) & ~is_flagged)
+        if following is None or following.time is None:
+            self._last_times.append(rows.time[by_silence])
+        else:
+            self._absences.append(following.time[by_silence] - rows.time[by_silence])
+
+    def question(self, findings: Findings) -> Question | None:
+        assert self.options.gap is not None
+        absences = np.sort(np.concatenate(self._absences))
+        ages = np.sort(findings.latest_time - np.concatenate(self._last_times))
+        if not findings.is_whole:  # any episode may yet prove to have ended
+            ages = np.full(findings.episodes, np.inf)
+        endings = len(absences) + np.count_nonzero(ages >= self.options.gap.size)
+        if len(absences) <= _MOST_RETURNS * endings:
+            return None
+
+        choices = [Choice("after_end", "restart", "whoever comes back starts a new walk")]
+        returns = len(absences) - np.searchsorted(absences, absences, side="right")
+        gone = len(ages) - np.searchsorted(ages, absences)
+        long_enough = absences[(gone > 0) & (returns <= _MOST_RETURNS * (returns + gone))]
+        if long_enough.size:
+            longer = spelled_gap(long_enough[0], findings.has_dates)
+            choices.insert(0, Choice("ends_after", longer, "a gap after which hardly anyone comes back"))
+        return Question(
+            f"{len(absences):,} of the {plural(endings, 'ending')} that `--ends-after` finds are followed by a return. "
+            "Values would leave out all that is earned after it.",
+            choices,
+        )
+
+
+class NeverLeft(Doubt):
+    """A state that is always an episode's last would otherwise be taken to go on like the others."""
+
+    def __init__(self, inputs: Inputs, states: StateCoder) -> None:
+        super().__init__(inputs, states)
+        self._by_next_state = "next_state" in inputs.roles
+        self._left: Floats = np.zeros(0)  # steps that moved or ended
+        self._entered: Floats = np.zeros(0)
+        self._latest = -np.inf
+        self._entered_at_latest: list[tuple[Ints, Floats]] = []
+
+    def applies(self) -> bool:
+        options = self.options
+        if options.has_no_other_terminals or self.inputs.wants.has_features or options.gap:
+            return False
+        if self.inputs.resumes and options.history > 1:  # stored counts do not know the plain states
+            return False
+        return self._by_next_state or options.last_row != "ends"
+
+    def see_linked(self, rows: Rows, following: ChosenRows | None, steps: Steps) -> None:
+        weight = weights_of(steps.weight, len(steps))
+        self._note_leaving(steps.state, steps.outcome, weight)
+        if self._by_next_state:
+            entries = np.flatnonzero((steps.outcome >= 0) & ~steps.closes)
+            self._note_entries(steps.outcome[entries], weight[entries], steps.time, entries)
+            cut_short = np.flatnonzero((steps.outcome == WENT_ON) & steps.closes)
+            np.subtract.at(self._entered, steps.state[cut_short], weight[cut_short])
+        elif following is None:
+            entries = np.flatnonzero((steps.outcome <= WENT_ON) & ~steps.closes)
+            self._note_entries(steps.state[entries], weight[entries], steps.time, entries)
+
+    def see_counted(self, state: Ints, outcome: Ints, weight: Floats) -> None:
+        self._note_leaving(state, outcome, weight)
+        if self._by_next_state and not {"time", "truncated"} & self.inputs.roles.keys():
+            np.add.at(self._entered, outcome[outcome >= 0], weight[outcome >= 0])
+
+    def question(self, findings: Findings) -> Question | None:
+        size = len(self.states)
+        self._make_room()
+        entered = self._entered[:size].copy()
+        if self._latest == findings.latest_time:
+            for state, weight in self._entered_at_latest:
+                np.subtract.at(entered, state, weight)
+        is_stuck = self._is_stuck(entered, self._left[:size])
+        if not findings.is_whole or not is_stuck.any():
+            return None
+        codes = np.flatnonzero(is_stuck)
+        codes = codes[np.argsort(-entered[codes], kind="stable")]
+        first, *others = as_text(self.states.labels.gather(codes[:_STATES_NAMED]))
+        text = f"{quoted(first)} is entered {plural(entered[codes[0]], 'time')}, and is never seen to move on or end."
+        if others:
+            text += f" The same holds for {plural(len(codes) - 1, 'other state')}: {', '.join(map(quoted, others))}."
+        return Question(
+            text,
+            [
+                Choice("terminal", first, "the process ends there"),
+                Choice("terminal", "", "it goes on unseen, as from a typical state"),
+            ],
+        )
+
+    def _is_stuck(self, entered: Floats, left: Floats) -> Flags:
+        is_suspect = (entered >= _FEWEST_ENTRIES) & (left == 0) & ~self.states.absorbing.is_terminal[: len(left)]
+        others = ~is_suspect & ~self.states.absorbing.is_terminal[: len(left)]
+        unseen = entered[others]
+        if self._by_next_state:
+            unseen = np.maximum(unseen - left[others], 0)
+        chance_unseen = (unseen.sum() + 1) / (unseen.sum() + left.sum() + 2)
+        return is_suspect & (entered * math.log(chance_unseen) < math.log(UNLIKELY / len(left)))
+
+    def _make_room(self) -> None:
+        self._left = grown(self._left, len(self.states))
+        self._entered = grown(self._entered, len(self.states))
+
+    def _note_leaving(self, state: Ints, outcome: Ints, weight: Floats) -> None:
+        self._make_room()
+        np.add.at(self._left, state, weight * (outcome >= ENDED))
+
+    def _note_entries(self, state: Ints, weight: Floats, time: Floats | None, entries: Ints) -> None:
+        np.add.at(self._entered, state, weight)
+        if time is None or not entries.size:
+            return
+        time = time[entries]
+        if time.max() > self._latest:
+            self._latest = float(time.max())
+            self._entered_at_latest = []
+        at_latest = time == self._latest
+        self._entered_at_latest.append((state[at_latest], weight[at_latest]))
