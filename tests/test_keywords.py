@@ -20,8 +20,10 @@ from statevalue.logs.options import LogOptions
 LOG = {"episode": [1], "state": ["A"], "reward": [1]}
 
 USAGE = """
+import numpy as np
 import statevalue
 
+statevalue.TD(discount=1).update(0, np.float32(1), 1, np.bool_(True))
 model = statevalue.fit("log.csv", last_row="ends", state=["plan", "age"])
 value: float = model.values(discount=1, method="td", trace_decay=0.5)["A"]
 upper: float = statevalue.estimate("log.csv", discount=1, goal="buy").new_episode().upper
@@ -51,6 +53,19 @@ statevalue.TD(discount=1).fit("log.csv", lastrow="ends")  # wrong
 def test_a_mistyped_keyword_is_named(call, meant):
     with pytest.raises(TypeError, match=f"Did you mean '{meant}'"):
         call()
+
+
+def test_a_keyword_of_another_call_is_sent_there():
+    with pytest.raises(TypeError, match=r"belongs in fit\(log\).values"):
+        statevalue.fit(LOG, discount=1)
+    with pytest.raises(TypeError, match=r"belongs in fit\("):
+        statevalue.fit(LOG, last_row="ends").values(discount=1, history=2)
+
+
+@pytest.mark.parametrize("states", ["AB", ["A"], ("A", "A", "A")])
+def test_a_difference_is_between_two_states(states):
+    with pytest.raises(statevalue.InputError, match="two states"):
+        statevalue.estimate(LOG, discount=1, difference=states)
 
 
 def test_a_mistyped_function_is_named():

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -33,7 +34,7 @@ JOBS = {
         name: partial(getattr(statevalue, name), discount=0.9)
         for name in ("estimate", "check", "compare", "credit", "report")
     },
-    "fit": statevalue.fit,
+    "fit": lambda log, **options: statevalue.fit(log, **options).values(discount=0.9),
     "estimate by td": partial(statevalue.estimate, discount=0.9, method="td"),
     "credit by lstd": partial(statevalue.credit, discount=0.9, method="lstd"),
     "counts": lambda log, **options: statevalue.estimate(statevalue.count(log, **options), discount=0.9),
@@ -82,7 +83,7 @@ def test_asking_does_not_change_a_model(model):
     assert "Difference" not in model.values(discount=1).summary.facts
 
 
-@pytest.mark.parametrize("later", [None, CUSTOMERS.with_columns(reward=1.0, shop=pl.lit("b"))], ids=["gone", "changed"])
+@pytest.mark.parametrize("later", [None, CUSTOMERS.with_columns(shop=pl.lit("other"))], ids=["gone", "changed"])
 def test_a_model_outlasts_its_file(tmp_path, later):
     path = tmp_path / "log.csv"
     CUSTOMERS.with_columns(shop=pl.lit("a")).write_csv(path)
@@ -96,6 +97,26 @@ def test_a_model_outlasts_its_file(tmp_path, later):
     assert model.credit(discount=1).to_polars()["state_value"].to_list() == pytest.approx([10] * 6)
     with pytest.raises(InputError, match="changed or gone"):
         model.credit(discount=1, by="shop")
+
+
+def test_a_model_outlasts_changes_to_its_frame_and_pickles_none_of_it():
+    frame = CUSTOMERS.with_columns(email=pl.lit("ann@example.com")).to_pandas()
+    model = statevalue.fit(frame, last_row="ends", terminal={"basic": 1}.keys())
+    frame["email"] = "changed"
+    for each in (model, copy.deepcopy(model)):
+        assert each.credit(discount=1, by="email").to_polars()["email"].to_list() == ["ann@example.com"]
+    assert b"ann@" not in pickle.dumps(model)
+
+
+def test_a_model_of_states_that_never_recur_needs_features():
+    points = np.random.default_rng(0).random(101)
+    log = {"state": points[:-1], "next_state": points[1:] + 1e-3, "reward": points[:-1]}
+    options = {"discount": 0.5, "method": "lstd", "tiles": 3}
+    model = statevalue.fit(log)
+    assert_frame_equal(model.values(**options).to_polars(), statevalue.estimate(log, **options).to_polars())
+    for question in (model.values, model.check, model.compare, model.credit, model.report):
+        with pytest.raises(InputError, match="Hardly any next state"):
+            question(discount=0.5)
 
 
 def test_a_model_of_counts_gives_values_alone():
@@ -127,6 +148,53 @@ def test_credit_does_not_depend_on_the_method():
     by_lstd, by_ml = (statevalue.credit(EXAMPLE, discount=1, method=name).to_polars() for name in ("lstd", "ml"))
     assert by_lstd["credit"].to_list() == pytest.approx(by_ml["credit"].to_list(), abs=1e-6)
     assert by_lstd["credit"].sum() == pytest.approx(0, abs=1e-3)
+
+
+def test_credit_with_features_guesses_no_next_state():
+    position = np.arange(40) / 40
+    log = {"episode": np.arange(40) // 10, "state": position, "reward": position}
+    table = statevalue.credit(log, discount=0.5, last_row="cut", method="lstd", tiles=2).to_polars()
+    assert table["credit"].is_null().arg_true().to_list() == [9, 19, 29, 39]
+
+
+@pytest.mark.parametrize("reward", [0.0, 1.0])
+def test_credit_by_a_learner_follows_a_loop_that_never_ends(reward):
+    log = {"state": ["z"] * 200, "reward": [reward] * 200, "terminated": [False] * 200}
+    credit = statevalue.credit(log, discount=1, method="td", initial=5).to_polars()["credit"]
+    assert credit.to_list() == pytest.approx([reward] * 200)
+
+
+def test_a_piece_that_goes_back_in_time_is_refused():
+    learner = statevalue.ML(discount=0.5)
+    learner.partial_fit({"episode": [1, 1], "time": [1, 3], "state": ["a", "c"], "reward": [0, 10]}, last_row="cut")
+    with pytest.raises(InputError, match="in order of time"):
+        learner.partial_fit({"episode": [1], "time": [2], "state": ["b"], "reward": [0]}, last_row="cut")
+
+
+def test_a_copy_has_the_settings_that_are_in_use():
+    learner = statevalue.TD(discount=0.9, step_size=0.1)
+    learner.step_size = 0.5
+    for each in [*copies_of(learner), learner]:
+        each.update("a", 1, terminated=True)
+        assert each.predict(["a"]) == pytest.approx([0.1])
+
+
+@pytest.mark.parametrize("kind", LEARNER_KINDS)
+def test_any_kind_of_episode_id_can_be_saved(tmp_path, kind):
+    learner = fitted_by(kind, CUSTOMERS.cast({"episode": pl.Decimal(10, 0)}), last_row="ends")
+    learner.save(tmp_path / "learner")
+    assert statevalue.load(tmp_path / "learner").predict(["trial"]) == pytest.approx(learner.predict(["trial"]))
+
+
+def test_counts_remember_how_they_are_added(tmp_path):
+    statevalue.count(CUSTOMERS, files="separate", output=tmp_path / "a.counts")
+    counts = statevalue.load(tmp_path / "a.counts")
+    assert statevalue.estimate(counts + counts, discount=1, last_row="ends")["trial"] == pytest.approx(10)
+
+
+def test_reports_made_at_once_are_alike(model):
+    with ThreadPoolExecutor(3) as pool:
+        assert len(set(pool.map(lambda _: model.report(discount=1).html, range(3)))) == 1
 
 
 RESULTS = {

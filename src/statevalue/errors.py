@@ -70,7 +70,7 @@ class DivergenceError(StatevalueError, ArithmeticError):
 
 
 def needs_rows(name: str) -> InputError:
-    return InputError(f"{name} holds counts, and this needs the rows themselves. Pass the log.")
+    return InputError(f"This needs the rows, and has only counts ({name}). Pass the log itself, with no cluster.")
 
 
 def quoted(value: object) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, Unpack, cast, get_args, get_origin
 
 from statevalue.errors import suggestion
@@ -29,17 +29,29 @@ def public(function: Function) -> Function:
             parameters.append(parameter)
     names = {parameter.name for parameter in parameters}
     caller = function.__qualname__.removesuffix(".__init__")
+    hints = getattr(function, "keyword_hints", {})
 
     @functools.wraps(function)
     def checked(*arguments: object, **keywords: object) -> object:
         for name in keywords:
             if name not in names:
-                raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}.{suggestion(name, names)}")
+                hint = hints.get(name) or suggestion(name, names)
+                raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}.{hint}")
         return function(*arguments, **keywords)
 
     checked.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     checked.__doc__ = "\n\n".join(paragraphs).strip() or None
     return cast(Function, checked)
+
+
+def refers_elsewhere(keywords: Iterable[str], call: str) -> Callable[[Function], Function]:
+    """Have `public` say which other call takes these keywords."""
+
+    def decorate(function: Function) -> Function:
+        vars(function)["keyword_hints"] = {name: f" It belongs in {call}(…, {name}=…)." for name in keywords}
+        return function
+
+    return decorate
 
 
 def _parameters_of(shared: type) -> list[inspect.Parameter]:

@@ -1,28 +1,22 @@
 """`estimate`, the main job. It stands apart so that a run loads no other question."""
 
-from collections.abc import Hashable
-from typing import TYPE_CHECKING, Unpack
+from collections.abc import Hashable, Sequence
+from typing import Unpack
 
 from statevalue._support.keywords import public
 from statevalue.api.keywords import (
     EstimateKeywords,
     LogOrCounts,
-    ValuesRequest,
 )
+from statevalue.api.request import ValuesRequest
 from statevalue.counts.cluster import Client, count_on_cluster
-from statevalue.counts.evidence import Evidence, gather_evidence
-from statevalue.learners.methods import MethodName, unused_setting, wants_of
+from statevalue.counts.evidence import gather_evidence
+from statevalue.learners.keywords import MethodName
+from statevalue.learners.methods import unused_setting, wants_of
 from statevalue.logs.log import read_log
 from statevalue.logs.options import LogOptions
 from statevalue.model.uncertainty import LEVEL
 from statevalue.output.estimate import Estimate
-
-if TYPE_CHECKING:
-    pass
-
-
-def evidence_of(log: LogOrCounts, options: LogOptions, cluster: str | Client | None, *, keeps_steps: bool) -> Evidence:
-    return gather_evidence(count_on_cluster(log, options, cluster) or log, options, keeps_steps=keeps_steps)
 
 
 @public
@@ -33,7 +27,7 @@ def estimate(
     method: MethodName = "ml",
     stderr: bool = True,
     level: float = LEVEL,
-    difference: tuple[Hashable, Hashable] | None = None,
+    difference: Sequence[Hashable] | None = None,
     cluster: str | Client | None = None,
     **options: Unpack[EstimateKeywords],
 ) -> Estimate:
@@ -52,7 +46,8 @@ def estimate(
     request = ValuesRequest.checked(discount, method, stderr, level, difference, options)
     log_options = LogOptions.of(options)
     if request.method.is_ml:
-        return request.from_counts(evidence_of(log, log_options, cluster, keeps_steps=stderr))
+        source = count_on_cluster(log, log_options, cluster) or log
+        return request.from_counts(gather_evidence(source, log_options, keeps_steps=stderr))
     if cluster is not None:
         raise unused_setting(method, "cluster")
     return request.from_steps(read_log(log, log_options, wants_of(request.method.settings)))

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from statevalue._support.atomic import check_destination
-from statevalue._support.keywords import public
-from statevalue.api.estimate import evidence_of
+from statevalue._support.keywords import public, refers_elsewhere
 from statevalue.api.keywords import (
     CompareKeywords,
     CreditKeywords,
     LogOrCounts,
+    ValuesKeywords,
     column_names,
 )
 from statevalue.api.model import Model, contest_of
@@ -19,7 +19,9 @@ from statevalue.counts.cluster import Client, count_on_cluster
 from statevalue.counts.counts import Counts, count_here
 from statevalue.counts.evidence import gather_evidence
 from statevalue.errors import InputError, check_fraction
-from statevalue.learners.methods import Method, MethodName, wants_of
+from statevalue.learners.features import Features
+from statevalue.learners.keywords import MethodName
+from statevalue.learners.methods import Method, wants_of
 from statevalue.logs.keywords import LogKeywords
 from statevalue.logs.log import read_log
 from statevalue.logs.options import LogOptions
@@ -33,11 +35,9 @@ from statevalue.storage.files import read_stored
 from statevalue.storage.stored import COUNTS
 from statevalue.tables.kinds import FilePath, TableSource
 
-if TYPE_CHECKING:
-    from statevalue.learners.features import Features
-
 
 @public
+@refers_elsewhere(["discount", *ValuesKeywords.__annotations__, "method", "stderr", "level"], "fit(log).values")
 def fit(log: LogOrCounts, *, cluster: str | Client | None = None, **options: Unpack[LogKeywords]) -> Model:
     """Read and check a log once. The model then answers any question, at any discount.
 
@@ -49,7 +49,8 @@ def fit(log: LogOrCounts, *, cluster: str | Client | None = None, **options: Unp
     >>> model.values(discount=1)["home"], model.values(discount=0.5)["home"]
     (15.0, 7.5)
     """
-    return Model(evidence_of(log, LogOptions.of(options), cluster, keeps_steps=True))
+    log_options = LogOptions.of(options)
+    return Model(gather_evidence(count_on_cluster(log, log_options, cluster) or log, log_options, is_for_later=True))
 
 
 @public
@@ -138,7 +139,7 @@ def report(
 
 
 @public
-def load(path: FilePath, *, features: "Features | None" = None) -> Any:
+def load(path: FilePath, *, features: Features | None = None) -> Any:
     """Open a saved learner, which goes on exactly where it stopped, or saved counts.
 
     Code is never stored, so a learner whose features are your own function or class needs them passed again.

@@ -4,13 +4,16 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
-from statevalue._support.keywords import given, public
+from statevalue._support.keywords import given, public, refers_elsewhere
 from statevalue._support.labels import Label, sort_order, to_python
 from statevalue._support.summary import Summary
-from statevalue.api.keywords import ValuesKeywords, ValuesRequest, column_names, one_or_many
+from statevalue.api.keywords import ValuesKeywords, column_names, one_or_many
+from statevalue.api.request import ValuesRequest
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, check_fraction, plural
-from statevalue.learners.methods import Method, MethodKeywords, MethodName
+from statevalue.learners.keywords import MethodKeywords, MethodName
+from statevalue.learners.methods import Method, wants_of
+from statevalue.logs.keywords import LogKeywords
 from statevalue.logs.options import check_history
 from statevalue.model.uncertainty import LEVEL, check_level
 from statevalue.output.estimate import Estimate
@@ -31,7 +34,7 @@ def contest_of(method: object, history: object, keywords: Mapping[str, object]) 
 class Model:
     """What `fit` gives. It never changes, and each question can be asked at any discount.
 
-    It holds the log's steps, and refers to the file or frame that they came from, so it is as private as the log.
+    It holds the log's steps, so it is as private as the log.
     A model of stored counts has no steps, and gives only `values`.
     """
 
@@ -53,6 +56,7 @@ class Model:
         return f"<Model of {states}, fitted to {plural(self._evidence.transitions.count.sum(), 'step')}>"
 
     @public
+    @refers_elsewhere(LogKeywords.__annotations__, "fit")
     def values(
         self,
         *,
@@ -60,7 +64,7 @@ class Model:
         method: MethodName = "ml",
         stderr: bool = True,
         level: float = LEVEL,
-        difference: tuple[Hashable, Hashable] | None = None,
+        difference: Sequence[Hashable] | None = None,
         **options: Unpack[ValuesKeywords],
     ) -> Estimate:
         """Say what each state is worth: the expected sum of discounted rewards from there on.
@@ -70,16 +74,18 @@ class Model:
         """
         request = ValuesRequest.checked(discount, method, stderr, level, difference, options)
         if request.method.is_ml:
-            return request.from_counts(self._evidence)
-        return request.from_steps(self._evidence.whole_log())
+            return request.from_counts(self._evidence_for({}))
+        return request.from_steps(self._evidence_for(request.method.settings).whole_log())
 
     @public
+    @refers_elsewhere(LogKeywords.__annotations__, "fit")
     def check(self, *, discount: float) -> Checks:
         """Test whether the previous state still matters (`markov`), whether early and late data differ
         (`stationary`), and whether held-out episodes earn what was predicted (`calibration`)."""
-        return checks_of(self._evidence.whole_log(), check_fraction("discount", discount))
+        return checks_of(self._evidence_for({}).whole_log(), check_fraction("discount", discount))
 
     @public
+    @refers_elsewhere(LogKeywords.__annotations__, "fit")
     def compare(
         self,
         *,
@@ -89,12 +95,13 @@ class Model:
         **settings: Unpack[MethodKeywords],
     ) -> Tabular:
         """Rank methods and lengths of history by their error on held-out episodes. Each may be a list."""
-        log = self._evidence.whole_log()
+        log = self._evidence_for(given(settings, MethodKeywords)).whole_log()
         if log.overview.history > 1:
             raise InputError("`compare` tries lengths of history itself, so fit the model without `--history`.")
         return comparison_of(log, check_fraction("discount", discount), contest_of(method, history, settings))
 
     @public
+    @refers_elsewhere(LogKeywords.__annotations__, "fit")
     def credit(
         self,
         *,
@@ -105,21 +112,29 @@ class Model:
     ) -> Tabular:
         """Give each step its credit r + γv(s′) − v(s), beside the log's own columns or summed `by` some of them.
 
-        Those columns are fetched from the file or frame that was fitted, if its steps are still the same.
+        Those columns are fetched from the file or frame that was fitted, if that is still as it was.
         """
         discount = check_fraction("discount", discount)
         chosen = Method.of(method, settings)
         names = column_names(by)
-        log = self._evidence.whole_log().with_columns(names)
+        log = self._evidence_for(chosen.settings).whole_log().with_columns(names)
         if names and log.columns is None:
             raise InputError(
-                "`--by` needs a column of the log, which was a stream, or has changed or gone since it was fitted. "
-                "Pass the log to statevalue.credit."
+                "`--by` needs a column of the log, which has changed or gone since it was fitted, or was not kept: "
+                "a stream is not, and a frame is not pickled. Pass the log to statevalue.credit."
             )
         return credit_of(log, discount, chosen, is_summed=bool(names))
 
     @public
+    @refers_elsewhere(LogKeywords.__annotations__, "fit")
     def report(self, *, discount: float, output: FilePath | None = None, level: float = LEVEL) -> Report:
         """Make one HTML page of the values, flows, thin data and checks, and write it to `output` if given."""
         check_page_destination(output, self._evidence.whole_log().origin.paths)
-        return report_of(self._evidence, check_fraction("discount", discount), check_level(level), output)
+        return report_of(self._evidence_for({}), check_fraction("discount", discount), check_level(level), output)
+
+    def _evidence_for(self, settings: Mapping[str, object]) -> Evidence:
+        """A log whose states never recur can be fitted, but only a method with features can value it."""
+        refusal = self._evidence.refusal_without_features
+        if refusal and not wants_of(settings).has_features:
+            raise InputError(refusal)
+        return self._evidence

@@ -14,6 +14,7 @@ _NO_REWARD = 1 << 31  # a bit of a key that no outcome uses
 
 # The columns of `HashCounter`'s sums, which share a cache line.
 _SUMS = ("first_reward", "count", "total", "squares")
+_FIRST_REWARD, _COUNT, _TOTAL, _SQUARES = range(len(_SUMS))
 
 
 def _keys_of(state: Ints, outcome: Ints, has_reward: Flags | None) -> Ints:
@@ -48,7 +49,7 @@ class HashCounter:
         keys = _keys_of(transitions.state, transitions.outcome, transitions.has_reward)
         entry = self._add(keys, transitions.reward, transitions.count)
         if transitions.spread is not None:
-            np.add.at(self._sums[:, 3], entry, transitions.spread)
+            np.add.at(self._sums[:, _SQUARES], entry, transitions.spread)
 
     def transitions(self) -> Transitions:
         first_reward, count, total, squares = self._sums[: self._index.size].T
@@ -72,7 +73,7 @@ class HashCounter:
         known = self._index.size
         entry, first = self._index.add(keys.view(np.uint64))
         self._sums = grown(self._sums, self._index.size)
-        self._sums[known : self._index.size, 0] = reward[first]
+        self._sums[known : self._index.size, _FIRST_REWARD] = reward[first]
         flat = self._sums.reshape(-1)
         with np.errstate(over="ignore"):
             for start in range(0, len(entry), _ROWS_IN_CACHE):
@@ -83,9 +84,9 @@ class HashCounter:
                     weight = count[piece]
                 deviation = reward[piece] - flat.take(place)
                 weighted = weight * deviation
-                np.add.at(flat[1:], place, weight)
-                np.add.at(flat[2:], place, weighted)
-                np.add.at(flat[3:], place, weighted * deviation)
+                np.add.at(flat[_COUNT:], place, weight)
+                np.add.at(flat[_TOTAL:], place, weighted)
+                np.add.at(flat[_SQUARES:], place, weighted * deviation)
         return entry
 
 

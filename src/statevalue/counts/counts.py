@@ -69,6 +69,7 @@ class Counts(Storable):
             "roles": self.ends.roles,
             "time_kind": self.ends.time_kind,
             "terminated_varies": self.ends.flag_varies,
+            "files": self.files,
         }
         return Stored(COUNTS, pl.concat(marked, how="diagonal"), description, self.ends.name)
 
@@ -81,7 +82,7 @@ class Counts(Storable):
         rows = stored.frame.select(pl.selectors.starts_with(_ROW)).filter(kind == "row")
         rows = rows.rename(lambda name: name.removeprefix(_ROW))
         ends = OpenEnds(stored.name, described["roles"], rows, described["time_kind"], described["terminated_varies"])
-        return cls(transitions, ends, described["rules"], described["rows"], ", ".join(ends.roles))
+        return cls(transitions, ends, described["rules"], described["rows"], ", ".join(ends.roles), described["files"])
 
 
 def options_with(stored: list[Counts], options: LogOptions) -> LogOptions:
@@ -90,7 +91,7 @@ def options_with(stored: list[Counts], options: LogOptions) -> LogOptions:
 
 
 @contextmanager
-def open_inputs(source: object, options: LogOptions) -> Iterator[tuple[Inputs, list[Counts]]]:
+def open_inputs(source: object, options: LogOptions, wants: Wants) -> Iterator[tuple[Inputs, list[Counts]]]:
     """Open logs and counts in any mix. Only the open ends of counts are read with the logs."""
     with open_log_sources(source, options) as sources:
         stored = []
@@ -103,7 +104,7 @@ def open_inputs(source: object, options: LogOptions) -> Iterator[tuple[Inputs, l
                     groups[-1].append(stored[-1].ends)
                 else:
                     groups[-1].append(part)
-        yield Inputs(groups, options_with(stored, options), Wants(), sources.passed_over), stored
+        yield Inputs(groups, options_with(stored, options), wants, sources.passed_over), stored
 
 
 def counter_with(stored: list[Counts], reader: Reader) -> HashCounter:
@@ -118,7 +119,7 @@ def counter_with(stored: list[Counts], reader: Reader) -> HashCounter:
 
 def count_here(source: object, options: LogOptions, *, checks_flag: bool = True) -> Counts:
     """Count in this process. A part of a file may well hold only episodes whose flag never varies."""
-    with open_inputs(source, options) as (inputs, stored):
+    with open_inputs(source, options, Wants()) as (inputs, stored):
 
         def consume(reader: Reader) -> Counts:
             counter = counter_with(stored, reader)

@@ -14,8 +14,10 @@ from statevalue.counts.counts import Counts, counter_with, open_inputs
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import needs_rows
 from statevalue.logs.first_states import NO_STATE, FirstStates, Starts
-from statevalue.logs.log import Log, Origin, finished_log
+from statevalue.logs.inputs import Wants
+from statevalue.logs.log import Log, finished_log
 from statevalue.logs.options import LogOptions
+from statevalue.logs.origin import Origin
 from statevalue.logs.reader import Reader, read
 from statevalue.logs.spool import Spool
 from statevalue.logs.states import States
@@ -30,6 +32,7 @@ class Evidence:
     first_states: Ints | None = None  # by episode, if the log shows them
     shows_last_steps: bool = False  # every walk's last step is in the counts, so they show where walks start
     log: Log | None = None  # None if the steps were not kept, or came as counts
+    refusal_without_features: str | None = None
     counts_name: str = "the counts"
     code_of_logged: Ints | None = None  # each of the log's codes among `states`, if they differ
 
@@ -85,10 +88,17 @@ class Evidence:
         )
 
 
-def gather_evidence(source: object, options: LogOptions, *, keeps_steps: bool = True) -> Evidence:
-    """Read logs, counts or both. Without the steps there are values, but no error bars and no other questions."""
-    with open_inputs(source, options) as (inputs, stored):
-        origin = Origin.of(source, options)
+def gather_evidence(
+    source: object, options: LogOptions, *, keeps_steps: bool = True, is_for_later: bool = False
+) -> Evidence:
+    """Read logs, counts or both. Without the steps there are values, but no error bars and no other questions.
+
+    Evidence for later serves questions that are not known yet, which may bring features or ask for other columns.
+    """
+    origin = Origin.of(source, options)
+    if is_for_later:
+        origin = origin.frozen()
+    with open_inputs(source, options, Wants(has_features=is_for_later)) as (inputs, stored):
         return read(inputs, lambda reader: _gather(reader, stored, origin, keeps_steps=keeps_steps and not stored))
 
 
@@ -117,6 +127,7 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
         transitions,
         overview.summary(int(listed.sum())),
         shows_last_steps=rows_have_counts and "truncated" not in inputs.roles,
+        refusal_without_features=overview.refusal_without_features,
     )
     if first_states is not None:
         evidence = replace(evidence, first_states=first_states.states)

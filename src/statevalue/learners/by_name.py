@@ -8,6 +8,7 @@ import numpy as np
 from statevalue.errors import InputError
 from statevalue.learners.features import Features, TileCoding, as_points
 from statevalue.learners.ilstd import ILSTD
+from statevalue.learners.keywords import TILING
 from statevalue.learners.learner import Learner
 from statevalue.learners.lstd import LSTD
 from statevalue.learners.ml import ML
@@ -36,19 +37,17 @@ LEARNERS = {
     "mr": _Named(MR, {}),
 }
 
-_TILING = ("tiles", "tilings")
-
 
 def settings_of(name: str) -> list[str]:
-    return [*inspect.signature(LEARNERS[name].kind).parameters, *_TILING]
+    return [*inspect.signature(LEARNERS[name].kind).parameters, *TILING]
 
 
 def new_learner(name: str, discount: float, given: Fields, walks: Walks | None) -> Learner:
     if name == "ml":
         return ML(discount=discount)
     kind, fixed = LEARNERS[name]
-    tiling = {setting: each for setting, each in given.items() if setting in _TILING}
-    settings = {setting: each for setting, each in given.items() if setting not in _TILING}
+    tiling = {setting: each for setting, each in given.items() if setting in TILING}
+    settings = {setting: each for setting, each in given.items() if setting not in TILING}
     if tiling and walks is not None:
         points = as_points(walks.labels.gather(walks.codes_in_use()))
         low = points.min(axis=0)

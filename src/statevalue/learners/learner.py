@@ -3,10 +3,10 @@
 import inspect
 from abc import abstractmethod
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from math import isfinite
 from numbers import Real
-from typing import ClassVar, Self, TypeAlias, Unpack
+from typing import ClassVar, Self, SupportsFloat, TypeAlias, Unpack
 
 import numpy as np
 import polars as pl
@@ -34,18 +34,19 @@ from statevalue.storage.stored import LEARNER, Stored
 from statevalue.tables.kinds import TableSource
 
 Initial: TypeAlias = float | ArrayLike | Mapping[State, float]
+Flag: TypeAlias = bool | np.bool_
 
 _LONGEST_SETTING_SHOWN = 100
 
 
 @dataclass
 class _Reading:
-    """Where the learner stands among the pieces of a log."""
+    """Where the learner stands among the pieces of a log. These fields are saved by name."""
 
     steps: int = 0
     endings: int = 0
     censored: int = 0  # the open rows that went on, which no rule but a model's has counted
-    episode: Hashable = None  # the id of the last step's
+    episode: str | None = None  # the id of the last step's, as text
     known_values: dict[Hashable, float] = field(default_factory=dict)  # of terminal states with no rows
     open_ends: OpenEnds | None = None
 
@@ -102,7 +103,12 @@ class Learner(Storable):
         return self
 
     def update(
-        self, state: State, reward: float, next_state: State = None, terminated: bool = False, truncated: bool = False
+        self,
+        state: State,
+        reward: SupportsFloat,
+        next_state: State = None,
+        terminated: Flag = False,
+        truncated: Flag = False,
     ) -> None:
         """Learn from one step. After `terminated` nothing more is earned; after `truncated` the value of
         `next_state` still counts. Either one ends the walk. Only ML can do without the next state otherwise."""
@@ -177,6 +183,7 @@ class Learner(Storable):
 
     def _reset(self) -> None:
         """Start again with new objects, and leave the old ones as they are."""
+        self._settings_in_use = self._settings()
         self._space = space_of(self.features)
         self._rule = self._new_rule(self._space)
         self._reading = _Reading()
@@ -198,7 +205,7 @@ class Learner(Storable):
         else:
             raise InputError(f"`--initial` has {len(self._guess):,} weights, and there are {new:,} features.")
 
-    def _meet(self, state: State, next_state: State, terminated: bool) -> tuple[int, int]:
+    def _meet(self, state: State, next_state: State, terminated: Flag) -> tuple[int, int]:
         """Return the row and outcome of a step that has a new state, or no next one."""
         moves = not terminated and next_state is not None
         if not (moves or terminated or self._rule.fits_a_model):
@@ -288,12 +295,13 @@ class Learner(Storable):
         return values
 
     def _settings(self) -> Fields:
-        """The constructor's keywords but the features, as they stand."""
+        """The constructor's keywords but the features, as they stand. They take effect at the next `fit`."""
         names = inspect.signature(_built_in_class(type(self))).parameters
         return {name: getattr(self, name) for name in names if name != "features"}
 
     def _state(self) -> Fields:
-        reading = vars(self._reading) | {"next_state": self._expected_state()}
+        reading = {each.name: getattr(self._reading, each.name) for each in fields(self._reading)}
+        reading["next_state"] = self._expected_state()
         if self._reading.open_ends is not None:
             reading["open_ends"] = self._reading.open_ends.to_fields()
         return {"space": self._space.to_fields(), "reading": reading, "rule": self._rule.to_fields()}
@@ -311,7 +319,7 @@ class Learner(Storable):
 
     def to_stored(self) -> Stored:
         features = describe_features(self._space.features)
-        frame, described = pack({"settings": self._settings(), "features": features, **self._state()})
+        frame, described = pack({"settings": self._settings_in_use, "features": features, **self._state()})
         return Stored(LEARNER, frame, {"learner": self.saved_as, "fields": described}, "the learner")
 
     @classmethod
@@ -322,7 +330,7 @@ class Learner(Storable):
 
     def __getstate__(self) -> Fields:
         attributes = {name: each for name, each in vars(self).items() if name not in _MADE_BY_RESET}
-        return {"attributes": attributes | {"features": self._space.features}, **self._state()}
+        return {"attributes": attributes | self._settings_in_use | {"features": self._space.features}, **self._state()}
 
     def __setstate__(self, state: Fields) -> None:
         vars(self).update(state["attributes"])
@@ -332,7 +340,7 @@ class Learner(Storable):
     def __repr__(self) -> str:
         defaults = inspect.signature(_built_in_class(type(self))).parameters
         shown = []
-        for name, setting in (self._settings() | {"features": self._space.features}).items():
+        for name, setting in (self._settings_in_use | {"features": self._space.features}).items():
             if repr(setting) != repr(defaults[name].default):
                 shown.append(f"{name}={_in_short(setting)}")
         unit = "feature"
@@ -341,7 +349,7 @@ class Learner(Storable):
         return f"<{type(self).__name__}({', '.join(shown)}) with {plural(self._space.size, unit)}>"
 
 
-_MADE_BY_RESET = ("_space", "_rule", "_reading", "_expected", "_guess")
+_MADE_BY_RESET = ("_settings_in_use", "_space", "_rule", "_reading", "_expected", "_guess")
 
 
 def _built_in_class(kind: type[Learner]) -> type:

@@ -5,41 +5,22 @@ The default method needs no learner, and loading them all takes a tenth of a sho
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeAlias, TypedDict, get_args
+from typing import TYPE_CHECKING, Self, get_args
 
 import numpy as np
 
 from statevalue._support.arrays import Flags, Floats
 from statevalue._support.keywords import given
 from statevalue.errors import InputError, check_choice, option_of
+from statevalue.learners.keywords import TILING, MethodKeywords, MethodName
 from statevalue.logs.inputs import Wants
 from statevalue.logs.walks import Walks
 from statevalue.storage.packing import Fields
 
 if TYPE_CHECKING:
-    from statevalue.learners.features import Features
-    from statevalue.learners.learner import Initial, Learner
-
-MethodName: TypeAlias = Literal["ml", "mc", "mc-first", "td", "td-replace", "lstd", "rlstd", "ilstd", "mr"]
-
-
-class MethodKeywords(TypedDict, total=False):
-    """Settings of a method other than "ml":"""
-
-    features: Annotated["Features | None", "a feature map, a function, a matrix, or a table of state,feature,weight"]
-    tiles: Annotated[int | None, "tile-code the numeric states, with this many tiles along each column"]
-    tilings: Annotated[int | None, "how many shifted grids of tiles"]
-    trace_decay: Annotated[float | None, "λ, for TD and the LSTD family"]
-    step_size: Annotated[float | None, "a constant step, for Monte Carlo, TD and iLSTD"]
-    step_decay: Annotated[float | None, "shrink the step, so that it is halved after this many episodes"]
-    initial: Annotated["Initial | None", "what the values or weights start at"]
-    coordinates: Annotated[int | None, "for iLSTD, move only this many weights"]
-    published: Annotated[bool | None, "for MR, take the paper's step alone, with no exact solves"]
-    cut_returns: Annotated[Literal["omit", "keep"] | None, "for Monte Carlo, whether cut walks count"]
-
+    from statevalue.learners.learner import Learner
 
 _NAMES = get_args(MethodName)
-_TILING = ("tiles", "tilings")
 
 
 def takes(method: str, setting: str) -> bool:
@@ -56,7 +37,7 @@ def unused_setting(method: str, setting: str) -> InputError:
 
 
 def wants_of(settings: Mapping[str, object]) -> Wants:
-    return Wants(has_features=any(name in settings for name in ("features", *_TILING)))
+    return Wants(has_features=any(name in settings for name in ("features", *TILING)))
 
 
 @dataclass(frozen=True)
@@ -71,7 +52,7 @@ class Method:
         for setting in self.settings:
             if not takes(self.name, setting):
                 raise unused_setting(self.name, setting)
-        if "features" in self.settings and self.settings.keys() & _TILING:
+        if "features" in self.settings and self.settings.keys() & TILING:
             raise InputError("`--features` and `--tiles` both give features. Keep one.")
 
     @classmethod
@@ -82,6 +63,11 @@ class Method:
     @property
     def is_ml(self) -> bool:
         return self.name == "ml"
+
+    @property
+    def follows_order(self) -> bool:
+        """Whether it matters which step follows which."""
+        return not self.is_ml and self.learner(discount=1.0).rule.follows_order
 
     def __str__(self) -> str:
         shown = [f"{name.replace('_', ' ')} {each!s}" for name, each in self.settings.items() if np.isscalar(each)]

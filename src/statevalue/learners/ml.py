@@ -51,7 +51,7 @@ class MLRule(Rule):
     endings: float = value(0.0)
     steps_due: float = value(0.0)  # at which the next read solves
     endings_due: float = value(0.0)
-    warm_start: Floats | None = value(None)
+    warm_start: Floats | None = value(None)  # it decides the next solve's last digits, so it is no mere cache
     is_exact: bool = value(False)  # no step has come since the last solve
 
     def __post_init__(self) -> None:
@@ -184,7 +184,7 @@ class ML(Learner):
         rule = self._rule
         solved = rule.solved()
         evidence = Evidence(States(self._space.labels, rule.absorbing), rule.transitions(), Summary())
-        sizes = f"{plural(rule.steps, 'step')}, {plural(evidence.listed.sum(), 'state')}"
+        sizes = f"{plural(evidence.transitions.count.sum(), 'step')}, {plural(evidence.listed.sum(), 'state')}"
         evidence.summary.facts["Read"] = sizes
         return estimate_of(evidence, solved, level_if_asked(stderr, level))
 

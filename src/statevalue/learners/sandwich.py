@@ -20,13 +20,12 @@ from statevalue.learners.rule import Rule
 from statevalue.learners.spaces import Lookup, Phi
 from statevalue.learners.stream import Stream, completed
 from statevalue.logs.steps import at_next_state
-from statevalue.logs.walks import Walks, discounted_sums
+from statevalue.logs.walks import BLOCK_LIFETIMES, Walks, discounted_sums
 from statevalue.model.influence import PRIOR_STEPS
 from statevalue.model.probes import deal, probes_for
 from statevalue.model.uncertainty import NO_SPREAD, Account, Uncertainty
 
 _MOST_PROBES = 256
-_BLOCK_LIFETIMES = 5
 
 
 class _Residuals(NamedTuple):
@@ -53,7 +52,7 @@ def sandwich(learner: Learner, walks: Walks) -> Uncertainty:
     memory = rule.discount  # how much of a step's error reaches the step before
     if isinstance(rule, SumsRule):
         memory = rule.decay
-    unit, are_episodes = walks.units(shortest_block=_BLOCK_LIFETIMES / max(1 - memory, 1e-12))
+    unit, are_episodes = walks.units(shortest_block=BLOCK_LIFETIMES / max(1 - memory, 1e-12))
     stream, phi, row_of_code = learner.stream_of(walks.absorbed(learner.discount)[0])
     residuals = _residuals(rule, replace(stream, unit=unit), phi)
     units = len(np.unique(residuals.unit))

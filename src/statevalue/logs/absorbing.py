@@ -27,6 +27,13 @@ class Absorbing:
         """Whether values are chances of reaching a goal, discounted or not."""
         return bool(self.is_goal.any())
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The least and the most that a value can be."""
+        if self.has_goal:
+            return 0.0, 1.0
+        return -np.inf, np.inf
+
     def goal_rewards(self, state: Ints) -> Floats:
         return self.is_goal[state].astype(np.float64)
 

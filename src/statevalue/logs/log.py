@@ -3,11 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from os import PathLike
-from pathlib import Path
 from typing import Self
 
-import numpy as np
 import polars as pl
 
 from statevalue.errors import InputError
@@ -15,42 +12,15 @@ from statevalue.logs.first_states import EpisodeNumbers
 from statevalue.logs.inputs import Inputs, Wants, open_log_sources
 from statevalue.logs.open_ends import OpenEnds
 from statevalue.logs.options import LogOptions
+from statevalue.logs.origin import Origin
 from statevalue.logs.overview import Overview
 from statevalue.logs.reader import Reader, read
 from statevalue.logs.states import States
 from statevalue.logs.steps import WENT_ON, Steps
 from statevalue.logs.walks import Walks, in_order
 from statevalue.tables.batch import Table
-from statevalue.tables.sources import STANDARD_INPUT, each_source
 
 _STEPS_ALONE = Wants()
-
-
-@dataclass(frozen=True, eq=False)
-class Origin:
-    """Where a log came from. A stream cannot be read again, and is None among the sources."""
-
-    sources: list[object]
-    options: LogOptions
-
-    @classmethod
-    def of(cls, source: object, options: LogOptions) -> "Origin":
-        return cls(list(map(_lasting, each_source(source))), options)
-
-    @property
-    def paths(self) -> list[Path]:
-        return [source for source in self.sources if isinstance(source, Path)]
-
-
-def _lasting(source: object) -> object:
-    if isinstance(source, Iterator):
-        return None
-    if not isinstance(source, str | PathLike):
-        return source
-    path = Path(source).expanduser().absolute()
-    if source == STANDARD_INPUT or not (path.is_file() or path.is_dir()):
-        return None
-    return path
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,26 +56,12 @@ class Log:
 
         A model is fitted before anyone knows which columns will be asked for, so this alone goes back to the source.
         """
-        if any(source is None for source in self.origin.sources):
+        sources = self.origin.unchanged_sources()
+        if sources is None:
             return self
-        if not all(path.exists() for path in self.origin.paths):
-            return self
-        try:
-            again = read_log(self.origin.sources, self.origin.options, Wants(columns=names))
-        except InputError:
-            if names:  # most likely there is no such column
-                raise
-            return self
-        if not _are_equal(self.walks(follows_order=False), again.walks(follows_order=False)):
-            return self
-        return replace(self, columns=again.columns)
-
-
-def _are_equal(first: Walks, second: Walks) -> bool:
-    if not first.labels.equals(second.labels) or len(first.steps) != len(second.steps):
-        return False
-    arrays = second.steps.arrays()
-    return all(np.array_equal(array, arrays.get(name, [])) for name, array in first.steps.arrays().items())
+        return replace(
+            self, columns=read_log(sources, self.origin.options, Wants(columns=names, has_features=True)).columns
+        )
 
 
 def finished_log(reader: Reader, batches: Iterable[Steps], overview: Overview, origin: Origin) -> Log:
@@ -140,6 +96,15 @@ class Piece:
     ends: OpenEnds | None  # those same rows, to resume from
 
 
+def _check_follows_on(steps: Steps, resumed_rows: int) -> None:
+    is_resumed = steps.position[1:] < resumed_rows
+    if (is_resumed & (steps.episode[1:] == steps.episode[:-1])).any():
+        raise InputError(
+            "An episode has rows from before its last row in the piece before, which has been learnt from already. "
+            "Pass the pieces in order of time, or `fit` the whole log."
+        )
+
+
 def read_piece(
     source: object, options: LogOptions, wants: Wants, earlier: OpenEnds | None, *, follows_order: bool
 ) -> Piece:
@@ -149,6 +114,8 @@ def read_piece(
     def consume(reader: Reader) -> Piece:
         log = _collect(reader, Origin.of(source, options), is_whole=False)
         walks = log.walks(follows_order=follows_order)
+        if earlier is not None:
+            _check_follows_on(walks.steps, earlier.rows.height)
         is_open = (walks.steps.outcome <= WENT_ON) & ~walks.steps.closes
         if "next_state" in reader.inputs.roles or options.files == "separate" or not is_open.any():
             return Piece(walks, walks.steps.take(slice(0)), None)

@@ -36,7 +36,13 @@ class OpenEnds:
         return self.rows.with_columns(relied_on=relied_on).partition_by("source", maintain_order=True)
 
     def to_fields(self) -> Fields:
-        return vars(self) | {"rows": self.rows.to_dict()}
+        return {
+            "name": self.name,
+            "roles": self.roles,
+            "rows": self.rows.to_dict(),
+            "time_kind": self.time_kind,
+            "flag_varies": self.flag_varies,
+        }
 
     @classmethod
     def from_fields(cls, fields: Fields) -> Self:

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import timedelta
 from functools import cached_property
 from typing import Self
@@ -43,6 +43,8 @@ class TableOptions:
     sheet: str | None = None
 
     def __post_init__(self) -> None:
+        for name in ("goal", "terminal"):  # the caller's own collection could change, or fail to pickle
+            object.__setattr__(self, name, self._labels(getattr(self, name)) or None)
         check_choice("decimal", self.decimal, (None, ".", ","))
         if self.blank_reward is not None and not np.isfinite(self.blank_reward):
             raise InputError("`--blank-reward` must be a finite number, such as 0.")
@@ -153,6 +155,11 @@ class LogOptions(TableOptions):
     def of(cls, keywords: Mapping[str, object]) -> Self:
         """Take the reading keywords from among a call's."""
         return cls(**given(keywords, LogKeywords))
+
+    def as_keywords(self) -> dict[str, object]:
+        """Return those that differ from their default."""
+        settings = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: setting for name, setting in settings.items() if setting != getattr(LogOptions, name)}
 
     @cached_property
     def gap(self) -> Gap | None:

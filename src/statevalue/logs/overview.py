@@ -44,6 +44,7 @@ class Overview:
     history: int  # how many of the rows' states make one state
     tally: Tally
     notes: list[str]
+    refusal_without_features: str | None
 
     def summary(self, states: int, *, with_paths: bool = True) -> Summary:
         """A summary that is to be passed on goes without paths, which tell of its maker's machine."""

@@ -46,7 +46,7 @@ class Reader:
         self._earlier_rows = 0
         self._keeper = EndKeeper(inputs.options.history, self._linker.last_period, needs_order=inputs.needs_order)
         self._label_use: LabelUse | None = None
-        if "next_state" in inputs.roles and not inputs.wants.has_features:
+        if "next_state" in inputs.roles:
             self._label_use = LabelUse()
 
     def include(self, state: Ints, outcome: Ints, weight: Floats, rows: int) -> None:
@@ -91,8 +91,11 @@ class Reader:
         if is_whole:
             labels = states.labels
         notes = check_named_labels(labels, options, is_whole=is_whole)
+        refusal = None
         if self._label_use is not None:
-            self._label_use.check(states, is_whole=is_whole)
+            refusal = self._label_use.refusal(states, is_whole=is_whole)
+        if refusal and not self.inputs.wants.has_features:
+            raise InputError(refusal)
         if is_whole and not self._tally.known:
             raise InputError(NO_KNOWN_OUTCOME)
         notes += lookalike_notes(self.parser.states.labels)
@@ -110,6 +113,7 @@ class Reader:
             history=options.history,
             tally=self._tally,
             notes=notes,
+            refusal_without_features=refusal,
         )
 
     def _rows(self) -> Iterator[Rows]:

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Flags, Ints, grown
-from statevalue._support.labels import as_text
+from statevalue._support.labels import as_text, to_python
 from statevalue.errors import InputError, quoted
 from statevalue.logs.options import TableOptions
 from statevalue.logs.states import States, among
@@ -72,31 +72,33 @@ class LabelUse:
         self._arrivals = grown(self._arrivals, len(arrivals))
         self._arrivals[: len(arrivals)] += arrivals
 
-    def check(self, states: States, *, is_whole: bool) -> None:
+    def refusal(self, states: States, *, is_whole: bool) -> str | None:
         size = len(states)
         has_rows = grown(self._has_rows, size)[:size]
         arrivals = grown(self._arrivals, size)[:size]
         is_known = has_rows | states.absorbing.is_terminal
-        strangers = np.flatnonzero((arrivals > 0) & ~is_known)
+        rowless = np.flatnonzero((arrivals > 0) & ~is_known)
         moves = int(arrivals.sum())
         destinations = np.count_nonzero(arrivals)
         most = 1 - _HARDLY_ANY
-        if len(strangers) <= most * destinations or arrivals[strangers].sum() <= most * moves:
-            return
+        if len(rowless) <= most * destinations or arrivals[rowless].sum() <= most * moves:
+            return None
         # A few moves may all lead somewhere new by chance, and so may any number in one piece of a log.
         has_many_moves = moves >= _ENOUGH_TO_JUDGE
         has_many_labels = max(destinations, np.count_nonzero(has_rows)) >= _ENOUGH_TO_JUDGE
         is_beyond_chance = is_whole and has_many_moves and has_many_labels
-        is_misspelt = (is_whole or has_many_moves) and _match_loosely(states.labels, strangers, is_known)
-        if is_beyond_chance or is_misspelt:
-            raise InputError(
-                "Hardly any next state occurs as a state, so nearly every value would be a guess: 'state' holds "
-                f"{quoted(states.labels[int(has_rows.argmax())])} and the like, and 'next_state' holds "
-                f"{quoted(states.labels[int(strangers[0])])}. Spell the two columns alike, and name any label that "
-                "ends the process with `--terminal LABEL`."
-            )
+        is_misspelt = (is_whole or has_many_moves) and _match_loosely(states.labels, rowless, is_known)
+        if not is_beyond_chance and not is_misspelt:
+            return None
+        state, next_state = to_python(states.labels.gather([int(has_rows.argmax()), int(rowless[0])]))
+        return (
+            "Hardly any next state occurs as a state, so nearly every value would be a guess: 'state' holds "
+            f"{quoted(state)} and the like, and 'next_state' holds {quoted(next_state)}. Spell the two columns alike, "
+            "and name any label that ends the process with `--terminal LABEL`. States that are measurements need "
+            "`--tiles` or `--features`."
+        )
 
 
-def _match_loosely(labels: pl.Series, strangers: Ints, is_known: Flags) -> bool:
+def _match_loosely(labels: pl.Series, rowless: Ints, is_known: Flags) -> bool:
     loose = as_text(labels).str.to_lowercase().str.replace_all(r"^0+|[.,]0+$|[\W_]", "")
-    return loose.gather(strangers).is_in(loose.filter(is_known).implode()).all()
+    return loose.gather(rowless).is_in(loose.filter(is_known).implode()).all()

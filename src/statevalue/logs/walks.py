@@ -9,12 +9,14 @@ import polars as pl
 
 from statevalue._support.arrays import Flags, Floats, Ints
 from statevalue._support.compiled import kernel
-from statevalue._support.labels import to_python
+from statevalue._support.labels import text_of, to_python
 from statevalue.logs.first_states import EpisodeNumbers, FirstStates
 from statevalue.logs.history import History
 from statevalue.logs.rows import by_episode
 from statevalue.logs.states import StateCoder, States
 from statevalue.logs.steps import ENDED, Steps, at_next_state, states_in_use
+
+BLOCK_LIFETIMES = 5  # a block of steps is nearly independent of the next if it outlasts memory this many times
 
 _ENOUGH_EPISODES = 20
 _MOST_BLOCKS = 200
@@ -40,11 +42,10 @@ class Walks:
         label: Hashable = to_python(self.labels.slice(int(code), 1))[0]
         return label
 
-    def episode_id(self, step: int) -> Hashable:
+    def episode_id(self, step: int) -> str | None:
         if self.episode_ids is None:
             return None
-        episode_id: Hashable = to_python(self.episode_ids.slice(int(self.steps.episode[step]), 1))[0]
-        return episode_id
+        return text_of(to_python(self.episode_ids.slice(int(self.steps.episode[step]), 1))[0])
 
     def codes_in_use(self) -> Ints:
         return np.flatnonzero(states_in_use(self.steps.state, self.steps.outcome, len(self.states)))

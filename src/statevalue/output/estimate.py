@@ -16,7 +16,7 @@ from statevalue.model.chain import Status
 from statevalue.model.influence import value_errors
 from statevalue.model.solved import SolvedChain
 from statevalue.model.starts import NewEpisode, new_episode
-from statevalue.model.uncertainty import LEVEL, NOT_ASKED, UNBOUNDED, Interval, Uncertainty
+from statevalue.model.uncertainty import LEVEL, NOT_ASKED, Interval, Uncertainty
 from statevalue.output.formatting import percent
 from statevalue.output.result import Result
 from statevalue.output.summaries import notes_for, solver_used, title_for
@@ -50,9 +50,7 @@ class Estimate(Result):
         self.is_chance = has_goal and discount == 1
         self._values = values
         self._uncertainty = uncertainty
-        self._limits = UNBOUNDED
-        if has_goal:
-            self._limits = (0.0, 1.0)
+        self._limits = states.absorbing.limits
         # A loop that pays nothing was seen to go on for a while, which does not show how far from 0 it could be.
         bounds = uncertainty.bounds(np.where(status == Status.FREE_LOOP, np.nan, values), level, self._limits)
         codes = np.flatnonzero(listed)
@@ -145,9 +143,7 @@ def estimate_of(evidence: Evidence, solved: SolvedChain, level: float | None) ->
     without_value = np.count_nonzero(listed & ~chain.has_value)
     if without_value:
         summary.notes.append(f"No value for {plural(without_value, 'state')}. The column 'note' says why.")
-    values = solved.reported
-    if evidence.states.absorbing.has_goal:
-        values = np.clip(values, 0, 1)
+    values = np.clip(solved.reported, *evidence.states.absorbing.limits)
     uncertainty = NOT_ASKED
     if level is not None:
         uncertainty = value_errors(evidence, solved)

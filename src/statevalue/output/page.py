@@ -2,6 +2,7 @@
 
 import io
 import re
+import threading
 import warnings
 from collections.abc import Callable
 from typing import NamedTuple
@@ -159,9 +160,13 @@ def _flows(chain: FittedChain, labels: pl.Series) -> str | None:
     return _svg((9, height), lambda ax: draw_flows(ax, names, flows))
 
 
+_ONE_AT_A_TIME = threading.Lock()  # Matplotlib's settings are global
+
+
 def _svg(size: tuple[float, float], draw: Callable[[Axes], object]) -> str:
     text = io.StringIO()
     with (
+        _ONE_AT_A_TIME,
         matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "statevalue", "font.size": 10}),
         warnings.catch_warnings(),
     ):

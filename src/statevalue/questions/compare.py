@@ -12,7 +12,8 @@ import polars as pl
 from statevalue._support import progress
 from statevalue._support.arrays import Flags, Floats, Ints
 from statevalue.errors import InputError, StatevalueError, check_choice, for_terminal
-from statevalue.learners.methods import Method, MethodName, takes, unused_setting, values_by_code
+from statevalue.learners.keywords import MethodName
+from statevalue.learners.methods import Method, takes, unused_setting, values_by_code
 from statevalue.logs.log import Log
 from statevalue.logs.walks import Walks
 from statevalue.output.result import Tabular

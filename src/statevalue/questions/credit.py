@@ -6,7 +6,7 @@ import polars as pl
 from statevalue._support.arrays import Floats, Ints
 from statevalue.learners.methods import Method, values_by_code
 from statevalue.logs.log import Log
-from statevalue.logs.steps import weights_of
+from statevalue.logs.steps import WENT_ON, weights_of
 from statevalue.logs.walks import Walks
 from statevalue.model.surprises import StepValues, own_step_values, step_values, with_unknown_states
 from statevalue.output.result import Tabular
@@ -15,7 +15,7 @@ from statevalue.questions.holdout import ALL_STEPS, chain_of, solve_on
 
 def credit_of(log: Log, discount: float, method: Method, *, is_summed: bool) -> Tabular:
     """Put each step's credit beside the columns that the log kept, or sum it by them."""
-    walks = log.walks(follows_order=method.learner(discount).rule.follows_order)
+    walks = log.walks(follows_order=method.follows_order)
     found = _step_values(walks, discount, method)
     in_row_order = np.argsort(walks.steps.position)
     summary = log.overview.summary(int(walks.listed().sum()))
@@ -34,7 +34,7 @@ def credit_of(log: Log, discount: float, method: Method, *, is_summed: bool) -> 
         table = _beside(columns, added, in_row_order)
     lacking = np.count_nonzero(np.isnan(found.surprise))
     if lacking:
-        summary.notes.append(f"Steps with no credit, because a state has no value: {lacking:,}.")
+        summary.notes.append(f"Steps with no credit, because a state or the next one has no value: {lacking:,}.")
     return Tabular(table, summary, f"Value added at discount {discount:g}")
 
 
@@ -42,9 +42,17 @@ def _step_values(walks: Walks, discount: float, method: Method) -> StepValues:
     if method.is_ml:
         return own_step_values(solve_on(walks, ALL_STEPS, discount), walks.steps)
     learner = method.learner(discount, walks).fit_walks(walks)
-    chain = chain_of(walks, ALL_STEPS, discount)
-    values = with_unknown_states(chain, values_by_code(learner, walks, walks.listed()), discount)
-    return step_values(chain, values, walks.steps, discount)
+    values = values_by_code(learner, walks, walks.listed())
+    # Only the chain's steps are needed. Below discount 1 it keeps every loop, whatever that would be worth.
+    chain = chain_of(walks, ALL_STEPS, discount=0.0)
+    if learner.features is None:
+        return step_values(chain, with_unknown_states(chain, values, discount), walks.steps, discount)
+    # Features serve states that seldom recur. The pooled successor says nothing of where one of those went.
+    found = step_values(chain, values, walks.steps, discount)
+    is_guess = (walks.steps.outcome <= WENT_ON) & (chain.totals.moved[walks.steps.state] == 0)
+    found.next_value[is_guess] = np.nan
+    found.surprise[is_guess] = np.nan
+    return found
 
 
 def _columns_of_steps(walks: Walks) -> pl.DataFrame:

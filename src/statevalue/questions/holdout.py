@@ -7,14 +7,13 @@ import numpy as np
 from statevalue._support.arrays import Flags, Floats, Ints, sum_by
 from statevalue.counts.counters import count_steps
 from statevalue.errors import InputError
-from statevalue.logs.walks import Walks, discounted_sums
+from statevalue.logs.walks import BLOCK_LIFETIMES, Walks, discounted_sums
 from statevalue.model.chain import FittedChain, fit_chain
 from statevalue.model.solved import SolvedChain
 from statevalue.model.surprises import own_step_values
 
 ALL_STEPS = slice(None)
 
-_BLOCK_LIFETIMES = 5
 _UNDISCOUNTED_BLOCK = 200  # steps
 
 
@@ -38,7 +37,7 @@ def units_of(walks: Walks, discount: float) -> Ints:
         raise InputError("Rows with a count have lost the order of their steps, which this needs. Pass the log itself.")
     shortest_block: float = _UNDISCOUNTED_BLOCK
     if discount < 1:
-        shortest_block = _BLOCK_LIFETIMES / (1 - discount)
+        shortest_block = BLOCK_LIFETIMES / (1 - discount)
     unit, _ = walks.units(shortest_block)
     return unit
 

@@ -22,7 +22,7 @@ def check_level_is_used(method: Method, discount: float, level: float) -> None:
 
 def learnt_values(log: Log, discount: float, level: float | None, method: Method) -> Estimate:
     """The values that a learner gets from the log's steps."""
-    walks = log.walks(follows_order=method.learner(discount).rule.follows_order)
+    walks = log.walks(follows_order=method.follows_order)
     learner = method.learner(discount, walks).fit_walks(walks)
     listed = walks.listed()
     values = values_by_code(learner, walks, listed) + 0.0  # turns −0 into 0

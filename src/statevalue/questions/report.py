@@ -1,14 +1,14 @@
 """`report`: everything about one log, on one page that works offline."""
 
 import shlex
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 from statevalue._support.atomic import check_destination, replacing
 from statevalue._support.summary import Summary
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, option_of, plural
-from statevalue.logs.log import Origin
+from statevalue.logs.origin import Origin
 from statevalue.model.solved import SolverOptions
 from statevalue.model.uncertainty import LEVEL
 from statevalue.output.estimate import Estimate, estimate_of
@@ -60,14 +60,7 @@ def report_of(evidence: Evidence, discount: float, level: float, output: FilePat
 
 
 def _command(origin: Origin, discount: float, level: float, output: FilePath | None) -> str:
-    options: dict[str, object] = {"discount": discount}
-    for field in fields(origin.options):
-        setting = getattr(origin.options, field.name)
-        if setting is not None and str(setting) != str(field.default):
-            options[field.name] = setting
-    for name, labels in (("goal", origin.options.goals), ("terminal", origin.options.terminals)):
-        if labels:
-            options[name] = labels
+    options = {"discount": discount, **origin.options.as_keywords()}
     if level != LEVEL:
         options["level"] = level
     if output is not None:

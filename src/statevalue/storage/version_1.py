@@ -12,6 +12,7 @@ import polars as pl
 import scipy.sparse as sp
 
 from statevalue._support.arrays import Array
+from statevalue._support.labels import text_of
 from statevalue.storage.packing import Fields, pack, unpack
 from statevalue.storage.stored import COUNTS, LEARNER, Stored
 
@@ -55,7 +56,13 @@ def _counts(stored: Stored) -> Stored:
     if "row_time" in frame.columns:
         time_kind = _time_kind(frame.schema["row_time"])
         frame = frame.with_columns(pl.col("row_time").to_physical())
-    return replace(stored, frame=frame, description=stored.description | {"time_kind": time_kind})
+    return replace(stored, frame=frame, description=stored.description | {"time_kind": time_kind, "files": None})
+
+
+def _as_text(episode: object) -> str | None:
+    if episode is None:
+        return None
+    return text_of(episode)
 
 
 def _time_kind(dtype: pl.DataType) -> str:
@@ -81,7 +88,7 @@ def _learner(old: Fields) -> Fields:
         "steps": old["_steps"],
         "endings": old["_endings"],
         "censored": old["_held"],
-        "episode": old["_episode"],
+        "episode": _as_text(old["_episode"]),
         "known_values": old["_known_values"],
     }
     if old["_expected"] >= 0:

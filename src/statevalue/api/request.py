@@ -1,0 +1,64 @@
+"""A request for values, checked before any log is read."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from statevalue._support.keywords import given
+from statevalue.api.keywords import SolverKeywords
+from statevalue.counts.evidence import Evidence
+from statevalue.errors import InputError, check_fraction, quoted
+from statevalue.learners.methods import Method, unused_setting
+from statevalue.logs.log import Log
+from statevalue.model.solved import SolverOptions
+from statevalue.model.uncertainty import level_if_asked
+from statevalue.output.estimate import Estimate
+from statevalue.questions.values import likeliest_values
+
+
+@dataclass(frozen=True)
+class ValuesRequest:
+    """What `estimate` and `Model.values` are asked for."""
+
+    discount: float
+    method: Method
+    level: float | None
+    difference: Sequence[Hashable] | None
+    solving: SolverOptions
+
+    @classmethod
+    def checked(
+        cls,
+        discount: float,
+        method: str,
+        stderr: bool,
+        level: float,
+        difference: Sequence[Hashable] | None,
+        keywords: Mapping[str, object],
+    ) -> Self:
+        discount = check_fraction("discount", discount)
+        if difference is not None and (isinstance(difference, str) or len(difference) != 2):
+            raise InputError(f"`--difference` takes two states, not {quoted(difference)}.")
+        chosen = Method.of(method, keywords)
+        solving = given(keywords, SolverKeywords)
+        if not chosen.is_ml:
+            only_for_ml = [name for name in solving if name != "threads"]
+            if only_for_ml:
+                raise unused_setting(method, only_for_ml[0])
+            from statevalue.questions.learnt_values import check_level_is_used  # it loads every learner
+
+            check_level_is_used(chosen, discount, level)
+        return cls(discount, chosen, level_if_asked(stderr, level), difference, SolverOptions(**solving))
+
+    def from_counts(self, evidence: Evidence) -> Estimate:
+        return self._with_difference(likeliest_values(evidence, self.discount, self.level, self.solving))
+
+    def from_steps(self, log: Log) -> Estimate:
+        from statevalue.questions.learnt_values import learnt_values  # it loads every learner
+
+        return self._with_difference(learnt_values(log, self.discount, self.level, self.method))
+
+    def _with_difference(self, estimate: Estimate) -> Estimate:
+        if self.difference is not None:
+            estimate.summary.lead_with("Difference", estimate.difference_in_words(*self.difference))
+        return estimate
