@@ -92,7 +92,7 @@ class Reader:
         self._earlier_rows = 0
         self._keeper = EndKeeper(inputs.options.history, self._linker.last_period, needs_order=inputs.needs_order)
         self._label_use: LabelUse | None = None
-        if "next_state" in inputs.roles and not inputs.wants.has_features:
+        if "next_state" in inputs.roles:
             self._label_use = LabelUse()
 
     def include(self, state: Ints, outcome: Ints, weight: Floats, rows: int) -> None:
@@ -133,10 +133,15 @@ class Reader:
         labels = self.parser.states.labels
         if is_whole:
             labels = states.labels
-        if self._label_use is not None:
-            self._label_use.check(states, is_whole=is_whole)
-        self._ask(is_whole=is_whole, checks_flag=checks_flag)
+        if options.goals == ["LABEL"]:  # a placeholder, with which further questions are being gathered
+            self._ask(is_whole=is_whole, checks_flag=checks_flag)
         notes = check_named_labels(labels, options, is_whole=is_whole)
+        refusal = None
+        if self._label_use is not None:
+            refusal = self._label_use.refusal(states, is_whole=is_whole)
+        if refusal and not self.inputs.wants.has_features:
+            raise InputError(refusal)
+        self._ask(is_whole=is_whole, checks_flag=checks_flag)
         if "reward" in self.inputs.roles:
             notes += self.parser.blank_rewards.check(self.inputs.roles["reward"][0], is_whole=is_whole)
         if is_whole and not self._tally.known:
@@ -158,6 +163,7 @@ class Reader:
             history=options.history,
             tally=self._tally,
             notes=notes,
+            refusal_without_features=refusal,
         )
 
     def _ask(self, *, is_whole: bool, checks_flag: bool) -> None:
