@@ -1,89 +1,58 @@
 """Reads times, as numbers or as dates, into numbers that sort rightly."""
 
 import re
-from itertools import product
 
 import numpy as np
 import polars as pl
 
-from statevalue._support.arrays import Floats
+from statevalue._support.arrays import Floats, Ints
 from statevalue.errors import InputError, quoted
 from statevalue.tables.batch import Batch
-from statevalue.tables.cells import Numbers
+from statevalue.tables.cells import Numbers, as_written
+from statevalue.tables.date_formats import CLOCKS
+from statevalue.tables.dates import DateReader, nanoseconds, not_a_time, utc_offsets
+from statevalue.tables.numeric_dates import are_dates, starts_with_a_date
+from statevalue.tables.numeric_dates import are_packed_dates as are_packed_dates
+from statevalue.tables.ties import Ties
 
 MICROSECONDS = {"ms": 1e3, "s": 1e6, "m": 60e6, "h": 3600e6, "d": 86400e6, "w": 7 * 86400e6}
 
 NUMBERS = "numbers"
 _TIMES_OF_DAY = "times of day"
+_DATES = {True: "dates with a time zone", False: "dates with no time zone"}
 
-_CLOCKS = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
-_NAMED_MONTHS = ["%d %B %Y", "%d-%b-%Y", "%B %d, %Y", "%B %d %Y", "%B %Y", "%b-%Y"]
-_DAY_AND_MONTH = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d{2})\b"
+_NUMBER = r"[+-]?[\d.,]+([eE][+-]?\d+)?"
+_DAYS_AND_CLOCK = r"^(?P<days>-?[0-9]{1,5}) days?(?:,? \+?(?P<clock>.+))?$"  # how pandas writes a timedelta
+_SECONDS_SINCE_1970 = r"[0-9]{10}\.[0-9]{8,9}"
 _HUGE = 2**48
-
-
-def _date_formats(example: str, day_first: bool | None) -> list[str]:
-    year_first = re.match(r"\d{4}([-/.])", example)
-    if year_first:
-        mark = year_first[1]
-        return [mark.join(["%Y", "%m", "%d"]), mark.join(["%Y", "%m"])]
-    year_last = re.match(r"\d{1,2}([-/.])\d{1,2}\1(\d+)", example)
-    if year_last:
-        parts = ["%m", "%d", "%Y"]
-        if day_first:
-            parts[:2] = ["%d", "%m"]
-        if len(year_last[2]) <= 2:
-            parts[2] = "%y"
-        return [year_last[1].join(parts)]
-    if re.search(r"\d{4}", example):
-        return _NAMED_MONTHS
-    return [date.replace("%Y", "%y") for date in _NAMED_MONTHS[:4]]
-
-
-def _formats(example: str, day_first: bool | None) -> list[str]:
-    """List the formats that a date like the example may have."""
-    dates = _date_formats(example, day_first)
-    if ":" not in example:
-        return dates
-    return ["".join(parts) for parts in product(dates, ["T", " ", ", "], _CLOCKS, ["", "%#z", " %#z", " UTC"])]
-
-
-def _kind_of_dates(time_zone: str | None) -> str:
-    if time_zone:
-        return "dates with a time zone"
-    return "dates with no time zone"
+# Up to these, a float tells apart every whole number, and every thousandth.
+_EXACT_WHOLES = 2**53
+_EXACT_THOUSANDTHS = 2**43
 
 
 class Times:
-    """Reads the time column of one log. Dates become microseconds; all must be of one kind."""
+    """Reads the time column of one log. Dates become microseconds; all must be of one kind.
 
-    def __init__(self, date_order: str | None) -> None:
+    With `needs_dates`, 19970101 is a date, and `utc_offsets` has the last batch's minutes ahead of UTC, if its
+    times have a zone.
+    """
+
+    def __init__(self, date_order: str | None, needs_dates: bool = False) -> None:
         self.kind: str | None = None
-        self._day_first = {None: None, "day-first": True, "month-first": False}[date_order]
+        self.utc_offsets: Ints | None = None
+        self._needs_dates = needs_dates
+        self._dates = DateReader(date_order)
         self._origin: int | None = None
+        self._ties = Ties()
 
     def read(self, batch: Batch, name: str, numbers: Numbers) -> Floats:
+        self.utc_offsets = None
         column = batch.frame[name]
         if column.dtype in (pl.String, pl.Categorical, pl.Enum):
-            column = self._parse(batch, column.cast(pl.String), numbers)
-        is_blank = column.is_null()
-        if column.dtype.is_float():
-            is_blank |= ~column.is_finite()
-        batch.refuse(is_blank.fill_null(True), lambda row: _not_a_time(batch, name, row))
-        if column.dtype.is_numeric():
-            self._keep_kind(batch, name, NUMBERS)
-            return self._from_origin(column)
-        if column.dtype in (pl.Time, pl.Duration):
-            self._keep_kind(batch, name, _TIMES_OF_DAY)
-            return self._from_origin(column.cast(pl.Duration("us")).to_physical())
-        if not column.dtype.is_temporal():
-            raise InputError(f"The column {name!r} holds {column.dtype} values. Times are numbers or dates.")
-        time_zone = getattr(column.dtype, "time_zone", None)
-        self._keep_kind(batch, name, _kind_of_dates(time_zone))
-        times = self._from_origin(column.dt.epoch("us"))
-        if column.dtype == pl.Datetime("ns", time_zone):
-            times = times + column.to_physical().to_numpy() % 1000 / 1000
-        return times
+            return self._read_text(batch, column.cast(pl.String), numbers)
+        if column.dtype.is_numeric() and self._are_dates(batch, column, numbers):
+            return self._read_dates(batch, as_written(column), numbers)
+        return self._read_typed(batch, column)
 
     def to_absolute(self, times: Floats) -> pl.Series:
         """Return times as numbers that mean the same in any log: dates are microseconds since 1970."""
@@ -96,6 +65,66 @@ class Times:
         if kind is not None:
             self._keep_kind(batch, name, kind)
         return self._from_origin(batch.frame[name])
+
+    def _read_text(self, batch: Batch, text: pl.Series, numbers: Numbers) -> Floats:
+        example = (text[0] or "").strip()
+        if _is_number(example) and not self._are_dates(batch, text, numbers):
+            return self._read_numbers(batch, text, numbers)
+        text = text.str.strip_chars()
+        if re.match(r"\d\d?:", example):
+            return self._read_typed(batch, _clock_times(text))
+        if re.match(_DAYS_AND_CLOCK, example):
+            return self._read_typed(batch, _durations(text))
+        return self._read_dates(batch, text, numbers)
+
+    def _are_dates(self, batch: Batch, column: pl.Series, numbers: Numbers) -> bool:
+        """The log's first cell decides whether what looks like a number is a date."""
+        if self.kind == NUMBERS or column[0] is None:
+            return False
+        if self.kind is None:
+            return are_dates(batch, column, numbers, needs_dates=self._needs_dates)
+        return starts_with_a_date(column)
+
+    def _read_numbers(self, batch: Batch, text: pl.Series, numbers: Numbers) -> Floats:
+        whole = text.cast(pl.Int64, strict=False)
+        if not whole.has_nulls():
+            return self._read_typed(batch, whole)
+        times = self._read_typed(batch, numbers.parse(batch, text.name))
+        if re.fullmatch(_SECONDS_SINCE_1970, text[0]):
+            exact = text.cast(pl.Decimal(38, 9), strict=False).to_physical().cast(pl.Int64, strict=False)
+            self._refuse_misordered(batch, text.name, times, exact.fill_null(0).to_numpy())
+        return times
+
+    def _read_dates(self, batch: Batch, text: pl.Series, numbers: Numbers) -> Floats:
+        dates = self._dates.read(batch, text, numbers)
+        has_zone = bool(dates.has_zone[0])
+        self._keep_kind(batch, text.name, _DATES[has_zone])
+        if dates.has_zone.any() != dates.has_zone.all():
+            self._keep_kind(batch, text.name, _DATES[not has_zone], row=int(np.argmax(dates.has_zone != has_zone)))
+        if has_zone and self._needs_dates:
+            self.utc_offsets = utc_offsets(text)
+        return self._with_nanoseconds(batch, pl.Series(text.name, dates.microseconds), nanoseconds(text))
+
+    def _read_typed(self, batch: Batch, column: pl.Series) -> Floats:
+        name = column.name
+        is_blank = column.is_null()
+        if column.dtype.is_float():
+            is_blank |= ~column.is_finite()
+        batch.refuse(is_blank.fill_null(True), lambda row: not_a_time(batch, name, row))
+        if column.dtype.is_numeric():
+            self._keep_kind(batch, name, NUMBERS)
+            return self._rounded_down(batch, column)
+        if not column.dtype.is_temporal():
+            raise InputError(f"The column {name!r} holds {column.dtype} values. Times are numbers or dates.")
+        has_zone = bool(getattr(column.dtype, "time_zone", None))
+        if column.dtype in (pl.Time, pl.Duration):
+            self._keep_kind(batch, name, _TIMES_OF_DAY)
+        else:
+            self._keep_kind(batch, name, _DATES[has_zone])
+        if has_zone and self._needs_dates:
+            offsets = column.dt.base_utc_offset() + column.dt.dst_offset()
+            self.utc_offsets = offsets.dt.total_minutes().cast(pl.Int16).to_numpy()
+        return self._with_nanoseconds(batch, *_microseconds(column))
 
     def _keep_kind(self, batch: Batch, name: str, kind: str, row: int = 0) -> None:
         if self.kind not in (None, kind):
@@ -112,77 +141,59 @@ class Times:
             return np.asarray(column.cast(pl.Int64).to_numpy() - self._origin, np.float64)
         return np.asarray(column.cast(pl.Float64).to_numpy() - self._origin)
 
-    def _parse(self, batch: Batch, text: pl.Series, numbers: Numbers) -> pl.Series:
-        example = (text[0] or "").strip()
-        if re.fullmatch(r"[+-]?[\d.,]+([eE][+-]?\d+)?", example) and not re.match(r"\d+\.\d\d?\.\d+$", example):
-            whole = text.cast(pl.Int64, strict=False)
-            if whole.has_nulls():
-                return numbers.parse(batch, text.name)
-            return whole
-        text = text.str.strip_chars()
-        if re.match(r"\d\d?:", example):
-            return pl.select(pl.coalesce(text.str.to_time(clock, strict=False) for clock in _CLOCKS)).to_series()
-        return self._parse_dates(batch, text)
+    def _rounded_down(self, batch: Batch, column: pl.Series) -> Floats:
+        """Huge whole numbers, such as nanoseconds over months, may lose their last digits."""
+        times = self._from_origin(column)
+        if not (self._origin and column.dtype.is_integer()) or np.abs(times).max() < _EXACT_WHOLES:
+            return times
+        exact = column.cast(pl.Int64).to_numpy() - self._origin
+        times = np.where(times.astype(np.int64) > exact, np.nextafter(times, -np.inf), times)
+        self._refuse_misordered(batch, column.name, times, exact - times.astype(np.int64))
+        return times
 
-    def _parse_dates(self, batch: Batch, text: pl.Series) -> pl.Series:
-        dates = pl.Series(text.name, np.zeros(len(text), np.int64))
-        unread = np.arange(len(text))
-        time_zone = None
-        while unread.size:
-            row = int(unread[0])
-            rest = text.gather(unread)
-            form = self._format_of(batch, rest, row)
-            time_zone = None
-            if form.endswith(("z", "UTC")):
-                time_zone = "UTC"
-            self._keep_kind(batch, text.name, _kind_of_dates(time_zone), row)
-            parsed = rest.str.to_datetime(form, strict=False, time_unit="us").to_physical()
-            dates.scatter(unread, parsed)
-            unread = unread[parsed.is_null().to_numpy()]
-        return dates.cast(pl.Datetime("us", time_zone))
+    def _with_nanoseconds(self, batch: Batch, microseconds: pl.Series, beyond: Ints | None) -> Floats:
+        times = self._from_origin(microseconds)
+        if beyond is not None and beyond.any():
+            last_in_microsecond = np.maximum(times, np.nextafter(times + 1, -np.inf))
+            times = np.minimum(times + beyond / 1000, last_in_microsecond)
+            lost = np.where(np.abs(times) >= _EXACT_THOUSANDTHS, beyond, 0)
+            self._refuse_misordered(batch, microseconds.name, times, lost)
+        elif self._ties:
+            self._refuse_misordered(batch, microseconds.name, times, np.zeros(len(times), np.int64))
+        return times
 
-    def _format_of(self, batch: Batch, text: pl.Series, row: int) -> str:
-        example = text[0] or ""
-        if self._day_first is None and re.match(_DAY_AND_MONTH, example):
-            self._day_first = self._day_comes_first(batch, text, row)
-        for form in _formats(example, self._day_first):
-            if text.head(1).str.to_datetime(form, strict=False, time_unit="us").is_not_null().all():
-                return form
-        batch.fail(row, lambda row: _not_a_time(batch, text.name, row))
-
-    def _day_comes_first(self, batch: Batch, text: pl.Series, row: int) -> bool:
-        parts = text.unique().str.extract_groups(_DAY_AND_MONTH).struct.unnest().cast(pl.Int32)
-        first_is_day, second_is_day = (bool((parts[:, place] > 12).any()) for place in (0, 1))
-        if first_is_day == second_is_day:
-            batch.fail(
-                row,
-                lambda _: (
-                    f"{text.name!r} is {quoted(text[0])}, and the dates do not show whether the day or the month "
-                    "comes first. Pass `--date-order day-first` or `--date-order month-first`."
-                ),
-            )
-        return first_is_day
+    def _refuse_misordered(self, batch: Batch, name: str, times: Floats, lost: Ints) -> None:
+        if not self._ties and not lost.any():
+            return
+        batch.refuse(
+            self._ties.misordered(times, lost),
+            lambda row: (
+                f"{name!r} is {quoted(batch.frame[name].cast(pl.String)[row])}, only nanoseconds before the time of "
+                "an earlier row. Times so close cannot be put in order over so long a span. Sort the rows by time."
+            ),
+        )
 
 
-def are_packed_dates(times: Floats) -> bool:
-    """Tell whether numbers are all YYYYMM or all YYYYMMDD, and cross from one year or month into another."""
-    are_months = 190001 <= times.min() < times.max() <= 210012
-    are_days = 19000101 <= times.min() < times.max() <= 21001231
-    if not (are_months or are_days):
-        return False
-    larger, last = np.divmod(times, 100)
-    is_date = (last >= 1) & (last <= 12)
-    if are_days:
-        is_date = (last >= 1) & (last <= 31) & (larger % 100 <= 12)
-    return bool(is_date.all() and np.ptp(larger) > 0)
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(_NUMBER, cell)) and not re.match(r"\d+\.\d\d?\.\d+$|\d{14}\.\d+$", cell)
 
 
-def _not_a_time(batch: Batch, name: str, row: int) -> str:
-    cell = batch.frame[name][row]
-    shown = "blank"
-    if cell is not None:
-        shown = quoted(cell)
-    return (
-        f"{name!r} is {shown}. Write every time as a number, or every time as a date such as 2024-01-31 or "
-        "2024-01-31T09:30:00. To keep the rows in file order, pass `--time ''`."
-    )
+def _clock_times(text: pl.Series) -> pl.Series:
+    return pl.select(pl.coalesce(text.str.to_time(clock, strict=False) for clock in CLOCKS)).to_series()
+
+
+def _durations(text: pl.Series) -> pl.Series:
+    parts = text.str.extract_groups(_DAYS_AND_CLOCK).struct.unnest()
+    clock = _clock_times(parts["clock"].fill_null("00:00")).to_physical()
+    days = parts["days"].cast(pl.Int64)
+    return (days * (86400 * 10**9) + clock).cast(pl.Duration("ns")).rename(text.name)
+
+
+def _microseconds(column: pl.Series) -> tuple[pl.Series, Ints | None]:
+    """Split typed times into whole microseconds, and the nanoseconds beyond them if there can be any."""
+    if column.dtype == pl.Time or getattr(column.dtype, "time_unit", None) == "ns":
+        whole, beyond = np.divmod(column.to_physical().to_numpy(), 1000)
+        return pl.Series(column.name, whole), beyond
+    if column.dtype == pl.Duration:
+        return column.dt.total_microseconds(), None
+    return column.dt.epoch("us"), None
