@@ -14,7 +14,7 @@ from statevalue.logs.steps import Steps
 
 MOST_STATES = 5_000_000
 # Long histories run out of memory well before that: each place in a path takes an entry, and a part of a label.
-MOST_PLACES = 12_000_000
+MOST_PLACES = 5_000_000  # beyond one for each state
 MOST_LABEL_BYTES = 300_000_000
 
 _PLACES_AT_ONCE = 1 << 20
@@ -86,7 +86,7 @@ class History:
         for column in paths.T:
             keys = (number + 1) << 32 | column + 1
             number = self._paths.add(keys.view(np.uint64))[0].astype(np.int64)
-        if self._paths.size > MOST_PLACES:
+        if self._paths.size - len(self._coder) > MOST_PLACES:
             raise self._too_large()
         return number
 
