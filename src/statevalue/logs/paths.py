@@ -36,6 +36,10 @@ class Paths:
         if "count" in self._own:
             self.columns = ["state", "next_state", *self._own]
 
+    @property
+    def encoding(self) -> str | None:
+        return self._table.encoding
+
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         done = 0
         for batch in self._table.batches(list(dict.fromkeys([self._path, *self._own.values()])), rows // 4 + 1):

@@ -1,7 +1,7 @@
 """A piece of a table that knows where its rows came from."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NoReturn, Protocol
 
@@ -44,6 +44,19 @@ class Batch:
         frame = pl.concat([batch.frame for batch in batches], how="diagonal_relaxed")
         return Batch(frame, locate, 1.0)
 
+    def with_scalars(self, columns: Iterable[str]) -> "Batch":
+        """Unwrap those of the columns that have the shape (n, 1). A state may be such a vector, but a reward is not."""
+        unwrapped = []
+        for name in columns:
+            column = self.frame[name]
+            if isinstance(column.dtype, pl.Array) and column.dtype.shape == (1,):
+                unwrapped.append(column.arr.first())
+            elif isinstance(column.dtype, pl.List) and (column.list.len() == 1).all():
+                unwrapped.append(column.list.first())
+        if not unwrapped:
+            return self
+        return Batch(self.frame.with_columns(unwrapped), self.locate, self.share_read)
+
     def refuse(self, faulty: Flags | pl.Series, problem: Callable[[int], str]) -> None:
         """Raise an error about the first faulty row, if there is one."""
         if faulty.any():
@@ -61,6 +74,10 @@ class Table(Protocol):
     columns: list[str]
     is_text: bool  # cells are untyped, and spaces around them do not count
     separator: str | None
+
+    @property
+    def encoding(self) -> str | None:
+        """None for UTF-8, and for what is not text. It is final only once the rows have been read."""
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         """Yield the given columns, about `rows` rows at a time."""

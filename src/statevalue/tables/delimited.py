@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,81 +13,27 @@ import polars as pl
 from statevalue._support.arrays import Flags, Ints
 from statevalue.errors import InputError
 from statevalue.tables.batch import Batch, distinct
-from statevalue.tables.text import BYTES_PER_ROW, GZIP_SIGNATURE, LONGEST_LINE, Block, blocks
+from statevalue.tables.compression import is_compressed
+from statevalue.tables.header import Header
+from statevalue.tables.text import BYTES_PER_ROW, LONGEST_LINE, Block, Text, TextTable
 
-_SEPARATORS = ",;\t|"
-_LINES_SEARCHED_FOR_HEADER = 100
-_MOST_COLUMNS = 100_000
 _ZIP_SIGNATURE = b"PK"
+_CELLS_ALWAYS_ALLOWED = 10_000_000
+_QUOTED_CELL = r'^\s*"((?:[^"]|"")*)"\s*$'
 
 
-class _Header(NamedTuple):
-    """One line, split at one separator."""
+class Delimited(TextTable):
+    """A text table whose cells are parted by one character."""
 
-    lines_above: int
-    separator: str
-    cells: list[str]
-
-
-class _Merit(NamedTuple):
-    """How much a line looks like the header. Earlier fields count first."""
-
-    wanted_names: int
-    has_several_names: bool
-    earliness: int
-    width: int
-
-
-def _split(line: bytes, separator: str) -> list[str]:
-    reader = csv.reader([line.decode().strip("\r\n")], delimiter=separator, skipinitialspace=True)
-    try:
-        cells = next(reader, [])
-    except csv.Error:
-        return []
-    return [cell.strip() for cell in cells]
-
-
-def _merit(header: _Header, wanted: set[str]) -> _Merit:
-    names = {cell.casefold() for cell in header.cells}
-    filled = [cell for cell in header.cells if cell]
-    return _Merit(
-        wanted_names=len(wanted & names),
-        has_several_names=len(filled) > 1,
-        earliness=-header.lines_above,
-        width=len(header.cells),
-    )
-
-
-def _find_header(head: bytes, name: str, wanted: set[str]) -> _Header:
-    if not head.strip():
-        raise InputError(f"{name} is empty. It needs a header line, then one row for each step.")
-    if b"\0" in head:
-        raise InputError(f"{name} is not a text table. Save it as CSV, TSV, JSON Lines or Parquet.")
-    lines = head.split(b"\n", _LINES_SEARCHED_FOR_HEADER)[:_LINES_SEARCHED_FOR_HEADER]
-    candidates = []
-    for number, line in enumerate(lines):
-        for separator in _SEPARATORS:
-            if line.count(separator.encode()) > _MOST_COLUMNS:
-                raise InputError(f"{name} has more than {_MOST_COLUMNS:,} columns. A log has one row for each step.")
-            candidates.append(_Header(number, separator, _split(line, separator)))
-    return max(candidates, key=partial(_merit, wanted=wanted))
-
-
-class Delimited:
-    """A text table. Its header is the first line that names the most wanted columns, under any usual separator."""
-
-    is_text = True
-
-    def __init__(self, path: Path, name: str, wanted: set[str], encoding: str | None) -> None:
-        self.name = name
-        self._blocks = partial(blocks, path, name, encoding=encoding)
-        head = b"".join(text for text, _ in islice(self._blocks(1 << 16), 2))
-        self._header = _find_header(head, name, wanted)
-        self.columns = distinct(self._header.cells)
-        self.separator: str | None = self._header.separator
+    def __init__(self, text: Text, header: Header) -> None:
+        super().__init__(text)
+        self._header = header
+        self.columns = distinct(header.cells)
+        self.separator = header.separator
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         for block in self._body(rows * BYTES_PER_ROW):
+            self._check_not_sparse(block, columns)
             frame = self._parse_with_polars(block, columns)
             if frame is None:
                 frame = self._parse_with_csv(block, columns)
@@ -102,19 +47,21 @@ class Delimited:
 
     def raw_header(self, path: Path) -> bytes | None:
         """Return the file's bytes up to the first row, if its lines can be found without decoding it."""
+        if self.encoding and not self._text.encoding_is_named:  # each part would make its own guess
+            return None
         with path.open("rb") as file:
-            header = b"".join(file.readline(LONGEST_LINE) for _ in range(self._header.lines_above + 1))
-        is_compressed = header.startswith((GZIP_SIGNATURE, _ZIP_SIGNATURE))
-        if is_compressed or b"\0" in header or not header.endswith(b"\n"):
+            header = b"".join(file.readline(LONGEST_LINE) for _ in range(self._header.last_line))
+        is_packed = is_compressed(header) or header.startswith(_ZIP_SIGNATURE)
+        if is_packed or b"\0" in header or not header.endswith(b"\n"):
             return None
         return header
 
     def _body(self, size: int) -> Iterator[Block]:
         """Yield the blocks below the header. None ends inside a quoted cell."""
-        to_skip = self._header.lines_above + 1
+        to_skip = self._header.last_line
         line = to_skip + 1
         held = b""
-        for text, share_read in self._blocks(size):
+        for text, share_read in self._text.blocks(size):
             if to_skip:
                 *skipped, text = text.split(b"\n", to_skip)
                 to_skip -= len(skipped)
@@ -128,13 +75,38 @@ class Delimited:
         if held:
             yield Block(held, line, 1.0)
 
+    def _check_not_sparse(self, block: Block, columns: list[str]) -> None:
+        """A cell that a short row leaves out takes no room in the file, but it does in memory."""
+        if len(columns) < 20:
+            return
+        if len(columns) * _count(block.text, b"\n") > max(_CELLS_ALWAYS_ALLOWED, 4 * len(block.text)):
+            raise InputError(
+                f"{self.name} has {len(self.columns):,} names in its header, and its rows fill few of them. Remove "
+                "the columns that are empty."
+            )
+
+    def _has_literal_quotes(self, block: Block) -> bool:
+        """Many writers of TSV never quote. If each line is a whole row, no quote can hold a tab or a line end."""
+        if self.separator != "\t" or b'"' not in block.text:
+            return False
+        lines = block.lines()
+        is_whole = lines.str.count_matches("\t", literal=True) == len(self.columns) - 1
+        return (is_whole | (lines.str.strip_chars() == "")).all()
+
     def _parse_with_polars(self, block: Block, columns: list[str]) -> pl.DataFrame | None:
         """Return None for a block that is faulty, or that Polars would misread."""
-        quote = None
-        if b'"' in block.text:
-            if b' "' in block.text:
-                return None
-            quote = '"'
+        if self._has_literal_quotes(block):
+            return _unquoted(self._scan(block, columns, None))
+        if b'"' not in block.text:
+            return self._scan(block, columns, None)
+        if b' "' in block.text:
+            return None
+        frame = self._scan(block, columns, '"')
+        if frame is not None and self.separator == "\t" and frame.height != _count(block.text, b"\n"):
+            return None  # a lone quote may have swallowed rows
+        return frame
+
+    def _scan(self, block: Block, columns: list[str], quote: str | None) -> pl.DataFrame | None:
         # Polars skips surplus cells when asked for some columns only, so ask for one more than the header has.
         surplus = len(self.columns)
         places = [self.columns.index(column) for column in columns]
@@ -157,18 +129,22 @@ class Delimited:
 
     def _parse_with_csv(self, block: Block, columns: list[str]) -> pl.DataFrame:
         """The csv module is slow, but it takes spaces before a quote, and it can say on which line a fault is."""
-        width = len(self.columns)
-        rows = [cells + [""] * (width - len(cells)) for _, cells in self._rows(block)]
-        cells_of = {}
-        for column in columns:
-            place = self.columns.index(column)
-            cells_of[column] = [row[place] or None for row in rows]
+        places = {column: self.columns.index(column) for column in columns}
+        cells_of: dict[str, list[str | None]] = {column: [] for column in columns}
+        for _, cells in self._rows(block):
+            for column, place in places.items():
+                if place < len(cells) and cells[place]:
+                    cells_of[column].append(cells[place])
+                else:
+                    cells_of[column].append(None)
         return pl.DataFrame(cells_of, schema=dict.fromkeys(columns, pl.String))
 
     def _rows(self, block: Block) -> Iterator[tuple[int, list[str]]]:
         """Yield the cells of each row, after the number of its first line."""
         text = io.StringIO(block.text.decode(), newline="\n")
         reader = csv.reader(text, delimiter=self._header.separator, skipinitialspace=True, strict=True)
+        if self._has_literal_quotes(block):
+            reader = csv.reader(text, delimiter="\t", quoting=csv.QUOTE_NONE)
         width = len(self.columns)
         line = block.first_line
         try:
@@ -178,8 +154,11 @@ class Delimited:
                         f"{self.name}, line {line}: the row has {len(cells)} cells and the header has "
                         f"{width}. Put double quotes around any cell that holds {self.separator!r}."
                     )
+                next_line = block.first_line + reader.line_num
+                if self.separator == "\t" and next_line > line + 1:
+                    _check_no_row_is_swallowed(cells)
                 yield line, cells
-                line = block.first_line + reader.line_num
+                line = next_line
         except csv.Error as error:
             raise InputError(
                 f"{self.name}, line {line}: the row cannot be read ({error}). Look for a double quote that is not "
@@ -201,6 +180,19 @@ class Delimited:
             row = int(kept[row])
         line, _ = next(islice(self._rows(block), row, None))
         return f"{self.name}, line {line}"
+
+
+def _check_no_row_is_swallowed(cells: list[str]) -> None:
+    if any("\n" in cell and cell.count("\t") >= len(cells) - 1 for cell in cells):
+        raise csv.Error("a quoted cell takes in the next row")
+
+
+def _unquoted(frame: pl.DataFrame | None) -> pl.DataFrame | None:
+    """Take the quotes off the cells that are quoted whole."""
+    if frame is None:
+        return None
+    inside = pl.all().str.extract(_QUOTED_CELL).str.replace_all('""', '"', literal=True)
+    return frame.select(inside.fill_null(pl.all()).replace("", None))
 
 
 def _any_filled(cells: list[str]) -> bool:

@@ -4,25 +4,22 @@ import json
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from pathlib import Path
 
 import polars as pl
 
 from statevalue.errors import InputError
 from statevalue.tables.batch import Batch
-from statevalue.tables.text import BYTES_PER_ROW, Block, blocks
+from statevalue.tables.text import BYTES_PER_ROW, Block, Text, TextTable
 
 
-class JsonLines:
-    is_text = True
-    separator: str | None = None
+class JsonLines(TextTable):
+    _row_word = "line"
 
-    def __init__(self, path: Path, name: str, wanted: set[str], encoding: str | None) -> None:
-        self.name = name
-        self._blocks = partial(blocks, path, name, encoding=encoding)
+    def __init__(self, text: Text, wanted: set[str]) -> None:
+        super().__init__(text)
         self.columns = self._find_columns(wanted)
         if not self.columns:
-            raise InputError(f"{name} is empty. It needs one JSON object on each line.")
+            raise InputError(f"{self.name} is empty. It needs one JSON object on each line.")
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         schema = dict.fromkeys(columns, pl.String)
@@ -53,7 +50,7 @@ class JsonLines:
 
     def _numbered(self, size: int) -> Iterator[Block]:
         line = 1
-        for text, share_read in self._blocks(size):
+        for text, share_read in self._text.blocks(size):
             if not text.isspace():
                 yield Block(text, line, share_read)
             line += text.count(b"\n")
@@ -76,7 +73,7 @@ class JsonLines:
 
     def _locate(self, block: Block, row: int) -> str:
         line, _ = next(islice(self._objects(block), row, None))
-        return f"{self.name}, line {line}"
+        return f"{self.name}, {self._row_word} {line}"
 
 
 def _mentions(block: Block, keys: set[str]) -> bool:

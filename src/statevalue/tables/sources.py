@@ -5,7 +5,9 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from io import BufferedIOBase
 from os import PathLike
+from os.path import abspath
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO, TypeGuard, cast
@@ -15,42 +17,34 @@ import polars as pl
 from statevalue.errors import InputError, needs_rows
 from statevalue.storage.files import Storable, is_stored, read_stored
 from statevalue.storage.stored import Stored
+from statevalue.tables import arrays, folders
+from statevalue.tables.archives import ZIP_SIGNATURES, kind_of_zip, unpack
 from statevalue.tables.batch import Table
+from statevalue.tables.compression import is_compressed, open_content
 from statevalue.tables.delimited import Delimited
+from statevalue.tables.header import SPACES, find_header
+from statevalue.tables.json_array import JsonArray
 from statevalue.tables.json_lines import JsonLines
 from statevalue.tables.kinds import FilePath, InMemoryTable
-from statevalue.tables.text import blocks
-from statevalue.tables.typed import InMemory, Lazy, Pieces, parquet
-from statevalue.tables.workbook import copy_sheet
+from statevalue.tables.lined_up import LinedUp
+from statevalue.tables.partitions import Partition, with_folder_columns
+from statevalue.tables.sequences import Sequences, is_sequence
+from statevalue.tables.text import Text
+from statevalue.tables.typed import InMemory, Lazy, Pieces, arrow, parquet
 
 STANDARD_INPUT = "-"
 
-_TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".counts"}
-_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_PARQUET = b"PAR1"
+_FEATHER = b"ARROW1"
+_ARROW_STREAM = b"\xff\xff\xff\xff"
+_HDF5 = b"\x89HDF"
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_NOT_TEXT = (_PARQUET, _FEATHER, _ARROW_STREAM, _HDF5, _OLD_EXCEL, *ZIP_SIGNATURES)
 
 
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def _natural_order(path: Path) -> list[str]:
-    """Put part-2 before part-10."""
-    return [re.sub(r"\d+", lambda digits: digits[0].zfill(30), part) for part in path.parts]
-
-
-def _files_under(directory: Path) -> tuple[list[Path], list[Path]]:
-    """Return the tables below a directory in order of name, and its other files. Hidden ones are neither."""
-    tables = []
-    others = []
-    for path in sorted(directory.rglob("*"), key=_natural_order):
-        is_hidden = any(part.startswith((".", "_", "~$")) for part in path.relative_to(directory).parts)
-        if is_hidden or not path.is_file():
-            continue
-        if _suffix(path) in _TABLE_SUFFIXES:
-            tables.append(path)
-        else:
-            others.append(path)
-    return tables, others
+def _signature(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(10)
 
 
 class Sources:
@@ -64,6 +58,7 @@ class Sources:
         self._sheet = sheet
         self._cleanup = cleanup
         self._paths: dict[int, Path] = {}
+        self._unpacked: set[int] = set()
         self._seen: dict[object, str] = {}
 
     def add(self, source: object) -> None:
@@ -82,36 +77,56 @@ class Sources:
         return [table for group in self.table_groups() for table in group]
 
     def path_of(self, table: Table) -> Path:
+        if id(table) in self._unpacked:
+            raise InputError(
+                f"Workers cannot reach {table.name}, which is packed. Unpack it, or leave out `--cluster`."
+            )
         return self._paths[id(table)]
 
     def _named(self, source: FilePath) -> list[Table | Stored]:
         if source == STANDARD_INPUT:
             self._only_once(STANDARD_INPUT, "standard input")
-            return [self._file(self._spooled(sys.stdin.buffer), "standard input")]
+            return self._file_or_archive(self._spooled(sys.stdin.buffer), "standard input")
         path = Path(source).expanduser()
         if not path.exists():
             raise InputError(f"There is no file or directory named {path}. Check the name and where you are.")
         if path.is_file():
-            return [self._file(path, str(path))]
+            return self._file_or_archive(path, str(path))
         if not path.is_dir():  # a named pipe, as from <(…) in a shell
             with path.open("rb") as pipe:
-                return [self._file(self._spooled(pipe), str(path))]
-        tables, others = _files_under(path)
+                return self._file_or_archive(self._spooled(pipe), str(path))
+        tables, others = folders.files_under(path, str(path))
         if not tables:
             raise InputError(f"The directory {path} has no .csv, .tsv, .jsonl or .parquet file. Name the files.")
-        if len({_suffix(table) == ".counts" for table in tables}) > 1:
-            raise InputError(
-                f"{path} holds both logs and counts, which may be of the same rows. Name the files to read."
-            )
         self.passed_over += others
         return [self._file(table, str(table)) for table in tables]
+
+    def _file_or_archive(self, path: Path, name: str) -> list[Table | Stored]:
+        if not _signature(path).startswith(ZIP_SIGNATURES) or kind_of_zip(path, name) != "archive":
+            return [self._file(path, name)]
+        self._file_only_once(path, name)
+        directory = self._temporary_file().parent
+        unpack(path, name, directory)
+        members, others = folders.files_under(directory, name)
+        if not members and len(others) == 1:
+            members.append(others.pop())
+        if not members:
+            raise InputError(f"{name} holds no .csv, .tsv, .jsonl or .parquet file. Unpack it, and name the files.")
+        self.passed_over += [name / other.relative_to(directory) for other in others]
+        tables = [self._file(member, str(name / member.relative_to(directory))) for member in members]
+        self._unpacked.update(map(id, tables))
+        return tables
+
+    def _file_only_once(self, path: Path, name: str) -> None:
+        status = path.stat()
+        self._only_once((status.st_dev, status.st_ino), name)
 
     def _only_once(self, identity: object, name: str) -> None:
         if identity in self._seen:
             raise InputError(f"{name} is given twice (also as {self._seen[identity]}), so its rows would count twice.")
         self._seen[identity] = name
 
-    def _spooled(self, stream: BinaryIO) -> Path:
+    def _spooled(self, stream: BinaryIO | BufferedIOBase) -> Path:
         """Copy a stream to a file, because a log that is out of order is read twice."""
         path = self._temporary_file()
         with path.open("wb") as copy:
@@ -122,33 +137,83 @@ class Sources:
         return Path(self._cleanup.enter_context(TemporaryDirectory(prefix="statevalue-")), "input")
 
     def _file(self, path: Path, name: str) -> Table | Stored:
-        table = self._by_content(path, name)
+        self._file_only_once(path, name)
+        content = self._seekable(path, name)
+        table = self._by_content(content, name)
+        if not isinstance(table, Stored):
+            table = with_folder_columns(table, Path(abspath(path)))
         self._paths[id(table)] = path.resolve()
+        if isinstance(table, Partition):  # a link may lead away from the folders
+            self._paths[id(table)] = Path(abspath(path))
+        if content != path:
+            self._unpacked.add(id(table))
         return table
 
+    def _seekable(self, path: Path, name: str) -> Path:
+        """Text is decompressed as it is read. Other formats jump about in the file, and need a copy."""
+        if not is_compressed(_signature(path)):
+            return path
+        with open_content(path, name) as (content, _):
+            if not content.read(10).startswith(_NOT_TEXT):
+                return path
+            content.seek(0)
+            return self._spooled(content)
+
     def _by_content(self, path: Path, name: str) -> Table | Stored:
-        status = path.stat()
-        self._only_once((status.st_dev, status.st_ino), name)
-        with path.open("rb") as file:
-            signature = file.read(4)
-        if (signature == b"PAR1" or _suffix(path) == ".counts") and is_stored(path):
+        signature = _signature(path)
+        suffix = folders.suffix_of(path)
+        if (signature.startswith(_PARQUET) or suffix == ".counts") and is_stored(path):
             return read_stored(path, name)
-        if signature == b"PAR1" or (signature and _suffix(path) in (".parquet", ".pq")):
+        if signature.startswith(_PARQUET) or (signature and suffix in (".parquet", ".pq")):
             return parquet(path, name)
-        if signature in _WORKBOOK_SIGNATURES:
-            copy = self._temporary_file()
-            copy_sheet(path, name, self._wanted, self._sheet, copy)
-            return Delimited(copy, name, self._wanted, None)
-        start, _ = next(blocks(path, name, 1 << 12, self._encoding), (b"", 0))
-        if _suffix(path) in (".jsonl", ".ndjson", ".json") or start.lstrip().startswith(b"{"):
-            return JsonLines(path, name, self._wanted, self._encoding)
-        return Delimited(path, name, self._wanted, self._encoding)
+        if signature.startswith((_FEATHER, _ARROW_STREAM)):
+            return arrow(path, name, is_stream=signature.startswith(_ARROW_STREAM))
+        if signature.startswith(_HDF5):
+            return arrays.hdf5(path, name, self._wanted)
+        if signature.startswith(_OLD_EXCEL):
+            return self._workbook(path, name)
+        if signature.startswith(ZIP_SIGNATURES):
+            return self._zipped(path, name)
+        return self._text(Text(path, name, self._encoding), suffix)
+
+    def _zipped(self, path: Path, name: str) -> Table:
+        kind = kind_of_zip(path, name)
+        if kind == "arrays":
+            return arrays.npz(path, name, self._wanted)
+        if kind == "workbook":
+            return self._workbook(path, name)
+        raise InputError(f"{name} is an archive within another or in a directory. Unpack it, and name the files.")
+
+    def _workbook(self, path: Path, name: str) -> Table:
+        from statevalue.tables.workbook import copy_sheet  # only workbooks need Calamine and an XML parser
+
+        copy = self._temporary_file()
+        copy_sheet(path, name, self._wanted, self._sheet, copy)
+        return self._rows_of_text(Text(copy, name, "utf-8"))
+
+    def _text(self, text: Text, suffix: str) -> Table:
+        start = text.start().lstrip()
+        is_json = suffix in (".jsonl", ".ndjson", ".json")
+        if re.match(rb"\[\s*[{\]]", start) or (suffix == ".json" and start.startswith(b"[")):
+            return JsonArray(text, self._wanted, self._temporary_file())
+        if is_json or start.startswith(b"{"):
+            return JsonLines(text, self._wanted)
+        return self._rows_of_text(text)
+
+    def _rows_of_text(self, text: Text) -> Table:
+        header = find_header(text, self._wanted)
+        if header.separator == SPACES:
+            return LinedUp(text, header)
+        return Delimited(text, header)
 
 
 def _in_memory(source: object) -> Table:
+    if isinstance(source, Sequences):
+        return source
     if is_dask_frame(source):
-        return Pieces(dict.fromkeys(source.columns), lambda: (part.compute() for part in source.partitions))
-    if isinstance(source, Iterator) and not hasattr(source, "read"):
+        return Pieces(source._meta, lambda: (part.compute() for part in source.partitions))
+    is_open_file = hasattr(source, "readline")
+    if isinstance(source, Iterator) and not is_open_file:
         return Pieces.once(source)
     if isinstance(source, pl.LazyFrame):
         return Lazy(source, "the table")
@@ -156,7 +221,7 @@ def _in_memory(source: object) -> Table:
         return InMemory(cast(InMemoryTable, source))
     raise InputError(
         f"Cannot read a table from a {type(source).__name__}. Pass a path, a list of paths, a pandas or "
-        "Polars frame, an Arrow table or a dict of columns."
+        "Polars frame, an Arrow table, a dict of columns or a list of sequences of states."
     )
 
 
@@ -172,9 +237,18 @@ def is_dask_frame(source: object) -> TypeGuard[Any]:
 
 
 def each_source(named: object) -> list[object]:
-    if isinstance(named, list | tuple):
-        return list(named)
-    return [named]
+    """Return the sources one by one. A pattern is the files that match, and a list of sequences is one source."""
+    if not isinstance(named, list | tuple):
+        return _expanded(named)
+    if named and all(map(is_sequence, named)):
+        return [Sequences(named)]
+    return [source for item in named for source in _expanded(item)]
+
+
+def _expanded(source: object) -> list[object]:
+    if isinstance(source, str | PathLike):
+        return list(folders.matches(str(Path(source)))) or [source]
+    return [source]
 
 
 @contextmanager

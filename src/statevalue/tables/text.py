@@ -1,20 +1,19 @@
 """Reads a text file as blocks of whole lines in UTF-8."""
 
 import codecs
-import gzip
-import zlib
 from collections.abc import Iterator
 from io import BufferedIOBase
 from pathlib import Path
 from typing import NamedTuple
 
+import polars as pl
+
 from statevalue.errors import InputError
+from statevalue.tables.compression import open_content
+from statevalue.tables.encoding import DamagedUtf8, find_encoding, is_ascii
 
 LONGEST_LINE = 16 << 20
 BYTES_PER_ROW = 32  # a guess that turns a batch size in rows into one in bytes
-GZIP_SIGNATURE = b"\x1f\x8b"
-
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 
 class Block(NamedTuple):
@@ -24,17 +23,8 @@ class Block(NamedTuple):
     first_line: int
     share_read: float  # of the file, up to the end of this block
 
-
-def _guess_encoding(chunk: bytes) -> str:
-    import chardet  # slow to load, and ASCII never needs it
-
-    guess = chardet.detect(chunk, include_encodings=_ENCODINGS, max_bytes=len(chunk))
-    return guess["encoding"] or "utf-8"
-
-
-def _is_ascii(chunk: bytes) -> bool:
-    """UTF-16 can pass for ASCII, but for its zero bytes."""
-    return chunk.isascii() and b"\0" not in chunk[:64]
+    def lines(self) -> pl.Series:
+        return pl.Series("line", self.text.decode().split("\n")[:-1], pl.String)
 
 
 def _raw_chunks(stream: BufferedIOBase, size: int) -> Iterator[bytes]:
@@ -45,45 +35,92 @@ def _raw_chunks(stream: BufferedIOBase, size: int) -> Iterator[bytes]:
         yield chunk
 
 
-def _chunks(path: Path, name: str, size: int, encoding: str | None) -> Iterator[tuple[bytes, float]]:
-    """Yield the file's text in UTF-8, each chunk with the share of the file read."""
-    decoder = None
-    with path.open("rb") as raw:
-        stream: BufferedIOBase = raw
-        if raw.peek(2).startswith(GZIP_SIGNATURE):
-            stream = gzip.GzipFile(fileobj=raw)
-        try:
-            for chunk in _raw_chunks(stream, size):
-                if not encoding and not _is_ascii(chunk):
-                    encoding = _guess_encoding(chunk)
-                if encoding and decoder is None:
-                    decoder = codecs.getincrementaldecoder(encoding)()
+class Text:
+    """A text file, which may be compressed. Its encoding is found when the first byte beyond ASCII is read."""
+
+    def __init__(self, path: Path, name: str, encoding: str | None) -> None:
+        self.name = name
+        self.encoding_is_named = encoding is not None
+        self._path = path
+        self._codec = encoding
+
+    @property
+    def encoding(self) -> str | None:
+        """None for UTF-8, of which ASCII is a part."""
+        if not self._codec or codecs.lookup(self._codec).name in ("ascii", "utf-8", "utf-8-sig"):
+            return None
+        return self._codec
+
+    def start(self) -> bytes:
+        chunk, _ = next(self.chunks(1 << 12), (b"", 0))
+        return chunk
+
+    def blocks(self, size: int) -> Iterator[tuple[bytes, float]]:
+        """Yield blocks of about `size` bytes that end where a line ends, each with the share of the file read."""
+        rest = b""
+        for chunk, share_read in self.chunks(size):
+            block = rest + chunk
+            if b"\n" not in block and b"\r" in block[:-1]:  # line ends of the classic Mac
+                block = block.replace(b"\r", b"\n")
+            end = block.rfind(b"\n") + 1
+            rest = block[end:]
+            block = block[:end]
+            if len(rest) >= LONGEST_LINE:
+                raise InputError(f"{self.name} has a line of more than {LONGEST_LINE >> 20} MB. Is it a table?")
+            if block:
+                yield block, share_read
+        if rest:
+            yield rest + b"\n", 1.0
+
+    def chunks(self, size: int) -> Iterator[tuple[bytes, float]]:
+        """Yield the text in UTF-8, each chunk with the share of the file read."""
+        decoder = None
+        with open_content(self._path, self.name) as (stream, raw):
+            try:
+                for chunk in _raw_chunks(stream, size):
+                    if not self._codec and not is_ascii(chunk):
+                        with open_content(self._path, self.name) as (again, _):
+                            self._codec = find_encoding(again)
+                    if self._codec and decoder is None:
+                        decoder = codecs.getincrementaldecoder(self._codec)()
+                    if decoder is not None:
+                        chunk = decoder.decode(chunk).removeprefix("\ufeff").encode()
+                    yield chunk, raw.tell() / self._path.stat().st_size
                 if decoder is not None:
-                    chunk = decoder.decode(chunk).removeprefix("\ufeff").encode()
-                yield chunk, raw.tell() / path.stat().st_size
-            if decoder is not None:
-                decoder.decode(b"", final=True)
-        except UnicodeError:
-            raise InputError(
-                f"{name} is not {encoding} text throughout. Save it as UTF-8, or name its encoding with `--encoding`."
-            ) from None
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{name} is damaged or cut short ({error}). Copy or compress it again.") from None
+                    decoder.decode(b"", final=True)
+            except DamagedUtf8:
+                raise self._bad_byte("UTF-8") from None
+            except UnicodeError:
+                raise self._bad_byte(self.encoding or "UTF-8") from None
+
+    def _bad_byte(self, encoding: str) -> InputError:
+        return InputError(
+            f"{self.name}, line {self._first_bad_line(encoding)}: this is not {encoding} text. Correct the line. Only "
+            "if the whole file is in another encoding, name that with `--encoding`."
+        )
+
+    def _first_bad_line(self, encoding: str) -> int:
+        decoder = codecs.getincrementaldecoder(encoding)()
+        line = 1
+        with open_content(self._path, self.name) as (stream, _):
+            for chunk in _raw_chunks(stream, 1 << 20):
+                try:
+                    line += decoder.decode(chunk).count("\n")
+                except UnicodeError as error:
+                    return line + chunk[: getattr(error, "start", 0)].count(b"\n")
+        return line
 
 
-def blocks(path: Path, name: str, size: int, encoding: str | None) -> Iterator[tuple[bytes, float]]:
-    """Yield blocks of about `size` bytes that end where a line ends, each with the share of the file read."""
-    rest = b""
-    for chunk, share_read in _chunks(path, name, size, encoding):
-        block = rest + chunk
-        if b"\n" not in block and b"\r" in block[:-1]:  # line ends of the classic Mac
-            block = block.replace(b"\r", b"\n")
-        end = block.rfind(b"\n") + 1
-        rest = block[end:]
-        block = block[:end]
-        if len(rest) >= LONGEST_LINE:
-            raise InputError(f"{name} has a line of more than {LONGEST_LINE >> 20} MB. Is it a table?")
-        if block:
-            yield block, share_read
-    if rest:
-        yield rest + b"\n", 1.0
+class TextTable:
+    """What the tables that are read from text share."""
+
+    is_text = True
+    separator: str | None = None
+
+    def __init__(self, text: Text) -> None:
+        self.name = text.name
+        self._text = text
+
+    @property
+    def encoding(self) -> str | None:
+        return self._text.encoding

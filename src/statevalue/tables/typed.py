@@ -1,10 +1,13 @@
-"""Tables whose columns have types: Parquet files, data frames and dicts of columns."""
+"""Tables whose columns have types: Parquet and Feather files, data frames and dicts of columns."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from enum import Enum
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
+from uuid import UUID
 
 import numpy as np
 import polars as pl
@@ -22,6 +25,7 @@ class Lazy:
 
     is_text = False
     separator: str | None = None
+    encoding: str | None = None
 
     def __init__(self, query: pl.LazyFrame, name: str, rows: int | None = None) -> None:
         self.name = name
@@ -35,7 +39,8 @@ class Lazy:
             query = self._query.select(pl.selectors.by_name(columns))
             for frame in query.collect_batches(chunk_size=rows):
                 if frame.height:
-                    yield Batch(frame, partial(_locate, self.name, done + 1), self._share(done + frame.height))
+                    locate = partial(_locate, self.name, done + 1)
+                    yield Batch(_in_plain_types(frame), locate, self._share(done + frame.height))
                 done += frame.height
         except pl.exceptions.PolarsError as error:
             raise InputError(f"{self.name} cannot be read: {_first_line(error)}") from None
@@ -48,11 +53,21 @@ class Lazy:
 
 def parquet(path: Path, name: str) -> Lazy:
     try:
-        query = pl.scan_parquet(path, glob=False)
+        query = pl.scan_parquet(path, glob=False, hive_partitioning=False)
         rows = query.select(pl.len()).collect().item()
         return Lazy(query, name, rows)
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{name} is not a whole Parquet file ({_first_line(error)}). Write it again.") from None
+
+
+def arrow(path: Path, name: str, *, is_stream: bool) -> Lazy:
+    """Open a Feather file, or Arrow's streaming format, which can only be read whole."""
+    try:
+        if is_stream:
+            return Lazy(pl.read_ipc_stream(path).lazy(), name)
+        return Lazy(pl.scan_ipc(path, glob=False, hive_partitioning=False), name)
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise InputError(f"{name} is not a whole Feather file ({_first_line(error)}). Write it again.") from None
 
 
 class InMemory:
@@ -60,6 +75,7 @@ class InMemory:
 
     is_text = False
     separator: str | None = None
+    encoding: str | None = None
 
     def __init__(self, table: UserData, name: str = "the table") -> None:
         self.name = name
@@ -69,11 +85,17 @@ class InMemory:
             if not isinstance(table, pl.DataFrame):
                 table = pl.DataFrame(table)
             self._keys = table.columns
+        self._levels = []
+        if _is_pandas(table):
+            self._levels = _index_names(table)
+        self._keys = [*self._keys, *self._levels]
         self._table = table
         self.columns = [str(key) for key in self._keys]
 
     def _column(self, name: str) -> pl.Series:
         key = self._keys[self.columns.index(name)]
+        if key in self._levels:
+            return to_series(name, self._table.index.get_level_values(key))
         return to_series(name, self._table[key])
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
@@ -81,7 +103,7 @@ class InMemory:
         if len({len(column) for column in series}) > 1:
             lengths = ", ".join(f"{column.name!r} has {len(column):,}" for column in series)
             raise InputError(f"The columns need one entry for each step, but {lengths}.")
-        frame = pl.DataFrame(series)
+        frame = _in_plain_types(pl.DataFrame(series))
         for start in range(0, frame.height, rows):
             piece = frame.slice(start, rows)
             share_read = (start + piece.height) / frame.height
@@ -94,6 +116,7 @@ class Pieces:
     name = "the table"
     is_text = False
     separator: str | None = None
+    encoding: str | None = None
 
     def __init__(self, first: object, again: Callable[[], Iterable[object]]) -> None:
         self.columns = InMemory(first).columns
@@ -120,11 +143,15 @@ class Pieces:
 def to_series(name: str, values: UserData) -> pl.Series:
     """Convert one column from any of the usual containers."""
     if isinstance(values, pl.Series):
+        if values.dtype == pl.Object:
+            return _from_objects(name, values.to_list())
         return values.alias(name)
     if isinstance(values, str) or not hasattr(values, "__len__"):
         raise InputError(f"The column {name!r} must be a list or an array, with one entry for each step.")
     if _is_pandas(values):
         return _from_pandas(name, values)
+    if type(values).__module__.startswith("pandas"):  # an index, or an array such as `pd.cut` gives
+        return _from_pandas(name, sys.modules["pandas"].Series(values))
     if isinstance(values, np.ndarray):
         return _from_array(name, values)
     if isinstance(values, list | tuple):
@@ -136,7 +163,18 @@ def _is_pandas(data: object) -> bool:
     return hasattr(data, "iloc")
 
 
+def _index_names(frame: UserData) -> list[object]:
+    """A level of the index is a column if it has a name that no column has."""
+    taken = {str(key).casefold() for key in frame.columns}
+    return [name for name in frame.index.names if name is not None and str(name).casefold() not in taken]
+
+
 def _from_pandas(name: str, column: UserData) -> pl.Series:
+    if column.dtype.name == "category":  # each category is converted once
+        categories = _from_pandas(name, column.cat.categories.to_series())
+        return categories.gather(pl.Series(column.cat.codes.to_numpy()).replace(-1, None))
+    if column.dtype.name.startswith("period"):
+        column = column.dt.start_time
     if isinstance(column.dtype, np.dtype) and column.dtype != object:
         return _from_array(name, column.to_numpy())
     if getattr(column.dtype, "storage", None) == "pyarrow":
@@ -178,15 +216,43 @@ def _plain(value: object) -> object:
     """Return a cell in Python's own types, with None for NaN."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if isinstance(value, UUID) or type(value).__name__ == "Interval":
+        return str(value)
+    if isinstance(value, Enum):
+        return value.value
+    if type(value).__name__ == "Period":
+        return cast(UserData, value).start_time
     if isinstance(value, tuple | list):
         parts = list(value)
         for place, part in enumerate(parts):
             if isinstance(part, np.generic):
                 parts[place] = part.item()
         return parts
-    if value != value:
+    if type(value).__name__ == "NAType" or value != value:
         return None
     return value
+
+
+def _in_plain_types(frame: pl.DataFrame) -> pl.DataFrame:
+    """Unwrap Arrow's extension types, and spell bytes as text. HDF5 keeps text as bytes, and Parquet UUIDs."""
+    for column in frame.get_columns():
+        if isinstance(column.dtype, pl.BaseExtension):
+            column = column.ext.storage()
+            frame = frame.with_columns(column)
+        if column.dtype == pl.Binary:
+            known = column.drop_nulls().unique()
+            spelled = pl.Series([_spelled(cell) for cell in known], dtype=pl.String)
+            frame = frame.with_columns(column.replace_strict(known, spelled, return_dtype=pl.String))
+    return frame
+
+
+def _spelled(cell: bytes) -> str:
+    text = cell.decode(errors="surrogateescape")
+    if text.isprintable():
+        return text
+    if len(cell) == 16:
+        return str(UUID(bytes=cell))
+    return cell.hex()
 
 
 def _locate(name: str, first_row: int, row: int) -> str:

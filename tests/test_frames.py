@@ -1,0 +1,99 @@
+"""Everyday Python objects as logs."""
+
+import enum
+import io
+import uuid
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from reference import values_of
+
+import statevalue
+from statevalue.tables.sources import each_source
+from statevalue.tables.typed import InMemory
+
+LOG = pd.DataFrame({"episode": [1, 1, 2, 2], "state": ["a", "b", "a", "c"], "reward": [1, 2, 3, 10]})
+VALUES = {"a": 8, "b": 2, "c": 10}
+BACKWARDS = LOG[::-1]
+Plan = enum.Enum("Plan", {"A": "a", "B": "b", "C": "c"})
+
+
+def estimate(log, **options):
+    return statevalue.estimate(log, discount=1, last_row="ends", **options)
+
+
+LOGS = {
+    "index": lambda: LOG.set_index("episode"),
+    "index that is a column too": lambda: LOG.set_index("episode", drop=False),
+    "index of two levels": lambda: BACKWARDS.assign(time=[4, 3, 2, 1]).set_index(["episode", "time"]),
+    "index of a Dask frame": lambda: dd.from_pandas(LOG.set_index("episode"), npartitions=2),
+    "months": lambda: BACKWARDS.assign(time=pd.period_range("2023-12", periods=4, freq="M")[::-1]),
+    "weeks in the index": lambda: LOG.set_index(pd.period_range("2024", periods=4, freq="W", name="time"))[::-1],
+    "periods as objects": lambda: BACKWARDS.assign(time=pd.period_range("2024", periods=4)[::-1].astype(object)),
+    "timedeltas": lambda: BACKWARDS.assign(time=pd.to_timedelta([40, 30, 10, 9], unit="h")),
+    "timedeltas as episodes": lambda: LOG.assign(episode=pd.to_timedelta(LOG.episode, unit="D")),
+    "UUIDs": lambda: LOG.assign(episode=[uuid.UUID(int=n) for n in LOG.episode]),
+    "UUIDs in Polars": lambda: pl.DataFrame(LOG).with_columns(
+        pl.Series("episode", [uuid.UUID(int=n) for n in LOG.episode])
+    ),
+    "enums": lambda: LOG.assign(state=LOG.state.map(Plan)),
+    "chunks": lambda: pd.read_csv(io.StringIO(LOG.to_csv(index=False)), chunksize=3),
+}
+
+
+@pytest.mark.parametrize("kind", LOGS)
+def test_frames(kind):
+    assert values_of(estimate(LOGS[kind]())) == pytest.approx(VALUES)
+
+
+def test_bins_are_states():
+    bins = pd.cut([1, 7, 2, 20], [0, 5, 9, 30])
+    result = estimate(LOG.assign(state=bins))
+    assert values_of(result) == pytest.approx({"(0, 5]": 8, "(5, 9]": 2, "(9, 30]": 10})
+    assert values_of(estimate(LOG.to_dict("list") | {"state": bins})) == values_of(result)
+    assert result[bins[0]] == pytest.approx(8)
+    with pytest.raises(statevalue.InputError, match=r"row 4.*blank"):
+        estimate(LOG.assign(state=pd.cut([1, 7, 2, 99], [0, 5, 9])))
+
+
+def test_timedeltas_are_states():
+    result = estimate(LOG.assign(state=pd.to_timedelta([1, 2, 1, 3], unit="D")))
+    assert result[pd.Timedelta(days=1)] == pytest.approx(8)
+
+
+def test_gaps_between_periods_are_measured():
+    log = {"episode": [1, 1, 2], "time": pd.PeriodIndex(["2024-01", "2024-02", "2025-01"], freq="M")}
+    result = statevalue.estimate(log | {"state": ["a"] * 3, "reward": [10] * 3}, discount=1, ends_after="31d")
+    assert result["a"] == pytest.approx(20)  # one step goes on and one ends
+
+
+def test_columns_of_one_element_vectors_are_unwrapped_on_request():
+    table = InMemory({"state": np.array([[1], [2]]), "reward": np.array([[3], [4]]), "flag": [[True], [False]]})
+    (batch,) = table.batches(table.columns, 10)
+    assert batch.with_scalars(["reward", "flag"]).frame.rows() == [([1], 3, True), ([2], 4, False)]
+
+
+WALKS = [["a", "b", "win"], [], ["a", "lose"]]
+
+
+@pytest.mark.parametrize("container", [list, tuple, np.array, pd.Series])
+def test_a_list_of_sequences(container):
+    walks = [container(walk) for walk in WALKS]
+    assert values_of(estimate(walks, goal="win", batch_size=2)) == {"a": 0.5, "b": 1, "win": 1, "lose": 0}
+    (source,) = each_source(walks)
+    assert each_source([source]) == [source]  # a model reads its sources again
+
+
+def test_sequences_of_vectors():
+    walks = [[(0, 0), (0, 1)], [(0, 0), (1, 0)]]
+    assert estimate(walks, goal=[(0, 1)])[(0, 0)] == 0.5
+
+
+def test_faults_in_sequences():
+    with pytest.raises(statevalue.InputError, match="sequence 4, item 2"):
+        estimate([*WALKS, ["a", None]], goal="win", batch_size=2)
+    with pytest.raises(statevalue.InputError, match="If they are rows"):
+        estimate([("a", 1.0, "win")], goal="win")
