@@ -67,7 +67,8 @@ FILES = {
     "single spaces": LOG.write_csv(separator=" ", quote_style="non_numeric"),
     "ruled": "Rewards by state\n\nepisode  state  reward\n-------  -----  ------\n"
     "1        a      1,0\n1        b      2,0\n\n2        a      3,0\n2        c      10,0\r\n",
-    "line breaks in the header": 'Title\n"agent,\r\n\r\nnotes",episode,"state\n",reward\n,1,a,1\n,1,b,2\n,2,a,3\n,2,c,10\n',
+    "line breaks in the header": 'Title\n"agent,\r\n\r\nnotes",episode,"state\n",reward\n'
+    ",1,a,1\n,1,b,2\n,2,a,3\n,2,c,10\n",
     "inches": 'episode,note,state,reward\n1,5",a,1\n1,,b,2\n2,7",a,3\n2,,c,10\n',
     "lone quote in TSV": 'episode\tnote\tstate\treward\n1\t"hi\ta\t1\n1\t\t"b"\t2\n2\t\ta\t3\n2\t\tc\t10\n',
     "two lone quotes in TSV": 'episode\tnote\tstate\treward\n1\t"hi\ta\t1\n1\t\tb\t2\n2\t5"\ta\t3\n2\t\tc\t10\n',
@@ -202,6 +203,12 @@ def test_a_delta_table_is_refused(cli, source):
     Path("lake/log/day=1").mkdir()
     LOG.write_parquet("lake/log/day=1/part-0.parquet")
     cli("estimate", source, *ENDS).assert_refused("Delta", "scan_delta")
+
+
+@pytest.mark.slow
+def test_workers_see_the_folder_columns(cli):
+    LOG.to_pandas().to_parquet("log", partition_cols=["episode"])
+    assert cli("estimate", "log", *ENDS, "--cluster", "local").values == pytest.approx(VALUES)
 
 
 def test_an_archive_is_not_shared_out(estimate_text):
