@@ -43,6 +43,10 @@ class Paths:
         if options.after_end == "ignore":
             self._last_states = options.goals + options.terminals
 
+    @property
+    def encoding(self) -> str | None:
+        return self._table.encoding
+
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         done = 0
         for batch in self._table.batches(list(dict.fromkeys([self._path, *self._own.values()])), rows // 4 + 1):
