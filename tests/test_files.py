@@ -305,3 +305,9 @@ def test_all_columns_of_short_rows_are_refused(tmp_path):
         (table,) = sources.tables()
         with pytest.raises(statevalue.InputError, match="5,003 names"):
             list(table.batches(table.columns, 1_000_000))
+
+
+def test_a_file_that_a_pattern_matches_is_not_written_over(cli):
+    Path("log.csv").write_bytes(CSV)
+    cli("estimate", "*.csv", *ENDS, "--output", "log.csv").assert_refused("log.csv")
+    assert Path("log.csv").read_bytes() == CSV

@@ -97,3 +97,13 @@ def test_faults_in_sequences():
         estimate([*WALKS, ["a", None]], goal="win", batch_size=2)
     with pytest.raises(statevalue.InputError, match="If they are rows"):
         estimate([("a", 1.0, "win")], goal="win")
+
+
+def test_rewards_and_flags_of_shape_n_by_1():
+    columns = {"state": [[1], [2]], "reward": [[3.0], [4.0]], "terminated": [[False], [True]]}
+    for log in (columns, {name: np.array(cells) for name, cells in columns.items()}):
+        assert values_of(statevalue.estimate(log, discount=1)) == {(1,): 7, (2,): 4}
+
+
+def test_timedeltas_are_shown():
+    assert "3d" in repr(estimate(LOG.assign(state=pd.to_timedelta([1, 2, 1, 3], unit="D"))))

@@ -178,7 +178,7 @@ def test_ambiguous_dates_and_numbers_are_settled_by_an_option(estimate_text):
         ("state,reward\nA,1\n\n\n  ,2\n", [], ["line 5", "blank"]),
         ("state,reward,remark\nA,1,\n,,hello\n", [], ["line 3", "blank"]),
         ('state,reward\n"A\nB",1\nC,\n', [], ["line 4", "--blank-reward 0"]),
-        ("title\n\nstate,reward\nA,nan\n", ["--blank-reward", 0], ["line 4", "finite"]),
+        ("title\n\nstate,reward\nA,inf\n", ["--blank-reward", 0], ["line 4", "finite"]),
         ("episode,state\n1,A\nepisode,state\n", ["--goal", "A"], ["line 3", "header"]),
         ("state,reward\nA,ten\n", [], ["line 2", "'ten'"]),
         ("state,reward\nA,1\nB,1,5\n", [], ["line 3", "3 cells"]),

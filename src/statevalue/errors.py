@@ -52,6 +52,10 @@ class StatevalueError(Exception):
     def __str__(self) -> str:
         return for_python(self.args[0])
 
+    def for_command(self, command: Sequence[str]) -> str:
+        """Return the message for someone who typed these words."""
+        return for_terminal(self.args[0])
+
 
 class InputError(StatevalueError, ValueError):
     """The data or the options cannot be used as they are."""

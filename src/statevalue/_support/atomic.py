@@ -1,5 +1,6 @@
 """Writes a file whole or not at all, and never over an input."""
 
+import glob
 import os
 import shutil
 from collections.abc import Iterator
@@ -24,7 +25,9 @@ def check_destination(path: Path, inputs: object) -> None:
 def _paths_among(inputs: object) -> list[Path]:
     if not isinstance(inputs, list | tuple):
         inputs = [inputs]
-    return [Path(each).expanduser() for each in inputs if isinstance(each, str | os.PathLike)]
+    paths = [Path(each).expanduser() for each in inputs if isinstance(each, str | os.PathLike)]
+    patterns = [str(path) for path in paths if not path.exists()]
+    return paths + [Path(match) for pattern in patterns for match in glob.glob(pattern, recursive=True)]
 
 
 def _reads(source: Path, path: Path) -> bool:

@@ -5,7 +5,12 @@ from types import ModuleType
 
 from statevalue.errors import InputError
 
-_REQUIREMENTS = {"gymnasium": "gymnasium", "minari": "'minari[hdf5]'", "distributed": "'dask[distributed]'"}
+_REQUIREMENTS = {
+    "h5py": "h5py",
+    "gymnasium": "gymnasium",
+    "minari": "'minari[hdf5]'",
+    "distributed": "'dask[distributed]'",
+}
 
 
 def need(module: str, job: str) -> ModuleType:

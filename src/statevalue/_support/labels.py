@@ -25,6 +25,8 @@ def as_text(labels: pl.Series) -> pl.Series:
         parts = labels.cast(pl.List(labels.dtype.inner))
         part_as_text = pl.element().cast(pl.String).str.strip_suffix(".0")
         return parts.list.eval(part_as_text).list.join(_JOINER)
+    if labels.dtype == pl.Duration:
+        return labels.dt.to_string("polars")
     text = labels.cast(pl.String)
     if labels.dtype.is_float():
         return text.str.strip_suffix(".0")

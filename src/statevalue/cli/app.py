@@ -13,7 +13,7 @@ import typer
 import statevalue
 from statevalue.cli import options as shared
 from statevalue.cli.options import Logs, Output, Parsed, given, with_options
-from statevalue.errors import ConvergenceError, InputError, StatevalueError, check_whole, for_terminal, plural
+from statevalue.errors import ConvergenceError, InputError, StatevalueError, check_whole, plural
 
 app = typer.Typer(
     add_completion=False,
@@ -285,7 +285,8 @@ def run(arguments: list[str]) -> int:
     except SystemExit as done:
         return int(done.code or 0)
     except StatevalueError as error:
-        print("Error:", "\n".join(map(_escaped, for_terminal(error.args[0]).split("\n"))), file=sys.stderr)
+        message = error.for_command(["statevalue", *arguments])
+        print("Error:", "\n".join(map(_escaped, message.split("\n"))), file=sys.stderr)
         if isinstance(error, ConvergenceError):
             return 1
         return 2

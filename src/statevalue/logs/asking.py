@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from statevalue.errors import InputError, for_python, option_of
+from statevalue.errors import InputError, for_python, for_terminal, option_of
 from statevalue.logs.options import LogOptions
 
 PLACEHOLDERS = ("COLUMN", "LABEL", "GAP")  # for a value that only the user knows
@@ -68,7 +68,7 @@ class OpenQuestions(InputError):
         words = list(command)
         for question in self.questions:
             words = _with_choice(words, question.choices[0])
-        return f"{listed}\n\n{self._lead_in()}, run:\n  {shlex.join(words)}"
+        return f"{for_terminal(listed)}\n\n{self._lead_in()}, run:\n  {shlex.join(words)}"
 
     def _lead_in(self) -> str:
         if len(self.questions) == 1:

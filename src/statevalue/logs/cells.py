@@ -1,5 +1,7 @@
 """Checks the cells of a table by their role, and turns them into arrays of numbers."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
@@ -11,8 +13,10 @@ from statevalue.logs.columns import Roles
 from statevalue.logs.options import TableOptions
 from statevalue.logs.states import StateCoder
 from statevalue.tables.batch import Batch, Table
-from statevalue.tables.cells import BLANK_WORDS, Numbers, flags
+from statevalue.tables.cells import BLANK_WORDS, Numbers, Scan, flags
+from statevalue.tables.typed import Pieces
 
+_ROWS_SCANNED_AT_ONCE = 1 << 18
 _FILL_IT_IN = "Fill it in, with a label such as 'unknown' if need be. Delete the line only if it is a total or a note."
 
 
@@ -23,7 +27,11 @@ class CellReader:
         self.table = table
         self.roles = roles
         self.columns = list(dict.fromkeys(column for columns in roles.values() for column in columns))
-        self.numbers = Numbers(table.separator, options.decimal)
+        scan: Scan | None = self._whole_column
+        if isinstance(table, Pieces) and table.is_stream:
+            scan = None
+        amounts = [name for role in ("reward", "count", "probability") for name in roles.get(role, [])]
+        self.numbers = Numbers(table.separator, options.decimal, scan, amounts)
         self._options = options
         self._states = states
         self._next_state_is_float: dict[str, bool] = {}
@@ -78,6 +86,9 @@ class CellReader:
         codes = actions.encode(batch.frame[self.roles["action"][0]], strip=self.table.is_text)
         batch.refuse(codes == BLANK, lambda _: "the action is blank. Fill it in.")
         return codes
+
+    def _whole_column(self, name: str) -> Iterator[pl.Series]:
+        return (batch.frame[name] for batch in self.table.batches([name], _ROWS_SCANNED_AT_ONCE))
 
     def _encode(self, columns: list[pl.Series]) -> Ints:
         return self._states.encode(combine(columns, strip=self.table.is_text), strip=self.table.is_text)

@@ -13,6 +13,7 @@ from statevalue.logs.open_ends import OpenEnds
 from statevalue.logs.options import LogOptions
 from statevalue.logs.paths import Paths
 from statevalue.tables.batch import Table
+from statevalue.tables.partitions import Partition
 from statevalue.tables.sources import Sources, open_sources
 
 ROLES = ("episode", "time", "state", "reward", "next_state", "terminated", "truncated", "count")
@@ -77,6 +78,12 @@ class Inputs:
         self._check_options_fit()
 
     @property
+    def notes(self) -> list[str]:
+        """Final only once the rows have been read."""
+        encodings = {part.table.encoding for part in self.parts if not isinstance(part.table, OpenEnds)}
+        return [f"The text was read as {name}." for name in sorted(filter(None, encodings))]
+
+    @property
     def has_ids(self) -> bool:
         return "episode" in self.roles
 
@@ -119,9 +126,7 @@ class Inputs:
         roles = self.roles
         options = self.options
         if "count" in roles and "next_state" not in roles:
-            text = (
-                f"The column {roles['count'][0]!r} would make a row stand for several steps, which needs 'next_state'."
-            )
+            text = f"{roles['count'][0]!r} would make a row stand for several steps, which needs a column 'next_state'."
             choices = [
                 Choice("count", "", "it counts something else"),
                 Choice("next_state", "COLUMN", "where they went"),
@@ -134,6 +139,8 @@ class Inputs:
             )
         if "count" in roles and options.history > 1 and not options.path:
             raise InputError("Rows with a count have lost the order of their steps, which `--history` needs.")
+        if self.needs_order and "time" not in roles and self._is_split_within_episodes():
+            raise self._ask_for_a_time("The folders split each episode's rows, so only a time could order them")
         if options.gap and "time" not in roles:
             raise self._ask_for_a_time("`--ends-after` decides by time")
         if options.duplicates == "drop" and "time" not in roles:
@@ -144,6 +151,13 @@ class Inputs:
             raise OpenQuestions(Question(text, [Choice("episode", name) for name in likely]))
         if options.terminated_means == "episode" and not {"episode", "terminated"} <= roles.keys():
             raise InputError("`--terminated-means episode` needs the columns 'episode' and 'terminated'.")
+
+    def _is_split_within_episodes(self) -> bool:
+        table = self.parts[0].table
+        if not isinstance(table, Partition):
+            return False
+        of_steps = [name for role, names in self.roles.items() if role != "episode" for name in names]
+        return any(name in table.folder_columns for name in of_steps)
 
     def _ask_for_a_time(self, reason: str) -> OpenQuestions:
         likely = likely_times(self.parts[0].unused_columns) or ["COLUMN"]

@@ -50,8 +50,16 @@ class Log:
         if follows_order and self.doubt_about_order:
             raise OpenQuestions(self.doubt_about_order)
         steps = in_order(Steps.concatenate(list(self.batches)))
-        walks = Walks.of(self.states, steps, has_ids=self.has_ids, episode_ids=self.episode_ids)
-        if follows_order and self.origin.options.path and steps.are_aggregated:
+        return Walks.of(self.states, steps, has_ids=self.has_ids, episode_ids=self.episode_ids)
+
+    @property
+    def has_counted_paths(self) -> bool:
+        return bool(self.origin.options.path) and "count" in self.overview.roles
+
+    def single_walks(self) -> Walks:
+        """Return the walks in order, with each counted path as often as it occurred."""
+        walks = self.walks(follows_order=True)
+        if self.has_counted_paths:
             return walks.one_by_one()
         return walks
 

@@ -43,7 +43,9 @@ class Parser:
         self.blank_rewards = BlankRewards()
         self.rows_read = 0  # resumed rows are not among them
         self.doubt_about_order: Question | None = None  # for any job that follows the order of the steps
-        self._times = Times(self._options.date_order)
+        self._times = Times(
+            self._options.date_order, needs_dates=bool(self._options.gap and self._options.gap.has_unit)
+        )
         self._kept: list[pl.DataFrame] = []
         self._position = 0
         self._walk_is_open = False
@@ -95,12 +97,15 @@ class Parser:
         cells = CellReader(table, part.roles, self._options, self.states)
         in_doubt = [column for doubt in self.doubts for column in doubt.columns(part)]
         columns = list(dict.fromkeys([*cells.columns, *part.kept_columns, *in_doubt]))
+        labels = {name for role in ("state", "next_state", "action") for name in part.roles.get(role, [])}
+        scalars = [name for name in cells.columns if name not in labels]
         with closing(read_ahead(table.batches(columns, self._options.batch_size))) as batches:
             for batch in batches:
+                batch = batch.with_scalars(scalars)
                 rows = self._parse(batch, cells)
                 if "time" in part.roles:
                     rows.time = self._read_time(batch, cells)
-                    rows.utc_offset = self._utc_offsets(len(rows), getattr(self._times, "utc_offsets", None))
+                    rows.utc_offset = self._utc_offsets(len(rows), self._times.utc_offsets)
                 self.blank_rewards.see_parsed(batch, rows)
                 parsed = Parsed(batch, part, cells.numbers, rows, self._closes(rows))
                 for doubt in self.doubts:
@@ -180,7 +185,7 @@ class Parser:
         if not gap.has_unit and are_packed_dates(time):
             raise InputError(
                 "The times look like dates written as numbers, such as 202412, and the gap from that to 202501 is not "
-                "one month. Write them as 2024-12 or 2024-12-31, and give `--ends-after` a unit, as in 31d."
+                "one month. Give `--ends-after` a unit, as in 31d."
             )
         return time
 

@@ -148,6 +148,7 @@ class Reader:
             raise InputError(NO_KNOWN_OUTCOME)
         notes += lookalike_notes(self.parser.states.labels)
         notes += blank_word_notes(self.parser.states.labels, self.parser.blank_words.blanked)
+        notes += self.inputs.notes
         notes += self._dropping.notes
         notes += self._linker.last_period.notes
         notes += self._linker.outcomes.notes

@@ -54,13 +54,15 @@ class Checks(Tabular):
 
 
 def checks_of(log: Log, discount: float) -> Checks:
-    walks = log.walks(follows_order=True)
+    walks = log.single_walks()
     solved = solve_on(walks, ALL_STEPS, discount)
     checks: dict[str, Callable[[], _Verdict]] = {
         "markov": lambda: _markov(walks, solved, log.overview.history),
         "stationary": lambda: _stationary(walks, solved),
         "calibration": lambda: _calibration(walks, solved),
     }
+    if log.has_counted_paths:
+        checks["stationary"] = lambda: _too_little("Paths with a count do not say which came early.")
     rows = []
     for done, (name, run) in enumerate(checks.items()):
         progress.report("Checking", done / len(checks))

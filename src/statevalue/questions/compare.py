@@ -65,7 +65,7 @@ class Contest:
 
 
 def comparison_of(log: Log, discount: float, contest: Contest) -> Tabular:
-    walks = log.walks(follows_order=True)
+    walks = log.single_walks()
     states = int(walks.listed().sum())
     candidates = contest.candidates(len(walks.steps), states)
     by_history = {length: walks.with_history(length) for length in {each.history for each in candidates}}

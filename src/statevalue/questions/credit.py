@@ -23,6 +23,8 @@ def credit_of(log: Log, discount: float, method: Method, *, is_summed: bool) -> 
     if columns is None:
         columns = _columns_of_steps(walks)[in_row_order]
         summary.notes.append("The log cannot be read again as it was fitted, so its own columns are not shown.")
+    elif columns.height > len(walks.steps):  # some rows were dropped
+        columns = columns[walks.steps.position[in_row_order]]
 
     if is_summed:
         weight = weights_of(walks.steps.weight, len(walks.steps))

@@ -56,7 +56,10 @@ def _counts(stored: Stored) -> Stored:
     if "row_time" in frame.columns:
         time_kind = _time_kind(frame.schema["row_time"])
         frame = frame.with_columns(pl.col("row_time").to_physical())
-    return replace(stored, frame=frame, description=stored.description | {"time_kind": time_kind, "files": None})
+    # Version 1 never dropped a row.
+    rules = stored.description["rules"] | {"after_end": "restart", "duplicates": "keep"}
+    description = stored.description | {"time_kind": time_kind, "files": None, "rules": rules}
+    return replace(stored, frame=frame, description=description)
 
 
 def _as_text(episode: object) -> str | None:

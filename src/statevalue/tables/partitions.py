@@ -20,6 +20,7 @@ class Partition:
         self.is_text = table.is_text
         self.separator = table.separator
         self.columns = [*table.columns, *cells]
+        self.folder_columns = list(cells)
         self._table = table
         self._cells = cells
 

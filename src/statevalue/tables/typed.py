@@ -118,7 +118,8 @@ class Pieces:
     separator: str | None = None
     encoding: str | None = None
 
-    def __init__(self, first: object, again: Callable[[], Iterable[object]]) -> None:
+    def __init__(self, first: object, again: Callable[[], Iterable[object]], *, is_stream: bool = False) -> None:
+        self.is_stream = is_stream  # it can be read only once
         self.columns = InMemory(first).columns
         self._again = again
 
@@ -132,7 +133,7 @@ class Pieces:
                 raise InputError("A stream of frames can be read only once, so its rows must be in order of time.")
             return chain([unread.pop()], frames)
 
-        return cls(first, again)
+        return cls(first, again, is_stream=True)
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         for number, frame in enumerate(self._again(), 1):

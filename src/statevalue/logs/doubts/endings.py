@@ -203,7 +203,7 @@ class NeverLeft(Doubt):
 
     def applies(self) -> bool:
         options = self.options
-        if options.has_no_other_terminals or self.inputs.wants.has_features or options.gap:
+        if options.has_no_other_terminals or options.gap:
             return False
         if self.inputs.resumes and options.history > 1:  # stored counts do not know the plain states
             return False
@@ -252,6 +252,8 @@ class NeverLeft(Doubt):
 
     def _is_stuck(self, entered: Floats, left: Floats) -> Flags:
         is_suspect = (entered >= _FEWEST_ENTRIES) & (left == 0) & ~self.states.absorbing.is_terminal[: len(left)]
+        if self._by_next_state and entered[is_suspect].sum() == entered.sum() and is_suspect.sum() > 1:
+            return np.zeros(len(left), bool)  # no next state is a state, which is another fault
         others = ~is_suspect & ~self.states.absorbing.is_terminal[: len(left)]
         unseen = entered[others]
         if self._by_next_state:

@@ -15,7 +15,7 @@ from statevalue.logs.likely_columns import likely_endings, likely_ids, likely_ow
 from statevalue.logs.rows import Previous, by_episode
 from statevalue.logs.states import StateCoder
 from statevalue.tables.batch import Batch
-from statevalue.tables.cells import BLANK_WORDS, TRUE, flags
+from statevalue.tables.cells import TRUE, flags, is_blank
 from statevalue.tables.times import Times
 
 _IDS_REMEMBERED = 100_000
@@ -133,14 +133,14 @@ class UnusedTime(_UnusedColumn):
     def _goes_back(self, name: str, parsed: Parsed, walk: Ints) -> bool:
         """Rows that are in order under either reading of 01/02/2024 are in order."""
         column = parsed.batch.frame[name]
-        is_blank = _blank_cells(column)
-        if is_blank.all():
+        blanks = _blank_cells(column)
+        if blanks.all():
             return False
         if name not in self._watches:
-            self._watches[name] = list(map(_TimeWatch, self._date_orders(column.filter(~is_blank))))
-        batch = Batch(column.filter(~is_blank).to_frame(), parsed.batch.locate, parsed.batch.share_read)
+            self._watches[name] = list(map(_TimeWatch, self._date_orders(column.filter(~blanks))))
+        batch = Batch(column.filter(~blanks).to_frame(), parsed.batch.locate, parsed.batch.share_read)
         for watch in self._watches[name]:
-            watch.see(batch, parsed, walk[~is_blank.to_numpy()])
+            watch.see(batch, parsed, walk[~blanks.to_numpy()])
         readable = [watch for watch in self._watches[name] if watch.is_readable]
         return bool(readable) and all(watch.goes_back for watch in readable)
 
@@ -154,7 +154,7 @@ class UnusedTime(_UnusedColumn):
 
 def _blank_cells(column: pl.Series) -> pl.Series:
     if column.dtype == pl.String:
-        return column.is_in(["", *BLANK_WORDS]).fill_null(True)
+        return is_blank(column)
     if column.dtype.is_float():
         return column.is_nan().fill_null(True)
     return column.is_null()
