@@ -12,7 +12,7 @@ CASES = tomllib.loads(Path(__file__).with_name("cases.toml").read_text())
 def test_case(name, batch, estimate_text):
     case = CASES[name]
     outcome = estimate_text(case["log"], *shlex.split(case["args"]), *(["--batch-size", batch] if batch else []))
-    if "refused" in case:
+    if "refused" in case and (outcome.status or "values" not in case):  # with both, either outcome is right
         outcome.assert_refused(*case["refused"])
         return
     assert outcome.values == pytest.approx(case["values"], rel=1e-12, nan_ok=True)

@@ -29,6 +29,8 @@ rules = st.fixed_dictionaries(
         "history": st.integers(1, 3),
         "reward_on": st.sampled_from(["leave", "arrive"]),
         "terminated_means": st.just("step"),
+        "duplicates": st.just("keep"),
+        "after_end": st.just("restart"),
     }
 )
 endings = st.sampled_from([{}, {"last_row": "ends"}, {"last_row": "cut"}, {"ends_after": 2}])
@@ -85,7 +87,7 @@ def test_spread_survives_merging_for_rewards_near_a_billion(cuts):
 @pytest.mark.parametrize("batch_size", [1, 2, 100])
 def test_rows_at_one_time_keep_their_order_in_counts(batch_size):
     log = {"episode": [1, 1, 1, 1, 2], "time": [1, 5, 5, 5, 9], "state": list("ABCDA"), "reward": [1, 2, 4, 8, 1]}
-    counts = statevalue.count(log, ends_after=3, batch_size=batch_size)
+    counts = statevalue.count(log, ends_after=3, after_end="restart", batch_size=batch_size)
     assert values_of(statevalue.estimate(counts, discount=1, stderr=False)) == pytest.approx(
         {"A": 1, "B": 14, "C": 12, "D": 8}
     )

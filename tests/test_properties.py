@@ -13,11 +13,12 @@ from statevalue.counts.counters import HashCounter
 from statevalue.counts.transitions import Transitions
 
 endings = st.sampled_from([{}, {"last_row": "ends"}, {"last_row": "cut"}, {"ends_after": 2}])
+NO_QUESTIONS = {"terminated_means": "step", "duplicates": "keep", "after_end": "restart"}
 discounts = st.sampled_from([0, 0.5, 0.9, 0.999])
 
 
 def estimate(rows, discount=0.9, **options):
-    return values_of(statevalue.estimate(as_columns(rows), discount=discount, terminated_means="step", **options))
+    return values_of(statevalue.estimate(as_columns(rows), discount=discount, **NO_QUESTIONS, **options))
 
 
 def usable(rows, **options):
@@ -67,7 +68,7 @@ def test_batch_size_changes_nothing_in_a_text_file(tmp_path, rows, ending, batch
         time=(pl.date(2024, 1, 28) + pl.duration(days="time")).dt.strftime(date_format),
     )
     log.write_csv(tmp_path / "log.csv", separator=separator, decimal_comma=separator == ";")
-    options = ending | {"terminated_means": "step", "batch_size": batch_size}
+    options = ending | NO_QUESTIONS | {"batch_size": batch_size}
     if "ends_after" in ending:
         options["ends_after"] = "2d"
     found = values_of(statevalue.estimate(tmp_path / "log.csv", discount=0.9, **options))

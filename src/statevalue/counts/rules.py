@@ -63,6 +63,8 @@ def under_stored_rules(options: LogOptions, stored: Sequence[Made]) -> LogOption
                     f"{_spelled(name, rules[name])}. Counts made under different rules do not add up. Count the logs "
                     "again under the same ones."
                 )
+    if options.has_no_other_terminals:
+        rules["terminal"] = [*(rules["terminal"] or []), ""]
     return replace(options, **rules)
 
 

@@ -259,7 +259,7 @@ class NeverLeft(Doubt):
         if self._by_next_state:
             unseen = np.maximum(unseen - left[others], 0)
         chance_unseen = (unseen.sum() + 1) / (unseen.sum() + left.sum() + 2)
-        return is_suspect & (entered * math.log(chance_unseen) < math.log(UNLIKELY / len(left)))
+        return np.asarray(is_suspect & (entered * math.log(chance_unseen) < math.log(UNLIKELY / len(left))))
 
     def _make_room(self) -> None:
         self._left = grown(self._left, len(self.states))

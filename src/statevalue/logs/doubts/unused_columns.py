@@ -30,7 +30,7 @@ class _UnusedColumn(Doubt):
         return is_open and any(map(self.columns, self.inputs.parts))
 
     def columns(self, part: Part) -> list[str]:
-        return type(self).likely(part.unused_columns)
+        return self.likely(part.unused_columns)
 
 
 class _IdWatch:
@@ -56,7 +56,7 @@ class _IdWatch:
 
 class UnusedId(_UnusedColumn):
     role = "episode"
-    likely = likely_ids
+    likely = staticmethod(likely_ids)
 
     def __init__(self, inputs: Inputs, states: StateCoder) -> None:
         super().__init__(inputs, states)
@@ -106,7 +106,7 @@ class _TimeWatch:
 
 class UnusedTime(_UnusedColumn):
     role = "time"
-    likely = likely_times
+    likely = staticmethod(likely_times)
 
     def __init__(self, inputs: Inputs, states: StateCoder) -> None:
         super().__init__(inputs, states)
@@ -154,7 +154,7 @@ class UnusedTime(_UnusedColumn):
 
 def _blank_cells(column: pl.Series) -> pl.Series:
     if column.dtype == pl.String:
-        return is_blank(column)
+        return pl.Series(is_blank(column))
     if column.dtype.is_float():
         return column.is_nan().fill_null(True)
     return column.is_null()
@@ -162,7 +162,7 @@ def _blank_cells(column: pl.Series) -> pl.Series:
 
 class UnusedFlag(_UnusedColumn):
     role = "terminated"
-    likely = likely_endings
+    likely = staticmethod(likely_endings)
 
     def see_parsed(self, parsed: Parsed) -> None:
         for name in self.columns(parsed.part):
