@@ -1,9 +1,11 @@
 """Compiles kernels with Numba at their first call, since loading it takes half a second."""
 
 import functools
+import hashlib
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar, cast
 
 from statevalue._support.arrays import Array, NumbaObject
@@ -13,6 +15,18 @@ Function = TypeVar("Function", bound=Callable[..., object])
 # Sums may be reordered and fused, which lets loops use vector instructions. NaN and infinity keep their meaning.
 _REORDERING = {"reassoc", "contract"}
 _LOCK = threading.RLock()
+
+
+def _digest_of(package: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        with suppress(OSError):  # such as an editor's lock, which is a link to nowhere
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+# Taken at import, so that a process that outlives an upgrade does not cache its old code as the new.
+_PACKAGE_DIGEST = _digest_of(Path(__file__).parent.parent)
 
 
 class _Kernel:
@@ -32,11 +46,13 @@ class _Kernel:
             if self._dispatcher is None:
                 import numba
 
+                from statevalue._support.kernel_cache import KernelCache
+
                 self._resolve_callees()
                 jit = numba.njit(nogil=True, error_model="numpy", **self._options)
                 self._dispatcher = jit(self._function)
-                with suppress(RuntimeError):  # with nowhere to write a cache, compile in every process
-                    self._dispatcher.enable_caching()
+                with suppress(RuntimeError, OSError):  # with nowhere to write a cache, compile in every process
+                    self._dispatcher._cache = KernelCache(self._function, _PACKAGE_DIGEST)
         return self._dispatcher
 
     def _resolve_callees(self) -> None:
