@@ -14,6 +14,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import statevalue
+from statevalue.counts.cluster import _client
+from statevalue.errors import InputError
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -32,6 +34,7 @@ def assert_agree(found, expected):
 @pytest.fixture(scope="module")
 def client():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "allowed_failures": 1}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster, set_as_default=False) as client:
         yield client
 
@@ -91,6 +94,50 @@ def test_counts_are_exact_after_a_worker_is_killed(client, tmp_path):
     counts = statevalue.count(frame.map_partitions(stall_once, meta=frame._meta), cluster=client)
     assert not killer.is_alive()
     assert_agree(counts.to_polars(), statevalue.count(LOG).to_polars())
+
+
+@pytest.mark.usefixtures("on_workers_alone")
+def test_a_cluster_object_is_used_and_left_running(client, tmp_path):
+    LOG.write_parquet(tmp_path / "log.parquet")
+    for _ in range(2):
+        assert_agree(table_of(tmp_path / "log.parquet", cluster=client.cluster), table_of(LOG))
+    with pytest.raises(InputError, match="a Dask client or a Dask cluster, not 4"):
+        table_of(tmp_path / "log.parquet", cluster=4)
+
+
+def test_a_part_that_kills_every_worker(client):
+    frame = dask.dataframe.from_pandas(LOG.to_pandas(), npartitions=1)
+    deadly = frame.map_partitions(lambda part: os._exit(1), meta=frame._meta)
+    with pytest.raises(InputError, match="too little memory"):
+        statevalue.count(deadly, cluster=client)
+
+
+def test_a_local_cluster_in_a_script_with_no_main_guard(tmp_path):
+    LOG.write_csv(tmp_path / "log.csv")
+    (tmp_path / "script.py").write_text("import statevalue\nstatevalue.count('log.csv', cluster='local')\n")
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert done.stderr.count("Traceback") == 1
+    assert done.stderr.endswith('if __name__ == "__main__":\n')
+
+
+@pytest.mark.slow
+def test_a_local_cluster_leaves_the_dashboard_port_free():
+    with _client("local") as client:
+        server = client.cluster.scheduler.http_server
+        assert server.address == "127.0.0.1"
+        assert server.port != 8787
+
+
+@pytest.mark.slow
+def test_a_scheduler_that_goes_away():
+    frame = dask.dataframe.from_pandas(LOG.to_pandas(), npartitions=1)
+    options = {"n_workers": 0, "host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with distributed.LocalCluster(dashboard_address=None, **options) as cluster:
+        closer = threading.Timer(3, cluster.close)
+        closer.start()
+        with pytest.raises(InputError, match="went away"):
+            statevalue.count(frame, cluster=cluster)
+        closer.join()
 
 
 @pytest.mark.slow

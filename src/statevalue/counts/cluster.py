@@ -1,7 +1,10 @@
 """Counts the parts of a log on Dask workers, with the code that one machine uses, and adds them up in order."""
 
 import logging
+import multiprocessing
+import sys
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
@@ -26,8 +29,9 @@ _ADDED_AT_ONCE = 16
 
 
 class Client(Protocol):
-    """A Dask client."""
+    """A Dask client, or a cluster such as `LocalCluster`."""
 
+    @property
     def scheduler_info(self) -> object: ...
 
 
@@ -41,11 +45,12 @@ def count_on_cluster(log: object, options: LogOptions, cluster: str | Client | N
     One reader can then sort the rows, follow a quoted cell from one part into the next, or name the faulty line.
     """
     if is_dask_frame(log):
-        return _count_partitions(log, options, cluster)
+        with _losses_explained():
+            return _count_partitions(log, options, cluster)
     if cluster is None:
         return None
     groups, options = _parts_by_source(log, options)
-    with _client(cluster) as client:
+    with _losses_explained(), _client(cluster) as client:
         futures = [[client.submit(_count_part, part, options, pure=False) for part in group] for group in groups]
         sizes = list(map(len, futures))
         return _add_up([_results(group, sum(sizes[:n]), sum(sizes)) for n, group in enumerate(futures)], options)
@@ -91,32 +96,88 @@ def _count_part(part: object, options: LogOptions) -> PartCounts:
         return None
     except InputError as error:
         return error
+    except OSError as error:  # such as no room for the copy of a part, which one reader does not need
+        return InputError(str(error))
+
+
+@contextmanager
+def _losses_explained() -> Iterator[None]:
+    try:
+        yield
+    except CancelledError:
+        raise InputError(
+            "The Dask scheduler went away or cancelled the work, so nothing was counted. Check that it is running, "
+            "and try again."
+        ) from None
+    except Exception as error:
+        distributed = sys.modules.get("distributed")  # a Dask DataFrame can be counted without it
+        if distributed is None or not isinstance(error, distributed.KilledWorker):
+            raise
+        raise InputError(
+            "Each Dask worker that tried one part of the log died, so nothing was counted. The usual cause is too "
+            "little memory. Give each worker more, or count without `--cluster`."
+        ) from None
 
 
 @contextmanager
 def _client(cluster: str | Client) -> Iterator[FromDask]:
     distributed = need("distributed", "`--cluster`")
-    if not isinstance(cluster, str):
+    if isinstance(cluster, distributed.Client):
         yield cluster
-        return
-    try:
-        if cluster == "local":
-            client = distributed.Client(
-                host="127.0.0.1", dashboard_address=None, threads_per_worker=1, silence_logs=logging.ERROR
-            )
-        else:
-            client = distributed.Client(cluster, timeout=_SECONDS_TO_CONNECT)
-    except (OSError, ValueError):
+    elif cluster == "local":
+        with _local_cluster(distributed) as local, _connected(distributed, local) as client:
+            yield client
+    elif isinstance(cluster, str):
+        with _connected(distributed, cluster) as client:
+            try:
+                client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
+            except TimeoutError:
+                raise InputError(f"The scheduler has no workers. Start one with 'dask worker {cluster}'.") from None
+            yield client
+    elif hasattr(cluster, "scheduler_address"):
+        with _connected(distributed, cluster) as client:  # it may start its workers only once there is work
+            yield client
+    else:
         raise InputError(
-            f"No Dask scheduler answers at {quoted(cluster)}. Check the address, start one with 'dask scheduler', or "
+            f"`--cluster` takes 'local', a scheduler's address, a Dask client or a Dask cluster, not {quoted(cluster)}."
+        )
+
+
+def _connected(distributed: FromDask, cluster: object) -> FromDask:
+    try:
+        return distributed.Client(cluster, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, RuntimeError, ValueError):
+        address = getattr(cluster, "scheduler_address", cluster)
+        raise InputError(
+            f"No Dask scheduler answers at {quoted(address)}. Check the address, start one with 'dask scheduler', or "
             "pass `--cluster local`."
         ) from None
-    with client:
-        try:
-            client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
-        except TimeoutError:
-            raise InputError(f"The scheduler has no workers. Start one with 'dask worker {cluster}'.") from None
-        yield client
+
+
+def _local_cluster(distributed: FromDask) -> FromDask:
+    _check_main_guard()
+    return distributed.LocalCluster(
+        host="127.0.0.1",
+        threads_per_worker=1,
+        silence_logs=logging.CRITICAL,
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # even with no dashboard, it would take port 8787
+    )
+
+
+def _check_main_guard() -> None:
+    """A new process imports the main script again. Try that once, since Dask fails at it with pages of tracebacks."""
+    is_importing_main = getattr(multiprocessing.current_process(), "_inheriting", False)
+    if is_importing_main:  # this is the trial, and no guard has stopped it
+        sys.exit(1)
+    trial = multiprocessing.get_context("spawn").Process()
+    trial.start()
+    trial.join()
+    if trial.exitcode != 0:
+        raise InputError(
+            "`--cluster local` starts workers that each import your script again. Keep the script in a file, and put "
+            'its work under the line: if __name__ == "__main__":'
+        )
 
 
 def _results(futures: list[FromDask], done: int, total: int) -> Iterator[PartCounts]:
