@@ -1,14 +1,19 @@
-"""Writes a file whole or not at all, and never over an input."""
+"""Writes a file whole or not at all, and never where an input is read from."""
 
+import glob
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatch
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
 
 from statevalue.errors import InputError
+
+_PAGE_SUFFIXES = (".html", ".htm")
+_HIDDEN = (".", "_")
 
 
 def check_destination(path: Path, inputs: object) -> None:
@@ -19,6 +24,12 @@ def check_destination(path: Path, inputs: object) -> None:
         raise InputError(f"Cannot write {path}: there is no directory {path.parent}. Choose another `--output`.")
     if path.exists() and any(_reads(source, path) for source in _paths_among(inputs)):
         raise InputError(f"{path} is an input, and writing would destroy it. Choose another `--output`.")
+    for source in _paths_among(inputs):
+        if _would_gather(source, path):
+            raise InputError(
+                f"{path} would become part of the input {source}, and the next run would read it as more of the log. "
+                "Choose an `--output` outside it."
+            )
 
 
 def _paths_among(inputs: object) -> list[Path]:
@@ -31,10 +42,30 @@ def _reads(source: Path, path: Path) -> bool:
     """Tell whether reading a file, a directory or standard input would read `path`."""
     if str(source) == "-":
         return os.path.samestat(os.fstat(0), path.stat())
+    named = [source]
     if not source.exists():
-        return False
-    files = [source, *source.rglob("*")]
+        named = list(map(Path, glob.glob(str(source), recursive=True)))
+    files = [file for each in named for file in (each, *each.rglob("*"))]
     return any(file.is_file() and path.samefile(file) for file in files)
+
+
+def _would_gather(source: Path, path: Path) -> bool:
+    """Tell whether a directory or a pattern would take in a new file at `path`."""
+    target = path.resolve()
+    if source.is_file() or str(source) == "-" or target.suffix.lower() in _PAGE_SUFFIXES:
+        return False
+    whole = source.resolve()
+    if not source.is_dir():
+        return any(_matches(place, whole) for place in (target, *target.parents))
+    if not target.is_relative_to(whole):
+        return False
+    return not any(part.startswith(_HIDDEN) for part in target.relative_to(whole).parts)
+
+
+def _matches(path: Path, pattern: Path) -> bool:
+    if "**" in pattern.parts:  # any depth, which `Path.match` does not know
+        return fnmatch(path.as_posix(), pattern.as_posix().replace("**/", "*"))
+    return path.match(str(pattern))
 
 
 @contextmanager

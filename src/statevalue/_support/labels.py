@@ -1,7 +1,8 @@
 """Labels of states and episodes, and their integer codes."""
 
-from collections.abc import Hashable, Iterable
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Iterable, Iterator
+from datetime import datetime, timedelta
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -17,6 +18,7 @@ LONGEST_LABEL = 100_000
 _JOINER = "|"
 _NO_NUMBER = -1
 _LARGEST_LISTED = 1 << 23
+_SPELLED_BY_POLARS = (datetime, timedelta, float)
 
 
 def as_text(labels: pl.Series) -> pl.Series:
@@ -25,6 +27,8 @@ def as_text(labels: pl.Series) -> pl.Series:
         parts = labels.cast(pl.List(labels.dtype.inner))
         part_as_text = pl.element().cast(pl.String).str.strip_suffix(".0")
         return parts.list.eval(part_as_text).list.join(_JOINER)
+    if labels.dtype == pl.Duration:  # Polars has no cast for these
+        return labels.dt.to_string("polars")
     text = labels.cast(pl.String)
     if labels.dtype.is_float():
         return text.str.strip_suffix(".0")
@@ -49,6 +53,26 @@ def text_of(label: object) -> str:
     if isinstance(label, float | np.floating):
         return str(label).removesuffix(".0")
     return str(label)
+
+
+def _spellings(label: Hashable) -> Iterator[str]:
+    """Yield each text that a label may have been given. A column's times have as many digits as its unit."""
+    yield text_of(label)
+    if isinstance(label, tuple) and any(isinstance(part, _SPELLED_BY_POLARS) for part in label):
+        for unit in ("us", "ns", "ms"):
+            yield text_of([_as_in_a_column(part, unit) for part in label])
+
+
+def _as_in_a_column(part: object, unit: Literal["us", "ns", "ms"]) -> object:
+    """Spell those values that Polars spells otherwise than Python."""
+    if not isinstance(part, _SPELLED_BY_POLARS) or part != part:  # NaT differs from itself
+        return part
+    column = pl.Series([part])
+    if isinstance(column.dtype, pl.Datetime):
+        in_unit = column.dt.cast_time_unit(unit)
+        if in_unit[0] == part:
+            column = in_unit
+    return as_text(column)[0]
 
 
 def _escaped(part: str) -> str:
@@ -120,7 +144,10 @@ class Positions:
         for place in range(self._spelled, len(self.labels)):
             self._by_text[text_of(self.labels[place])] = place
         self._spelled = len(self.labels)
-        return self._by_text.get(text_of(key))
+        for text in _spellings(key):
+            if text in self._by_text:
+                return self._by_text[text]
+        return None
 
     def add(self, label: object) -> int:
         """Return a label's place, putting it at the end if it is new."""

@@ -12,6 +12,7 @@ import typer
 
 import statevalue
 from statevalue.cli import options as shared
+from statevalue.cli import standard_output
 from statevalue.cli.options import Logs, Output, Parsed, given, with_options
 from statevalue.errors import ConvergenceError, InputError, StatevalueError, check_whole, for_terminal, plural
 
@@ -25,7 +26,7 @@ app = typer.Typer(
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"statevalue {statevalue.__version__}")
+        print(f"statevalue {statevalue.__version__}", flush=True)
         raise typer.Exit
 
 
@@ -185,7 +186,7 @@ def credit(
     by: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Sum by this column. May repeat.")] = None,
     **options: Parsed,
 ) -> None:
-    """Say what each step added to what was expected: r + γv(s′) − v(s).
+    """Say what each step added to what was expected: reward + discount * next value - value.
 
     \b
     Examples:
@@ -303,4 +304,5 @@ def main() -> None:
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed then too
+    standard_output.prepare()
     sys.exit(run(sys.argv[1:]))

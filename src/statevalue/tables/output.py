@@ -1,6 +1,7 @@
 """Writes a table in the format that its file's name asks for."""
 
 import gzip
+import io
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, cast
@@ -10,15 +11,39 @@ import polars as pl
 from statevalue._support.atomic import check_destination, replacing
 from statevalue._support.labels import as_text
 from statevalue.errors import InputError
+from statevalue.tables.formulas import guarded, guarded_names
 
 Writer = Callable[[pl.DataFrame, IO[bytes]], None]
 
 _ROWS_IN_A_SHEET = 1 << 20
+_COLUMNS_IN_A_SHEET = 1 << 14
+_ROWS_AT_ONCE = 1 << 18
+
+# Polars and XlsxWriter turn a file's errors into their own, so they write to memory, and we write to the file.
 
 
 def write_csv(table: pl.DataFrame, file: IO[bytes], separator: str = ",") -> None:
-    flat = table.with_columns(as_text(column) for column in table if column.dtype.is_nested())
-    file.write(flat.write_csv(separator=separator).encode())
+    """Write text that is safe to open in a spreadsheet."""
+    flat = table.with_columns(as_text(column) for column in table if not _is_plain_in_csv(column.dtype))
+    flat.columns = guarded_names(flat.columns)
+    file.write(flat.clear().write_csv(separator=separator).encode())
+    for rows in flat.iter_slices(_ROWS_AT_ONCE):
+        file.write(guarded(rows).write_csv(separator=separator, include_header=False).encode())
+
+
+def _is_plain_in_csv(dtype: pl.DataType) -> bool:
+    return dtype.is_numeric() or dtype in (pl.String, pl.Boolean, pl.Date, pl.Datetime, pl.Time)
+
+
+def _write_json_lines(table: pl.DataFrame, file: IO[bytes]) -> None:
+    for rows in table.iter_slices(_ROWS_AT_ONCE):
+        file.write(rows.write_ndjson().encode())
+
+
+def _write_parquet(table: pl.DataFrame, file: IO[bytes]) -> None:
+    content = io.BytesIO()
+    table.write_parquet(content)
+    file.write(content.getvalue())
 
 
 def _write_workbook(table: pl.DataFrame, file: IO[bytes]) -> None:
@@ -28,8 +53,13 @@ def _write_workbook(table: pl.DataFrame, file: IO[bytes]) -> None:
         raise InputError(
             f"A worksheet holds under {_ROWS_IN_A_SHEET:,} rows, not {table.height:,}. Use .csv or .parquet."
         )
+    if table.width > _COLUMNS_IN_A_SHEET:
+        raise InputError(
+            f"A worksheet holds {_COLUMNS_IN_A_SHEET:,} columns, not {table.width:,}. Use .csv or .parquet."
+        )
+    content = io.BytesIO()
     # Every text is written as text, so that a label such as =SUM(A1) never becomes a formula or a link.
-    with xlsxwriter.Workbook(file, {"in_memory": True, "nan_inf_to_errors": True}) as workbook:
+    with xlsxwriter.Workbook(content, {"in_memory": True, "nan_inf_to_errors": True}) as workbook:
         sheet = workbook.add_worksheet()
         bold = workbook.add_format({"bold": True})
         for place, column in enumerate(table):
@@ -40,12 +70,13 @@ def _write_workbook(table: pl.DataFrame, file: IO[bytes]) -> None:
                 _write_cells(sheet.write_string, place, as_text(column))
         sheet.freeze_panes(1, 0)
         sheet.autofit()
+    file.write(content.getvalue())
 
 
 def _fits_number_cells(column: pl.Series) -> bool:
     """Excel keeps 15 digits, so longer whole numbers would be rounded."""
     if column.dtype.is_integer():
-        return (column.abs() < 10**15).all()
+        return (column.cast(pl.Float64).abs() < 1e15).all()
     return column.dtype.is_float()
 
 
@@ -61,8 +92,8 @@ def _write_cells(write: Callable[[int, int, object], int], place: int, column: p
 _WRITERS: dict[str, Writer] = {
     ".csv": write_csv,
     ".tsv": lambda table, file: write_csv(table, file, "\t"),
-    ".jsonl": lambda table, file: table.write_ndjson(file),
-    ".parquet": lambda table, file: table.write_parquet(file),
+    ".jsonl": _write_json_lines,
+    ".parquet": _write_parquet,
     ".xlsx": _write_workbook,
 }
 
