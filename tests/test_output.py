@@ -83,9 +83,10 @@ def test_result_in_python_and_in_notebooks():
 
 def test_the_example_needs_neither_numba_nor_pandas():
     code = (
-        "import sys; from statevalue.cli.app import run; "
+        "import sys, scipy.sparse; before = set(sys.modules); "  # older SciPy loads its linalg here
+        "from statevalue.cli.app import run; "
         "status = run(['estimate', 'examples/subscribers.csv', '--discount', '1']); "
-        "sys.exit(status or sorted({'numba', 'pandas', 'scipy.linalg'} & set(sys.modules)) or 0)"
+        "sys.exit(status or sorted({'numba', 'pandas', 'scipy.linalg'} & set(sys.modules) - before) or 0)"
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -134,6 +135,22 @@ def test_headers_and_carried_columns_of_any_type_are_guarded(cli):
     header, row = cells_of(cli("credit", "log.parquet", "--discount", 1).out)
     assert header[3] == "'=who"
     assert row[:7] == ["a", "-1.5", "true", "'@me", "'-a|b", "'+k", "'-1d"]
+
+
+def test_carried_columns_that_are_not_text(cli):
+    log = pl.DataFrame({"state": "a", "reward": 1, "terminated": True, "id": [b"\xff"]})
+    log.write_parquet("log.parquet")
+    assert cli("credit", "log.parquet", "--discount", 1).table["id"].item() == "ff"
+    cli("credit", "log.parquet", "--discount", 1, "-o", "out.jsonl")
+    assert pl.read_ndjson("out.jsonl")["id"].item() == "ff"
+    log.with_columns(grid=pl.Series([[[1], [2]]])).write_parquet("log.parquet")
+    cli("credit", "log.parquet", "--discount", 1).assert_refused("'grid'", ".parquet")
+
+
+def test_a_closed_standard_output(estimate_text, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", None)
+        estimate_text(LOG, *ENDS).assert_refused("closed")
 
 
 @given(st.lists(st.text("'=-+@\t 1.ex", max_size=5) | st.none()))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from statevalue._support import progress
 from statevalue._support.summary import Summary
-from statevalue.errors import for_terminal
+from statevalue.errors import InputError, for_terminal
 from statevalue.output.formatting import printable, shown_columns
 from statevalue.output.result import Tabular
 from statevalue.tables.output import write_csv, write_table
@@ -26,6 +26,8 @@ def deliver(result: Tabular, output: Path | None) -> None:
     if output is not None:
         write_table(result.to_polars(), output)
         result.summary.facts["Wrote"] = str(output)
+    elif sys.stdout is None:
+        raise InputError("Standard output is closed. Name a file with `--output`.")
     elif sys.stdout.isatty():
         show_table(result)
     else:

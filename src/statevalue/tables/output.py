@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 1 << 18
 
 def write_csv(table: pl.DataFrame, file: IO[bytes], separator: str = ",") -> None:
     """Write text that is safe to open in a spreadsheet."""
-    flat = table.with_columns(as_text(column) for column in table if not _is_plain_in_csv(column.dtype))
+    flat = table.with_columns(_spelled(column) for column in table if not _is_plain_in_csv(column.dtype))
     flat.columns = guarded_names(flat.columns)
     file.write(flat.clear().write_csv(separator=separator).encode())
     for rows in flat.iter_slices(_ROWS_AT_ONCE):
@@ -35,7 +35,17 @@ def _is_plain_in_csv(dtype: pl.DataType) -> bool:
     return dtype.is_numeric() or dtype in (pl.String, pl.Boolean, pl.Date, pl.Datetime, pl.Time)
 
 
+def _spelled(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Binary:
+        return column.bin.encode("hex")
+    try:
+        return as_text(column)
+    except pl.exceptions.PolarsError:
+        raise InputError(f"{column.name!r} holds {column.dtype}, which no cell can hold. Write .parquet.") from None
+
+
 def _write_json_lines(table: pl.DataFrame, file: IO[bytes]) -> None:
+    table = table.with_columns(_spelled(column) for column in table if column.dtype == pl.Binary)
     for rows in table.iter_slices(_ROWS_AT_ONCE):
         file.write(rows.write_ndjson().encode())
 
@@ -67,7 +77,7 @@ def _write_workbook(table: pl.DataFrame, file: IO[bytes]) -> None:
             if _fits_number_cells(column):
                 _write_cells(sheet.write_number, place, column)
             else:
-                _write_cells(sheet.write_string, place, as_text(column))
+                _write_cells(sheet.write_string, place, _spelled(column))
         sheet.freeze_panes(1, 0)
         sheet.autofit()
     file.write(content.getvalue())
