@@ -105,6 +105,7 @@ def test_a_cluster_object_is_used_and_left_running(client, tmp_path):
         table_of(tmp_path / "log.parquet", cluster=4)
 
 
+@pytest.mark.slow
 def test_a_part_that_kills_every_worker(client):
     frame = dask.dataframe.from_pandas(LOG.to_pandas(), npartitions=1)
     deadly = frame.map_partitions(lambda part: os._exit(1), meta=frame._meta)
@@ -112,6 +113,7 @@ def test_a_part_that_kills_every_worker(client):
         statevalue.count(deadly, cluster=client)
 
 
+@pytest.mark.slow
 def test_a_local_cluster_in_a_script_with_no_main_guard(tmp_path):
     LOG.write_csv(tmp_path / "log.csv")
     (tmp_path / "script.py").write_text("import statevalue\nstatevalue.count('log.csv', cluster='local')\n")

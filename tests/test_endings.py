@@ -68,7 +68,7 @@ def test_a_quiet_last_period_is_believed_when_chance_explains_it():
 
 
 def test_a_silence_splits_one_id_into_two_visits():
-    times = [np.datetime64("2024-01-01T10:00") + minutes for minutes in (0, 30, 61, 500)]
+    times = [np.datetime64("2024-01-01T10:00") + np.timedelta64(minutes, "m") for minutes in (0, 30, 61, 500)]
     log = {"episode": [1, 1, 1, 2], "time": np.array(times), "state": list("ABCD"), "reward": [1, 2, 4, 8]}
     for gap in ("30m", "0.5h", timedelta(minutes=30)):
         result = statevalue.estimate(log, discount=1, ends_after=gap)
