@@ -142,7 +142,13 @@ def test_separate_files_stay_separate():
 
 
 @pytest.mark.parametrize(
-    "other", [["--history", 2], ["--goal", "plus"], ["--ends-after", "31d"], ["--reward-on", "arrive"]]
+    "other",
+    [
+        ["--history", 2],
+        ["--goal", "plus", "--after-end", "restart"],
+        ["--ends-after", "31d"],
+        ["--reward-on", "arrive"],
+    ],
 )
 def test_counts_under_other_rules_do_not_merge(cli, other):
     EXAMPLE.write_csv("log.csv")

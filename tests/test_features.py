@@ -42,7 +42,7 @@ def test_a_table_of_features_on_the_command_line(cli):
     cli(*command, "--output", "features.csv").assert_refused("input")
     TABLE.filter(pl.col("state") != 5).write_csv("features.csv")
     cli(*command).assert_refused("no row for state '5'")
-    Path("features.csv").write_text("state,feature,weight\n0,a,1\n0,b,nan\n")
+    Path("features.csv").write_text("state,feature,weight\n0,a,1\n0,b,inf\n")
     cli(*command).assert_refused("line 3", "finite")
 
 
