@@ -220,7 +220,7 @@ def test_a_gap_must_match_the_kind_of_time(estimate_text):
     estimate_text("time,state,reward\n2024-01-01,A,1\n", "--discount", 1, "--ends-after", 31).assert_refused("31d")
     estimate_text("state,reward\nA,1\n", "--discount", 1, "--ends-after", 31).assert_refused("--time")
     estimate_text("time,state,reward\n202412,A,1\n202501,A,1\n", "--discount", 1, "--ends-after", 1).assert_refused(
-        "2024-12"
+        "202412", "a unit"
     )
 
 

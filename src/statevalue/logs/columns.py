@@ -90,7 +90,7 @@ def _ask_for(table: Table, role: str, unused: list[str], *, is_a_log: bool) -> O
     if role == "reward":
         likely += likely_rewards(unused)
         choices = [Choice("goal", "LABEL", "no reward: ask for the chance of reaching this state")]
-    named = [Choice(role, name, f"it holds the {role}") for name in list(dict.fromkeys(likely))[:_CHOICES_LISTED]]
+    named = [Choice(role, name, f"take this as the {role}") for name in list(dict.fromkeys(likely))[:_CHOICES_LISTED]]
     choices = named + choices
     if not named:
         choices.append(Choice(role, "COLUMN", f"this column holds the {role}"))

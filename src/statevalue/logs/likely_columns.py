@@ -22,8 +22,8 @@ _STATE = (
     r"category|observation|obs)( (name|type|path))?"
 )
 _REWARD = (
-    r"(.* )?(reward|rew|amount|revenue|mrr|value|price|payment|paid|profit|margin|cost|sales|spend|fee|total|points|"
-    r"runs|score|usd|eur|gbp)( .*)?|r"
+    r"(.* )?(reward|rew|amount|revenue|mrr|value|price|payment|paid|profit|margin|cost|sales|spend|fee|points|"
+    r"runs|score|usd|eur|gbp)( .*)?|r|(.* )?total"
 )
 _PATH = r"(.* )?(path|paths|journey|sequence)"
 
