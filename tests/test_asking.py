@@ -62,7 +62,22 @@ def test_a_longer_gap_replaces_the_one_that_was_given(cli):
 
 
 @pytest.mark.parametrize(
-    "name", ["user_id", "UserID", "session", "CaseID", "patient", "Customer No", "device_id", "id"]
+    "name",
+    [
+        "user_id",
+        "UserID",
+        "session",
+        "CaseID",
+        "patient",
+        "Customer No",
+        "device_id",
+        "id",
+        "username",
+        "policy_number",
+        "customer_ref",
+        "USUBJID",
+        "player",
+    ],
 )
 def test_an_unused_id(name):
     log = TWO_CUSTOMERS | {name: [7, 7, 9, 9]}
@@ -81,6 +96,10 @@ def test_an_unused_id(name):
         {"timestamp": [1, 2, 2, 3]},
         {"date": ["01/02/2024", "02/02/2024", "03/02/2024", "01/03/2024"]},
         {"step": [0, 1, 0, 1], "terminated": [0, 1, 0, 1]},
+        {"load_time": [9, 3, 5, 1]},
+        {"year": [2023, 2023, 2024, 2024], "month": [11, 12, 1, 2]},
+        {"is_new_user": [1, 0, 1, 0]},
+        {"is_last": [0, 0, 0, 1]},
         {"time_on_page": [9, 3, 5, 1]},
         {"churned": [False] * 4},
         {"terminal": ["T1", "T2", "T1", "T5"]},
@@ -95,18 +114,79 @@ def test_no_question_where_the_answer_would_change_nothing(columns):
 @pytest.mark.parametrize(
     "times", [[2, 1, 4, 3], ["2024-02", "2024-01", "", "2024-01"], ["13/01/2024", "12/01/2024"] * 2]
 )
-@pytest.mark.parametrize("name", ["timestamp", "created_at", "Date", "event_time"])
+@pytest.mark.parametrize(
+    "name",
+    ["timestamp", "created_at", "Date", "event_time", "TimeStamp", "invoice_month", "created_on", "INVOICEDATE", "ds"],
+)
 def test_an_unused_time(name, times):
     log = TWO_CUSTOMERS | {"episode": [1, 1, 2, 2], name: times}
     assert first_choices(log, last_row="ends", batch_size=1) == f"time={name!r}"
     assert values(log, last_row="ends", time="")["trial"] == 10
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"Date": ["2024-01-01", "2024-01-02"] * 2, "Time": ["15:00", "09:00"] * 2, "episode": [1, 1, 2, 2]},
+        {"user_id": [1, 1, 2, 2], "episode": [0] * 4},
+        {"plan_id": [1, 2, 1, 2], "uid": [1, 1, 2, 2]},
+        {"kunde": [1, 1, 2, 2], "time": [1, 2, 1, 2]},
+    ],
+    ids=str,
+)
+def test_the_pasted_command_is_right(cli, columns):
+    pl.DataFrame(TWO_CUSTOMERS | columns).write_csv("log.csv")
+    refusal = cli("estimate", "--discount", 1, "--last-row", "ends", "--", "log.csv")
+    assert pasted(cli, refusal).values == {"trial": 10, "basic": 10}
+
+
+def test_a_date_in_parts_orders_rows():
+    log = {"year": [2024, 2023], "month": [1, 12], "state": ["basic", "trial"], "reward": [10, 1]}
+    assert first_choices(log, last_row="ends") == "time=('year', 'month')"
+    assert values(log, last_row="ends", time=["year", "month"]) == {"trial": 11, "basic": 10}
+
+
+def test_a_gap_is_offered_when_billing_days_differ():
+    day = pl.duration(days=pl.col("episode").str.tail(4).cast(int) % 28)
+    log = EXAMPLE.drop("terminated").with_columns(pl.col("time").str.to_date("%Y-%m") + day)
+    assert first_choices(log) == "ends_after='31d'"
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 100])
+def test_ignoring_the_rest_of_a_visit_keeps_later_visits(batch_size):
+    times = ["09:00", "09:01", "09:20", "09:45", "12:00", "15:00", "23:00"]
+    log = {"episode": [1] * 6 + [2], "time": times, "state": ["home", "buy", "home", "home", "home", "home", "home"]}
+    found = values(log, goal="buy", ends_after="30m", after_end="ignore", batch_size=batch_size)
+    assert found["home"] == pytest.approx(1 / 3)
+
+
+def test_a_goal_may_be_spelt_like_a_blank():
+    log = {"state": ["a"] * 4, "next_state": ["buy", "NULL", "NULL", "NULL"]}
+    assert values(log, goal="NULL", terminal="buy")["a"] == 0.75
+
+
+def test_pieces_that_disagree_about_na_are_refused():
+    pieces = [{"state": [state], "next_state": [to], "reward": [1]} for state, to in (("EU", "NA"), ("NA", None))]
+    with pytest.raises(InputError, match="took it for a blank"):
+        values([statevalue.count(piece, last_row="ends") for piece in pieces], last_row="ends")
+
+
+def test_a_learner_cannot_ignore_what_follows_in_a_later_piece():
+    with pytest.raises(InputError, match="whole episodes"):
+        statevalue.ML(discount=1).partial_fit({"episode": [1], "state": ["buy"]}, goal="buy", after_end="ignore")
+
+
+@pytest.mark.parametrize("footer", ["All,All,15\n", "x,Total,15\nx,Printed today,0\n"])
+def test_a_totals_row(estimate_text, footer):
+    log = "episode,state,reward\n1,a,5\n1,b,\n2,a,10\n2,b,\n" + footer
+    estimate_text(log, "--discount", 1, "--last-row", "ends").assert_refused("line 6", "adds up")
+
+
 def test_several_columns_of_rewards_or_ids():
     log = {"shop": [1, 1, 2], "customer": [1, 1, 1], "state": ["a", "b", "a"], "fee": [1, 2, 3], "tip": [10, 20, 30]}
     assert values(log, episode=["shop", "customer"], reward=["fee", "tip"], last_row="ends") == {"a": 33, "b": 22}
     with pytest.raises(InputError, match="one column"):
-        values(log, reward="fee", time=["shop", "customer"])
+        values(log, reward="fee", terminated=["shop", "customer"])
 
 
 def loans(last_state):
@@ -122,7 +202,7 @@ def test_a_state_that_is_never_left():
     assert values(log, terminal="default")["default"] == 0
     assert np.isfinite(values(log, terminal="")["default"])
     counts = statevalue.count(log, terminal="repaid")
-    assert first_choices(counts) == "terminal='default'"
+    assert "count the log again with terminal='default'" in first_choices(counts)
     assert values(counts, terminal="") == pytest.approx(values(log, terminal=""))
     values(log.with_columns(truncated=pl.col("state") == "default"))
     values(log.rename({"month": "time"}), last_row="cut")  # it is entered only at the log's latest time

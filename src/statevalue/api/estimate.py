@@ -37,7 +37,7 @@ def estimate(
     pandas or Polars frame, an Arrow table or a dict of columns, with one row for each step; or stored counts.
 
     Intervals hold the truth with chance `level`, and `stderr=False` skips them. `difference` adds to the summary
-    whether one state is worth more than another. `cluster` is a Dask scheduler's address, a client, or "local".
+    whether one state is worth more than another. `cluster` is a Dask address, cluster or client, or "local".
 
     >>> log = {"episode": [1, 1, 2], "state": ["home", "cart", "home"], "reward": [0, 30, 0]}
     >>> estimate(log, discount=1, last_row="ends")["home"]

@@ -42,7 +42,7 @@ def fit(log: LogOrCounts, *, cluster: str | Client | None = None, **options: Unp
     """Read and check a log once. The model then answers any question, at any discount.
 
     `log` is a path, a list of paths, a pandas or Polars frame, an Arrow table or a dict of columns, with one row
-    for each step; or stored counts. `cluster` is a Dask scheduler's address, a client, or "local".
+    for each step; or stored counts. `cluster` is a Dask address, cluster or client, or "local".
 
     >>> log = {"episode": [1, 1, 2], "state": ["home", "cart", "home"], "reward": [0, 30, 0]}
     >>> model = fit(log, last_row="ends")
@@ -63,7 +63,7 @@ def count(
 ) -> Counts:
     """Count logs, counts or both, and save the result to `output` if given.
 
-    `cluster` is a Dask scheduler's address, a client, or "local".
+    `cluster` is a Dask address, cluster or client, or "local".
     """
     if output is not None:
         check_destination(Path(output), log)

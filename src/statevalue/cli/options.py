@@ -78,7 +78,7 @@ RANDOM_WALKS: Options = {
 
 _METHOD = "Method"
 SETTINGS: Options = {
-    "trace_decay": option(float, "LAMBDA", "λ, for td, td-replace, lstd, rlstd, ilstd and mr. Default: 0.", _METHOD),
+    "trace_decay": option(float, "LAMBDA", "The decay, for td, td-replace, lstd, rlstd, ilstd and mr. Default: 0.", _METHOD),
     "step_size": option(float, "ALPHA", "A constant step, for mc, mc-first, td, td-replace and ilstd.", _METHOD),
     "step_decay": option(float, "EPISODES", "Shrink the step, so that it is halved after this many episodes.", _METHOD),
     "initial": option(float, "NUMBER", "What every value or weight starts at. Default: 0.", _METHOD),
@@ -131,7 +131,9 @@ LOG: Options = {
     "after_end": option(str, "ignore|restart", "Drop the rows after an ending, or start a new walk.", _ENDINGS),
     "terminated_means": option(str, "step|episode", "What 'terminated' describes, if it never varies.", _ENDINGS),
     "episode": option(list[str], "COLUMN", "Which walk a row belongs to: a customer, a game. May repeat.", _COLUMNS),
-    "time": option(str, "COLUMN", "Numbers or dates that order an episode's rows.", _COLUMNS),
+    "time": option(
+        list[str], "COLUMN", "Numbers or dates that order the rows. Repeat it for a date in parts.", _COLUMNS
+    ),
     **_SHARED_COLUMNS,
     "truncated": option(str, "COLUMN", "True if the recording stopped here and the process went on.", _COLUMNS),
     "count": option(str, "COLUMN", "How many steps the row stands for.", _COLUMNS),

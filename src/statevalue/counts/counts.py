@@ -69,6 +69,7 @@ class Counts(Storable):
             "roles": self.ends.roles,
             "time_kind": self.ends.time_kind,
             "terminated_varies": self.ends.flag_varies,
+            "blanked_words": list(self.ends.blanked_words),
             "files": self.files,
         }
         return Stored(COUNTS, pl.concat(marked, how="diagonal"), description, self.ends.name)
@@ -81,7 +82,14 @@ class Counts(Storable):
         transitions = stored.frame.select(COLUMNS).filter(kind == "transition")
         rows = stored.frame.select(pl.selectors.starts_with(_ROW)).filter(kind == "row")
         rows = rows.rename(lambda name: name.removeprefix(_ROW))
-        ends = OpenEnds(stored.name, described["roles"], rows, described["time_kind"], described["terminated_varies"])
+        ends = OpenEnds(
+            stored.name,
+            described["roles"],
+            rows,
+            described["time_kind"],
+            described["terminated_varies"],
+            described["blanked_words"],
+        )
         return cls(transitions, ends, described["rules"], described["rows"], ", ".join(ends.roles), described["files"])
 
 

@@ -18,13 +18,15 @@ _WIDTH = 100
 @dataclass(frozen=True)
 class Choice:
     keyword: str
-    value: str
+    value: str | tuple[str, ...]  # several, for an option that repeats
     meaning: str = ""
 
     @property
     def words(self) -> list[str]:
         """As typed on the command line."""
-        return [option_of(self.keyword), self.value]
+        if isinstance(self.value, str):
+            return [option_of(self.keyword), self.value]
+        return [word for each in self.value for word in (option_of(self.keyword), each)]
 
     def taken(self, options: LogOptions) -> LogOptions:
         changes: dict[str, Any] = {self.keyword: self.value}
@@ -38,6 +40,8 @@ class Choice:
     def for_python(self) -> str:
         if self.value in PLACEHOLDERS:
             return f"{self.keyword}={self.value}"
+        if isinstance(self.value, tuple) and len(self.value) == 1:
+            return f"{self.keyword}={self.value[0]!r}"
         return f"{self.keyword}={self.value!r}"
 
 
@@ -96,4 +100,5 @@ def _with_choice(words: list[str], choice: Choice) -> list[str]:
         if option in words:
             place = words.index(option)
             words = words[:place] + words[place + 2 :]
-    return words + choice.words
+    end_of_options = [*words, "--"].index("--")
+    return words[:end_of_options] + choice.words + words[end_of_options:]

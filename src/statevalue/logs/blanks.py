@@ -29,10 +29,23 @@ class BlankWords:
 
     def __init__(self, states: StateCoder, columns: int, known_states: Collection[str]) -> None:
         self.blanked: dict[int, str] = {}  # by code
+        self.blanked_earlier: set[str] = set()  # in pieces of the log that cannot be read again
         self._states = states
         self._words = ["|".join([word] * columns) for word in BLANK_WORDS]
         self._words = [word for word in self._words if word not in known_states]
         self._labels_checked = 0
+
+    @property
+    def all_blanked(self) -> list[str]:
+        return sorted({*self.blanked_earlier, *self.blanked.values()})
+
+    def check(self) -> None:
+        for word in self.blanked_earlier - set(self.blanked.values()):
+            if among(self._states.labels, [word]).any():
+                raise InputError(
+                    f"{word!r} is a state, and another piece of the log took it for a blank next state. Read the "
+                    "pieces together, or give that state another name."
+                )
 
     def see_states(self, state: Ints) -> None:
         self._labels_checked = len(self._states)

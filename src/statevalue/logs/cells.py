@@ -1,12 +1,12 @@
 """Checks the cells of a table by their role, and turns them into arrays of numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Array, Floats, Ints
-from statevalue._support.labels import BLANK, Labels, combine
+from statevalue._support.labels import BLANK, Labels, as_text, combine
 from statevalue.errors import quoted
 from statevalue.logs.blanks import IF_NOTHING_WAS_EARNED
 from statevalue.logs.columns import Roles
@@ -18,6 +18,17 @@ from statevalue.tables.typed import Pieces
 
 _ROWS_SCANNED_AT_ONCE = 1 << 18
 _FILL_IT_IN = "Fill it in, with a label such as 'unknown' if need be. Delete the line only if it is a total or a note."
+
+
+def joined_time(batch: Batch, names: Sequence[str]) -> Batch:
+    """Return a batch whose column `names[0]` holds the whole time: of a date and a clock, or of year, month and day."""
+    if len(names) == 1:
+        return batch
+    first, *others = (as_text(batch.frame[name]).str.strip_chars() for name in names)
+    for part in others:
+        is_number = part.str.contains(r"^\d+$")
+        first = first + pl.select(pl.when(is_number).then("-" + part.str.zfill(2)).otherwise(" " + part)).to_series()
+    return Batch(first.to_frame(names[0]), batch.locate, batch.share_read)
 
 
 class CellReader:

@@ -69,17 +69,20 @@ class _Repeats:
 
 
 class _Since:
-    """Marks the rows that come after a marked one in their episode."""
+    """Marks the rows that come after a marked one in their visit."""
 
     def __init__(self) -> None:
-        self._has_passed: Flags = np.zeros(0, bool)
+        self._has_passed: Flags = np.zeros(0, bool)  # by episode, for its latest visit
 
-    def of(self, episode: Ints, is_marked: Flags) -> Flags:
+    def of(self, episode: Ints, starts_visit: Flags, is_marked: Flags) -> Flags:
         self._has_passed = grown(self._has_passed, int(episode[-1]) + 1)
-        last_marked_episode = np.maximum.accumulate(np.where(is_marked, episode, -1))
-        is_after = self._has_passed[episode] | (np.append(-1, last_marked_episode[:-1]) == episode)
-        self._has_passed[episode[is_marked]] = True
-        return np.asarray(is_after)
+        is_first = np.append(True, episode[1:] != episode[:-1])
+        visit = np.cumsum(is_first | starts_visit)
+        passed_earlier = is_first & ~starts_visit & self._has_passed[episode]
+        has_passed = np.maximum.accumulate(np.where(is_marked | passed_earlier, visit, 0)) == visit
+        is_last = np.roll(is_first, -1)
+        self._has_passed[episode[is_last]] = has_passed[is_last]
+        return np.asarray(passed_earlier | (np.roll(has_passed, 1) & ~is_first & ~starts_visit))
 
 
 class Dropping:
@@ -89,6 +92,7 @@ class Dropping:
         self._rows_after_the_end = 0
         self._states = states
         self._resumed = resumed
+        self._gap = options.gap
         self._drops_repeats = options.duplicates == "drop"
         self._seeks_repeats = inputs.needs_order and "time" in inputs.roles and "count" not in inputs.roles
         self._seeks_repeats &= options.duplicates != "keep"
@@ -135,11 +139,16 @@ class Dropping:
         return rows.take(~is_dropped)
 
     def _after_the_end(self, rows: Rows) -> Flags:
-        if rows.time is not None and (rows.time < self._previous_time.of(rows.episode, rows.time)).any():
-            raise OutOfOrder
+        starts_visit = np.zeros(len(rows), bool)
+        if rows.time is not None:
+            elapsed = rows.time - self._previous_time.of(rows.episode, rows.time)
+            if (elapsed < 0).any():
+                raise OutOfOrder
+            if self._gap is not None and self._gap.splits_visits:
+                starts_visit = elapsed > self._gap.with_rounding(rows.time)[1]
         is_terminal = self._states.absorbing.is_terminal
         is_end = is_terminal[rows.state]
-        is_late = self._since_the_end.of(rows.episode, is_end)
+        is_late = self._since_the_end.of(rows.episode, starts_visit, is_end)
         if rows.next_state is not None:
-            is_late |= self._since_arriving.of(rows.episode, is_terminal[rows.next_state]) & ~is_end
+            is_late |= self._since_arriving.of(rows.episode, starts_visit, is_terminal[rows.next_state]) & ~is_end
         return is_late

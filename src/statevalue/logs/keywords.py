@@ -16,7 +16,7 @@ class ReadingKeywords(TypedDict, total=False):
     after_end: Annotated[Literal["ignore", "restart"] | None, "drop the rows after an ending, or start a new walk"]
     duplicates: Annotated[Literal["drop", "keep"] | None, "for rows with an earlier one's episode, time, state, reward"]
     episode: Annotated[str | Sequence[str] | None, "the column that says which walk a row belongs to, or several"]
-    time: Annotated[str | None, "the column of numbers or dates that order an episode's rows"]
+    time: Annotated[str | Sequence[str] | None, "the column that orders an episode's rows, or the parts of a date"]
     state: Annotated[str | Sequence[str] | None, "the column of states, or several to combine"]
     reward: Annotated[str | Sequence[str] | None, "the column of what each step earned, or several to add up"]
     next_state: Annotated[str | Sequence[str] | None, "the column of where each step went, or several"]

@@ -3,19 +3,28 @@
 import re
 from collections.abc import Sequence
 
+_PERSON = "user|customer|cust|client|subscriber|member|account|visitor|patient|subject|participant|person|employee"
 _WHO = (
-    "episode|trajectory|traj|rollout|user|customer|cust|client|subscriber|subscription|member|account|visitor|"
-    "session|visit|patient|subject|participant|person|case|loan|borrower|obligor|game|match|journey|lead|email"
+    f"{_PERSON}|episode|trajectory|traj|rollout|subscription|session|visit|case|loan|borrower|obligor|game|match|"
+    "journey|lead|email|contract|ticket|cookie|device"
 )
-_WHO_OR_THEIR_ID = rf"(.* )?({_WHO})( (\w+ )?(id|no|nr|num|number|key|uuid|code|name|index|idx)|id)?"
-_SOME_ID = r"(.* )?(id|uid|uuid|guid)"
+_THEIR_ID = r"( ?(id|no|nr|num|number|key|uuid|code|name|index|idx|ref|hash))?( [xy])?"
+_SOME_ID = r"(.* )?(id|uid|uuid|guid|player)( .*)?|.*(subj|anon|company|org|run|trace|policy )(id|number|no)"
+_NO_ID = r"(is|has|was|new|num|n|number of) .*|.* (flag|count)"
+_PERIOD = "day|week|month|quarter|year|period"
 _TIME = (
-    r"(.* )?(time|timestamp|date|datetime|ts|at|utc)|(timestamp|date|datetime) .*|(event|order|created)(time|date)|"
-    r"(billing |order |report )?(day|week|month|quarter|year|period)|t|dt|when|created|(time ?)?step|seq|sequence"
+    rf"(.* )?(time|ts|at|on|utc|dt|ds|{_PERIOD})|.*(date|time ?stamp|datetime)( .*)?|time (ms|s|ns|us|sec|seconds)|"
+    rf"({_PERIOD}) (start|end|index|number)|(event|order|created)time|t|when|created|seq|sequence|"
+    r"(time ?)?step( (number|no|num|index|idx))?"
+)
+_NO_TIME = (
+    r"(.* )?(load|response|wait|waiting|dwell|duration|processing|reaction|handling|screen|total|avg|mean|per|of|"
+    r"update|validate|candidate|mandate)( (time|day|week|month|year))?"
 )
 _ENDING = (
-    r"(is |has |episode |customer )?(done|dones|terminal|terminate|ended|end|last|final|finished|over|game over|"
-    r"churn|churned|cancell?ed|closed|exited|left|dead|died|death|deceased|absorbed)( flag)?"
+    r"(is |has |did |was |episode |customer )?(done|dones|terminal|terminate|terminated|termination|ended|end|"
+    r"end of episode|finished|over|game over|churn|churned|attrition|unsubscribed|cancell?ed|closed|exited|left|dead|"
+    r"died|death|deceased|absorbed)( (flag|ind|indicator|yn))?"
 )
 _STATE = (
     r"(.* )?(state|status|stage|plan|tier|page|screen|url|event|activity|rating|grade|channel|phase|level|segment|"
@@ -38,18 +47,40 @@ def _named(pattern: str, columns: Sequence[str]) -> list[str]:
     return [column for column in columns if re.fullmatch(pattern, words_of(column))]
 
 
+def _without(pattern: str, columns: Sequence[str]) -> list[str]:
+    unwanted = _named(pattern, columns)
+    return [column for column in columns if column not in unwanted]
+
+
+def likely_people(columns: Sequence[str]) -> list[str]:
+    return _named(rf"({_PERSON}){_THEIR_ID}", columns)
+
+
 def likely_owners(columns: Sequence[str]) -> list[str]:
     """Columns that say whose row it is."""
-    return _named(_WHO_OR_THEIR_ID, columns)
+    plain = _named(rf"({_WHO}){_THEIR_ID}", columns)
+    return list(dict.fromkeys(plain + _named(rf".* ({_WHO}){_THEIR_ID}", _without(_NO_ID, columns))))
 
 
 def likely_ids(columns: Sequence[str]) -> list[str]:
     """Those, and then ids of anything else, which may be of the row itself."""
-    return list(dict.fromkeys(likely_owners(columns) + _named(_SOME_ID, columns)))
+    return list(dict.fromkeys(likely_owners(columns) + _named("id|uid", columns) + _named(_SOME_ID, columns)))
 
 
 def likely_times(columns: Sequence[str]) -> list[str]:
-    return _named(_TIME, columns)
+    return _named(_TIME, _without(_NO_TIME, columns))
+
+
+def likely_dates(columns: Sequence[str]) -> list[str]:
+    return _named(".*date( .*)?|day", likely_times(columns))
+
+
+def calendar_parts(columns: Sequence[str]) -> list[str]:
+    """Return the columns year, month and perhaps day, which are a time only together."""
+    parts = [name for unit in ("year", "month", "day") for name in _named(unit, columns)]
+    if list(map(words_of, parts[:2])) != ["year", "month"]:
+        return []
+    return parts
 
 
 def likely_endings(columns: Sequence[str]) -> list[str]:

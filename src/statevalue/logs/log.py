@@ -122,6 +122,9 @@ def read_piece(
     if options.gap or options.history > 1:
         raise InputError("`--ends-after` and `--history` need the whole log. Use `fit`, or add up `count`s.")
 
+    if options.after_end == "ignore" and options.last_row != "ends":
+        raise InputError("`--after-end ignore` needs whole episodes. Use `fit`, or add each piece to stored counts.")
+
     def consume(reader: Reader) -> Piece:
         log = _collect(reader, Origin.of(source, options), is_whole=False)
         walks = log.walks(follows_order=follows_order)

@@ -1,5 +1,6 @@
 """The rows at which a piece of a log can join other pieces. Stored counts and `partial_fit` both resume from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -26,6 +27,7 @@ class OpenEnds:
     rows: pl.DataFrame
     time_kind: str | None  # None if it is not known
     flag_varies: bool = False  # `terminated` was seen to change within an episode
+    blanked_words: Sequence[str] = ()  # such as NA, if they were taken for blank next states
 
     def by_source(self, history: int) -> list[pl.DataFrame]:
         """Split the rows, and mark as `relied_on` each one that is context, or in the history of one that is."""
@@ -42,6 +44,7 @@ class OpenEnds:
             "rows": self.rows.to_dict(),
             "time_kind": self.time_kind,
             "flag_varies": self.flag_varies,
+            "blanked_words": list(self.blanked_words),
         }
 
     @classmethod

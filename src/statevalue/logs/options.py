@@ -17,7 +17,7 @@ from statevalue.logs.keywords import LogKeywords
 
 LONGEST_HISTORY = 32
 
-_MAY_HAVE_SEVERAL_COLUMNS = ("state", "next_state", "episode", "reward")
+_MAY_HAVE_SEVERAL_COLUMNS = ("state", "next_state", "episode", "time", "reward")
 
 
 def check_history(history: object) -> int:
@@ -103,7 +103,7 @@ class LogOptions(TableOptions):
     """Every keyword that says how to read a log. docs/logs.md explains each."""
 
     episode: str | Sequence[str] | None = None
-    time: str | None = None
+    time: str | Sequence[str] | None = None
     truncated: str | None = None
     count: str | None = None
     last_row: str | None = None

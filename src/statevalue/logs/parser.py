@@ -13,7 +13,7 @@ from statevalue._support.threads import read_ahead
 from statevalue.errors import InputError
 from statevalue.logs.asking import OpenQuestions, Question
 from statevalue.logs.blanks import BlankRewards, BlankWords
-from statevalue.logs.cells import CellReader
+from statevalue.logs.cells import CellReader, joined_time
 from statevalue.logs.doubts.doubt import Parsed
 from statevalue.logs.doubts.listed import doubts_about
 from statevalue.logs.episodes import EpisodeCoder, FlagWatch
@@ -39,7 +39,8 @@ class Parser:
         self.flag = FlagWatch()
         self.resumed = Resumed()
         self.doubts = doubts_about(inputs, self.states)
-        self.blank_words = BlankWords(self.states, len(inputs.roles["state"]), words_that_are_states)
+        known_states = [*words_that_are_states, *self._options.goals, *self._options.terminals]
+        self.blank_words = BlankWords(self.states, len(inputs.roles["state"]), known_states)
         self.blank_rewards = BlankRewards()
         self.rows_read = 0  # resumed rows are not among them
         self.doubt_about_order: Question | None = None  # for any job that follows the order of the steps
@@ -91,7 +92,14 @@ class Parser:
                 columns[role] = pl.Series(cells)
         if rows.utc_offset is not None:
             columns["utc_offset"] = pl.Series(rows.utc_offset)
-        return OpenEnds(name, list(self._inputs.roles), pl.DataFrame(columns), self._times.kind, self.flag.varies)
+        return OpenEnds(
+            name,
+            list(self._inputs.roles),
+            pl.DataFrame(columns),
+            self._times.kind,
+            self.flag.varies,
+            self.blank_words.all_blanked,
+        )
 
     def _read(self, table: Table, part: Part) -> Iterator[tuple[Rows, float]]:
         cells = CellReader(table, part.roles, self._options, self.states)
@@ -116,6 +124,7 @@ class Parser:
 
     def _resume(self, ends: OpenEnds, part: Part) -> Iterator[Rows]:
         self.flag.varies |= ends.flag_varies
+        self.blank_words.blanked_earlier.update(ends.blanked_words)
         for number, source in enumerate(ends.by_source(self._options.history)):
             if number:
                 self.episodes.start_source("separate")
@@ -173,7 +182,7 @@ class Parser:
         self.doubt_about_order = self.doubt_about_order or question
 
     def _read_time(self, batch: Batch, cells: CellReader) -> Floats:
-        time = self._times.read(batch, cells.roles["time"][0], cells.numbers)
+        time = self._times.read(joined_time(batch, cells.roles["time"]), cells.roles["time"][0], cells.numbers)
         gap = self._options.gap
         if gap is None:
             return time

@@ -136,6 +136,7 @@ class Reader:
         if options.goals == ["LABEL"]:  # a placeholder, with which further questions are being gathered
             self._ask(is_whole=is_whole, checks_flag=checks_flag)
         notes = check_named_labels(labels, options, is_whole=is_whole)
+        self.parser.blank_words.check()
         refusal = None
         if self._label_use is not None:
             refusal = self._label_use.refusal(states, is_whole=is_whole)

@@ -58,8 +58,8 @@ def _counts(stored: Stored) -> Stored:
         frame = frame.with_columns(pl.col("row_time").to_physical())
     # Version 1 never dropped a row.
     rules = stored.description["rules"] | {"after_end": "restart", "duplicates": "keep"}
-    description = stored.description | {"time_kind": time_kind, "files": None, "rules": rules}
-    return replace(stored, frame=frame, description=description)
+    added: Fields = {"time_kind": time_kind, "files": None, "blanked_words": [], "rules": rules}
+    return replace(stored, frame=frame, description=stored.description | added)
 
 
 def _as_text(episode: object) -> str | None:

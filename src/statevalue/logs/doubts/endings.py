@@ -6,7 +6,7 @@ import numpy as np
 
 from statevalue._support.arrays import Flags, Floats, Ints, grown
 from statevalue._support.labels import BLANK, as_text
-from statevalue.errors import plural, quoted
+from statevalue.errors import InputError, plural, quoted
 from statevalue.logs.asking import Choice, Question
 from statevalue.logs.doubts.doubt import Doubt, Findings, Parsed
 from statevalue.logs.gap import spelled_gap
@@ -18,7 +18,7 @@ from statevalue.logs.steps import ENDED, WENT_ON, Steps, weights_of
 
 _MOST_RETURNS = 0.05
 _FEWEST_ENTRIES = 5
-_STILL_THERE = 0.1  # if this share of last rows is at the log's latest time, the log stopped while they went on
+_STILL_THERE = 0.1  # if this share of last rows is within a usual gap of the latest time, the log stopped on them
 _STATES_NAMED = 5
 
 
@@ -47,6 +47,8 @@ class LastRows(Doubt):
         self._place = ""
         self._last_times: list[Floats] = []
         self._longest_gap = 0.0
+        self._time_between = 0.0
+        self._gaps = 0
 
     def applies(self) -> bool:
         return not self.options.last_row and not self.options.gap
@@ -62,7 +64,10 @@ class LastRows(Doubt):
     def see_linked(self, rows: Rows, following: ChosenRows | None, steps: Steps) -> None:
         may_lack_a_flag = rows.terminated is None
         if may_lack_a_flag and following is not None and following.time is not None and rows.time is not None:
-            self._longest_gap = max(self._longest_gap, (following.time - rows.time).max(initial=0))
+            gaps = following.time - rows.time
+            self._longest_gap = max(self._longest_gap, gaps.max(initial=0))
+            self._time_between += gaps.sum()
+            self._gaps += len(gaps)
         if following is not None and rows.next_state is None:
             return
         undecided = np.flatnonzero((steps.outcome == WENT_ON) & ~steps.closes & ~rows.says_it_went_on())
@@ -99,7 +104,7 @@ class LastRows(Doubt):
         if not self._last_times or not self._longest_gap:
             return False
         ages = findings.latest_time - np.concatenate(self._last_times)
-        still_there = np.count_nonzero(ages == 0)
+        still_there = np.count_nonzero(ages < self._time_between / self._gaps)
         return bool(still_there > max(1, _STILL_THERE * len(ages)) and ages.max() >= self._longest_gap)
 
 
@@ -242,6 +247,11 @@ class NeverLeft(Doubt):
         text = f"{quoted(first)} is entered {plural(entered[codes[0]], 'time')}, and is never seen to move on or end."
         if others:
             text += f" The same holds for {plural(len(codes) - 1, 'other state')}: {', '.join(map(quoted, others))}."
+        if self.inputs.resumes:  # no option could change what was counted
+            raise InputError(
+                f"{text} If the process ends there, count the log again with `--terminal {first}`. If it goes on "
+                "unseen, pass `--terminal ''`."
+            )
         return Question(
             text,
             [

@@ -9,9 +9,12 @@ from statevalue.logs.asking import Choice, Question
 from statevalue.logs.doubts.doubt import Doubt, Findings, Parsed
 from statevalue.logs.inputs import Inputs, Part
 from statevalue.logs.states import StateCoder
+from statevalue.tables.batch import Batch
 
 _MOST_REPEATED = 0.2
-_TOTALS = ("total", "totals", "total:", "grand total", "sum", "summe", "gesamt", "totaal", "totale")
+_COLUMNS_OFFERED = 4
+_FOOTER_ROWS = 4
+_TOTALS = ("total", "totals", "total:", "grand total", "all", "overall", "sum", "summe", "gesamt", "totaal", "totale")
 
 
 class RepeatedRows(Doubt):
@@ -21,6 +24,15 @@ class RepeatedRows(Doubt):
     def question(self, findings: Findings) -> Question | None:
         if findings.repeated_rows <= _MOST_REPEATED * findings.rows:
             return None
+        unused = self.inputs.parts[0].unused_columns
+        if unused and not self.inputs.has_ids and self.options.episode is None:
+            choices = [
+                Choice("episode", name, "this column says whose row it is") for name in unused[:_COLUMNS_OFFERED]
+            ]
+            return Question(
+                "Many rows have the same time, state and reward, as those of different episodes would.",
+                [*choices, Choice("episode", "", "all rows are one walk")],
+            )
         return Question(
             f"{findings.repeated_rows:,} of {findings.rows:,} rows repeat an earlier row's episode, time, state and "
             "reward, as if an export was pasted in twice.",
@@ -50,12 +62,17 @@ class TotalsRow(Doubt):
             self._rows = 0
         reward = parsed.rows.reward
         with np.errstate(over="ignore", invalid="ignore"):
-            self._total += float(reward.sum())
+            self._total += float(np.nansum(reward))
         self._rows += len(reward)
-        last = float(reward[-1])
-        if self._rows < 3 or not last or not math.isclose(last, self._total - last, rel_tol=1e-3):
-            return
-        for cell in parsed.batch.frame.row(-1):
-            if isinstance(cell, str) and cell.strip().casefold() in _TOTALS:
-                problem = f"{quoted(cell)} adds up the rows above it, so it is no step. Delete that line."
-                parsed.batch.fail(len(reward) - 1, lambda _: problem)  # noqa: B023 (it is called at once)
+        above = self._total
+        for row in range(len(reward) - 1, max(len(reward) - _FOOTER_ROWS, 0) - 1, -1):
+            amount = float(np.nan_to_num(reward[row]))
+            above -= amount
+            if self._rows >= 3 and amount and math.isclose(amount, above, rel_tol=1e-3):
+                _refuse_if_labelled_a_total(parsed.batch, row)
+
+
+def _refuse_if_labelled_a_total(batch: Batch, row: int) -> None:
+    labels = [cell for cell in batch.frame.row(row) if isinstance(cell, str) and cell.strip().casefold() in _TOTALS]
+    if labels:
+        batch.fail(row, lambda _: f"{quoted(labels[0])} adds up the rows above it, so it is no step. Delete that line.")

@@ -3,13 +3,21 @@
 from statevalue.logs.doubts.doubt import Doubt
 from statevalue.logs.doubts.endings import FlagOfTheEpisode, LastRows, NeverLeft, Returns, RowsAfterTheEnd
 from statevalue.logs.doubts.extra_rows import RepeatedRows, TotalsRow
-from statevalue.logs.doubts.unused_columns import UnusedFlag, UnusedId, UnusedTime
+from statevalue.logs.doubts.unused_columns import (
+    ClockWithoutDate,
+    EpisodesOfEachPerson,
+    UnusedFlag,
+    UnusedId,
+    UnusedTime,
+)
 from statevalue.logs.inputs import Inputs
 from statevalue.logs.states import StateCoder
 
 DOUBTS: list[type[Doubt]] = [
     UnusedId,
+    EpisodesOfEachPerson,
     UnusedTime,
+    ClockWithoutDate,
     UnusedFlag,
     TotalsRow,
     RepeatedRows,

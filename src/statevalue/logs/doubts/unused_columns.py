@@ -9,9 +9,19 @@ from statevalue._support.arrays import Floats, Ints
 from statevalue._support.labels import as_text
 from statevalue.errors import InputError, quoted
 from statevalue.logs.asking import Choice, OpenQuestions, Question
+from statevalue.logs.cells import joined_time
 from statevalue.logs.doubts.doubt import Doubt, Parsed
 from statevalue.logs.inputs import Inputs, Part
-from statevalue.logs.likely_columns import likely_endings, likely_ids, likely_owners, likely_times, words_of
+from statevalue.logs.likely_columns import (
+    calendar_parts,
+    likely_dates,
+    likely_endings,
+    likely_ids,
+    likely_owners,
+    likely_people,
+    likely_times,
+    words_of,
+)
 from statevalue.logs.rows import Previous, by_episode
 from statevalue.logs.states import StateCoder
 from statevalue.tables.batch import Batch
@@ -64,6 +74,11 @@ class UnusedId(_UnusedColumn):
 
     def applies(self) -> bool:
         return self.inputs.needs_order and super().applies()
+
+    def columns(self, part: Part) -> list[str]:
+        if "next_state" in part.roles:  # walks break where the states do, so only an owner could matter
+            return likely_owners(part.unused_columns)
+        return super().columns(part)
 
     def see_parsed(self, parsed: Parsed) -> None:
         found = []
@@ -121,18 +136,21 @@ class UnusedTime(_UnusedColumn):
         if not self.inputs.has_ids:
             walk = walk + self._walks_closed + np.cumsum(parsed.closes) - parsed.closes
             self._walks_closed += int(parsed.closes.sum())
-        found = [name for name in self.columns(parsed.part) if self._goes_back(name, parsed, walk)]
+        parts = calendar_parts(self.columns(parsed.part))
+        times = [(name,) for name in self.columns(parsed.part) if name not in parts]
+        found = [names for names in filter(None, [*times, tuple(parts)]) if self._goes_back(names, parsed, walk)]
         if not found:
             return
-        choices = [Choice("time", name, "sort each episode's rows by it") for name in found]
+        choices = [Choice("time", names, "sort each episode's rows by it") for names in found]
         choices.append(Choice("time", "", "the rows are in the right order already"))
         raise OpenQuestions(
-            Question(f"{quoted(found[0])} looks like a time, and the rows are not in its order.", choices)
+            Question(f"{quoted(found[0][0])} looks like a time, and the rows are not in its order.", choices)
         )
 
-    def _goes_back(self, name: str, parsed: Parsed, walk: Ints) -> bool:
+    def _goes_back(self, names: tuple[str, ...], parsed: Parsed, walk: Ints) -> bool:
         """Rows that are in order under either reading of 01/02/2024 are in order."""
-        column = parsed.batch.frame[name]
+        name = names[0]
+        column = joined_time(parsed.batch, names).frame[name]
         blanks = _blank_cells(column)
         if blanks.all():
             return False
@@ -158,6 +176,72 @@ def _blank_cells(column: pl.Series) -> pl.Series:
     if column.dtype.is_float():
         return column.is_nan().fill_null(True)
     return column.is_null()
+
+
+class _ChangesWithinEpisodes(Doubt):
+    """A column that was found by its name may tell only half, if an unused one changes within an episode."""
+
+    role: str
+    likely: Callable[[Sequence[str]], list[str]]
+
+    def __init__(self, inputs: Inputs, states: StateCoder) -> None:
+        super().__init__(inputs, states)
+        self._previous: dict[str, Previous] = {}
+
+    def applies(self) -> bool:
+        was_found = self.role in self.inputs.roles and self.options.column_names(self.role) is None
+        return was_found and self.inputs.needs_order and any(map(self.columns, self.inputs.parts))
+
+    def columns(self, part: Part) -> list[str]:
+        return self.likely(part.unused_columns)
+
+    def changing_column(self, parsed: Parsed) -> str | None:
+        for name in self.columns(parsed.part):
+            column = parsed.batch.frame[name]
+            shown = ~_blank_cells(column)
+            episode = parsed.rows.episode[shown.to_numpy()]
+            if not episode.size:
+                continue
+            hashes = as_text(column.filter(shown)).hash().to_numpy().astype(np.float64)
+            order = by_episode(episode)
+            if order is not None:
+                episode = episode[order]
+                hashes = hashes[order]
+            previous = self._previous.setdefault(name, Previous(-1)).of(episode, hashes)
+            if ((previous >= 0) & (previous != hashes)).any():
+                return name
+        return None
+
+
+class EpisodesOfEachPerson(_ChangesWithinEpisodes):
+    role = "episode"
+    likely = staticmethod(likely_people)
+
+    def see_parsed(self, parsed: Parsed) -> None:
+        person = self.changing_column(parsed)
+        if person is None:
+            return
+        episode = parsed.part.roles["episode"][0]
+        choices = [
+            Choice("episode", (person, episode), f"each {quoted(person)} has episodes of their own"),
+            Choice("episode", episode, "an episode is shared"),
+        ]
+        raise OpenQuestions(Question(f"{quoted(person)} changes within an episode.", choices))
+
+
+class ClockWithoutDate(_ChangesWithinEpisodes):
+    role = "time"
+    likely = staticmethod(likely_dates)
+
+    def see_parsed(self, parsed: Parsed) -> None:
+        time = parsed.part.roles["time"][0]
+        if not as_text(parsed.batch.frame[time].head(1)).str.contains(r"^\s*\d\d?:\d\d").all():
+            return
+        date = self.changing_column(parsed)
+        if date is None:
+            return
+        choices = [Choice("time", (date, time), "sort by both"), Choice("time", time, "sort by the clock alone")]
+        raise OpenQuestions(Question(f"{quoted(time)} is a time of day, and {quoted(date)} changes too.", choices))
 
 
 class UnusedFlag(_UnusedColumn):
