@@ -104,7 +104,7 @@ def test_monte_carlo(seed, visits):
 @given(seeds)
 def test_lstd_1_is_monte_carlo_regression(seed):
     log, phi = case(seed)
-    regression = np.linalg.lstsq(phi[log["state"]], returns(log, 0.9))[0]
+    regression = np.linalg.lstsq(phi[log["state"]], returns(log, 0.9), rcond=None)[0]
     assert LSTD(discount=0.9, features=phi, trace_decay=1).fit(log).weights == close(regression)
     assert MonteCarlo(discount=0.9, features=phi).fit(log).weights == close(regression)
 
