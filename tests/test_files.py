@@ -11,7 +11,6 @@ import uuid
 import zipfile
 from pathlib import Path
 
-import h5py
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -133,6 +132,7 @@ D4RL = {
 
 
 def save_hdf5(path, **arrays):
+    h5py = pytest.importorskip("h5py")
     with h5py.File(path, "w") as file:
         file.update(arrays)
         file["metadata/weights"] = np.zeros(9)

@@ -78,7 +78,9 @@ RANDOM_WALKS: Options = {
 
 _METHOD = "Method"
 SETTINGS: Options = {
-    "trace_decay": option(float, "LAMBDA", "The decay, for td, td-replace, lstd, rlstd, ilstd and mr. Default: 0.", _METHOD),
+    "trace_decay": option(
+        float, "LAMBDA", "The decay, for td, td-replace, lstd, rlstd, ilstd and mr. Default: 0.", _METHOD
+    ),
     "step_size": option(float, "ALPHA", "A constant step, for mc, mc-first, td, td-replace and ilstd.", _METHOD),
     "step_decay": option(float, "EPISODES", "Shrink the step, so that it is halved after this many episodes.", _METHOD),
     "initial": option(float, "NUMBER", "What every value or weight starts at. Default: 0.", _METHOD),
