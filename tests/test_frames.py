@@ -3,6 +3,7 @@
 import enum
 import io
 import uuid
+from collections import deque
 
 import dask.dataframe as dd
 import numpy as np
@@ -107,3 +108,43 @@ def test_rewards_and_flags_of_shape_n_by_1():
 
 def test_timedeltas_are_shown():
     assert "3d" in repr(estimate(LOG.assign(state=pd.to_timedelta([1, 2, 1, 3], unit="D"))))
+
+
+def test_an_iterator_of_paths(tmp_path):
+    for episode, rows in LOG.groupby("episode"):
+        rows.to_csv(tmp_path / f"{episode}.csv", index=False)
+    assert values_of(estimate(tmp_path.glob("*.csv"))) == VALUES
+    with pytest.raises(statevalue.InputError, match="iterator is empty"):
+        estimate(tmp_path.glob("*.tsv"))
+
+
+@pytest.mark.parametrize("container", [list, iter])
+def test_dicts_as_rows(container):
+    assert values_of(estimate(container(LOG.to_dict("records")))) == VALUES
+
+
+@pytest.mark.parametrize(
+    "container", [iter, pd.Series, pl.Series, lambda walks: dict(enumerate(map(deque, walks))).values()]
+)
+def test_sequences_in_other_containers(container):
+    assert estimate(container([["a", "win"], ["a", "lose"]]), goal="win")["a"] == 0.5
+
+
+@pytest.mark.parametrize("reward", [LOG[["reward"]], deque([1, 2.0, 3, 10]), dict(enumerate(LOG.reward)).values()])
+def test_columns_in_other_containers(reward):
+    assert values_of(estimate({"episode": LOG.episode, "state": LOG.state, "reward": reward})) == VALUES
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: iter([1, 2]), "Cannot read a table from"),
+        (lambda: LOG.state, "Cannot read a table from a Series"),
+        (LOG.to_dict, "must be a list or an array"),
+        (lambda: iter([LOG, LOG.drop(columns="reward")]), "Frame 2 has no column 'reward'"),
+        (lambda: iter([LOG, 3]), "Item 2 of the iterator"),
+    ],
+)
+def test_what_is_no_table_is_refused(make, message):
+    with pytest.raises(statevalue.InputError, match=message):
+        estimate(make())

@@ -1,6 +1,6 @@
 """The kinds of thing that a table can be read from."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, ValuesView
 from os import PathLike
 from typing import Protocol, TypeAlias
 
@@ -17,4 +17,5 @@ class Frame(Protocol):
 InMemoryTable: TypeAlias = Frame | Mapping[str, object]
 OneSource: TypeAlias = FilePath | InMemoryTable | Iterator[InMemoryTable]
 Episodes: TypeAlias = Sequence[Collection[object]]  # each is the states of one episode
-TableSource: TypeAlias = OneSource | Sequence[OneSource] | Episodes
+_Several: TypeAlias = Iterator[FilePath] | Iterator[Collection[object]] | ValuesView[OneSource]
+TableSource: TypeAlias = OneSource | Sequence[OneSource] | Episodes | _Several

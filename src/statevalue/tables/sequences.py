@@ -1,5 +1,6 @@
 """A list of sequences, each of which is the states of one episode."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
@@ -11,12 +12,11 @@ import polars as pl
 from statevalue._support.arrays import Ints
 from statevalue.errors import InputError
 from statevalue.tables.batch import Batch
-from statevalue.tables.typed import InMemory, UserData
+from statevalue.tables.typed import InMemory, UserData, is_series
 
 
 def is_sequence(item: object) -> bool:
-    is_series = hasattr(item, "dtype") and hasattr(item, "to_list")
-    return is_series or isinstance(item, list | tuple | range | np.ndarray)
+    return is_series(item) or isinstance(item, list | tuple | range | deque | np.ndarray)
 
 
 class Sequences:

@@ -3,14 +3,14 @@
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, ValuesView
 from contextlib import ExitStack, contextmanager
 from io import BufferedIOBase
 from os import PathLike
 from os.path import abspath
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO, TypeGuard, cast
+from typing import Any, BinaryIO, TypeGuard
 
 import polars as pl
 
@@ -25,12 +25,12 @@ from statevalue.tables.delimited import Delimited
 from statevalue.tables.header import SPACES, find_header
 from statevalue.tables.json_array import JsonArray
 from statevalue.tables.json_lines import JsonLines
-from statevalue.tables.kinds import FilePath, InMemoryTable
+from statevalue.tables.kinds import FilePath
 from statevalue.tables.lined_up import LinedUp
 from statevalue.tables.partitions import Partition, with_folder_columns
 from statevalue.tables.sequences import Sequences, is_sequence
 from statevalue.tables.text import Text
-from statevalue.tables.typed import InMemory, Lazy, Pieces, arrow, parquet
+from statevalue.tables.typed import InMemory, Lazy, Pieces, arrow, columns_of, is_row, is_series, is_table, parquet
 
 STANDARD_INPUT = "-"
 
@@ -66,8 +66,21 @@ class Sources:
             self.groups.append(self._named(source))
         elif isinstance(source, Storable):
             self.groups.append([source.to_stored()])
+        elif isinstance(source, Iterator) and not hasattr(source, "readline"):
+            self._add_iterator(source)
         else:
             self.groups.append([_in_memory(source)])
+
+    def _add_iterator(self, items: Iterator[object]) -> None:
+        """Frames are read as they come. Anything else, such as the paths of `Path.glob`, is taken as a list."""
+        first = next(items, None)
+        if first is None:
+            raise InputError("The iterator is empty, or was used up by an earlier call. Make a new one.")
+        if is_table(first) and not is_row(first):
+            self.groups.append([Pieces.once(first, items)])
+            return
+        for source in each_source([first, *items]):
+            self.add(source)
 
     def table_groups(self) -> list[list[Table]]:
         """Return the groups, for a job that stored counts cannot serve."""
@@ -212,13 +225,10 @@ def _in_memory(source: object) -> Table:
         return source
     if is_dask_frame(source):
         return Pieces(source._meta, lambda: (part.compute() for part in source.partitions))
-    is_open_file = hasattr(source, "readline")
-    if isinstance(source, Iterator) and not is_open_file:
-        return Pieces.once(source)
     if isinstance(source, pl.LazyFrame):
         return Lazy(source, "the table")
-    if isinstance(source, Mapping) or hasattr(source, "columns") or hasattr(source, "__arrow_c_stream__"):
-        return InMemory(cast(InMemoryTable, source))
+    if is_table(source):
+        return InMemory(source)
     raise InputError(
         f"Cannot read a table from a {type(source).__name__}. Pass a path, a list of paths, a pandas or "
         "Polars frame, an Arrow table, a dict of columns or a list of sequences of states."
@@ -238,8 +248,14 @@ def is_dask_frame(source: object) -> TypeGuard[Any]:
 
 def each_source(named: object) -> list[object]:
     """Return the sources one by one. A pattern is the files that match, and a list of sequences is one source."""
+    if isinstance(named, ValuesView):
+        named = list(named)
+    if is_series(named) and all(map(is_sequence, named)):  # as from `groupby(…).agg(list)`
+        named = named.to_list()
     if not isinstance(named, list | tuple):
         return _expanded(named)
+    if named and all(map(is_row, named)):
+        return [columns_of(named)]
     if named and all(map(is_sequence, named)):
         return [Sequences(named)]
     return [source for item in named for source in _expanded(item)]

@@ -1,12 +1,13 @@
 """Tables whose columns have types: Parquet and Feather files, data frames and dicts of columns."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from enum import Enum
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias, TypeGuard, cast
 from uuid import UUID
 
 import numpy as np
@@ -124,21 +125,47 @@ class Pieces:
         self._again = again
 
     @classmethod
-    def once(cls, frames: Iterator[object]) -> "Pieces":
-        first = next(frames, {})
+    def once(cls, first: object, rest: Iterator[object]) -> "Pieces":
         unread = [first]
 
         def again() -> Iterable[object]:
             if not unread:
                 raise InputError("A stream of frames can be read only once, so its rows must be in order of time.")
-            return chain([unread.pop()], frames)
+            return chain([unread.pop()], rest)
 
         return cls(first, again, is_stream=True)
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         for number, frame in enumerate(self._again(), 1):
-            for batch in InMemory(frame, f"frame {number}").batches(columns, rows):
+            if not is_table(frame):
+                raise InputError(f"Item {number} of the iterator is a {type(frame).__name__}. All must be frames.")
+            table = InMemory(frame, f"frame {number}")
+            for column in columns:
+                if column not in table.columns:
+                    raise InputError(f"Frame {number} has no column {column!r}. All frames need the same columns.")
+            for batch in table.batches(columns, rows):
                 yield Batch(batch.frame, batch.locate, 0.0)
+
+
+def is_series(data: object) -> TypeGuard[UserData]:
+    return hasattr(type(data), "dtype") and hasattr(type(data), "to_list")
+
+
+def is_table(data: object) -> bool:
+    if is_series(data):
+        return False
+    return isinstance(data, Mapping) or hasattr(data, "columns") or hasattr(data, "__arrow_c_stream__")
+
+
+def is_row(data: object) -> bool:
+    """Tell a dict of one step's cells from a dict of columns."""
+    return isinstance(data, dict) and any(map(np.isscalar, data.values()))
+
+
+def columns_of(rows: Sequence[Mapping[object, object]]) -> dict[object, list[object]]:
+    """A key that a row lacks is a blank."""
+    keys = dict.fromkeys(chain.from_iterable(rows))
+    return {key: [row.get(key) for row in rows] for key in keys}
 
 
 def to_series(name: str, values: UserData) -> pl.Series:
@@ -147,15 +174,17 @@ def to_series(name: str, values: UserData) -> pl.Series:
         if values.dtype == pl.Object:
             return _from_objects(name, values.to_list())
         return values.alias(name)
-    if isinstance(values, str) or not hasattr(values, "__len__"):
+    if isinstance(values, str | Mapping | Set) or not hasattr(values, "__len__"):
         raise InputError(f"The column {name!r} must be a list or an array, with one entry for each step.")
+    if hasattr(type(values), "columns") and hasattr(values, "to_numpy"):  # as from frame[["x", "y"]]
+        return _from_array(name, values.to_numpy())
     if _is_pandas(values):
         return _from_pandas(name, values)
     if type(values).__module__.startswith("pandas"):  # an index, or an array such as `pd.cut` gives
         return _from_pandas(name, sys.modules["pandas"].Series(values))
     if isinstance(values, np.ndarray):
         return _from_array(name, values)
-    if isinstance(values, list | tuple):
+    if isinstance(values, list | tuple | deque | ValuesView):
         return _from_objects(name, list(values))
     return pl.Series(name, values)
 
@@ -186,6 +215,8 @@ def _from_pandas(name: str, column: UserData) -> pl.Series:
 
 
 def _from_array(name: str, values: Array) -> pl.Series:
+    if isinstance(values, np.matrix):  # as from a sparse matrix's `sum`
+        values = np.asarray(values)
     if values.dtype.kind == "M" and values.dtype != "M8[ns]":
         values = values.astype("M8[us]")
     if values.dtype.kind == "m" and values.dtype != "m8[ns]":
