@@ -311,3 +311,22 @@ def test_a_file_that_a_pattern_matches_is_not_written_over(cli):
     Path("log.csv").write_bytes(CSV)
     cli("estimate", "*.csv", *ENDS, "--output", "log.csv").assert_refused("log.csv")
     assert Path("log.csv").read_bytes() == CSV
+
+
+def values_in(source):
+    return values_of(statevalue.estimate(source, discount=1, last_row="ends"))
+
+
+def test_a_pattern_passes_over_hidden_folders(tmp_path):
+    (tmp_path / "_logs/_temporary").mkdir(parents=True)
+    (tmp_path / "_logs/log.csv").write_bytes(CSV)
+    (tmp_path / "_logs/_temporary/log.csv").write_text("episode,state,reward\n3,a,100\n")
+    assert values_in(tmp_path / "_logs/**/*.csv") == VALUES
+    assert values_in(tmp_path / "_logs/_t*/*.csv") == {"a": 100}
+
+
+def test_a_pattern_refuses_a_packed_copy(tmp_path):
+    (tmp_path / "log.csv").write_bytes(CSV)
+    (tmp_path / "log.csv.gz").write_bytes(gzip.compress(CSV))
+    with pytest.raises(statevalue.InputError, match="may be the same rows"):
+        values_in(tmp_path / "log*")

@@ -2,6 +2,7 @@
 
 import glob
 import re
+from fnmatch import fnmatch
 from pathlib import Path
 
 from statevalue.errors import InputError
@@ -54,12 +55,20 @@ def matches(pattern: str) -> list[Path]:
     if not re.search(r"[*?\[]", pattern) or path.exists():
         return []
     found = [Path(match) for match in glob.glob(str(path), recursive=True)]
-    if not _is_hidden(path.name):
-        found = [match for match in found if not _is_hidden(match.name)]
+    found = [match for match in found if not _hides(match, path)]
     if path.name == "**":  # the files of each directory match too
         found = [match for match in found if match.is_file()]
+    found.sort(key=_natural_order)
     _refuse_delta(found, pattern)
-    return sorted(found, key=_natural_order)
+    _refuse_packed_copies(found, pattern)
+    return found
+
+
+def _hides(match: Path, pattern: Path) -> bool:
+    """Tell whether a match has a hidden name, such as Spark's _temporary, that the pattern does not ask for."""
+    asked_for = list(filter(_is_hidden, pattern.parts))
+    hidden = filter(_is_hidden, match.parts)
+    return not all(any(fnmatch(name, part) for part in asked_for) for name in hidden)
 
 
 def _refuse_delta(files: list[Path], name: str) -> None:
