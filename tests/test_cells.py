@@ -372,3 +372,14 @@ def test_a_long_history_is_refused_before_it_fills_memory(monkeypatch, limit):
         assert tracemalloc.get_traced_memory()[1] < 120e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize(
+    ("separator", "cell", "mark"), [(",", "1.200 €", ","), ("\t", "Rp 1.200", ","), (";", "$1,200", ".")]
+)
+def test_money_is_not_taken_to_have_three_decimals(separator, cell, mark, size):
+    with pytest.raises(AmbiguousCells) as question:
+        numbers_of(["950", cell], separator, size)
+    assert question.value.choices[0] == mark
+    assert numbers_of([cell, "7", f"2{mark}5"], separator, size) == [1200, 7, 2.5]

@@ -202,13 +202,18 @@ class Numbers:
         row = _first_with_a_mark(text)
         if row is None:
             return
-        first = undressed(text.slice(row, 1))[0]
-        if self._separator == "," and _matches(first, _AMBIGUOUS).all() and "." in first[0]:
+        first, unit = undressed(text.slice(row, 1))
+        is_money = unit[0] not in (None, PERCENT)
+        if self._separator == "," and _matches(first, _AMBIGUOUS).all() and "." in first[0] and not is_money:
             self._assume_usual_mark()  # programs write 1.234 all the time, and it must not cost a second reading
             return
         self._mark, is_in_doubt = self._mark_shown(chain(self.looking_ahead(text), self._other_columns(text.name)))
+        likeliest = self._usual_mark
+        if is_money and self._usual_mark in first[0]:  # a price seldom has three decimals
+            is_in_doubt = True
+            likeliest = _OTHER_MARK[self._usual_mark]
         if self._mark is None and is_in_doubt:
-            self._ask(batch, text.name, row, "which could be about one or over a thousand", self._usual_mark)
+            self._ask(batch, text.name, row, "which could be about one or over a thousand", likeliest)
         if self._mark is None:
             self._assume_usual_mark()
 
