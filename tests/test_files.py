@@ -330,3 +330,15 @@ def test_a_pattern_refuses_a_packed_copy(tmp_path):
     (tmp_path / "log.csv.gz").write_bytes(gzip.compress(CSV))
     with pytest.raises(statevalue.InputError, match="may be the same rows"):
         values_in(tmp_path / "log*")
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", ";"])
+def test_row_names_from_r(tmp_path, separator):
+    rows = [f'"{number}" {episode} "{state}" {reward}' for number, (episode, state, reward) in enumerate(LOG.rows(), 1)]
+    (tmp_path / "log.txt").write_text("\n".join(['"episode" "state" "reward"', *rows]).replace(" ", separator))
+    assert values_in(tmp_path / "log.txt") == VALUES
+
+
+def test_the_header_of_savetxt(tmp_path):
+    np.savetxt(tmp_path / "log.txt", LOG.to_numpy(), "%s", header="episode state reward")
+    assert values_in(tmp_path / "log.txt") == VALUES

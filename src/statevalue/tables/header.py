@@ -45,17 +45,32 @@ class _Merit(NamedTuple):
 
 
 def find_header(text: Text, wanted: set[str]) -> Header:
-    """Return the first row that names the most wanted columns, under any usual separator."""
     head = b"".join(block for block, _ in islice(text.blocks(1 << 16), 2))
     if not head.strip():
         raise InputError(f"{text.name} is empty. It needs a header line, then one row for each step.")
     if b"\0" in head:
         raise InputError(f"{text.name} is not a text table. Save it as CSV, TSV, JSON Lines or Parquet.")
     lines = [line.decode().strip("\r") for line in head.split(b"\n", _LINES_SEARCHED)[:_LINES_SEARCHED]]
+    return _with_row_names(_best_header(text.name, lines, wanted), lines)
+
+
+def _with_row_names(header: Header, lines: list[str]) -> Header:
+    """R's write.table starts each row with a quoted name, for which its quoted header has no cell."""
+    rows = [line for line in lines[header.last_line :] if line.strip()]
+    if not rows or not all(line.startswith('"') for line in [lines[header.lines_above], *rows]):
+        return header
+    split = [_one_line(row, 0, header.separator).cells for row in rows]
+    if all(len(cells) == len(header.cells) + 1 for cells in split) and any(cells[-1] for cells in split):
+        return header._replace(cells=["", *header.cells])
+    return header
+
+
+def _best_header(name: str, lines: list[str], wanted: set[str]) -> Header:
+    """Return the first row that names the most wanted columns, under any usual separator."""
     candidates = []
     for number, line in enumerate(lines):
         for separator in _SEPARATORS:
-            _check_width(text.name, line.count(separator))
+            _check_width(name, line.count(separator))
             candidates.append(_separated(lines, number, separator))
     merit = partial(_merit, wanted=wanted)
     best = max(candidates, key=merit)
@@ -64,7 +79,7 @@ def find_header(text: Text, wanted: set[str]) -> Header:
     lined_up = _best_lined_up(lines, wanted, must_fit=merit(best).has_several_names)
     if lined_up is None or merit(lined_up)[:2] <= merit(best)[:2]:
         return best
-    _check_width(text.name, len(lined_up.cells))
+    _check_width(name, len(lined_up.cells))
     return lined_up
 
 
@@ -124,6 +139,8 @@ def _best_lined_up(lines: list[str], wanted: set[str], *, must_fit: bool) -> Hea
             has_index = line.startswith(" ") and not row.startswith(" ") and len(names) + 1 in widths
             if has_index and len(names) not in widths:  # as pandas prints a frame
                 names.insert(0, "")
+            if names[0] == "#" and len(names) - 1 in widths and len(names) not in widths:  # as NumPy's savetxt writes
+                del names[0]
             header = Header(number, SPACES, names)
             if cell == WIDE_CELL:
                 header = header._replace(last_name_at=line.rindex(found[-1]))
