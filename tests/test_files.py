@@ -342,3 +342,18 @@ def test_row_names_from_r(tmp_path, separator):
 def test_the_header_of_savetxt(tmp_path):
     np.savetxt(tmp_path / "log.txt", LOG.to_numpy(), "%s", header="episode state reward")
     assert values_in(tmp_path / "log.txt") == VALUES
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "message"),
+    [
+        ("log.npy", lambda path: np.save(path, np.eye(3)), "one NumPy array"),
+        ("log.pkl", LOG.to_pandas().to_pickle, "a pickle"),
+        ("log.json", LOG.to_pandas().to_json, "one JSON object"),
+        ("log.json", lambda path: path.write_text(json.dumps({"data": LOG.to_dicts()}, indent=2)), "one JSON object"),
+    ],
+)
+def test_a_format_that_is_not_read_is_named(tmp_path, name, write, message):
+    write(tmp_path / name)
+    with pytest.raises(statevalue.InputError, match=message):
+        values_in(tmp_path / name)

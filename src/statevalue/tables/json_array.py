@@ -1,6 +1,8 @@
 """A JSON array of objects. It is copied to JSON Lines, whose lines are then its items."""
 
 import json
+import re
+from itertools import islice
 from pathlib import Path
 
 from statevalue.errors import InputError
@@ -20,6 +22,18 @@ class JsonArray(JsonLines):
     @property
     def encoding(self) -> str | None:
         return self._original.encoding
+
+
+def refuse_one_object(text: Text) -> None:
+    """A whole table in one object, as pandas writes by default, would pass for one step of JSON Lines."""
+    start = b"".join(chunk for chunk, _ in islice(text.chunks(1 << 12), 2)).strip()
+    is_nested = re.match(rb'\{\s*"[^"]*"\s*:\s*[\[{]', start)
+    has_more_objects = re.search(rb"\n\{", start)
+    if is_nested and not has_more_objects:
+        raise InputError(
+            f"{text.name} is one JSON object. It needs an array with an object for each step, as pandas writes with "
+            'to_json(orient="records").'
+        )
 
 
 def _items(text: Text) -> list[object]:

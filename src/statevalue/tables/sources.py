@@ -23,7 +23,7 @@ from statevalue.tables.batch import Table
 from statevalue.tables.compression import is_compressed, open_content
 from statevalue.tables.delimited import Delimited
 from statevalue.tables.header import SPACES, find_header
-from statevalue.tables.json_array import JsonArray
+from statevalue.tables.json_array import JsonArray, refuse_one_object
 from statevalue.tables.json_lines import JsonLines
 from statevalue.tables.kinds import FilePath
 from statevalue.tables.lined_up import LinedUp
@@ -40,6 +40,11 @@ _ARROW_STREAM = b"\xff\xff\xff\xff"
 _HDF5 = b"\x89HDF"
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _NOT_TEXT = (_PARQUET, _FEATHER, _ARROW_STREAM, _HDF5, _OLD_EXCEL, *ZIP_SIGNATURES)
+_NOT_READ = {
+    b"\x93NUMPY": "one NumPy array, which has no column names. Save the columns with numpy.savez(path, state=…, …)",
+    b"\x80[\x02-\x05]": "a pickle, which could run code. Load it in Python, and pass the frame or save it as Parquet",
+    b"SQLite for": "an SQLite database. Export the table as CSV or Parquet",
+}
 
 
 def _signature(path: Path) -> bytes:
@@ -187,6 +192,9 @@ class Sources:
             return self._workbook(path, name)
         if signature.startswith(ZIP_SIGNATURES):
             return self._zipped(path, name)
+        for pattern, what in _NOT_READ.items():
+            if re.match(pattern, signature):
+                raise InputError(f"{name} is {what}.")
         return self._text(Text(path, name, self._encoding), suffix)
 
     def _zipped(self, path: Path, name: str) -> Table:
@@ -209,6 +217,8 @@ class Sources:
         is_json = suffix in (".jsonl", ".ndjson", ".json")
         if re.match(rb"\[\s*[{\]]", start) or (suffix == ".json" and start.startswith(b"[")):
             return JsonArray(text, self._wanted, self._temporary_file())
+        if suffix == ".json":
+            refuse_one_object(text)
         if is_json or start.startswith(b"{"):
             return JsonLines(text, self._wanted)
         return self._rows_of_text(text)
