@@ -130,7 +130,7 @@ def test_sequences_in_other_containers(container):
     assert estimate(container([["a", "win"], ["a", "lose"]]), goal="win")["a"] == 0.5
 
 
-@pytest.mark.parametrize("reward", [LOG[["reward"]], deque([1, 2.0, 3, 10]), dict(enumerate(LOG.reward)).values()])
+@pytest.mark.parametrize("reward", [LOG[["reward"]], deque([1, 2.0, 3, 10]), dict.fromkeys(LOG.reward).keys()])
 def test_columns_in_other_containers(reward):
     assert values_of(estimate({"episode": LOG.episode, "state": LOG.state, "reward": reward})) == VALUES
 

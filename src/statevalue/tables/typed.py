@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence
 from enum import Enum
 from functools import partial
 from itertools import chain
@@ -174,7 +174,7 @@ def to_series(name: str, values: UserData) -> pl.Series:
         if values.dtype == pl.Object:
             return _from_objects(name, values.to_list())
         return values.alias(name)
-    if isinstance(values, str | Mapping | Set) or not hasattr(values, "__len__"):
+    if isinstance(values, str | Mapping | set | frozenset) or not hasattr(values, "__len__"):
         raise InputError(f"The column {name!r} must be a list or an array, with one entry for each step.")
     if hasattr(type(values), "columns") and hasattr(values, "to_numpy"):  # as from frame[["x", "y"]]
         return _from_array(name, values.to_numpy())
@@ -184,7 +184,7 @@ def to_series(name: str, values: UserData) -> pl.Series:
         return _from_pandas(name, sys.modules["pandas"].Series(values))
     if isinstance(values, np.ndarray):
         return _from_array(name, values)
-    if isinstance(values, list | tuple | deque | ValuesView):
+    if isinstance(values, list | tuple | deque | MappingView):
         return _from_objects(name, list(values))
     return pl.Series(name, values)
 
