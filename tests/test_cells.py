@@ -383,3 +383,17 @@ def test_money_is_not_taken_to_have_three_decimals(separator, cell, mark, size):
         numbers_of(["950", cell], separator, size)
     assert question.value.choices[0] == mark
     assert numbers_of([cell, "7", f"2{mark}5"], separator, size) == [1200, 7, 2.5]
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize(
+    ("cells", "dates"),
+    [
+        (["Aug-24", "Sept-24", "Oct-24"], ["2024-08-01", "2024-09-01", "2024-10-01"]),
+        (["5 Sept 2024", "Friday, January 5, 2024"], ["2024-09-05", "2024-01-05"]),
+        (["Fri, 05 Jan 2024 09:30:00 GMT", "05/Jan/2024:09:30:00 +0100"], ["2024-01-05 09:30", "2024-01-05 08:30"]),
+        (["05JAN2024:09:30:00", "2024-01-05 09:30:00,123"], ["2024-01-05 09:30", "2024-01-05 09:30:00.123"]),
+    ],
+)
+def test_dates_from_spreadsheets_and_servers(cells, dates, size):
+    assert dates_of(cells, size) == list(map(datetime.fromisoformat, dates))

@@ -8,9 +8,17 @@ import polars as pl
 CLOCKS = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
 
 _COMPACT_CLOCKS = ["%H%M%S%.f", "%H%M"]
-_ZONES = ["", "%#z", " %#z", " UTC"]
-_NAMED_MONTHS = ["%d %B %Y", "%d-%b-%Y", "%B %d, %Y", "%B %d %Y", "%d%b%Y", "%B %Y", "%b-%Y", "%Y %B", "%Y-%b"]
-_WITH_A_DAY = _NAMED_MONTHS[:5]
+_ZONES = ["", "%#z", " %#z", " UTC", " GMT"]
+_WITH_A_DAY = ["%d %B %Y", "%d-%b-%Y", "%B %d, %Y", "%B %d %Y", "%d%b%Y", "%d/%b/%Y"]
+_NAMED_MONTHS = [*_WITH_A_DAY, "%B %Y", "%b-%Y", "%Y %B", "%Y-%b"]
+
+# What a cell may hold that no format does, and what takes its place.
+_TIDYINGS = [
+    (r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +((?:\d\d? )?[a-z]{3})", "${1}"),  # a weekday
+    (r"(?i)\bsept\b", "Sep"),
+    (r"(?i)^(\d\d/?[a-z]{3}/?\d{4}):", "${1} "),  # SAS, and web servers' logs
+    (r"(:\d\d:\d\d),(\d{1,6})\b", "${1}.${2}"),  # Python's logging
+]
 
 # A pattern, how to rewrite what it matches, and the format of the result. A period is read as its first day.
 _SPELLINGS = [
@@ -38,6 +46,9 @@ _FIRST_MONTHS = {"Q1": "01", "Q2": "04", "Q3": "07", "Q4": "10", "H1": "01", "H2
 
 def readings(text: pl.Series, day_first: bool | None) -> tuple[pl.Series, list[str]]:
     """Return the cells, rewritten if the first one needs it, and the formats that the first may then have."""
+    for pattern, plain in _TIDYINGS:
+        if re.search(pattern, text[0] or ""):
+            text = text.str.replace(pattern, plain)
     example = text[0] or ""
     for pattern, plain, form in _SPELLINGS:
         if re.match(pattern, example.upper()):

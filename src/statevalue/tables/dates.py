@@ -44,7 +44,7 @@ class DateReader:
                 batch.fail(row, lambda row: self._problem(batch, text, row))
             parsed = microseconds(rest, form)
             dates.microseconds[unread] = parsed.fill_null(0).to_numpy()
-            dates.has_zone[unread] = form.endswith(("z", "UTC"))
+            dates.has_zone[unread] = form.endswith(("z", "UTC", "GMT"))
             unread = unread[parsed.is_null().to_numpy()]
         return dates
 
