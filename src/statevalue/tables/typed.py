@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence, ValuesView
 from enum import Enum
 from functools import partial
 from itertools import chain
@@ -184,7 +184,7 @@ def to_series(name: str, values: UserData) -> pl.Series:
         return _from_pandas(name, sys.modules["pandas"].Series(values))
     if isinstance(values, np.ndarray):
         return _from_array(name, values)
-    if isinstance(values, list | tuple | deque | MappingView):
+    if isinstance(values, list | tuple | deque | KeysView | ValuesView):
         return _from_objects(name, list(values))
     return pl.Series(name, values)
 
