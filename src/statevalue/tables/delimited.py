@@ -14,6 +14,7 @@ from statevalue._support.arrays import Flags, Ints
 from statevalue.errors import InputError
 from statevalue.tables.batch import Batch, distinct
 from statevalue.tables.compression import is_compressed
+from statevalue.tables.formulas import GUARD, unguarded, unguarded_names
 from statevalue.tables.header import Header
 from statevalue.tables.text import BYTES_PER_ROW, LONGEST_LINE, Block, Text, TextTable
 
@@ -25,10 +26,14 @@ _QUOTED_CELL = r'^\s*"((?:[^"]|"")*)"\s*$'
 class Delimited(TextTable):
     """A text table whose cells are parted by one character."""
 
-    def __init__(self, text: Text, header: Header) -> None:
+    def __init__(self, text: Text, header: Header, *, has_guards: bool = True) -> None:
         super().__init__(text)
         self._header = header
-        self.columns = distinct(header.cells)
+        self._has_guards = has_guards  # against formulas, which a sheet's cells never need
+        names = header.cells
+        if has_guards:
+            names = unguarded_names(names)
+        self.columns = distinct(names)
         self.separator = header.separator
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
@@ -37,6 +42,8 @@ class Delimited(TextTable):
             frame = self._parse_with_polars(block, columns)
             if frame is None:
                 frame = self._parse_with_csv(block, columns)
+            if self._has_guards and GUARD.encode() in block.text:
+                frame = unguarded(frame)
             kept = None
             blank = _blank_rows(frame)
             if blank is not None:

@@ -210,7 +210,7 @@ class Sources:
 
         copy = self._temporary_file()
         copy_sheet(path, name, self._wanted, self._sheet, copy)
-        return self._rows_of_text(Text(copy, name, "utf-8"))
+        return self._rows_of_text(Text(copy, name, "utf-8"), has_guards=False)
 
     def _text(self, text: Text, suffix: str) -> Table:
         start = text.start().lstrip()
@@ -223,11 +223,11 @@ class Sources:
             return JsonLines(text, self._wanted)
         return self._rows_of_text(text)
 
-    def _rows_of_text(self, text: Text) -> Table:
+    def _rows_of_text(self, text: Text, *, has_guards: bool = True) -> Table:
         header = find_header(text, self._wanted)
         if header.separator == SPACES:
             return LinedUp(text, header)
-        return Delimited(text, header)
+        return Delimited(text, header, has_guards=has_guards)
 
 
 def _in_memory(source: object) -> Table:
