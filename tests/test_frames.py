@@ -148,3 +148,12 @@ def test_columns_in_other_containers(reward):
 def test_what_is_no_table_is_refused(make, message):
     with pytest.raises(statevalue.InputError, match=message):
         estimate(make())
+
+
+@pytest.mark.parametrize(
+    "states",
+    [[(1, "a"), (2, "a")], [("a", 0.5, True), ("a", 2.0, False)], list(pd.period_range("2024", periods=2, freq="M"))],
+)
+def test_a_state_is_found_as_it_was_given(states):
+    result = estimate({"state": states, "reward": [1, 2]})
+    assert [result[state] for state in states] == [3, 2]

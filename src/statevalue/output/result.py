@@ -12,6 +12,7 @@ from statevalue._support.arrays import Array, Floats
 from statevalue._support.labels import Label, Positions, sort_order, to_python
 from statevalue._support.summary import Summary
 from statevalue.output.formatting import ShownColumn, shown_columns
+from statevalue.tables.typed import to_series
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -119,7 +120,12 @@ class Result(Tabular):
 
     def row_of(self, state: object) -> int | None:
         """Return the state's row in the table, or None if it has none."""
-        return self._positions.get(state)
+        row = self._positions.get(state)
+        if row is None and (isinstance(state, tuple) or type(state).__name__ == "Period"):
+            held = to_series("state", [state])  # a column holds (1, "a") as ("1", "a"), and a period as its start
+            if held.dtype in (pl.List(pl.String), pl.Datetime):
+                return self._positions.get(to_python(held)[0])
+        return row
 
     def __getitem__(self, state: object) -> float:
         row = self.row_of(state)
