@@ -157,3 +157,8 @@ def test_what_is_no_table_is_refused(make, message):
 def test_a_state_is_found_as_it_was_given(states):
     result = estimate({"state": states, "reward": [1, 2]})
     assert [result[state] for state in states] == [3, 2]
+
+
+def test_the_pairs_of_a_groupby_are_refused():
+    with pytest.raises(statevalue.InputError, match="Pass the whole frame"):
+        estimate(list(LOG.groupby("episode")), goal="c")

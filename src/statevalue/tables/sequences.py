@@ -44,6 +44,8 @@ class Sequences:
 def _check_are_states(states: list[object]) -> None:
     """A list of rows, such as (state, reward, next state), has the same shape."""
     kinds = {type(state) for state in states if not isinstance(state, float) or state == state}
+    if any(hasattr(kind, "columns") for kind in kinds):
+        raise InputError("The list holds pairs with a frame, as from `groupby`. Pass the whole frame instead.")
     has_text = any(issubclass(kind, str) for kind in kinds)
     has_numbers = any(issubclass(kind, Real) for kind in kinds)
     if (has_text and has_numbers) or any(issubclass(kind, Mapping) for kind in kinds):
