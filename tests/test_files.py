@@ -311,3 +311,49 @@ def test_a_file_that_a_pattern_matches_is_not_written_over(cli):
     Path("log.csv").write_bytes(CSV)
     cli("estimate", "*.csv", *ENDS, "--output", "log.csv").assert_refused("log.csv")
     assert Path("log.csv").read_bytes() == CSV
+
+
+def values_in(source):
+    return values_of(statevalue.estimate(source, discount=1, last_row="ends"))
+
+
+def test_a_pattern_passes_over_hidden_folders(tmp_path):
+    (tmp_path / "_logs/_temporary").mkdir(parents=True)
+    (tmp_path / "_logs/log.csv").write_bytes(CSV)
+    (tmp_path / "_logs/_temporary/log.csv").write_text("episode,state,reward\n3,a,100\n")
+    assert values_in(tmp_path / "_logs/**/*.csv") == VALUES
+    assert values_in(tmp_path / "_logs/_t*/*.csv") == {"a": 100}
+
+
+def test_a_pattern_refuses_a_packed_copy(tmp_path):
+    (tmp_path / "log.csv").write_bytes(CSV)
+    (tmp_path / "log.csv.gz").write_bytes(gzip.compress(CSV))
+    with pytest.raises(statevalue.InputError, match="may be the same rows"):
+        values_in(tmp_path / "log*")
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", ";"])
+def test_row_names_from_r(tmp_path, separator):
+    rows = [f'"{number}" {episode} "{state}" {reward}' for number, (episode, state, reward) in enumerate(LOG.rows(), 1)]
+    (tmp_path / "log.txt").write_text("\n".join(['"episode" "state" "reward"', *rows]).replace(" ", separator))
+    assert values_in(tmp_path / "log.txt") == VALUES
+
+
+def test_the_header_of_savetxt(tmp_path):
+    np.savetxt(tmp_path / "log.txt", LOG.to_numpy(), "%s", header="episode state reward")
+    assert values_in(tmp_path / "log.txt") == VALUES
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "message"),
+    [
+        ("log.npy", lambda path: np.save(path, np.eye(3)), "one NumPy array"),
+        ("log.pkl", LOG.to_pandas().to_pickle, "a pickle"),
+        ("log.json", LOG.to_pandas().to_json, "one JSON object"),
+        ("log.json", lambda path: path.write_text(json.dumps({"data": LOG.to_dicts()}, indent=2)), "one JSON object"),
+    ],
+)
+def test_a_format_that_is_not_read_is_named(tmp_path, name, write, message):
+    write(tmp_path / name)
+    with pytest.raises(statevalue.InputError, match=message):
+        values_in(tmp_path / name)
