@@ -83,7 +83,7 @@ def test_a_page_of_many_states_shows_few_and_finds_any(opened):
 
 def test_labels_stay_text_in_a_plot_and_a_workbook(cli):
     log = HOSTILE.filter(pl.col("state") != "日本")
-    ax = statevalue.estimate(log, discount=1).plot(matplotlib.figure.Figure().subplots())
+    ax = statevalue.estimate(log, discount=1, terminal="").plot(matplotlib.figure.Figure().subplots())
     ax.figure.savefig("plot.png")  # as mathematics, $x^$ would raise
     assert "$x^$" in [label.get_text() for label in ax.get_yticklabels()]
     HOSTILE.write_csv("log.csv")
