@@ -117,12 +117,13 @@ class Delimited(TextTable):
         # Polars skips surplus cells when asked for some columns only, so ask for one more than the header has.
         surplus = len(self.columns)
         places = [self.columns.index(column) for column in columns]
+        names = [str(place) for place in range(surplus + 1)]
+        header = self._header.separator.join(names) + "\n"  # without one, Polars 1 takes its width from the first row
         scan = pl.scan_csv(
-            block.text,
-            has_header=False,
+            header.encode() + block.text,
             separator=self._header.separator,
             quote_char=quote,
-            schema={str(place): pl.String for place in range(surplus + 1)},
+            schema=dict.fromkeys(names, pl.String),
             missing_columns="insert",
         )
         try:
