@@ -130,12 +130,13 @@ class SortCounter:
 
     def _add_rewards(self, state: Ints, reward: Floats) -> None:
         self._make_room(int(state.max(initial=0)) + 1)
+        state = state.astype(np.intp)  # once, and not within each lookup
         origin = self._origin.take(state)
         new = np.flatnonzero(np.isnan(origin))
         self._origin[state[new]] = reward[new]
         origin[new] = self._origin.take(state[new])
         with np.errstate(over="ignore"):
-            np.add.at(self._total, state, reward - origin)
+            np.add.at(self._total, state, np.subtract(reward, origin, out=origin))
 
     def _merge(self) -> None:
         if not self._waiting:
