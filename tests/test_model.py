@@ -95,8 +95,23 @@ def test_a_model_outlasts_its_file(tmp_path, later):
         later.write_csv(path)
     assert model.values(discount=1)["trial"] == pytest.approx(10)
     assert model.credit(discount=1).to_polars()["state_value"].to_list() == pytest.approx([10] * 6)
-    with pytest.raises(InputError, match="changed or gone"):
-        model.credit(discount=1, by="shop")
+    assert model.credit(discount=1, by="shop").to_polars()["shop"].to_list() == ["a"]
+
+
+def test_a_model_keeps_the_columns_of_a_stream_or_only_those_named():
+    log = CUSTOMERS.with_columns(shop=pl.lit("a"), email=pl.lit("x"))
+    assert (
+        statevalue.fit(log.iter_slices(2), last_row="ends").credit(discount=1, by="shop").to_polars()["steps"][0] == 6
+    )
+    credit = statevalue.fit(log, last_row="ends", columns="shop").credit(discount=1).to_polars()
+    assert credit.columns == ["shop", "state_value", "next_value", "credit"]
+    with pytest.raises(InputError, match="has none"):
+        statevalue.fit(log, last_row="ends", columns=[]).credit(discount=1, by="shop")
+
+
+def test_what_else_a_dict_holds_does_not_stop_a_fit():
+    log = CUSTOMERS.to_dict() | {"seed": 3, "weights": [1, 2], "info": [object()] * 6}
+    assert "seed" not in statevalue.fit(log, last_row="ends").credit(discount=1).to_polars().columns
 
 
 def test_a_model_outlasts_changes_to_its_frame_and_pickles_none_of_it():

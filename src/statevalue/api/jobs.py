@@ -22,6 +22,7 @@ from statevalue.errors import InputError, check_fraction
 from statevalue.learners.features import Features
 from statevalue.learners.keywords import MethodName
 from statevalue.learners.methods import Method, wants_of
+from statevalue.logs.inputs import Wants
 from statevalue.logs.keywords import LogKeywords
 from statevalue.logs.log import read_log
 from statevalue.logs.options import LogOptions
@@ -38,11 +39,18 @@ from statevalue.tables.kinds import FilePath, TableSource
 
 @public
 @refers_elsewhere(["discount", *ValuesKeywords.__annotations__, "method", "stderr", "level"], "fit(log).values")
-def fit(log: LogOrCounts, *, cluster: str | Client | None = None, **options: Unpack[LogKeywords]) -> Model:
+def fit(
+    log: LogOrCounts,
+    *,
+    columns: str | Sequence[str] | None = None,
+    cluster: str | Client | None = None,
+    **options: Unpack[LogKeywords],
+) -> Model:
     """Read and check a log once. The model then answers any question, at any discount.
 
     `log` is a path, a list of paths, a pandas or Polars frame, an Arrow table or a dict of columns, with one row
-    for each step; or stored counts. `cluster` is a Dask address, cluster or client, or "local".
+    for each step; or stored counts. `cluster` is a Dask address, cluster or client, or "local". The model keeps the
+    log's `columns` for `credit`: by default all, and with [] none, which is faster on a wide log.
 
     >>> log = {"episode": [1, 1, 2], "state": ["home", "cart", "home"], "reward": [0, 30, 0]}
     >>> model = fit(log, last_row="ends")
@@ -50,7 +58,10 @@ def fit(log: LogOrCounts, *, cluster: str | Client | None = None, **options: Unp
     (15.0, 7.5)
     """
     log_options = LogOptions.of(options)
-    return Model(gather_evidence(count_on_cluster(log, log_options, cluster) or log, log_options, is_for_later=True))
+    wants = Wants(has_features=True)  # a later question may bring some
+    if columns is None or column_names(columns):
+        wants = replace(wants, columns=column_names(columns))
+    return Model(gather_evidence(count_on_cluster(log, log_options, cluster) or log, log_options, wants))
 
 
 @public
@@ -119,7 +130,7 @@ def credit(
     chosen = Method.of(method, options)
     names = column_names(by)
     wants = replace(wants_of(chosen.settings), columns=names)
-    return credit_of(read_log(log, LogOptions.of(options), wants), discount, chosen, is_summed=bool(names))
+    return credit_of(read_log(log, LogOptions.of(options), wants), discount, chosen, names)
 
 
 @public

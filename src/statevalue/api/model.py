@@ -110,20 +110,10 @@ class Model:
         method: MethodName = "ml",
         **settings: Unpack[MethodKeywords],
     ) -> Tabular:
-        """Give each step its credit r + γv(s′) − v(s), beside the log's own columns or summed `by` some of them.
-
-        Those columns are fetched from the file or frame that was fitted, if that is still as it was.
-        """
+        """Give each step its credit r + γv(s′) − v(s), beside the log's own columns or summed `by` some of them."""
         discount = check_fraction("discount", discount)
         chosen = Method.of(method, settings)
-        names = column_names(by)
-        log = self._evidence_for(chosen.settings).whole_log().with_columns(names)
-        if names and log.columns is None:
-            raise InputError(
-                "`--by` needs a column of the log, which has changed or gone since it was fitted, or was not kept: "
-                "a stream is not, and a frame is not pickled. Pass the log to statevalue.credit."
-            )
-        return credit_of(log, discount, chosen, is_summed=bool(names))
+        return credit_of(self._evidence_for(chosen.settings).whole_log(), discount, chosen, column_names(by))
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")

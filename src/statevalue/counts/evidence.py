@@ -14,7 +14,7 @@ from statevalue.counts.counts import Counts, counter_with, open_request
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import needs_rows
 from statevalue.logs.first_states import NO_STATE, FirstStates, Starts
-from statevalue.logs.inputs import Wants
+from statevalue.logs.inputs import STEPS_ALONE, Wants
 from statevalue.logs.log import Log, finished_log
 from statevalue.logs.options import LogOptions
 from statevalue.logs.origin import Origin
@@ -89,16 +89,11 @@ class Evidence:
 
 
 def gather_evidence(
-    source: object, options: LogOptions, *, keeps_steps: bool = True, is_for_later: bool = False
+    source: object, options: LogOptions, wants: Wants = STEPS_ALONE, *, keeps_steps: bool = True
 ) -> Evidence:
-    """Read logs, counts or both. Without the steps there are values, but no error bars and no other questions.
-
-    Evidence for later serves questions that are not known yet, which may bring features or ask for other columns.
-    """
+    """Read logs, counts or both. Without the steps there are values, but no error bars and no other questions."""
     origin = Origin.of(source, options)
-    if is_for_later:
-        origin = origin.frozen()
-    with open_request(source, options, Wants(has_features=is_for_later)) as (request, stored):
+    with open_request(source, options, wants) as (request, stored):
         return read(request, lambda reader: _gather(reader, stored, origin, keeps_steps=keeps_steps and not stored))
 
 

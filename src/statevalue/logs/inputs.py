@@ -15,6 +15,7 @@ from statevalue.logs.paths import Paths
 from statevalue.tables.batch import Table
 from statevalue.tables.partitions import Partition
 from statevalue.tables.sources import Sources, open_sources
+from statevalue.tables.typed import InMemory
 
 ROLES = ("episode", "time", "state", "reward", "next_state", "terminated", "truncated", "count")
 
@@ -26,6 +27,9 @@ class Wants:
     action: str | None = None  # the name of the column of actions
     columns: Sequence[str] | None = None  # other columns to keep; if empty, all that the log has
     has_features: bool = False  # states that never recur can still be valued
+
+
+STEPS_ALONE = Wants()
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ class Request:
     options: LogOptions
     wants: Wants
     passed_over: Sequence[Path]
+    is_trial: bool = False  # some options are guesses, made to see which questions would follow
 
 
 class Inputs:
@@ -67,6 +72,7 @@ class Inputs:
     def __init__(self, request: Request) -> None:
         self.options = request.options
         self.wants = request.wants
+        self.is_trial = request.is_trial
         self.passed_over = list(request.passed_over)
         self.parts: list[Part] = []
         for group in request.groups:
@@ -109,12 +115,14 @@ class Inputs:
             roles = find_roles(table, ROLES, ["state", *self.options.reward_roles], self.options)
         if self.wants.action is not None:
             roles["action"] = [find_named(table, "action", self.wants.action)]
-        return Part(table, roles, starts_source, self._kept_columns(table))
+        return Part(table, roles, starts_source, self._kept_columns(table, roles))
 
-    def _kept_columns(self, table: Table) -> dict[str, str]:
+    def _kept_columns(self, table: Table, roles: Roles) -> dict[str, str]:
         wanted = self.wants.columns
         if wanted is None:
             return {}
+        if not wanted and isinstance(table, InMemory):
+            return {name: name for name in table.columns_beside(roles["state"][0])}
         if not wanted:
             return {name: name for name in table.columns}
         found = list(dict.fromkeys(find_named(table, "by", name) for name in wanted))

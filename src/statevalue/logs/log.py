@@ -1,27 +1,25 @@
 """A log that has been read and validated once, and can be replayed."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
 
 import polars as pl
 
 from statevalue.errors import InputError
 from statevalue.logs.asking import OpenQuestions, Question
 from statevalue.logs.first_states import EpisodeNumbers
-from statevalue.logs.inputs import Request, Wants, open_log_sources
+from statevalue.logs.inputs import STEPS_ALONE, Request, Wants, open_log_sources
 from statevalue.logs.open_ends import OpenEnds
 from statevalue.logs.options import LogOptions
 from statevalue.logs.origin import Origin
+from statevalue.logs.other_columns import OtherColumns
 from statevalue.logs.overview import Overview
 from statevalue.logs.reader import Reader, read
 from statevalue.logs.states import States
 from statevalue.logs.steps import WENT_ON, Steps
 from statevalue.logs.walks import Walks, in_order
 from statevalue.tables.batch import Table
-
-_STEPS_ALONE = Wants()
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +31,7 @@ class Log:
     doubt_about_order: Question | None  # which only a job that follows the order of the steps has to ask
     episode_ids: pl.Series | None = None
     actions: pl.Series | None = None  # the labels of the steps' actions
-    columns: pl.DataFrame | None = None  # other columns that a job wanted, with a row for each position
+    columns: OtherColumns | None = None
 
     @property
     def has_ids(self) -> bool:
@@ -63,29 +61,17 @@ class Log:
             return walks.one_by_one()
         return walks
 
-    def with_columns(self, names: Sequence[str]) -> Self:
-        """Return the log with other columns of its source. It gets none if the source is no longer as it was read.
-
-        A model is fitted before anyone knows which columns will be asked for, so this alone goes back to the source.
-        """
-        sources = self.origin.unchanged_sources()
-        if sources is None:
-            return self
-        return replace(
-            self, columns=read_log(sources, self.origin.options, Wants(columns=names, has_features=True)).columns
-        )
-
 
 def finished_log(reader: Reader, batches: Iterable[Steps], overview: Overview, origin: Origin) -> Log:
     """Gather what a reader found. The episodes' ids are left behind, since they may take much memory."""
     parser = reader.parser
-    log = Log(reader.states.states(), batches, overview, origin, parser.doubt_about_order)
+    log = Log(reader.states.states(), batches, overview, origin, parser.doubt_about_order, columns=parser.other_columns)
     if reader.inputs.wants.action is not None:
         log = replace(log, actions=parser.actions.series)
-    return replace(log, columns=parser.kept_columns())
+    return log
 
 
-def read_log(source: object, options: LogOptions, wants: Wants = _STEPS_ALONE) -> Log:
+def read_log(source: object, options: LogOptions, wants: Wants = STEPS_ALONE) -> Log:
     """Read a whole log into memory."""
     with open_log_sources(source, options) as sources:
         request = Request(sources.table_groups(), options, wants, sources.passed_over)

@@ -8,7 +8,7 @@ import polars as pl
 
 from statevalue._support import progress
 from statevalue._support.arrays import Array, Flags, Floats, Ints
-from statevalue._support.labels import BLANK, Labels, as_text
+from statevalue._support.labels import BLANK, Labels
 from statevalue._support.threads import read_ahead
 from statevalue.errors import InputError
 from statevalue.logs.asking import OpenQuestions, Question
@@ -19,12 +19,13 @@ from statevalue.logs.doubts.listed import doubts_about
 from statevalue.logs.episodes import EpisodeCoder, FlagWatch
 from statevalue.logs.inputs import Inputs, Part
 from statevalue.logs.open_ends import OpenEnds, Resumed
+from statevalue.logs.other_columns import OtherColumns
 from statevalue.logs.rows import Rows
 from statevalue.logs.states import StateCoder
 from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells import UNKNOWN
 from statevalue.tables.times import NUMBERS, Times, are_packed_dates
-from statevalue.tables.typed import InMemory
+from statevalue.tables.typed import InMemory, Pieces
 
 
 class Parser:
@@ -47,7 +48,9 @@ class Parser:
         self._times = Times(
             self._options.date_order, needs_dates=bool(self._options.gap and self._options.gap.has_unit)
         )
-        self._kept: list[pl.DataFrame] = []
+        self.other_columns: OtherColumns | None = None
+        if inputs.wants.columns is not None:
+            self.other_columns = OtherColumns()
         self._position = 0
         self._walk_is_open = False
 
@@ -68,11 +71,6 @@ class Parser:
             for rows, share_read in self._read(part.table, part):
                 yield rows
                 progress.report("Reading", (done + share_read) / len(parts))
-
-    def kept_columns(self) -> pl.DataFrame | None:
-        if self._inputs.wants.columns is None:
-            return None
-        return pl.concat(self._kept, how="diagonal_relaxed")
 
     def open_ends(self, name: str, rows: Rows, is_context: Flags) -> OpenEnds:
         source, ids = self.episodes.identify(rows.episode)
@@ -210,9 +208,6 @@ class Parser:
         return self.states.absorbing.is_terminal[rows.state] | rows.is_terminated() | rows.is_truncated()
 
     def _keep_columns(self, batch: Batch, table: Table, part: Part) -> None:
-        if not part.kept_columns:
-            return
-        kept = [batch.frame[own].alias(name) for own, name in part.kept_columns.items()]
-        if table.is_text and self._inputs.wants.columns:  # chosen columns are labels, so spaces do not count
-            kept = [as_text(column).str.strip_chars() for column in kept]
-        self._kept.append(pl.DataFrame(kept))
+        if self.other_columns is not None:
+            kept = pl.DataFrame([batch.frame[own].alias(name) for own, name in part.kept_columns.items()])
+            self.other_columns.add(kept, is_text=table.is_text, is_in_memory=isinstance(table, InMemory | Pieces))

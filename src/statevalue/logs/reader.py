@@ -62,6 +62,7 @@ def _all_questions(request: Request, consume: Callable[["Reader"], object], firs
     """One answer often raises the next question. So take each first choice, and read again to see what is left."""
     questions: list[Question] = []
     new = list(first.questions)
+    request = replace(request, is_trial=True)
     while new and len(questions) < _MOST_QUESTIONS:
         questions += new
         try:
@@ -133,7 +134,7 @@ class Reader:
         labels = self.parser.states.labels
         if is_whole:
             labels = states.labels
-        if options.goals == ["LABEL"]:  # a placeholder, with which further questions are being gathered
+        if self.inputs.is_trial:  # a choice may be a placeholder, which the checks below would refuse
             self._ask(is_whole=is_whole, checks_flag=checks_flag)
         notes = check_named_labels(labels, options, is_whole=is_whole)
         self.parser.blank_words.check()

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Floats, Ints
+from statevalue.errors import InputError
 from statevalue.learners.methods import Method, values_by_code
 from statevalue.logs.log import Log
 from statevalue.logs.steps import WENT_ON, weights_of
@@ -13,20 +14,27 @@ from statevalue.output.result import Tabular
 from statevalue.questions.holdout import ALL_STEPS, chain_of, solve_on
 
 
-def credit_of(log: Log, discount: float, method: Method, *, is_summed: bool) -> Tabular:
-    """Put each step's credit beside the columns that the log kept, or sum it by them."""
+def credit_of(log: Log, discount: float, method: Method, by: list[str]) -> Tabular:
+    """Put each step's credit beside the columns that the log kept, or sum it by some of them."""
+    if by and log.columns is None:
+        raise InputError(
+            "`--by` needs a column of the log, and this model has none: it was fitted with columns=[], or pickled. "
+            "Pass the log to statevalue.credit."
+        )
     walks = log.walks(follows_order=method.follows_order)
     found = _step_values(walks, discount, method)
     in_row_order = np.argsort(walks.steps.position)
     summary = log.overview.summary(int(walks.listed().sum()))
-    columns = log.columns
-    if columns is None:
+    if log.columns is None:
         columns = _columns_of_steps(walks)[in_row_order]
-        summary.notes.append("The log cannot be read again as it was fitted, so its own columns are not shown.")
-    elif columns.height > len(walks.steps):  # some rows were dropped
+    elif by:
+        columns = log.columns.labels(by)
+    else:
+        columns = log.columns.whole()
+    if columns.height > len(walks.steps):  # some rows were dropped
         columns = columns[walks.steps.position[in_row_order]]
 
-    if is_summed:
+    if by:
         weight = weights_of(walks.steps.weight, len(walks.steps))
         steps = weight * np.isfinite(found.surprise)
         added = {"credit": found.surprise * weight, "steps": steps}

@@ -3,6 +3,7 @@
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence, ValuesView
+from contextlib import suppress
 from enum import Enum
 from functools import partial
 from itertools import chain
@@ -91,9 +92,25 @@ class InMemory:
             self._levels = _index_names(table)
         self._keys = [*self._keys, *self._levels]
         self._table = table
+        self._converted: dict[str, pl.Series] = {}
         self.columns = [str(key) for key in self._keys]
 
+    def columns_beside(self, name: str) -> list[str]:
+        """List the columns that can be read with this one. A dict may also hold other things, such as settings."""
+        rows = len(self._column(name))
+        readable = []
+        for other in self.columns:
+            with suppress(TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+                if len(self._column(other)) == rows:
+                    readable.append(other)
+        return readable
+
     def _column(self, name: str) -> pl.Series:
+        if name not in self._converted:
+            self._converted[name] = self._convert(name)
+        return self._converted[name]
+
+    def _convert(self, name: str) -> pl.Series:
         key = self._keys[self.columns.index(name)]
         if key in self._levels:
             return to_series(name, self._table.index.get_level_values(key))
