@@ -60,14 +60,13 @@ def dense_values(steps, discount, on_arrival=False):
     pooled_reward = np.mean([reward for each in rewards.values() for reward in each] or [0])
     ending = np.array([ended[i] / known[i] if known[i] else pooled_end for i in range(size)])
     successors = np.array([row / row.sum() if row.any() else pool for row in moves])
-    doubted = np.zeros(size, bool)
     while pooled_end:
         reach = np.linalg.matrix_power(np.eye(size) + (1 - ending)[:, None] * successors, size) > 0
         closed = [i for i in range(size) if not ending[reach[i]].any() and reach[reach[i], i].all()]
-        false = [i for i in closed if (1 - pooled_end) ** known[reach[i]].sum() >= 0.001 and not doubted[i]]
+        false = [i for i in closed if (1 - pooled_end) ** known[reach[i]].sum() >= 0.001]
         if not false:
             break
-        ending[false], successors[false], doubted[false] = pooled_end, pool, True
+        ending[false] = [1 / (known[reach[i]].sum() + 1 / pooled_end) for i in false]
     mean = np.array([np.mean(rewards[i]) if rewards[i] else pooled_reward for i in range(size)])
     chances = (1 - ending)[:, None] * successors
     values = np.linalg.solve(np.eye(size) - discount * chances, mean * (1 - ending) if on_arrival else mean)

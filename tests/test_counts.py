@@ -116,8 +116,8 @@ def test_month_by_month_equals_one_run(cli):
         cli("estimate", log, "--discount", 0.97) for log in (ROOT / "examples" / "subscribers.csv", "23.counts")
     )
     assert stored.values == pytest.approx(whole.values, rel=1e-12)
-    assert stored.column("stderr") == pytest.approx(whole.column("stderr"), rel=0.1)
-    for words in ("7,109 rows, 1,500 episodes", "5,609 moved, 1,130 ended, 370 went on", "by step only", "New episode"):
+    assert stored.column("stderr") == pytest.approx(whole.column("stderr"), rel=1e-5)
+    for words in ("7,109 rows, 1,500 episodes", "5,609 moved, 1,130 ended, 370 went on", "by episode", "New episode"):
         assert words in stored.err
     assert cli("estimate", "today.csv", "22.counts", "--files", "one-log", "--discount", 0.97).values == pytest.approx(
         whole.values

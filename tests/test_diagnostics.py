@@ -10,7 +10,7 @@ from reference import values_of
 
 import statevalue
 from statevalue import InputError, problems
-from statevalue.questions.dependence import on_categories, on_numbers
+from statevalue._support.dependence import on_categories, on_numbers
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,7 @@ def test_a_mistyped_goal_is_refused():
 
 
 def test_a_false_loop_is_opened_when_only_goals_end():
-    # A's hundred steps reach G half the time. X is no trap on the evidence of one step: it behaves like the pool.
+    # A's hundred steps reach G half the time. X is no trap on the evidence of one step: it ends as the others do.
     log = {"state": ["A", "A", "X"], "next_state": ["G", "X", "X"], "count": [50, 50, 1]}
     assert statevalue.estimate(log, discount=1, goal="G")["A"] == pytest.approx(1)
 

@@ -9,14 +9,16 @@ import polars as pl
 import pytest
 import resumed
 from conftest import ROOT
+from polars.testing import assert_frame_equal
 
 import statevalue
 
 RELEASES = sorted((ROOT / "tests" / "released").iterdir())
 
 
-def answers_of(release, name):
-    return pytest.approx(json.loads((release / "answers.json").read_text())[name], rel=1e-9, abs=1e-12, nan_ok=True)
+def answers_of(release, name, first=None):
+    answers = json.loads((release / "answers.json").read_text())[name]
+    return pytest.approx(answers[:first], rel=1e-9, abs=1e-12, nan_ok=True)
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
@@ -35,8 +37,15 @@ def test_a_released_learner_goes_on_exactly(tmp_path, release, name):
 def test_released_counts_go_on_exactly(tmp_path, release, name):
     path = release / f"{name}.counts"
     statevalue.load(path).save(tmp_path / "again.counts")
+    log, options = resumed.COUNTS[name]
+    fresh = statevalue.count(log[: resumed.SAVED_AFTER], **options)
+    whole = statevalue.estimate(log, discount=0.9, **options)
     for each in (path, tmp_path / "again.counts"):
-        assert resumed.values_with_the_rest(each, name) == answers_of(release, path.name)
+        assert_frame_equal(statevalue.load(each).to_polars(), fresh.to_polars())
+        values = resumed.values_with_the_rest(each, name)[: len(whole)]
+        assert values == pytest.approx(whole.values, rel=1e-9, nan_ok=True)
+        if not whole.to_polars()["note"].str.contains("a loop seen too little").any():  # that rule has changed
+            assert values == answers_of(release, path.name, len(whole))
 
 
 @pytest.mark.parametrize("name", resumed.LEARNERS)

@@ -15,6 +15,7 @@ from statevalue.learners.keywords import MethodName
 from statevalue.learners.methods import unused_setting, wants_of
 from statevalue.logs.log import read_log
 from statevalue.logs.options import LogOptions
+from statevalue.model.types.choosing import Types
 from statevalue.model.uncertainty import LEVEL
 from statevalue.output.estimate import Estimate
 
@@ -24,7 +25,8 @@ def estimate(
     log: LogOrCounts,
     *,
     discount: float,
-    method: MethodName = "ml",
+    method: MethodName | None = None,
+    types: Types = "auto",
     stderr: bool = True,
     level: float = LEVEL,
     difference: Sequence[Hashable] | None = None,
@@ -36,6 +38,9 @@ def estimate(
     This is `fit(log, …).values(…)`, keeping only what this one question needs. `log` is a path, a list of paths, a
     pandas or Polars frame, an Arrow table or a dict of columns, with one row for each step; or stored counts.
 
+    By default the values are those of `method="ml"`, unless episodes are of hidden types that clearly matter.
+    `types` sets their number.
+
     Intervals hold the truth with chance `level`, and `stderr=False` skips them. `difference` adds to the summary
     whether one state is worth more than another. `cluster` is a Dask address, cluster or client, or "local".
 
@@ -43,11 +48,11 @@ def estimate(
     >>> estimate(log, discount=1, last_row="ends")["home"]
     15.0
     """
-    request = ValuesRequest.checked(discount, method, stderr, level, difference, options)
+    request = ValuesRequest.checked(discount, method, types, stderr, level, difference, options)
     log_options = LogOptions.of(options)
     if request.method.is_ml:
         source = count_on_cluster(log, log_options, cluster) or log
         return request.from_counts(gather_evidence(source, log_options, keeps_steps=stderr))
     if cluster is not None:
-        raise unused_setting(method, "cluster")
+        raise unused_setting(request.method.name, "cluster")
     return request.from_steps(read_log(log, log_options, wants_of(request.method.settings)))

@@ -26,6 +26,7 @@ from statevalue.logs.inputs import Wants
 from statevalue.logs.keywords import LogKeywords
 from statevalue.logs.log import read_log
 from statevalue.logs.options import LogOptions
+from statevalue.model.types.choosing import Types, check_types
 from statevalue.model.uncertainty import LEVEL, check_level
 from statevalue.output.result import Tabular
 from statevalue.questions.check import Checks, checks_of
@@ -38,7 +39,9 @@ from statevalue.tables.kinds import FilePath, TableSource
 
 
 @public
-@refers_elsewhere(["discount", *ValuesKeywords.__annotations__, "method", "stderr", "level"], "fit(log).values")
+@refers_elsewhere(
+    ["discount", *ValuesKeywords.__annotations__, "method", "types", "stderr", "level"], "fit(log).values"
+)
 def fit(
     log: LogOrCounts,
     *,
@@ -140,13 +143,15 @@ def report(
     discount: float,
     output: FilePath | None = None,
     level: float = LEVEL,
+    types: Types = "auto",
     **options: Unpack[LogKeywords],
 ) -> Report:
     """Make one HTML page of a log's values, flows, thin data and checks, and write it to `output` if given."""
     discount = check_fraction("discount", discount)
     level = check_level(level)
+    types = check_types(types)
     check_page_destination(output, log)
-    return report_of(gather_evidence(log, LogOptions.of(options)), discount, level, output)
+    return report_of(gather_evidence(log, LogOptions.of(options)), discount, level, types, output)
 
 
 @public

@@ -15,6 +15,7 @@ from statevalue.learners.keywords import MethodKeywords, MethodName
 from statevalue.learners.methods import Method, wants_of
 from statevalue.logs.keywords import LogKeywords
 from statevalue.logs.options import check_history
+from statevalue.model.types.choosing import Types, check_types
 from statevalue.model.uncertainty import LEVEL, check_level
 from statevalue.output.estimate import Estimate
 from statevalue.output.result import Tabular
@@ -61,7 +62,8 @@ class Model:
         self,
         *,
         discount: float,
-        method: MethodName = "ml",
+        method: MethodName | None = None,
+        types: Types = "auto",
         stderr: bool = True,
         level: float = LEVEL,
         difference: Sequence[Hashable] | None = None,
@@ -69,10 +71,13 @@ class Model:
     ) -> Estimate:
         """Say what each state is worth: the expected sum of discounted rewards from there on.
 
+        By default the values are those of `method="ml"`, unless episodes are of hidden types that clearly matter.
+        `types` sets their number.
+
         Intervals hold the truth with chance `level`, and `stderr=False` skips them. `difference` adds to the
         summary whether one state is worth more than another.
         """
-        request = ValuesRequest.checked(discount, method, stderr, level, difference, options)
+        request = ValuesRequest.checked(discount, method, types, stderr, level, difference, options)
         if request.method.is_ml:
             return request.from_counts(self._evidence_for({}))
         return request.from_steps(self._evidence_for(request.method.settings).whole_log())
@@ -117,10 +122,14 @@ class Model:
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
-    def report(self, *, discount: float, output: FilePath | None = None, level: float = LEVEL) -> Report:
+    def report(
+        self, *, discount: float, output: FilePath | None = None, level: float = LEVEL, types: Types = "auto"
+    ) -> Report:
         """Make one HTML page of the values, flows, thin data and checks, and write it to `output` if given."""
         check_page_destination(output, self._evidence.whole_log().origin.paths)
-        return report_of(self._evidence_for({}), check_fraction("discount", discount), check_level(level), output)
+        return report_of(
+            self._evidence_for({}), check_fraction("discount", discount), check_level(level), check_types(types), output
+        )
 
     def _evidence_for(self, settings: Mapping[str, object]) -> Evidence:
         """A log whose states never recur can be fitted, but only a method with features can value it."""

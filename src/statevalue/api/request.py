@@ -11,9 +11,10 @@ from statevalue.errors import InputError, check_fraction, quoted
 from statevalue.learners.methods import Method, unused_setting
 from statevalue.logs.log import Log
 from statevalue.model.solved import SolverOptions
+from statevalue.model.types.choosing import Types, check_types
 from statevalue.model.uncertainty import level_if_asked
 from statevalue.output.estimate import Estimate
-from statevalue.questions.values import likeliest_values
+from statevalue.questions.values import likeliest_values, solve_evidence
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class ValuesRequest:
 
     discount: float
     method: Method
+    types: Types
     level: float | None
     difference: Sequence[Hashable] | None
     solving: SolverOptions
@@ -30,7 +32,8 @@ class ValuesRequest:
     def checked(
         cls,
         discount: float,
-        method: str,
+        method: str | None,
+        types: Types,
         stderr: bool,
         level: float,
         difference: Sequence[Hashable] | None,
@@ -39,19 +42,26 @@ class ValuesRequest:
         discount = check_fraction("discount", discount)
         if difference is not None and (isinstance(difference, str) or len(difference) != 2):
             raise InputError(f"`--difference` takes two states, not {quoted(difference)}.")
-        chosen = Method.of(method, keywords)
+        chosen = Method.of(method or "ml", keywords)
+        types = check_types(types)
+        if method is not None:
+            if types not in (1, "auto"):
+                raise InputError(f"`--method {method}` takes all episodes as alike. Leave it out to use `--types`.")
+            types = 1
         solving = given(keywords, SolverKeywords)
         if not chosen.is_ml:
             only_for_ml = [name for name in solving if name != "threads"]
             if only_for_ml:
-                raise unused_setting(method, only_for_ml[0])
+                raise unused_setting(chosen.name, only_for_ml[0])
             from statevalue.questions.learnt_values import check_level_is_used  # it loads every learner
 
             check_level_is_used(chosen, discount, level)
-        return cls(discount, chosen, level_if_asked(stderr, level), difference, SolverOptions(**solving))
+        return cls(discount, chosen, types, level_if_asked(stderr, level), difference, SolverOptions(**solving))
 
     def from_counts(self, evidence: Evidence) -> Estimate:
-        return self._with_difference(likeliest_values(evidence, self.discount, self.level, self.solving))
+        evidence = evidence.in_label_order()
+        solved = solve_evidence(evidence, self.discount, self.solving)
+        return self._with_difference(likeliest_values(evidence, solved, self.level, self.types))
 
     def from_steps(self, log: Log) -> Estimate:
         from statevalue.questions.learnt_values import learnt_values  # it loads every learner

@@ -78,6 +78,7 @@ def _run(command: str, inputs: list[str], output: Path | None, options: dict[str
 @with_options(
     shared.DISCOUNT,
     shared.HISTORY,
+    shared.TYPES,
     shared.LEVEL,
     shared.QUESTIONS,
     shared.CLUSTER,
@@ -197,7 +198,7 @@ def credit(
 
 
 @app.command()
-@with_options(shared.DISCOUNT, shared.HISTORY, shared.LEVEL, shared.LOG)
+@with_options(shared.DISCOUNT, shared.HISTORY, shared.TYPES, shared.LEVEL, shared.LOG)
 def report(
     logs: Logs,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")] = None,

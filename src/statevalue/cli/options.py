@@ -92,7 +92,9 @@ SETTINGS: Options = {
     "cut_returns": option(str, "omit|keep", "For mc: keep counts the unseen rewards of cut walks as 0.", _METHOD),
 }
 METHOD: Options = {
-    "method": option(str, "NAME", "ml (default), mc, mc-first, td, td-replace, lstd, rlstd, ilstd or mr.", _METHOD),
+    "method": option(
+        str, "NAME", "ml, mc, mc-first, td, td-replace, lstd, rlstd, ilstd or mr. Default: ml, with --types.", _METHOD
+    ),
     **SETTINGS,
 }
 SIMULATION: Options = {
@@ -152,6 +154,9 @@ LOG: Options = {
 }
 CLUSTER: Options = {"cluster": option(str, "ADDRESS|local", "Count on a Dask cluster.")}
 HISTORY: Options = {"history": option(int, "K", "Make the last K states the state. Default: 1.")}
+TYPES: Options = {
+    "types": option(str, "K|auto", "How many hidden types of episode. Default: auto, which is 1 unless more matter."),
+}
 LEVEL: Options = {"level": option(float, "P", "How often an interval should hold the truth. Default: 0.95.")}
 QUESTIONS: Options = {
     "difference": option(tuple[str, str], "A B", "Also say whether state A is worth more than state B."),

@@ -15,7 +15,7 @@ from statevalue.counts.rules import Made, rules_of, under_stored_rules
 from statevalue.errors import plural
 from statevalue.logs.columns import columns_used
 from statevalue.logs.inputs import Request, Wants, open_log_sources
-from statevalue.logs.open_ends import OpenEnds
+from statevalue.logs.open_ends import OpenEnds, SampledRows
 from statevalue.logs.options import LogOptions
 from statevalue.logs.reader import Reader, read
 from statevalue.storage.files import Storable
@@ -32,7 +32,7 @@ class Counts(Storable):
     """Pass it to `fit`, `estimate` or `count` in place of a log. `a + b` is the counts of a's log followed by b's."""
 
     transitions: pl.DataFrame  # the steps that no other piece of the log could change
-    ends: OpenEnds  # the rows that one could
+    ends: OpenEnds  # the rows that one could, and a sample of whole episodes
     rules: Fields
     rows: int
     columns: str  # which of the log's were used, in words
@@ -62,6 +62,10 @@ class Counts(Storable):
 
     def to_stored(self) -> Stored:
         tables = {"transition": self.transitions, "row": self.ends.rows.select(pl.all().name.prefix(_ROW))}
+        thinnings = None
+        if self.ends.sample is not None:
+            tables["sample"] = self.ends.sample.rows.select(pl.all().name.prefix(_ROW))
+            thinnings = self.ends.sample.thinnings
         marked = [table.select(pl.lit(kind).alias("kind"), pl.all()) for kind, table in tables.items()]
         description = {
             "rules": self.rules,
@@ -71,6 +75,7 @@ class Counts(Storable):
             "terminated_varies": self.ends.flag_varies,
             "blanked_words": list(self.ends.blanked_words),
             "files": self.files,
+            "thinnings": thinnings,
         }
         return Stored(COUNTS, pl.concat(marked, how="diagonal"), description, self.ends.name)
 
@@ -80,15 +85,18 @@ class Counts(Storable):
         described = stored.description
         kind = stored.frame["kind"]
         transitions = stored.frame.select(COLUMNS).filter(kind == "transition")
-        rows = stored.frame.select(pl.selectors.starts_with(_ROW)).filter(kind == "row")
-        rows = rows.rename(lambda name: name.removeprefix(_ROW))
+        rows = stored.frame.select(pl.selectors.starts_with(_ROW)).rename(lambda name: name.removeprefix(_ROW))
+        sample = None
+        if described["thinnings"] is not None:
+            sample = SampledRows(rows.filter(kind == "sample").drop("context"), described["thinnings"])
         ends = OpenEnds(
             stored.name,
             described["roles"],
-            rows,
+            rows.filter(kind == "row"),
             described["time_kind"],
             described["terminated_varies"],
             described["blanked_words"],
+            sample,
         )
         return cls(transitions, ends, described["rules"], described["rows"], ", ".join(ends.roles), described["files"])
 
@@ -127,7 +135,7 @@ def counter_with(stored: list[Counts], reader: Reader) -> HashCounter:
 
 def count_here(source: object, options: LogOptions, *, checks_flag: bool = True) -> Counts:
     """Count in this process. A part of a file may well hold only episodes whose flag never varies."""
-    with open_request(source, options, Wants()) as (request, stored):
+    with open_request(source, options, Wants(sample=True)) as (request, stored):
 
         def consume(reader: Reader) -> Counts:
             counter = counter_with(stored, reader)

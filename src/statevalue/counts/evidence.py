@@ -1,16 +1,17 @@
 """All that a model is fitted to: a log's counts with every last row settled, and the log itself if there is one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from statevalue._support.arrays import Flags, Ints, sum_by
 from statevalue._support.labels import sort_order
 from statevalue._support.summary import Summary
-from statevalue.counts.counters import HashCounter, SortCounter
+from statevalue.counts.counters import HashCounter, SortCounter, count_steps
 from statevalue.counts.counts import Counts, counter_with, open_request
+from statevalue.counts.episodes import Sample
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import needs_rows
 from statevalue.logs.first_states import NO_STATE, FirstStates, Starts
@@ -22,6 +23,16 @@ from statevalue.logs.reader import Reader, read
 from statevalue.logs.spool import Spool
 from statevalue.logs.states import States
 from statevalue.logs.steps import Steps, recoded
+from statevalue.logs.under_way import under_way_until
+from statevalue.logs.walks import Walks, in_order
+
+_FEWEST_SAMPLED = 20
+
+
+class Episodes(NamedTuple):
+    batches: Iterable[Steps]
+    first_states: Ints
+    share: float  # of the log
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +43,7 @@ class Evidence:
     first_states: Ints | None = None  # by episode, if the log shows them
     shows_last_steps: bool = False  # every walk's last step is in the counts, so they show where walks start
     log: Log | None = None  # None if the steps were not kept, or came as counts
+    sample: Sample | None = None
     refusal_without_features: str | None = None
     counts_name: str = "the counts"
     code_of_logged: Ints | None = None  # each of the log's codes among `states`, if they differ
@@ -40,26 +52,34 @@ class Evidence:
     def listed(self) -> Flags:
         return self.states.absorbing.listed(self.transitions.state, self.transitions.outcome)
 
-    @property
-    def has_episodes(self) -> bool:
-        return self.log is not None and self.first_states is not None
-
     def whole_log(self) -> Log:
         if self.log is None:
             raise needs_rows(self.counts_name)
         return self.log
 
-    def steps_by_episode(self) -> Iterator[Steps]:
-        new_code = self.code_of_logged
-        for steps in self.whole_log().by_episode():
-            if new_code is not None:
-                steps = replace(steps, state=new_code.take(steps.state), outcome=recoded(steps.outcome, new_code))
+    def episodes(self) -> Episodes | None:
+        """Return the log's episodes if they were kept, or else the sample's if those are enough to go by."""
+        if self.log is not None and self.first_states is not None:
+            return Episodes(self._replayed(self.log), self.first_states, 1.0)
+        sample = self.sample
+        if sample is not None and (sample.is_whole or sample.episodes >= _FEWEST_SAMPLED):
+            return Episodes([sample.steps], sample.first_states, sample.share)
+        return None
+
+    def _replayed(self, log: Log) -> Iterator[Steps]:
+        for steps in log.by_episode():
+            if self.code_of_logged is not None:
+                steps = steps.recoded(self.code_of_logged)
             yield steps
 
     def starts(self) -> Starts | None:
         size = len(self.states)
         if self.first_states is not None:
-            return Starts.of(self.first_states, size)
+            starts = Starts.of(self.first_states, size)
+            episodes = self.episodes()
+            if episodes is None:
+                return starts
+            return replace(starts, first_states=episodes.first_states)
         if not self.shows_last_steps:
             return None
         # Rows with a count have no episodes, but whatever leaves a state more often than it arrives started there.
@@ -70,6 +90,13 @@ class Evidence:
             return None
         return Starts(np.maximum(surplus, 0))
 
+    def of_sample(self) -> Self:
+        """Return the evidence of a log that holds the sample alone."""
+        assert self.sample is not None
+        sample = replace(self.sample, share=1.0)
+        transitions = count_steps(sample.steps)
+        return replace(self, transitions=transitions, first_states=sample.first_states, log=None, sample=sample)
+
     def in_label_order(self) -> Self:
         """Keep the listed states alone, by label. A solver's work is then the same however the log was ordered."""
         codes = np.flatnonzero(self.listed)
@@ -79,8 +106,12 @@ class Evidence:
         first_states = self.first_states
         if first_states is not None:
             first_states = recoded(first_states, new_code)
+        sample = self.sample
+        if sample is not None:
+            sample = sample.recoded(new_code)
         return replace(
             self,
+            sample=sample,
             states=self.states.take(codes),
             transitions=self.transitions.recoded(new_code),
             first_states=first_states,
@@ -93,7 +124,7 @@ def gather_evidence(
 ) -> Evidence:
     """Read logs, counts or both. Without the steps there are values, but no error bars and no other questions."""
     origin = Origin.of(source, options)
-    with open_request(source, options, wants) as (request, stored):
+    with open_request(source, options, replace(wants, sample=True)) as (request, stored):
         return read(request, lambda reader: _gather(reader, stored, origin, keeps_steps=keeps_steps and not stored))
 
 
@@ -123,10 +154,23 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
         shows_last_steps=rows_have_counts and "truncated" not in inputs.roles,
         refusal_without_features=overview.refusal_without_features,
     )
-    if first_states is not None:
-        evidence = replace(evidence, first_states=first_states.states)
+    evidence = _with_episodes(evidence, reader, first_states)
     if stored:
         evidence = replace(evidence, counts_name=stored[0].ends.name)
     if keeps_steps:
         evidence = replace(evidence, log=finished_log(reader, spool, overview, origin))
     return evidence
+
+
+def _with_episodes(evidence: Evidence, reader: Reader, first_states: FirstStates | None) -> Evidence:
+    until = -np.inf
+    steps = reader.sampled_steps()
+    if steps is not None:
+        walks = Walks.of(evidence.states, in_order(steps), has_ids=reader.inputs.has_ids)
+        if first_states is not None:
+            until = under_way_until(walks, first_states.first_time)
+        sample = Sample.of(walks, until, float(evidence.transitions.count.sum()))
+        evidence = replace(evidence, sample=sample, first_states=sample.first_states)
+    if first_states is None:
+        return evidence
+    return replace(evidence, first_states=first_states.states(until))

@@ -23,6 +23,7 @@ from statevalue.logs.steps import ENDED, Steps, rewarded, weights_of
 from statevalue.model.chain import fit_chain
 from statevalue.model.solved import SolvedChain
 from statevalue.model.uncertainty import LEVEL, level_if_asked
+from statevalue.model.valuation import Valuation
 from statevalue.output.estimate import Estimate, estimate_of
 from statevalue.storage.packing import Fields
 
@@ -186,7 +187,8 @@ class ML(Learner):
         evidence = Evidence(States(self._space.labels, rule.absorbing), rule.transitions(), Summary())
         sizes = f"{plural(evidence.transitions.count.sum(), 'step')}, {plural(evidence.listed.sum(), 'state')}"
         evidence.summary.facts["Read"] = sizes
-        return estimate_of(evidence, solved, level_if_asked(stderr, level))
+        asked = level_if_asked(stderr, level)
+        return estimate_of(evidence, solved, Valuation.of(evidence, solved, asked), asked)
 
     def _new_rule(self, space: Space) -> MLRule:
         return MLRule(space=space, discount=self.discount)

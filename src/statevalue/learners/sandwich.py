@@ -21,11 +21,11 @@ from statevalue.learners.spaces import Lookup, Phi
 from statevalue.learners.stream import Stream, completed
 from statevalue.logs.steps import at_next_state
 from statevalue.logs.walks import BLOCK_LIFETIMES, Walks, discounted_sums
-from statevalue.model.influence import PRIOR_STEPS
 from statevalue.model.probes import deal, probes_for
 from statevalue.model.uncertainty import NO_SPREAD, Account, Uncertainty
 
 _MOST_PROBES = 256
+_PRIOR_UNITS = 4  # each state's variance is shrunk toward the pooled one, as if by this many more episodes
 
 
 class _Residuals(NamedTuple):
@@ -110,9 +110,9 @@ def _shrunk(sums: Floats, residuals: _Residuals, first_spare_source: int) -> Flo
     pooled = ((sums**2).sum(axis=1) * ratio(units, visits) ** 2).sum() / (freedom or np.inf)
     if not pooled:
         return np.zeros_like(sums)
-    shrunk_units = units + PRIOR_STEPS - 1
+    shrunk_units = units + _PRIOR_UNITS - 1
     sums = sums * np.sqrt(units / shrunk_units)[:, None]
-    prior_variance = ratio(np.full(rows, PRIOR_STEPS * pooled), shrunk_units * units)
+    prior_variance = ratio(np.full(rows, _PRIOR_UNITS * pooled), shrunk_units * units)
     probe, sign = deal(first_spare_source + np.arange(rows), probes)
     sums[np.arange(rows), probe] += sign * visits * np.sqrt(prior_variance)
     return sums

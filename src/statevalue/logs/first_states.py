@@ -8,17 +8,21 @@ import numpy as np
 from statevalue._support.arrays import Floats, Ints, grown, sum_by
 from statevalue.logs.steps import Steps
 
-NO_STATE = -1
+# In place of a first state.
+NO_STATE = -1  # no episode has this number
+UNDER_WAY = -2  # it began before the log did
 
 
 @dataclass(frozen=True, eq=False)
 class Starts:
-    count: Floats  # how many episodes started in each state
-    first_states: Ints | None = None  # by episode, if the log has episodes
+    count: Floats  # how many new episodes started in each state
+    first_states: Ints | None = None  # of the episodes that errors are reckoned by
+    under_way: int = 0  # episodes that are left out
 
     @classmethod
     def of(cls, first_states: Ints, size: int) -> Self:
-        return cls(sum_by(first_states[first_states != NO_STATE], None, size), first_states)
+        count = sum_by(first_states[first_states >= 0], None, size)
+        return cls(count, first_states, int(np.count_nonzero(first_states == UNDER_WAY)))
 
 
 class EpisodeNumbers:
@@ -47,9 +51,15 @@ class FirstStates:
         self._earliest: Floats = np.zeros(0)
 
     @property
-    def states(self) -> Ints:
-        """By episode. A number that no episode has gets NO_STATE."""
-        return self._state[: self._episodes]
+    def first_time(self) -> float:
+        return float(self._earliest.min(initial=np.inf))
+
+    def states(self, under_way_until: float) -> Ints:
+        """By episode. Those that first show by the given time are marked as under way."""
+        states = self._state[: self._episodes]
+        if under_way_until == -np.inf:
+            return states
+        return np.where(self._earliest[: self._episodes] <= under_way_until, np.int32(UNDER_WAY), states)
 
     def add(self, steps: Steps) -> None:
         episode = self._numbers.of(steps)

@@ -27,6 +27,7 @@ class Wants:
     action: str | None = None  # the name of the column of actions
     columns: Sequence[str] | None = None  # other columns to keep; if empty, all that the log has
     has_features: bool = False  # states that never recur can still be valued
+    sample: bool = False  # of whole episodes
 
 
 STEPS_ALONE = Wants()
@@ -96,6 +97,12 @@ class Inputs:
     @property
     def resumes(self) -> bool:
         return any(isinstance(part.table, OpenEnds) for part in self.parts)
+
+    @property
+    def can_be_sampled(self) -> bool:
+        """Rows with a count have no episodes, and counts of format 1 have no sample."""
+        lacking = [part for part in self.parts if isinstance(part.table, OpenEnds) and part.table.sample is None]
+        return self.wants.sample and "count" not in self.roles and not lacking
 
     @property
     def needs_order(self) -> bool:

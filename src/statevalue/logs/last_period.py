@@ -72,6 +72,7 @@ class LastPeriod:
         self.latest = -np.inf
         self._steps_at_latest = 0.0
         self._terminated_at_latest = False
+        self._is_unfinished = False
         self._waiting: Waiting[Steps] = Waiting(self.is_recent)
         if self._gap is None:
             self._waiting = Waiting(self.is_recent, only=lambda steps: steps.outcome == WENT_ON)
@@ -104,21 +105,36 @@ class LastPeriod:
     def settle(self, others: Tally, absorbing: Absorbing) -> Steps | None:
         """Return the steps that were held, now that the log has stopped. `others` counts all the rest."""
         held = self._waiting.take_all()
+        if held and self._gap is None:
+            self._judge(Steps.concatenate(held), others)
+        return self._settled(held, absorbing)
+
+    def settle_like(self, whole: "LastPeriod", absorbing: Absorbing) -> Steps | None:
+        """The same for a sample, which follows the verdict on the whole log."""
+        self._is_unfinished = whole._is_unfinished
+        return self._settled(self._waiting.take_all(), absorbing)
+
+    def _judge(self, steps: Steps, others: Tally) -> None:
+        went_on = total_weight(steps.outcome == WENT_ON, steps.weight)
+        ending_rate = others.ended / max(others.known + went_on, 1e-300)
+        if self._terminated_at_latest or (1 - ending_rate) ** self._steps_at_latest >= UNLIKELY:
+            return
+        self._is_unfinished = True
+        self.notes.append(
+            "Nothing is terminated at the log's latest time, which is too unlikely to be chance. That period "
+            f"was taken as unfinished, and its {plural(went_on, 'last row')} as cut."
+        )
+
+    def _settled(self, held: list[Steps], absorbing: Absorbing) -> Steps | None:
         if not held:
             return None
         steps = Steps.concatenate(held)
         if self._gap is not None:
             # An ending would not show yet, so counting the moves alone would overstate survival.
             return _cut(steps, ~absorbing.is_terminal[steps.state])
-        went_on = total_weight(steps.outcome == WENT_ON, steps.weight)
-        ending_rate = others.ended / max(others.known + went_on, 1e-300)
-        if self._terminated_at_latest or (1 - ending_rate) ** self._steps_at_latest >= UNLIKELY:
-            return steps
-        self.notes.append(
-            "Nothing is terminated at the log's latest time, which is too unlikely to be chance. That period "
-            f"was taken as unfinished, and its {plural(went_on, 'last row')} as cut."
-        )
-        return _cut(steps, np.ones(len(steps), bool))
+        if self._is_unfinished:
+            return _cut(steps, np.ones(len(steps), bool))
+        return steps
 
 
 def _cut(steps: Steps, which: Flags) -> Steps:

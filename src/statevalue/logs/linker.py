@@ -1,40 +1,47 @@
 """Links rows into steps: pairs them, decides their outcomes, adds history, and holds back the last period."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from statevalue._support.arrays import Flags, Floats
 from statevalue.logs.asking import Choice, OpenQuestions, Question
+from statevalue.logs.blanks import BlankRewards
+from statevalue.logs.doubts.doubt import Doubt
 from statevalue.logs.history import History
 from statevalue.logs.inputs import Inputs
 from statevalue.logs.last_period import LastPeriod
 from statevalue.logs.likely_columns import likely_ids
+from statevalue.logs.open_ends import Resumed
 from statevalue.logs.outcomes import Outcomes
 from statevalue.logs.pairing import Pairing, Pairs
-from statevalue.logs.parser import Parser
 from statevalue.logs.rows import ChosenRows, OutOfOrder, Rows, grouped_by_episode
 from statevalue.logs.states import StateCoder
 from statevalue.logs.steps import Steps
 
 
+class Watchers(NamedTuple):
+    """What follows a log from its parsing to its linking."""
+
+    resumed: Resumed
+    blank_rewards: BlankRewards
+    doubts: list[Doubt]
+
+
 class Linker:
     """Takes rows in batches and yields steps. It keeps only each episode's last row and the log's last period."""
 
-    def __init__(self, inputs: Inputs, parser: Parser) -> None:
+    def __init__(self, inputs: Inputs, row_states: StateCoder, states: StateCoder, watchers: Watchers) -> None:
+        """`states` are those of the steps. They differ from the rows' if they have a history."""
         options = inputs.options
-        row_states = parser.states
         self.pairing = Pairing()
         self.outcomes = Outcomes(options, row_states)
         self.last_period = LastPeriod(options, inputs.roles)
-        self.states = row_states  # those of the steps
         self._inputs = inputs
         self._row_states = row_states
-        self._resumed = parser.resumed
-        self._doubts = parser.doubts
-        self._blank_rewards = parser.blank_rewards
+        self._resumed, self._blank_rewards, self._doubts = watchers
         self._history: History | None = None
         if options.history > 1:
-            self.states = StateCoder(options.goals, options.terminals)
-            self._history = History(options.history, self.states)
+            self._history = History(options.history, states)
 
     def feed(self, rows: Rows) -> Iterator[Steps]:
         self.last_period.note(rows)

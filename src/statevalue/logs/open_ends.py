@@ -14,6 +14,14 @@ from statevalue.storage.packing import Fields
 
 
 @dataclass(frozen=True, eq=False)
+class SampledRows:
+    """All the rows of some episodes, with the same columns as the open ends."""
+
+    rows: pl.DataFrame
+    thinnings: int  # 0 if no row is missing
+
+
+@dataclass(frozen=True, eq=False)
 class OpenEnds:
     """Read again beside the next piece, these rows give the steps that join the two.
 
@@ -28,6 +36,7 @@ class OpenEnds:
     time_kind: str | None  # None if it is not known
     flag_varies: bool = False  # `terminated` was seen to change within an episode
     blanked_words: Sequence[str] = ()  # such as NA, if they were taken for blank next states
+    sample: SampledRows | None = None  # only counts have one
 
     def by_source(self, history: int) -> list[pl.DataFrame]:
         """Split the rows, and mark as `relied_on` each one that is context, or in the history of one that is."""

@@ -18,9 +18,10 @@ from statevalue.logs.doubts.doubt import Parsed
 from statevalue.logs.doubts.listed import doubts_about
 from statevalue.logs.episodes import EpisodeCoder, FlagWatch
 from statevalue.logs.inputs import Inputs, Part
-from statevalue.logs.open_ends import OpenEnds, Resumed
+from statevalue.logs.open_ends import OpenEnds, Resumed, SampledRows
 from statevalue.logs.other_columns import OtherColumns
 from statevalue.logs.rows import Rows
+from statevalue.logs.sample import Sampler
 from statevalue.logs.states import StateCoder
 from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells import UNKNOWN
@@ -51,6 +52,9 @@ class Parser:
         self.other_columns: OtherColumns | None = None
         if inputs.wants.columns is not None:
             self.other_columns = OtherColumns()
+        self.sampler: Sampler | None = None
+        if inputs.can_be_sampled:
+            self.sampler = Sampler(self.episodes, has_ids=inputs.has_ids)
         self._position = 0
         self._walk_is_open = False
 
@@ -73,9 +77,24 @@ class Parser:
                 progress.report("Reading", (done + share_read) / len(parts))
 
     def open_ends(self, name: str, rows: Rows, is_context: Flags) -> OpenEnds:
+        sample = None
+        if self.sampler is not None:
+            sampled = self.sampler.rows() or rows.take(slice(0))
+            sample = SampledRows(self._labelled(sampled), self.sampler.thinnings)
+        return OpenEnds(
+            name,
+            list(self._inputs.roles),
+            self._labelled(rows).insert_column(1, pl.Series("context", is_context)),
+            self._times.kind,
+            self.flag.varies,
+            self.blank_words.all_blanked,
+            sample,
+        )
+
+    def _labelled(self, rows: Rows) -> pl.DataFrame:
         source, ids = self.episodes.identify(rows.episode)
         labels = self.states.labels.rechunk()
-        columns = {"source": pl.Series(source), "context": pl.Series(is_context)}
+        columns = {"source": pl.Series(source)}
         for role in self._inputs.roles:
             cells = getattr(rows, role)
             if role == "episode":
@@ -90,14 +109,7 @@ class Parser:
                 columns[role] = pl.Series(cells)
         if rows.utc_offset is not None:
             columns["utc_offset"] = pl.Series(rows.utc_offset)
-        return OpenEnds(
-            name,
-            list(self._inputs.roles),
-            pl.DataFrame(columns),
-            self._times.kind,
-            self.flag.varies,
-            self.blank_words.all_blanked,
-        )
+        return pl.DataFrame(columns)
 
     def _read(self, table: Table, part: Part) -> Iterator[tuple[Rows, float]]:
         cells = CellReader(table, part.roles, self._options, self.states)
@@ -109,6 +121,7 @@ class Parser:
             for batch in batches:
                 batch = batch.with_scalars(scalars)
                 rows = self._parse(batch, cells)
+                self._follow(rows)
                 if "time" in part.roles:
                     rows.time = self._read_time(batch, cells)
                     rows.utc_offset = self._utc_offsets(len(rows), self._times.utc_offsets)
@@ -117,6 +130,8 @@ class Parser:
                 for doubt in self.doubts:
                     doubt.see_parsed(parsed)
                 self._keep_columns(batch, table, part)
+                if self.sampler is not None:
+                    self.sampler.add(rows)
                 self.rows_read += len(rows)
                 yield rows, batch.share_read
 
@@ -126,16 +141,27 @@ class Parser:
         for number, source in enumerate(ends.by_source(self._options.history)):
             if number:
                 self.episodes.start_source("separate")
-            table = InMemory(source, ends.name)
-            cells = CellReader(table, part.roles, self._options, self.states)
-            for batch in table.batches(table.columns, self._options.batch_size):
-                rows = self._parse(batch, cells)
-                if "time" in part.roles:
-                    rows.time = self._times.read_absolute(batch, "time", ends.time_kind)
-                    rows.utc_offset = self._utc_offsets(len(rows), batch.frame.get_column("utc_offset", default=None))
+            for batch, rows in self._stored_rows(source, ends, part):
+                self._follow(rows)
                 is_context = batch.frame["context"].to_numpy()
                 self.resumed.add(rows.position, is_context=is_context, is_relied_on=batch.frame["relied_on"].to_numpy())
                 yield rows
+            if self.sampler is not None and ends.sample is not None:
+                sampled = ends.sample.rows.filter(source=source["source"][0])
+                for _, rows in self._stored_rows(sampled, ends, part):
+                    self.sampler.add(rows)
+        if self.sampler is not None and ends.sample is not None:
+            self.sampler.thin_to(ends.sample.thinnings)
+
+    def _stored_rows(self, frame: pl.DataFrame, ends: OpenEnds, part: Part) -> Iterator[tuple[Batch, Rows]]:
+        table = InMemory(frame, ends.name)
+        cells = CellReader(table, part.roles, self._options, self.states)
+        for batch in table.batches(table.columns, self._options.batch_size):
+            rows = self._parse(batch, cells)
+            if "time" in part.roles:
+                rows.time = self._times.read_absolute(batch, "time", ends.time_kind)
+                rows.utc_offset = self._utc_offsets(len(rows), batch.frame.get_column("utc_offset", default=None))
+            yield batch, rows
 
     def _parse(self, batch: Batch, cells: CellReader) -> Rows:
         """Read every role but the time."""
@@ -145,7 +171,7 @@ class Parser:
         next_state = cells.next_state(batch)
         if next_state is not None:
             next_state = self.blank_words.next_states(next_state)
-        rows = Rows(
+        return Rows(
             state=state,
             reward=cells.reward(batch, state, may_be_blank=self._options.reward_on == "leave"),
             episode=episode,
@@ -156,12 +182,13 @@ class Parser:
             count=cells.amount(batch, "count"),
             action=cells.action(batch, self.actions),
         )
+
+    def _follow(self, rows: Rows) -> None:
         self._position += len(rows)
         self._walk_is_open = not self._closes(rows.take(slice(-1, None)))[0]
         may_describe_episodes = self._inputs.has_ids and self._options.terminated_means != "step"
         if may_describe_episodes and rows.terminated is not None and not self.flag.varies:
-            self.flag.add(episode, rows.is_terminated(), self.episodes.count)
-        return rows
+            self.flag.add(rows.episode, rows.is_terminated(), self.episodes.count)
 
     def _read_episode(self, batch: Batch, cells: CellReader) -> Ints:
         if "episode" not in cells.roles:

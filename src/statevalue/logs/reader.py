@@ -11,18 +11,19 @@ from statevalue._support.arrays import Floats, Ints
 from statevalue._support.threads import read_ahead
 from statevalue.errors import NO_KNOWN_OUTCOME, EmptyTable, InputError
 from statevalue.logs.asking import Choice, OpenQuestions, Question
-from statevalue.logs.blanks import WordIsAState
+from statevalue.logs.blanks import BlankRewards, WordIsAState
 from statevalue.logs.doubts.doubt import Findings
 from statevalue.logs.dropping import Dropping
 from statevalue.logs.end_keeper import EndKeeper
 from statevalue.logs.first_states import FirstStates
 from statevalue.logs.inputs import Inputs, Request
-from statevalue.logs.linker import Linker
-from statevalue.logs.open_ends import OpenEnds
+from statevalue.logs.linker import Linker, Watchers
+from statevalue.logs.open_ends import OpenEnds, Resumed
 from statevalue.logs.overview import Overview, Tally
 from statevalue.logs.parser import Parser
 from statevalue.logs.rows import OutOfOrder, Rows
 from statevalue.logs.sorting import in_time_order
+from statevalue.logs.states import StateCoder
 from statevalue.logs.steps import Steps
 from statevalue.logs.validation import LabelUse, blank_word_notes, check_named_labels, lookalike_notes
 from statevalue.tables.cells import AmbiguousCells
@@ -85,8 +86,11 @@ class Reader:
         self.inputs = inputs
         self.parser = Parser(inputs, words_that_are_states)
         self._dropping = Dropping(inputs, self.parser.states, self.parser.resumed)
-        self._linker = Linker(inputs, self.parser)
-        self.states = self._linker.states
+        self.states = self.parser.states
+        if inputs.options.history > 1:
+            self.states = StateCoder(inputs.options.goals, inputs.options.terminals)
+        watchers = Watchers(self.parser.resumed, self.parser.blank_rewards, self.parser.doubts)
+        self._linker = Linker(inputs, self.parser.states, self.states, watchers)
         self._cleanup = cleanup
         self._sorts = sorts
         self._tally = Tally()
@@ -116,6 +120,23 @@ class Reader:
         for batch in self._rows():
             for rows in self._keeper.feed(batch):
                 yield from self._passed_on(map(self._keeper.settled, self._linker.feed(rows)), None)
+
+    def sampled_steps(self) -> Steps | None:
+        """After `all_steps`, link the sample's rows as those of the whole log were."""
+        if self.parser.sampler is None:
+            return None
+        rows = self.parser.sampler.rows()
+        if rows is None:
+            return None
+        if rows.time is not None:
+            rows = rows.take(np.argsort(rows.time, kind="stable"))
+        linker = Linker(self.inputs, self.parser.states, self.states, Watchers(Resumed(), BlankRewards(), []))
+        linker.last_period.latest = self._linker.last_period.latest
+        dropping = Dropping(self.inputs, self.parser.states, Resumed())
+        pieces = [steps for kept in dropping.kept(iter([rows])) for steps in linker.feed(kept)]
+        pieces += linker.finish()
+        pieces += filter(None, [linker.last_period.settle_like(self._linker.last_period, self.states.absorbing)])
+        return Steps.concatenate(pieces)
 
     def kept_ends(self, name: str) -> OpenEnds:
         rows, gave_step = self._keeper.rows()

@@ -35,6 +35,9 @@ class Steps(Columns):
             parts = [replace(part, has_reward=rewarded(part.has_reward, len(part))) for part in parts]
         return super().concatenate(parts)
 
+    def recoded(self, new_code: Ints) -> Self:
+        return replace(self, state=new_code.take(self.state), outcome=recoded(self.outcome, new_code))
+
     @property
     def are_aggregated(self) -> bool:
         """Whether some row stands for other than one step, so that their order is lost."""

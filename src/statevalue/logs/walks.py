@@ -82,10 +82,10 @@ class Walks:
         steps = History(length, coder).relabel(self.steps, self.states)
         return replace(self, states=coder.states(), steps=steps)
 
-    def first_states(self) -> Ints:
+    def first_states(self, under_way_until: float) -> Ints:
         first_states = FirstStates(has_ids=self.has_ids)
         first_states.add(self.steps)
-        return first_states.states
+        return first_states.states(under_way_until)
 
     def units(self, shortest_block: float) -> tuple[Ints, bool]:
         """Return stretches of steps that can be taken as independent, and whether they are the episodes.

@@ -1,8 +1,9 @@
 """The maximum-likelihood chain: from counts to chances, with gaps filled and loops judged."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -52,9 +53,18 @@ class StateTotals:
 class Loops:
     """What was decided about the sets of states that were never seen to be left."""
 
-    false: Flags
+    false_set: Ints  # the number of each state's set, if that was seen too little to be real; else −1
+    false_ending: Floats  # the chance of ending that such a state is given
     free: Flags
     endless: Flags
+
+    @classmethod
+    def none(cls, size: int) -> Self:
+        return cls(np.full(size, -1), np.zeros(size), np.zeros(size, bool), np.zeros(size, bool))
+
+    @property
+    def false(self) -> Flags:
+        return self.false_set >= 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +125,7 @@ def fit_chain(transitions: Transitions, absorbing: Absorbing, discount: float) -
     totals = StateTotals(transitions, size)
     if not totals.known.any():
         raise InputError(NO_KNOWN_OUTCOME)
-    loops = Loops(np.zeros(size, bool), np.zeros(size, bool), np.zeros(size, bool))
+    loops = Loops.none(size)
     rate = _ending_rate(totals, absorbing)
     while True:  # each change to the pool can close a set that was open only through it
         chain = _chain_with(loops, transitions, totals, absorbing)
@@ -144,13 +154,18 @@ def _chain_with(loops: Loops, transitions: Transitions, totals: StateTotals, abs
 
     ending = ratio(totals.ended, totals.known)
     going_on = ratio(totals.known - totals.ended, totals.known)
-    borrows = (totals.known == 0) | loops.false
+    borrows = totals.known == 0
     ending[borrows] = pooled_ending
     going_on[borrows] = 1 - pooled_ending
+    successors = Successors.of(totals.moves, totals.visits, in_pool)
+    if loops.false.any():
+        successors, guessed = _with_guessed_endings(successors, loops, totals, absorbing)
+        ending[loops.false] = guessed[loops.false]
+        going_on[loops.false] = 1 - guessed[loops.false]
     stops = absorbing.is_terminal | loops.free | loops.endless
     ending[stops] = 1.0
     going_on[stops] = 0.0
-    successors = Successors.of(totals.moves, totals.visits, in_pool).without(loops.false | stops)
+    successors = successors.without(stops)
 
     known_values = absorbing.known_values(has_rows=totals.visits > 0)
     known_values[loops.free | loops.endless] = 0.0
@@ -161,6 +176,19 @@ def _chain_with(loops: Loops, transitions: Transitions, totals: StateTotals, abs
     return FittedChain(
         totals, successors, ending, going_on, shown_reward, reward, absorbing.is_terminal, is_exact, loops
     )
+
+
+def _with_guessed_endings(
+    successors: Successors, loops: Loops, totals: StateTotals, absorbing: Absorbing
+) -> tuple[Successors, Floats]:
+    """A guessed ending is like the log's others, so it may be a move to a terminal state. Return what is not."""
+    arrivals = (np.ones(len(absorbing)) @ totals.moves) * absorbing.is_terminal
+    endings = max(totals.ended.sum() + arrivals[totals.visits == 0].sum(), arrivals.sum())
+    guessed = loops.false_ending * (totals.moved > 0)
+    steps = ratio(totals.moved * guessed, 1 - guessed)
+    added = sp.csr_array(steps[:, None]) @ sp.csr_array(arrivals[None, :] / endings)
+    moves = sp.csr_array(successors.moves + added)
+    return replace(successors, moves=moves), loops.false_ending - guessed * arrivals.sum() / endings
 
 
 def _judge_loops(chain: FittedChain, ending_rate: float, discount: float) -> Loops | None:
@@ -177,16 +205,22 @@ def _judge_loops(chain: FittedChain, ending_rate: float, discount: float) -> Loo
         totals[closed] = sum_by(number[closed], amounts[closed], 0)[number[closed]]
         return totals
 
-    is_by_chance = (1 - ending_rate) ** in_set_with(chain.totals.known) >= UNLIKELY
-    is_false = closed & is_by_chance & (in_set_with(loops.false) == 0)
+    steps = in_set_with(chain.totals.known)
+    is_false = closed & ((1 - ending_rate) ** steps >= UNLIKELY)
     if ending_rate > 0 and is_false.any():
-        return Loops(loops.false | is_false, loops.free, loops.endless)
+        false_set = np.where(is_false, number + loops.false_set.max() + 1, loops.false_set)
+        ending = 1 / (steps + 1 / ending_rate)  # a prior worth one ending, at the pooled rate
+        return replace(loops, false_set=false_set, false_ending=np.where(is_false, ending, loops.false_ending))
     if discount < 1:
         return None
     pays = in_set_with(np.abs(chain.reward)) > 0
     if pays.any():
-        return Loops(loops.false, loops.free, loops.endless | can_reach(chain.totals.moves, pays))
-    return Loops(loops.false, loops.free | closed, loops.endless)
+        return replace(loops, endless=loops.endless | can_reach(chain.totals.moves, pays))
+    return replace(loops, free=loops.free | closed)
+
+
+def always_ends(chain: FittedChain) -> bool:
+    return not (chain.loops.free | chain.loops.endless | (_closed_sets(chain) >= 0)).any()
 
 
 def _closed_sets(chain: FittedChain) -> Ints:

@@ -14,21 +14,22 @@ from typing import NamedTuple
 import numpy as np
 
 from statevalue._support import progress
-from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
+from statevalue._support.arrays import Array, Flags, Floats, Ints, ratio, sum_by
 from statevalue._support.threads import read_ahead
-from statevalue.counts.evidence import Evidence
+from statevalue.counts.evidence import Episodes, Evidence
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import plural
 from statevalue.logs.first_states import NO_STATE
 from statevalue.logs.steps import CUT, ENDED, WENT_ON
 from statevalue.model.chain import FittedChain
 from statevalue.model.probes import deal, probes_for
+from statevalue.model.rewards import RewardWatch
 from statevalue.model.solved import SolvedChain
-from statevalue.model.uncertainty import NO_SPREAD, Account, Uncertainty
-
-PRIOR_STEPS = 4  # each state's variance is shrunk toward the pooled one, as if by this many more steps
+from statevalue.model.spread import Moments, spread_of
+from statevalue.model.uncertainty import CHANCE, NO_SPREAD, UNBOUNDED, Account, Limits, Uncertainty
 
 _STEPS_IN_CACHE = 1 << 15
+_MOST_TAILS = 32
 _KINDS = 4  # of outcome: a move is kind 0, and any other is minus its code
 
 
@@ -42,43 +43,59 @@ class Backup:
     rounding: float = 0.0  # the numerical error in w, which must not be taken for spread
 
 
-def value_errors(evidence: Evidence, solved: SolvedChain) -> Uncertainty:
+def value_errors(evidence: Evidence, solved: SolvedChain, level: float) -> Uncertainty:
+    chain = solved.chain
     backup = Backup(solved.values, solved.discount, rounding=solved.error_bound)
-    return backup_errors(evidence, solved.chain, backup).mapped(solved.propagate)
+    errors = backup_errors(evidence, chain, backup)
+    if errors.accounts and chain.loops.false.any():
+        errors = replace(errors, tails=_longest_stays(chain, backup, level))
+    return errors.mapped(solved.propagate)
 
 
 def backup_errors(evidence: Evidence, chain: FittedChain, backup: Backup) -> Uncertainty:
     progress.report("Error bars")
     influence = _Influence(chain, backup, evidence.transitions)
-    if evidence.has_episodes:
-        squares, by_episode = _replay(evidence, influence)
-    else:
-        squares = influence.squares_of(evidence.transitions)
-        by_episode = None
-    by_step = _by_step(chain, backup, squares, evidence.listed)
-    if by_step is None:
-        return NO_SPREAD
-    if evidence.first_states is None or by_episode is None:
-        return Uncertainty([by_step], "by step only, as counts keep no episodes")
-    episodes = int(np.count_nonzero(evidence.first_states != NO_STATE))
-    if episodes == 1:
-        return Uncertainty([by_step], "by step")
-    account = Account.of(by_episode, min(episodes - 1, len(by_episode)), is_by_episode=True)
-    account = replace(account, scale=account.scale * np.sqrt(episodes / (episodes - 1)))
-    description = f"the larger of those by step and by episode, over {plural(episodes, 'episode')}"
-    return Uncertainty([by_step, account], description)
+    rewards = RewardWatch(chain.is_exact & chain.is_terminal)
+    episodes = evidence.episodes()
+    if episodes is not None:
+        powers, by_episode = _replay(episodes, influence, rewards)
+    if episodes is None or episodes.share < 1:
+        powers = influence.powers_of(evidence.transitions)
+        rewards.see_counts(evidence.transitions, has_seen_a_sample=episodes is not None)
+    limits = rewards.limits
+    if evidence.states.absorbing.has_goal:
+        limits = CHANCE
+    errors = _by_step(evidence, chain, backup, powers, influence.unit, limits)
+    if limits == UNBOUNDED and errors.accounts:
+        size = np.where(chain.is_exact, 0.0, rewards.sizes(chain.reward, chain.visits))
+        errors = replace(errors, size=size, lean=float(ratio(chain.visits @ chain.reward, chain.visits @ size)))
+    if episodes is None or not errors.accounts:
+        return errors
+
+    count = int(np.count_nonzero(episodes.first_states != NO_STATE))
+    if count == 1:
+        return replace(errors, description="by step")
+    account = Account.of(by_episode, min(count - 1, len(by_episode)), is_by_episode=True)
+    scale = account.scale * influence.unit * np.sqrt(count / (count - 1) / min(episodes.share, 1))
+    description = f"the larger of those by step and by episode, over {plural(count, 'episode')}"
+    if episodes.share < 1:
+        description += " in a sample"
+    return replace(errors, accounts=[*errors.accounts, replace(account, scale=scale)], description=description)
 
 
 class _Influence:
     """How much one step moves its state's backup. With no step out of sight, that is its surprise over n.
 
     It moves three estimates: the mean reward, the mean value of the successors, and the chance of going on.
+    It is given in multiples of `unit`, so that its fourth power is within range.
     """
 
     def __init__(self, chain: FittedChain, backup: Backup, transitions: Transitions) -> None:
         totals = chain.totals
         size = len(totals.known)
-        is_estimated = ~chain.is_exact
+        self.size = size
+        self.unit = float(max(np.abs(backup.next_values).max(), np.abs(chain.shown_reward).max())) or 1.0
+        is_estimated = ~chain.is_exact / self.unit
         going_on = ratio(totals.known - totals.ended, totals.known)
 
         self._mean_reward = chain.shown_reward
@@ -110,68 +127,90 @@ class _Influence:
         amounts += self._by_kind.take(_KINDS * state - np.minimum(outcome, 0))
         return amounts
 
-    def squares_of(self, transitions: Transitions) -> Floats:
-        """Sum the squares of each state's steps, from counts that kept the spread of their rewards."""
+    def powers_of(self, transitions: Transitions) -> "_Powers":
+        """Counts keep only the spread of their rewards, which are taken as normal within each transition."""
         assert transitions.spread is not None
         state = transitions.state
-        amounts = self.of(state, transitions.outcome, transitions.reward, transitions.has_reward)
-        squares = transitions.count * amounts**2 + transitions.spread * self._per_reward[state] ** 2
-        return sum_by(state, squares, len(self._per_reward))
+        of_mean = self.of(state, transitions.outcome, transitions.reward, transitions.has_reward) ** 2
+        of_spread = ratio(transitions.spread, transitions.count) * self._per_reward[state] ** 2
+        squares = of_mean + of_spread
+        fourth_powers = of_mean**2 + 6 * of_mean * of_spread + 3 * of_spread**2
+        return _Powers(*(sum_by(state, transitions.count * each, self.size) for each in (squares, fourth_powers)))
+
+
+class _Powers(NamedTuple):
+    """Sums of the influences of each state's steps."""
+
+    squares: Floats
+    fourth_powers: Floats
 
 
 class _Shares(NamedTuple):
     """What some steps add to the errors."""
 
     state: Ints
-    squares: Floats
+    powers: Array  # the square and the fourth power, as one complex number so that one pass adds both
     place: Ints  # among the sums for each state and probe
     signed: Floats
 
 
-def _replay(evidence: Evidence, influence: _Influence) -> tuple[Floats, Floats]:
-    """Go through the steps once. Return each state's sum of squares, and its sum over each probe's episodes."""
-    assert evidence.first_states is not None
-    size = len(evidence.states)
-    probes = probes_for(len(evidence.first_states), size)
-    squares = np.zeros(size)
+def _replay(episodes: Episodes, influence: _Influence, rewards: RewardWatch) -> tuple[_Powers, Floats]:
+    """Go through the steps once. Return each state's powers, and its sum over each probe's episodes."""
+    size = influence.size
+    probes = probes_for(len(episodes.first_states), size)
+    powers = np.zeros(size, complex)
     sums = np.zeros((size, probes))
-    for batch in read_ahead(_shares(evidence, influence, probes)):
+    for batch in read_ahead(_shares(episodes, influence, rewards, probes)):
         for shares in batch:
-            np.add.at(squares, shares.state, shares.squares)
+            np.add.at(powers, shares.state, shares.powers)
             np.add.at(sums.reshape(-1), shares.place, shares.signed)
-    return squares, sums.T
+    return _Powers(powers.real, powers.imag), sums.T
 
 
-def _shares(evidence: Evidence, influence: _Influence, probes: int) -> Iterator[list[_Shares]]:
-    for batch in evidence.steps_by_episode():
+def _shares(episodes: Episodes, influence: _Influence, rewards: RewardWatch, probes: int) -> Iterator[list[_Shares]]:
+    for batch in episodes.batches:
+        rewards.see_steps(batch.state, batch.outcome, batch.reward)
         pieces = []
         for start in range(0, len(batch), _STEPS_IN_CACHE):
             steps = batch.take(slice(start, start + _STEPS_IN_CACHE))
             amounts = influence.of(steps.state, steps.outcome, steps.reward, steps.has_reward)
+            powers = np.empty(len(steps), complex)
+            np.square(amounts, out=powers.real)
+            np.square(powers.real, out=powers.imag)
             runs = np.flatnonzero(np.diff(steps.episode, prepend=-1))
             lengths = np.diff(runs, append=len(steps))
             probe, sign = deal(steps.episode[runs], probes)
             place = steps.state * np.intp(probes) + probe.repeat(lengths)
-            pieces.append(_Shares(steps.state, amounts**2, place, amounts * sign.repeat(lengths)))
+            pieces.append(_Shares(steps.state, powers, place, amounts * sign.repeat(lengths)))
         yield pieces
 
 
-def _by_step(chain: FittedChain, backup: Backup, squares: Floats, listed: Flags) -> Account | None:
-    """Return None if the steps show no spread at all."""
+def _by_step(
+    evidence: Evidence, chain: FittedChain, backup: Backup, powers: _Powers, unit: float, limits: Limits
+) -> Uncertainty:
     known = chain.totals.known
-    values = backup.next_values
-    surprise_squares = known**2 * squares
-    freedom = float(np.maximum(known - 1, 0)[~chain.is_exact].sum())
-    if not freedom:
-        return None
-    pooled = float(surprise_squares.sum()) / freedom
-    if not np.sqrt(pooled) > 4 * backup.rounding + 1e-14 * np.abs(values).max():
-        return None
-    variance = ratio(surprise_squares + PRIOR_STEPS * pooled, (known + PRIOR_STEPS - 1) * known, pooled)
+    values = backup.next_values / unit
+    is_estimated = ~chain.is_exact & evidence.listed
+    if evidence.states.absorbing.has_goal:
+        is_estimated &= ~chain.is_terminal
+    steps = np.where(is_estimated, known, 0.0)
+    moments = Moments(steps, steps**2 * powers.squares, steps**4 * powers.fourth_powers)
+    varies = (steps > 1) & (moments.squares > steps * (4 * backup.rounding / unit + 1e-14) ** 2)
+    if not varies.any() and limits != CHANCE and not chain.loops.false.any():
+        return NO_SPREAD
+
+    onward = backup.discount * chain.successors.mean(values)
+    unseen_event = np.abs(backup.counts_rewards * chain.reward / unit + chain.going_on * onward)
+    if limits == CHANCE:
+        unseen_event = np.maximum(unseen_event, 1 / unit - unseen_event)
+    variance, reach = spread_of(moments, varies, unseen_event)
     # Where the successors are pooled, the true ones may be worth anything that other states are.
     spread_of_values = chain.successors.pooled_mean((values - chain.successors.pooled_mean(values)) ** 2)
     variance += spread_of_values * np.where(chain.is_unknown, 1.0, (backup.discount * chain.unseen) ** 2)
-    noise = np.sqrt(np.where(chain.is_exact | ~listed, 0.0, variance))
+    variance += _variance_of_guessed_endings(chain) * onward**2
+    noise = np.sqrt(variance) * is_estimated
+    if not noise.any():
+        return NO_SPREAD
 
     size = len(noise)
     probes = probes_for(size, size)
@@ -179,6 +218,32 @@ def _by_step(chain: FittedChain, backup: Backup, squares: Floats, listed: Flags)
     scale = float(noise.max())
     errors = np.zeros((probes, size), np.float32)
     errors[probe, np.arange(size)] = sign * noise / scale
+    freedom = float(np.maximum(steps - 1, 0).sum())
+    if limits == CHANCE:  # a chance's variance follows from the chance itself
+        freedom = np.inf
     if probes < size:
         freedom = min(freedom, probes)
-    return Account(errors, scale, freedom)
+    account = Account(errors, scale * unit, freedom)
+    return Uncertainty([account], "by step only, as no episodes are known", limits, unit * reach * is_estimated)
+
+
+def _variance_of_guessed_endings(chain: FittedChain) -> Floats:
+    """A prior worth one ending is as uncertain as it is large. The states of a set share that by their steps."""
+    loops = chain.loops
+    known = chain.totals.known * loops.false
+    in_set = sum_by(loops.false_set + 1, known, 0)[loops.false_set + 1]
+    return loops.false_ending**2 * ratio(in_set, known)
+
+
+def _longest_stays(chain: FittedChain, backup: Backup, level: float) -> Account:
+    """Return, for each loop whose ending is a guess, the backup's shift if endings are as rare as the prior allows."""
+    states = np.flatnonzero(chain.loops.false)
+    ending = chain.loops.false_ending[states]
+    rarest = -np.log((1 + level) / 2) * ending
+    discount = backup.discount
+    stretch = (1 - discount + discount * ending) / (1 - discount + discount * rarest)
+    onward = discount * chain.successors.mean(backup.next_values)[states]
+    _, row = np.unique(chain.loops.false_set[states] % _MOST_TAILS, return_inverse=True)
+    shifts = np.zeros((row.max() + 1, len(chain.ending)))
+    shifts[row, states] = (ending - rarest) * onward * stretch
+    return Account.of(shifts, np.inf)

@@ -57,6 +57,7 @@ class SolvedChain:
             raise InputError(NO_VALUES)
         self.chain = chain
         self.discount = discount
+        self.options = options
         seen_part = Chain(chain.moves, chain.ending + chain.unseen)
         self.solver = Solver(
             seen_part, discount=discount, tolerance=options.tolerance, solver=options.solver, threads=options.threads

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from statevalue._support.arrays import Floats, Ints, sum_by
-from statevalue.logs.first_states import NO_STATE, Starts
+from statevalue.logs.first_states import Starts
 from statevalue.model.chain import Status
 from statevalue.model.probes import deal
-from statevalue.model.uncertainty import Account, Uncertainty
+from statevalue.model.uncertainty import Account, Interval, Uncertainty
 
 _EPISODES_AT_ONCE = 1 << 18
 
@@ -18,12 +18,17 @@ class NewEpisode:
     value: float
     uncertainty: Uncertainty
     episodes: float  # how many the mean is over
+    shares: Floats  # of those, by first state
+    under_way: int  # episodes that are left out
+
+    def interval(self, level: float) -> Interval:
+        return self.uncertainty.interval(self.value, level)
 
 
-def new_episode(values: Floats, uncertainty: Uncertainty, status: Ints, starts: Starts) -> NewEpisode | None:
+def new_episode(values: Floats, uncertainty: Uncertainty, status: Ints, starts: Starts | None) -> NewEpisode | None:
     """Return None if that has no value. The error includes the chance in which states were drawn as first."""
     # A first row that was cut has no value but says nothing against the rest, unlike one in an endless loop.
-    if starts.count[status == Status.ENDLESS].any():
+    if starts is None or starts.count[status == Status.ENDLESS].any():
         return None
     count = np.where(np.isnan(values), 0.0, starts.count)
     episodes = float(count.sum())
@@ -35,24 +40,25 @@ def new_episode(values: Floats, uncertainty: Uncertainty, status: Ints, starts: 
     variance = (shares * (finite_values - mean) ** 2).sum() / max(episodes - 1, 1)
 
     accounts = []
-    for account in uncertainty.of_sum(shares).accounts:
+    uncertainty = uncertainty.of_sum(shares)
+    for account in uncertainty.accounts:
         errors = account.errors()
         if account.is_by_episode and starts.first_states is not None:
             # An episode's first state and its later steps go together, so they are added in the same probe.
-            errors[:, 0] += _start_errors(values - mean, starts.first_states, len(errors))
+            errors[:, 0] += _start_errors(values - mean, starts.first_states, len(errors), episodes)
         else:
             errors = np.vstack([errors, [np.sqrt(variance)]])
         accounts.append(Account.of(errors, account.freedom))
-    return NewEpisode(mean, replace(uncertainty, accounts=accounts), episodes)
+    return NewEpisode(mean, replace(uncertainty, accounts=accounts), episodes, shares, starts.under_way)
 
 
-def _start_errors(deviations: Floats, first_states: Ints, probes: int) -> Floats:
+def _start_errors(deviations: Floats, first_states: Ints, probes: int, episodes_in_all: float) -> Floats:
     totals = np.zeros(probes)
     known = 0
     for start in range(0, len(first_states), _EPISODES_AT_ONCE):
         states = first_states[start : start + _EPISODES_AT_ONCE]
-        episodes = np.flatnonzero((states != NO_STATE) & np.isfinite(deviations[states]))
+        episodes = np.flatnonzero((states >= 0) & np.isfinite(deviations.take(states, mode="clip")))
         probe, sign = deal(start + episodes, probes)
         totals += sum_by(probe, sign * deviations[states[episodes]], probes)
         known += len(episodes)
-    return np.asarray(totals / np.sqrt(known * max(known - 1, 1)))
+    return np.asarray(totals / np.sqrt(max(known, 1) * max(episodes_in_all - 1, 1)))

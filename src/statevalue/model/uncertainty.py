@@ -3,16 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import NormalDist
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from statevalue._support import progress
-from statevalue._support.arrays import Array, Floats
+from statevalue._support.arrays import Array, Floats, ratio
 from statevalue.errors import InputError, check_fraction
 
 LEVEL = 0.95
+Limits: TypeAlias = tuple[float, float]  # the least and the most that a quantity can be
 UNBOUNDED = (-np.inf, np.inf)
+CHANCE = (0.0, 1.0)
 
 _ENTRIES_AT_ONCE = 1 << 21
 _PROBES_TOGETHER = 8  # solvers take this many right-hand sides in one pass
@@ -101,34 +103,94 @@ class Account:
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """Of several accounts of the error, the largest is taken. With none, the data say nothing about spread."""
+    """Of several accounts of the error, the largest is taken. With none, the data say nothing about spread.
+
+    An interval holds each θ that is within t standard errors of the estimate, by the error that θ itself would have.
+    The variance is taken to grow with the distance from the limits. For one chance that is Wilson's interval, and for
+    a count, or for a lifetime that is one over a count, it is the score interval.
+    """
 
     accounts: list[Account]
     description: str
+    limits: Limits = UNBOUNDED
+    reach: Floats | None = None  # how far events that were not seen would take a quantity from its limit
+    size: Floats | None = None  # what a quantity with no limit would be if its losses counted as gains
+    lean: float = 0.0  # from −1 to 1: whether such a quantity is made of losses or gains, if it shows neither
+    tails: Account | None = None  # shifts that go one way only, and that an interval has to hold
 
     def mapped(self, linear: Callable[[Floats], Floats]) -> Self:
-        """Return the uncertainty of a linear function of the quantities. It is given a row for each probe."""
-        return replace(self, accounts=[account.mapped(linear) for account in self.accounts])
+        """Return the uncertainty of a linear function of the quantities, with weights that are not negative.
+
+        It is given a row for each probe.
+        """
+        changed = replace(self, accounts=[account.mapped(linear) for account in self.accounts])
+        if self.reach is not None:
+            changed = replace(changed, reach=linear(self.reach[None])[0])
+        if self.size is not None:
+            changed = replace(changed, size=linear(self.size[None])[0])
+        if self.tails is not None:
+            changed = replace(changed, tails=self.tails.mapped(linear))
+        return changed
 
     def of_sum(self, weights: Floats) -> Self:
         used = np.flatnonzero(weights)
         return self.mapped(lambda probes: probes[:, used] @ weights[used, None])
 
-    def bounds(self, values: Floats, level: float, limits: tuple[float, float] = UNBOUNDED) -> Bounds:
-        """Return the standard error and interval of each quantity, kept within what it can be."""
-        stderr = np.full(len(values), np.nan)
-        half_width = stderr
-        if self.accounts:
-            errors = np.array([account.stderr() for account in self.accounts])
-            multiples = np.array([t_quantile(level, account.freedom) for account in self.accounts])
-            stderr = np.where(np.isnan(values), np.nan, errors.max(axis=0))
-            half_width = stderr * multiples[errors.argmax(axis=0)]
-        return Bounds(stderr, np.clip(values - half_width, *limits), np.clip(values + half_width, *limits))
+    def bounds(self, values: Floats, level: float) -> Bounds:
+        """Return the standard error and interval of each quantity."""
+        if not self.accounts:
+            return Bounds(*np.full((3, len(values)), np.nan))
+        errors = np.array([account.stderr() for account in self.accounts])
+        multiples = np.array([t_quantile(level, account.freedom) for account in self.accounts])
+        multiple = multiples[errors.argmax(axis=0)]
+        stderr = np.where(np.isnan(values), np.nan, errors.max(axis=0))
 
-    def interval(self, value: float, level: float, limits: tuple[float, float] = UNBOUNDED) -> Interval:
+        # In units of the standard error, a bound x solves x² = t²(1 + slope·x − bend·x²).
+        slope, bend = self._growth_of_variance(values, stderr)
+        square = 1 / multiple**2 + bend
+        root = np.sqrt(slope**2 + 4 * square)
+        below = stderr * (root - slope) / (2 * square)
+        above = stderr * (root + slope) / (2 * square)
+        if self.tails is not None:
+            shifts = self.tails.errors()
+            below = np.maximum(below, np.linalg.norm(np.minimum(shifts, 0), axis=0))
+            above = np.maximum(above, np.linalg.norm(np.maximum(shifts, 0), axis=0))
+        return Bounds(stderr, np.clip(values - below, *self.limits), np.clip(values + above, *self.limits))
+
+    def interval(self, value: float, level: float) -> Interval:
         """The same for one quantity."""
-        stderr, lower, upper = self.bounds(np.array([value]), level, limits)
+        stderr, lower, upper = self.bounds(np.array([value]), level)
         return Interval(value, stderr.item(), lower.item(), upper.item(), level)
+
+    def difference(self, first: int, second: int, values: Floats, level: float) -> Interval:
+        """Combine two quantities' intervals, each with its skew, allowing for shared errors (Newcombe's method)."""
+        pair = self.mapped(lambda probes: probes[:, [first, second]])
+        own = values[[first, second]]
+        gap = float(own[0] - own[1])
+        if not self.accounts:
+            return Interval(gap, np.nan, np.nan, np.nan, level)
+        stderrs, lower, upper = pair.bounds(own, level)
+        stderr = max(float(np.linalg.norm(account.errors() @ [1, -1])) for account in pair.accounts)
+        shared = np.clip(ratio((stderrs**2).sum() - stderr**2, 2 * stderrs.prod()), -1, 1)
+
+        def combined(one: float, other: float) -> float:
+            return float(np.sqrt(np.maximum(one**2 + other**2 - 2 * shared * one * other, 0.0)))
+
+        below = combined(own[0] - lower[0], upper[1] - own[1])
+        above = combined(upper[0] - own[0], own[1] - lower[1])
+        return Interval(gap, stderr, gap - below, gap + above, level)
+
+    def _growth_of_variance(self, values: Floats, stderr: Floats) -> tuple[Floats, Floats]:
+        nearest = stderr  # an estimate at its limit is taken to be this far from it
+        if self.reach is not None:
+            nearest = np.where(self.reach > 0, np.minimum(self.reach, stderr), stderr)
+        if self.size is not None:
+            lean = ratio(values + self.lean * nearest, self.size + nearest)
+            return lean * ratio(stderr, np.maximum(self.size, nearest)), np.zeros(len(values))
+        lowest, highest = self.limits
+        from_below = ratio(stderr, np.maximum(values - lowest, nearest))
+        from_above = ratio(stderr, np.maximum(highest - values, nearest))
+        return from_below - from_above, from_below * from_above
 
 
 NO_SPREAD = Uncertainty([], "none, as the data show no spread")

@@ -10,13 +10,13 @@ from statevalue._support.keywords import public
 from statevalue._support.summary import Summary
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, plural, quoted
-from statevalue.logs.first_states import Starts
 from statevalue.logs.states import States
-from statevalue.model.chain import Status
-from statevalue.model.influence import value_errors
+from statevalue.model.chain import FittedChain, Status
 from statevalue.model.solved import SolvedChain
-from statevalue.model.starts import NewEpisode, new_episode
-from statevalue.model.uncertainty import LEVEL, NOT_ASKED, Interval, Uncertainty
+from statevalue.model.starts import NewEpisode
+from statevalue.model.types.choosing import HiddenType
+from statevalue.model.uncertainty import LEVEL, Interval, Uncertainty
+from statevalue.model.valuation import Valuation
 from statevalue.output.formatting import percent
 from statevalue.output.result import Result
 from statevalue.output.summaries import notes_for, solver_used, title_for
@@ -38,7 +38,7 @@ class Estimate(Result):
         status: Ints,
         visits: Floats,
         imputed: Floats,
-        starts: Starts | None,
+        new_episode: NewEpisode | None,
         discount: float,
         level: float,
         summary: Summary,
@@ -49,10 +49,10 @@ class Estimate(Result):
         self.level = level
         self.is_chance = has_goal and discount == 1
         self._values = values
+        self.types: list[HiddenType] = []
         self._uncertainty = uncertainty
-        self._limits = states.absorbing.limits
         # A loop that pays nothing was seen to go on for a while, which does not show how far from 0 it could be.
-        bounds = uncertainty.bounds(np.where(status == Status.FREE_LOOP, np.nan, values), level, self._limits)
+        bounds = uncertainty.bounds(np.where(status == Status.FREE_LOOP, np.nan, values), level)
         codes = np.flatnonzero(listed)
         numbers = {"value": values, **bounds._asdict(), "visits": _whole_if_possible(visits), "imputed": imputed}
         columns = {name: column[codes] for name, column in numbers.items()} | {"note": notes_for(status[codes])}
@@ -64,11 +64,14 @@ class Estimate(Result):
             summary.facts["Intervals"] = f"{level * 100:g}%, {uncertainty.description}"
         elif uncertainty.description:
             summary.facts["Intervals"] = uncertainty.description
-        self._new_episode: NewEpisode | None = None
-        if starts is not None:
-            self._new_episode = new_episode(values, uncertainty, status, starts)
+        self._new_episode = new_episode
         if self.has_several_episodes:
             summary.lead_with("New episode", str(self.new_episode()))
+        if new_episode is not None and new_episode.under_way:
+            summary.notes.append(
+                f"A new episode is judged without the {plural(new_episode.under_way, 'episode')} under way as the log "
+                "begins, since later ones start in other states."
+            )
 
     @property
     def stderr(self) -> Floats:
@@ -91,16 +94,11 @@ class Estimate(Result):
         """What is a new episode worth? The mean value of the states that the log's episodes started in."""
         if self._new_episode is None:
             raise InputError("The log does not show where episodes start, or they start in states with no value.")
-        return self._new_episode.uncertainty.interval(self._new_episode.value, self.level, self._limits)
+        return self._new_episode.interval(self.level)
 
     def difference(self, state: Hashable, other: Hashable) -> Interval:
         """Is one state worth more than another? It is, at the result's level, if `lower` is above 0."""
-        weights = np.zeros(len(self._values))
-        weights[self._code_of(state)] += 1
-        weights[self._code_of(other)] -= 1
-        lowest, highest = self._limits
-        limits = (lowest - highest, highest - lowest)
-        return self._uncertainty.of_sum(weights).interval(self[state] - self[other], self.level, limits)
+        return self._uncertainty.difference(self._code_of(state), self._code_of(other), self._values, self.level)
 
     def difference_in_words(self, state: Hashable, other: Hashable) -> str:
         found = self.difference(state, other)
@@ -133,40 +131,34 @@ def _whole_if_possible(counts: Floats) -> Array:
     return counts
 
 
-def estimate_of(evidence: Evidence, solved: SolvedChain, level: float | None) -> Estimate:
-    """Put a solved chain's values in a table. With no `level`, there are no error bars."""
+def estimate_of(evidence: Evidence, solved: SolvedChain, valuation: Valuation, level: float | None) -> Estimate:
+    """Put values in a table, beside what the plain chain says of each state."""
     chain = solved.chain
     listed = evidence.listed
     summary = evidence.summary.copy()
-    summary.facts["Imputed"] = _imputed_in_words(solved)
-    summary.facts["Solver"] = solver_used(solved.solver.stages(), solved.error_bound)
+    summary.facts["Imputed"] = _imputed_in_words(chain, valuation.imputed)
+    summary.facts["Solver"] = solver_used(solved.solver.stages(), valuation.error_bound)
     without_value = np.count_nonzero(listed & ~chain.has_value)
     if without_value:
         summary.notes.append(f"No value for {plural(without_value, 'state')}. The column 'note' says why.")
-    values = np.clip(solved.reported, *evidence.states.absorbing.limits)
-    uncertainty = NOT_ASKED
-    if level is not None:
-        uncertainty = value_errors(evidence, solved)
     return Estimate(
         evidence.states,
         listed,
-        values,
-        uncertainty,
+        *valuation.of_states,
         status=chain.status(),
         visits=chain.visits,
-        imputed=np.where(chain.has_value, solved.imputed, np.nan),
-        starts=evidence.starts(),
+        imputed=np.where(chain.has_value, valuation.imputed, np.nan),
+        new_episode=valuation.new_episode,
         discount=solved.discount,
         level=level or LEVEL,
         summary=summary,
-        error_bound=solved.error_bound,
+        error_bound=valuation.error_bound,
     )
 
 
-def _imputed_in_words(solved: SolvedChain) -> str:
-    has_value = solved.chain.has_value
-    visits = solved.chain.visits[has_value]
-    imputed = solved.imputed[has_value]
+def _imputed_in_words(chain: FittedChain, imputed: Floats) -> str:
+    visits = chain.visits[chain.has_value]
+    imputed = imputed[chain.has_value]
     if not imputed.any():
         return "nothing"
     mean = percent(float((visits * imputed).sum() / (visits.sum() or 1.0)))

@@ -6,7 +6,11 @@ from collections.abc import Sequence
 import polars as pl
 
 from statevalue._support.arrays import Ints
+from statevalue.errors import plural
 from statevalue.model.chain import Status
+from statevalue.model.types.choosing import HiddenType
+from statevalue.model.uncertainty import Interval
+from statevalue.output.formatting import about, percent
 from statevalue.solvers.method import Stage
 
 NOTES = {
@@ -14,7 +18,7 @@ NOTES = {
     Status.ONLY_NEXT_STATE: "no value: seen only as a next state",
     Status.NO_KNOWN_OUTCOME: "no value: no step of known outcome",
     Status.FREE_LOOP: "never ends and pays nothing",
-    Status.FALSE_LOOP: "a loop seen too little to be real; its ending and successors are pooled",
+    Status.FALSE_LOOP: "a loop seen too little to be real; its chance of ending is a guess",
     Status.POOLED_SUCCESSOR: "no successor seen; pooled ones used",
     Status.FEATURES_UNSEEN: "no value: its features were never seen in a step of known outcome",
     Status.NO_WHOLE_RETURN: "no value: no whole return",
@@ -31,6 +35,21 @@ def solver_used(stages: Sequence[Stage], error_bound: float) -> str:
     if math.isfinite(error_bound):
         return f"{methods}; numerical error at most {error_bound:.1e}"
     return methods
+
+
+def types_in_words(types: list[HiddenType], if_alike: Interval, sampled_episodes: int | None) -> dict[str, str]:
+    found = f"episodes are of {len(types)} hidden types"
+    if sampled_episodes is not None:
+        found += f", by a sample of {plural(sampled_episodes, 'episode')}"
+    facts = {"Types": f"{found}. If all were alike (`--types 1`), a new one would be worth {if_alike}"}
+    for number, each in enumerate(types, 1):
+        lasts = f"last {about(each.lifetime)} steps"
+        if math.isnan(each.lifetime):
+            lasts = "may never end"
+        facts[f"Type {number}"] = (
+            f"{percent(each.share)} of new episodes, which {lasts} and are worth {about(each.value)}"
+        )
+    return facts
 
 
 def title_for(discount: float, *, has_goal: bool) -> str:

@@ -10,6 +10,7 @@ import polars as pl
 
 from statevalue._support import progress
 from statevalue._support.arrays import Flags, Floats, Ints, sum_by
+from statevalue._support.dependence import on_categories, on_numbers, spread_of_group_means
 from statevalue.errors import InputError, quoted
 from statevalue.logs.log import Log
 from statevalue.logs.steps import CUT, ENDED, Steps, rewarded
@@ -18,7 +19,6 @@ from statevalue.model.solved import SolvedChain
 from statevalue.model.surprises import own_step_values
 from statevalue.output.formatting import about
 from statevalue.output.result import Tabular
-from statevalue.questions.dependence import on_categories, on_numbers, spread_of_group_means
 from statevalue.questions.holdout import ALL_STEPS, clustered_mean, folds_of, return_errors, solve_on, units_of
 
 FAILS_BELOW = 0.01

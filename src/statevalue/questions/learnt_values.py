@@ -1,5 +1,7 @@
 """`values`: what does a learner make each state worth?"""
 
+from dataclasses import replace
+
 import numpy as np
 
 from statevalue._support.arrays import sum_by
@@ -9,8 +11,10 @@ from statevalue.learners.monte_carlo import MonteCarlo
 from statevalue.learners.sandwich import has_error_bars, sandwich
 from statevalue.logs.first_states import Starts
 from statevalue.logs.log import Log
+from statevalue.logs.under_way import under_way_until
 from statevalue.model.chain import Status
-from statevalue.model.uncertainty import LEVEL, NOT_ASKED
+from statevalue.model.starts import new_episode
+from statevalue.model.uncertainty import CHANCE, LEVEL, NOT_ASKED
 from statevalue.output.estimate import Estimate
 
 
@@ -50,16 +54,19 @@ def learnt_values(log: Log, discount: float, level: float | None, method: Method
     size = len(walks.states)
     starts = None
     if walks.steps.weight is None:
-        starts = Starts.of(walks.first_states(), size)
+        starts = Starts.of(walks.first_states(under_way_until(walks)), size)
+    if walks.states.absorbing.has_goal:
+        uncertainty = replace(uncertainty, limits=CHANCE)
+    status = np.where(np.isnan(values), why_empty, Status.SEEN)
     return Estimate(
         walks.states,
         listed,
         values,
         uncertainty,
-        status=np.where(np.isnan(values), why_empty, Status.SEEN),
+        status=status,
         visits=sum_by(walks.steps.state, walks.steps.weight, size),
         imputed=np.full(size, np.nan),
-        starts=starts,
+        new_episode=new_episode(values, uncertainty, status, starts),
         discount=discount,
         level=level or LEVEL,
         summary=summary,

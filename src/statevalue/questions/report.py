@@ -10,10 +10,11 @@ from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, option_of, plural
 from statevalue.logs.origin import Origin
 from statevalue.model.solved import SolverOptions
+from statevalue.model.types.choosing import Types
 from statevalue.model.uncertainty import LEVEL
-from statevalue.output.estimate import Estimate, estimate_of
+from statevalue.output.estimate import Estimate
 from statevalue.questions.check import checks_of
-from statevalue.questions.values import solve_evidence
+from statevalue.questions.values import likeliest_values, solve_evidence
 from statevalue.tables.kinds import FilePath
 
 
@@ -38,20 +39,20 @@ def check_page_destination(output: FilePath | None, inputs: object) -> None:
         raise InputError(f"A report is a web page, so end the name of {output} in .html.")
 
 
-def report_of(evidence: Evidence, discount: float, level: float, output: FilePath | None) -> Report:
+def report_of(evidence: Evidence, discount: float, level: float, types: Types, output: FilePath | None) -> Report:
     from statevalue.output.page import render  # Matplotlib is slow to load
 
     log = evidence.whole_log()
     checks = checks_of(log, discount)
     evidence = evidence.in_label_order()
     solved = solve_evidence(evidence, discount, SolverOptions())
-    estimate = estimate_of(evidence, solved, level)
+    estimate = likeliest_values(evidence, solved, level, types)
 
     # The page is meant to be passed on, so what was read is told again without paths.
     reading = log.overview.summary(len(estimate), with_paths=False)
     later_notes = estimate.summary.notes[len(evidence.summary.notes) :]
     summary = Summary(estimate.summary.facts | reading.facts, reading.notes + later_notes)
-    command = _command(log.origin, discount, level, output)
+    command = _command(log.origin, discount, level, types, output)
     page = render(estimate, solved.chain, checks.to_polars(), summary, command)
     if output is not None:
         with replacing(Path(output)) as file:
@@ -59,10 +60,12 @@ def report_of(evidence: Evidence, discount: float, level: float, output: FilePat
     return Report(page, estimate)
 
 
-def _command(origin: Origin, discount: float, level: float, output: FilePath | None) -> str:
+def _command(origin: Origin, discount: float, level: float, types: Types, output: FilePath | None) -> str:
     options = {"discount": discount, **origin.options.as_keywords()}
     if level != LEVEL:
         options["level"] = level
+    if types != "auto":
+        options["types"] = types
     if output is not None:
         options["output"] = Path(output).name
 

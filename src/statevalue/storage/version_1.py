@@ -58,7 +58,7 @@ def _counts(stored: Stored) -> Stored:
         frame = frame.with_columns(pl.col("row_time").to_physical())
     # Version 1 never dropped a row.
     rules = stored.description["rules"] | {"after_end": "restart", "duplicates": "keep"}
-    added: Fields = {"time_kind": time_kind, "files": None, "blanked_words": [], "rules": rules}
+    added: Fields = {"time_kind": time_kind, "files": None, "thinnings": None, "blanked_words": [], "rules": rules}
     return replace(stored, frame=frame, description=stored.description | added)
 
 

@@ -1,0 +1,42 @@
+"""Whole episodes, for what counts alone cannot show."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from statevalue._support.arrays import Ints
+from statevalue.logs.first_states import EpisodeNumbers
+from statevalue.logs.states import States
+from statevalue.logs.steps import Steps, recoded
+from statevalue.logs.walks import Walks
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Some or all of a log's episodes, one after another and numbered from 0."""
+
+    steps: Steps
+    first_states: Ints
+    share: float  # of the log's steps
+
+    @classmethod
+    def of(cls, walks: Walks, under_way_until: float, steps_in_all: float) -> Self:
+        episode = EpisodeNumbers(has_ids=walks.has_ids).of(walks.steps)
+        number = np.cumsum(np.diff(episode, prepend=episode[0]) != 0, dtype=np.int32)
+        walks = replace(walks, steps=replace(walks.steps, episode=number), has_ids=True)
+        return cls(walks.steps, walks.first_states(under_way_until), len(number) / steps_in_all)
+
+    @property
+    def episodes(self) -> int:
+        return len(self.first_states)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.share >= 1
+
+    def walks(self, states: States) -> Walks:
+        return Walks.of(states, self.steps, has_ids=True)
+
+    def recoded(self, new_code: Ints) -> Self:
+        return replace(self, steps=self.steps.recoded(new_code), first_states=recoded(self.first_states, new_code))

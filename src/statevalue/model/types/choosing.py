@@ -1,0 +1,79 @@
+"""Whether to fit hidden types at all. Those who leave easily go first, so endings grow rarer as episodes age."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
+from statevalue.counts.evidence import Evidence
+from statevalue.errors import InputError, quoted
+from statevalue.logs.steps import CUT, ENDED
+from statevalue.logs.walks import Walks
+
+Types: TypeAlias = int | Literal["auto"]
+
+MOST_TYPES = 8
+
+_BEYOND_DOUBT = 2.58  # standard errors, which chance exceeds 1 time in 200
+_FEWEST_EPISODES = 30
+
+
+@dataclass(frozen=True)
+class HiddenType:
+    share: float  # of new episodes
+    lifetime: float  # the steps that one lasts, or NaN if some never end
+    value: float  # of a new one
+
+
+def check_types(types: object) -> Types:
+    if types == "auto":
+        return "auto"
+    if str(types) not in map(str, range(1, MOST_TYPES + 1)):
+        raise InputError(f"`--types` takes 'auto' or a whole number from 1 to {MOST_TYPES}, not {quoted(types)}.")
+    return int(str(types))
+
+
+def are_worth_fitting(evidence: Evidence, types: Types) -> bool:
+    if types != "auto":
+        return types > 1
+    if evidence.sample is None:
+        return False
+    walks = evidence.sample.walks(evidence.states)
+    return _has_cut_walks(walks) and shows_types(walks)
+
+
+def _has_cut_walks(walks: Walks) -> bool:
+    last_outcome = walks.steps.outcome[np.roll(walks.starts, -1)]
+    return not _among(last_outcome, walks.states.absorbing.is_terminal, ending=True).all()
+
+
+def shows_types(walks: Walks) -> bool:
+    """A score test of ending against the log of the step's number, within states and clustered by episode."""
+    steps = walks.steps
+    absorbing = walks.states.absorbing
+    if steps.episode[-1] + 1 < _FEWEST_EPISODES:
+        return False
+    place = np.arange(len(steps))
+    number = place - np.maximum.accumulate(place * walks.starts) + 1
+    known = np.flatnonzero((steps.outcome != CUT) & ~absorbing.is_terminal[steps.state])
+    state = steps.state[known]
+    outcome = steps.outcome[known]
+    age = _within_states(np.log(number[known]), state)
+    ways_to_end = [_among(outcome, absorbing.is_terminal & ~absorbing.is_goal, ending=True)]
+    if absorbing.has_goal:
+        ways_to_end.append(_among(outcome, absorbing.is_goal, ending=False))
+    for ends in ways_to_end:
+        scores = sum_by(steps.episode[known], age * _within_states(ends.astype(np.float64), state), 0)
+        if scores.sum() < -_BEYOND_DOUBT * np.linalg.norm(scores) - 1e-6:
+            return True
+    return False
+
+
+def _among(outcome: Ints, states: Flags, *, ending: bool) -> Flags:
+    """Mark the moves to some states, and with `ending` the steps that ended too."""
+    return np.append(states, (np.arange(CUT, 0) == ENDED) & ending).take(outcome)
+
+
+def _within_states(numbers: Floats, state: Ints) -> Floats:
+    return numbers - ratio(sum_by(state, numbers, 0), sum_by(state, None, 0)).take(state)

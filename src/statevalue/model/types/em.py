@@ -1,0 +1,119 @@
+"""Fits mixtures by expectation-maximisation, many at once: from several starts, or with episodes weighted anew.
+
+A mixture is the logs of its chances: a row for each cell, and then one for each entry. Arrays of mixtures have the
+axes (row, type, fit).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from statevalue._support.arrays import Floats, Ints
+from statevalue._support.graphs import Sparse
+from statevalue.model.types.choices import Cells, Kind, Patterns
+
+_PRIOR_EVENTS = 0.5  # for each kind of option, so that no type lasts for ever on the evidence of a short log
+_PRIOR_EPISODES = 2.0  # for each entry's shares
+_MOST_CYCLES = 150
+_TINY = 1e-12
+
+
+class Posterior(NamedTuple):
+    types: Floats  # the chance of each, by pattern
+    log_likelihood: Floats  # by pattern and fit
+
+
+def _adder(group: Ints, groups: int) -> Sparse:
+    return sp.csr_array((np.ones(len(group)), (group, np.arange(len(group)))), (groups, len(group)))
+
+
+def times(matrix: Sparse, array: Floats) -> Floats:
+    """Multiply along the first axis."""
+    return np.asarray(matrix @ array.reshape(len(array), -1)).reshape(-1, *array.shape[1:])
+
+
+class Em:
+    def __init__(self, cells: Cells, patterns: Patterns) -> None:
+        self._cells = len(cells)
+        self._choice = cells.choice
+        self._kind = cells.kind
+        self._by_choice = _adder(cells.choice, int(cells.choice.max()) + 1)
+        self._by_kind = _adder(cells.kind, len(Kind))
+        by_entry = _adder(patterns.entry, int(patterns.entry.max()) + 1)
+        self._taken = sp.csr_array(sp.hstack([patterns.counts, by_entry.T]))
+        self._takers = sp.csr_array(self._taken.T)
+
+    def pooled(self, weights: Floats) -> Floats:
+        """Return the mixtures of one type."""
+        return self._maximised(times(self._takers, weights[:, None]), np.ones(1))
+
+    def leaning(self, pooled: Floats, log_tilts: Floats) -> Floats:
+        """Return mixtures whose types are equally common, and differ from the pooled chain by some factors."""
+        chances = self._normalised(np.exp(pooled[: self._cells] + log_tilts))
+        shares = np.full((len(pooled) - self._cells, *chances.shape[1:]), 1 / chances.shape[1])
+        return np.asarray(np.log(np.concatenate([chances, shares])))
+
+    def posterior(self, mixtures: Floats) -> Posterior:
+        joint = times(self._taken, mixtures)
+        likeliest = joint.max(axis=1, keepdims=True)
+        joint -= likeliest
+        np.exp(joint, out=joint)
+        total = joint.sum(axis=1, keepdims=True)
+        joint /= total
+        return Posterior(joint, (likeliest + np.log(total))[:, 0])
+
+    def fitted(self, start: Floats, weights: Floats, strength: Floats, tolerance: float) -> Floats:
+        """Iterate until no chance moves by `tolerance` standard errors. Each fit has its weights and `strength`.
+
+        Plain EM takes thousands of rounds here, so each pair of rounds is extrapolated (Varadhan and Roland's SQUAREM).
+        """
+        mixtures = start.copy()
+        longest = np.full(weights.shape[1], 4.0)
+        active = np.arange(weights.shape[1])
+        for _ in range(_MOST_CYCLES):
+            settings = (weights[:, active], strength[active])
+            old = mixtures[..., active]
+            once, counts = self._round(old, *settings)
+            twice, _ = self._round(once, *settings)
+            precision = np.sqrt(counts + _PRIOR_EVENTS)
+            change = once - old
+            bend = twice - once - change
+            wanted = _length(change * precision) / (_length(bend * precision) + _TINY)
+            stride = np.clip(wanted, 1.0, longest[active])
+            longest[active] *= np.where(wanted > longest[active], 4.0, 1.0)
+            leap = np.clip(2 * stride * change + stride**2 * bend, -1.0, 1.0)
+            mixtures[..., active], _ = self._round(old + leap, *settings)
+            active = active[np.abs(change * precision).max(axis=(0, 1)) > tolerance]
+            if not active.size:
+                break
+        return mixtures
+
+    def _round(self, mixtures: Floats, weights: Floats, strength: Floats) -> tuple[Floats, Floats]:
+        types = self.posterior(mixtures).types
+        types *= weights[:, None]
+        counts = times(self._takers, types)
+        return self._maximised(counts, strength), counts
+
+    def _maximised(self, counts: Floats, strength: Floats) -> Floats:
+        """Each cell has a prior worth `strength` events: the pooled chance, times the type's lean to its kind."""
+        seen = counts[: self._cells]
+        occasions = times(self._by_choice, seen)[self._choice]
+        in_all = seen.sum(axis=1, keepdims=True)
+        pooled = self._normalised(np.where(in_all > 0, in_all, _PRIOR_EVENTS))  # held-out episodes alone took some
+        lean = (times(self._by_kind, seen) + _PRIOR_EVENTS) / (times(self._by_kind, occasions * pooled) + _PRIOR_EVENTS)
+        expected = self._normalised(pooled * lean[self._kind])
+        chances = self._normalised(expected * (seen + strength) / (occasions * expected + strength))
+
+        entered = counts[self._cells :]
+        overall = entered.sum(axis=0) + _PRIOR_EVENTS
+        shares = entered + _PRIOR_EPISODES * overall / overall.sum(axis=0)
+        shares /= shares.sum(axis=1, keepdims=True)
+        return np.asarray(np.log(np.concatenate([chances, shares])))
+
+    def _normalised(self, amounts: Floats) -> Floats:
+        return amounts / times(self._by_choice, amounts)[self._choice]
+
+
+def _length(change: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.einsum("rtf,rtf->f", change, change)))
