@@ -229,6 +229,11 @@ def test_an_archive_is_not_shared_out(estimate_text):
         ("cp1252", ["Größe", "Kündigung"]),
         ("cp1252", ["£5", "free"]),
         ("cp1252", ["12 €", "free"]),
+        ("cp1252", ["España", "naïve"]),
+        ("cp1252", ["café", "£1"]),
+        ("cp1252", ["à risque", "Noël"]),
+        ("cp1253", ["δοκιμή", "βασικό"]),
+        ("cp1254", ["başlangıç", "kayıp"]),
         ("utf-16-le", ["базовый", "free"]),
         ("utf-8", ["é", "\ufffd"]),
     ],
@@ -237,6 +242,36 @@ def test_encodings(estimate_text, encoding, labels, repeats):
     rows = "".join(f"{n},{labels[0]},1\n{n},{labels[1]},2\n" for n in range(repeats))
     log = f"episode,state,reward\n{rows}".encode(encoding)
     assert estimate_text(log, *ENDS, "--batch-size", 7).values == pytest.approx({labels[0]: 3, labels[1]: 2})
+
+
+def test_text_that_fits_several_encodings(estimate_text):
+    log = "episode,state,reward\n1,naïve,1\n".encode("cp1252")
+    estimate_text(log, *ENDS).assert_refused("--encoding windows-1252 reads 'naïve'", "windows-1257 reads 'naļve'")
+    assert estimate_text(log, *ENDS, "--encoding", "windows-1252").values == {"naïve": 1}
+
+
+def test_a_late_label_bears_on_the_encoding(tmp_path):
+    """Windows-1250 and 1252 spell the early label alike."""
+    (tmp_path / "log.csv").write_text("state,reward\n" + "próba,1\n" * 200_000 + "São João,1\n", "cp1252")
+    with open_sources(tmp_path / "log.csv", {"state"}, None) as sources:
+        *_, last = sources.tables()[0].batches(["state"], 100_000)
+    assert last.frame["state"][-1] == "São João"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR",
+        b"\xff\xd8\xff\xe0\0\x10JFIF\0",
+        b"%PDF-1.7\n%\xe2\xe3\xcf\xd3\n1 0 obj\n",
+        b"\x7fELF\x02\x01\x01" + bytes(57),
+        gzip.compress(bytes(range(256))),
+        bytes(range(255, 0, -1)),
+    ],
+    ids=["png", "jpeg", "pdf", "program", "compressed", "no zero byte"],
+)
+def test_a_binary_file_is_not_a_table(estimate_text, content):
+    estimate_text(content, *ENDS).assert_refused("not a table")
 
 
 @pytest.mark.parametrize(("encoding", "shown"), [("cp1251", "Windows-1251"), ("utf-8", None), ("utf-8-sig", None)])
@@ -259,6 +294,10 @@ def test_a_table_names_its_encoding_once_it_is_read(tmp_path, encoding, shown):
 )
 def test_one_bad_byte_in_utf_8(estimate_text, log, line):
     estimate_text(b"state,reward\n" + log, *ENDS).assert_refused(f"line {line}:", "not UTF-8")
+
+
+def test_a_file_marked_as_utf_8_is_read_as_nothing_else(estimate_text):
+    estimate_text(b"\xef\xbb\xbfstate,reward\ncaf\xe9,1\nth\xe9,1\n", *ENDS).assert_refused("line 2:", "not UTF-8")
 
 
 @pytest.mark.parametrize("error", ["#DIV/0!", "#REF!", "#VALUE!"])

@@ -44,6 +44,8 @@ _NOT_READ = {
     b"\x93NUMPY": "one NumPy array, which has no column names. Save the columns with numpy.savez(path, state=…, …)",
     b"\x80[\x02-\x05]": "a pickle, which could run code. Load it in Python, and pass the frame or save it as Parquet",
     b"SQLite for": "an SQLite database. Export the table as CSV or Parquet",
+    rb"%PDF-\d": "a PDF document, not a table. Export the data as CSV or Parquet",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "a picture, not a table. Check the name",
 }
 
 

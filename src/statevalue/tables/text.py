@@ -80,7 +80,7 @@ class Text:
                 for chunk in _raw_chunks(stream, size):
                     if not self._codec and not is_ascii(chunk):
                         with open_content(self._path, self.name) as (again, _):
-                            self._codec = find_encoding(again)
+                            self._codec = find_encoding(again, self.name)
                     if self._codec and decoder is None:
                         decoder = codecs.getincrementaldecoder(self._codec)()
                     if decoder is not None:
