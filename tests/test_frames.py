@@ -4,6 +4,7 @@ import enum
 import io
 import uuid
 from collections import deque
+from decimal import Decimal
 
 import dask.dataframe as dd
 import numpy as np
@@ -162,3 +163,36 @@ def test_a_state_is_found_as_it_was_given(states):
 def test_the_pairs_of_a_groupby_are_refused():
     with pytest.raises(statevalue.InputError, match="Pass the whole frame"):
         estimate(list(LOG.groupby("episode")), goal="c")
+
+
+TYPED_STATES = {
+    "period": list(pd.period_range("2024-01", periods=2, freq="M")),
+    "timedelta": list(pd.to_timedelta(["1h", "36h"])),
+    "zoned time": list(pd.date_range("2024-01-01", periods=2, tz="Europe/Berlin")),
+    "nanoseconds": list(pd.date_range("2024-01-01", periods=2, unit="ns")),
+    "numpy time": list(np.array(["2024-01-01", "2024-01-02"], "M8[s]")),
+    "small float": [1.5, 1e-7],
+    "decimal": [Decimal("1.25"), Decimal("2.5")],
+    "tuple with a flag": [(1, False), (1, True)],
+}
+
+
+@pytest.mark.parametrize("kind", TYPED_STATES)
+def test_a_goal_or_terminal_state_of_any_type(kind):
+    start, end = TYPED_STATES[kind]
+    log = pd.DataFrame({"episode": [1, 1, 2], "state": [start, end, start], "reward": [1, 4, 1]})
+    assert statevalue.estimate(log, discount=1, goal=[end], last_row="ends")[start] == pytest.approx(0.5)
+    assert statevalue.estimate(log, discount=1, terminal=[end], last_row="cut")[start] == pytest.approx(5)
+
+
+@pytest.mark.parametrize("kind", ["period", "timedelta", "zoned time", "numpy time", "small float"])
+def test_a_goal_with_a_part_of_any_type(kind):
+    start, end = TYPED_STATES[kind]
+    log = pd.DataFrame({"episode": [1, 1, 2], "plan": "pro", "part": [start, end, start]})
+    result = statevalue.estimate(log, discount=1, state=["plan", "part"], goal=("pro", end), last_row="ends")
+    assert result["pro", start] == pytest.approx(0.5)
+
+
+def test_the_state_column_given_another_role():
+    with pytest.raises(statevalue.InputError, match=r"(?s)'state' is given as the episode.*state='state'"):
+        statevalue.estimate(LOG, discount=1, episode="state", last_row="ends")

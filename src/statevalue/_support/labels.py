@@ -1,8 +1,9 @@
 """Labels of states and episodes, and their integer codes."""
 
+import re
 from collections.abc import Hashable, Iterable, Iterator
-from datetime import datetime, timedelta
-from typing import Any, Literal, TypeAlias
+from datetime import timedelta
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -18,7 +19,7 @@ LONGEST_LABEL = 100_000
 _JOINER = "|"
 _NO_NUMBER = -1
 _LARGEST_LISTED = 1 << 23
-_SPELLED_BY_POLARS = (datetime, timedelta, float)
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)(?:\.(\d+))?")
 
 
 def as_text(labels: pl.Series) -> pl.Series:
@@ -55,24 +56,47 @@ def text_of(label: object) -> str:
     return str(label)
 
 
+def name_of(label: object) -> str:
+    """Spell a Python value that names a label, as the value is spelled once it is read from a frame."""
+    if isinstance(label, tuple | list | np.ndarray):
+        return _JOINER.join(_escaped(name_of(part)) for part in label)
+    if type(label).__name__ == "Period":
+        return str(cast(Label, label).start_time)
+    if isinstance(label, np.datetime64):
+        return str(label).replace("T", " ")
+    if isinstance(label, np.timedelta64):
+        label = label.astype("m8[us]").item()
+    if isinstance(label, timedelta | float):  # Polars spells these otherwise than Python
+        return str(as_text(pl.Series([label]))[0])
+    return text_of(label)
+
+
+def spellings_in(dtype: pl.DataType, name: str) -> list[str]:
+    """Return what `as_text` may give, in a column of this type, for the label that has this name."""
+    if isinstance(dtype, pl.Decimal) and re.fullmatch(r"-?\d+(\.\d*)?", name):
+        whole, _, fraction = name.partition(".")
+        return [f"{whole}.{_padded(fraction, dtype.scale)}".removesuffix(".")]
+    if dtype.is_numeric():
+        return [name.removesuffix(".0")]
+    if isinstance(dtype, pl.List | pl.Array) and dtype.inner != pl.Boolean and dtype.inner != pl.String:
+        name = name.replace("true", "1").replace("false", "0")  # a flag among numbers is read as a number
+    return [name, *(_with_digits(name, digits) for digits in (3, 6, 9))]
+
+
+def _with_digits(name: str, digits: int) -> str:
+    """Give each time in the name so many digits of a second, as a column of that unit does."""
+    return _MOMENT.sub(lambda moment: f"{moment[1]}.{_padded(moment[2] or '', digits)}", name)
+
+
+def _padded(fraction: str, digits: int) -> str:
+    return fraction.rstrip("0").ljust(digits, "0")
+
+
 def _spellings(label: Hashable) -> Iterator[str]:
     """Yield each text that a label may have been given. A column's times have as many digits as its unit."""
     yield text_of(label)
-    if isinstance(label, tuple) and any(isinstance(part, _SPELLED_BY_POLARS) for part in label):
-        for unit in ("us", "ns", "ms"):
-            yield text_of([_as_in_a_column(part, unit) for part in label])
-
-
-def _as_in_a_column(part: object, unit: Literal["us", "ns", "ms"]) -> object:
-    """Spell those values that Polars spells otherwise than Python."""
-    if not isinstance(part, _SPELLED_BY_POLARS) or part != part:  # NaT differs from itself
-        return part
-    column = pl.Series([part])
-    if isinstance(column.dtype, pl.Datetime):
-        in_unit = column.dt.cast_time_unit(unit)
-        if in_unit[0] == part:
-            column = in_unit
-    return as_text(column)[0]
+    if isinstance(label, tuple):
+        yield from spellings_in(pl.String(), name_of(label))
 
 
 def _escaped(part: str) -> str:

@@ -77,7 +77,8 @@ def _lacks(table: Table, name: str) -> str:
     return f"{table.name} has no column {name!r}. Its columns are {found or 'none'}."
 
 
-def _ask_for(table: Table, role: str, unused: list[str], *, is_a_log: bool) -> OpenQuestions:
+def _ask_for(table: Table, role: str, found: Roles, *, is_a_log: bool) -> OpenQuestions:
+    unused = unused_columns(table, found)
     likely = difflib.get_close_matches(role, unused, 1, 0.7)
     choices = []
     if role == "state":
@@ -94,6 +95,11 @@ def _ask_for(table: Table, role: str, unused: list[str], *, is_a_log: bool) -> O
     choices = named + choices
     if not named:
         choices.append(Choice(role, "COLUMN", f"this column holds the {role}"))
+    namesake = _find_by_usual_name(table, role)
+    for other_role, columns in found.items():
+        if namesake in columns:
+            text = f"In {table.name}, the column {quoted(namesake)} is given as the {other_role}. Which is the {role}?"
+            return OpenQuestions(Question(text, [*choices, Choice(role, namesake, "use this column for both")]))
     return OpenQuestions(Question(_lacks(table, role), choices))
 
 
@@ -131,7 +137,7 @@ def find_roles(table: Table, roles: Sequence[str], needed: Sequence[str], option
             found[role] = [column]
     for role in needed:
         if role not in found:
-            raise _ask_for(table, role, unused_columns(table, found), is_a_log="episode" in roles)
+            raise _ask_for(table, role, found, is_a_log="episode" in roles)
     if "next_state" in found and len(found["next_state"]) != len(found["state"]):
         raise InputError(
             f"The state has {len(found['state'])} columns and the next state has {len(found['next_state'])}. Repeat "

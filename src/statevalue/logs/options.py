@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from statevalue._support.keywords import given
-from statevalue._support.labels import text_of
+from statevalue._support.labels import name_of
 from statevalue.errors import InputError, check_choice, check_whole, option_of, quoted
 from statevalue.logs.gap import Gap
 from statevalue.logs.keywords import LogKeywords
@@ -81,8 +81,8 @@ class TableOptions:
             return []
         is_one_label = isinstance(named, str) or (isinstance(named, tuple) and np.size(self.state or "") > 1)
         if isinstance(named, Iterable) and not is_one_label:
-            return list(map(text_of, named))
-        return [text_of(named)]
+            return list(map(name_of, named))
+        return [name_of(named)]
 
     def column_names(self, role: str) -> list[str] | None:
         """Return the columns that the user named for a role, or None if the user did not say."""

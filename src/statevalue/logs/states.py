@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Flags, Ints, grown
-from statevalue._support.labels import Labels, as_text
+from statevalue._support.labels import Labels, as_text, spellings_in
 from statevalue.logs.absorbing import Absorbing
 
 
@@ -67,6 +67,5 @@ class StateCoder:
 
 def among(labels: pl.Series, names: list[str]) -> Flags:
     """Mark the labels that the user named. Names are text, whatever the labels' type."""
-    if labels.dtype.is_numeric():
-        names = [name.removesuffix(".0") for name in names]
+    names = [spelling for name in names for spelling in spellings_in(labels.dtype, name)]
     return as_text(labels).is_in([*names, *(name.strip() for name in names)]).to_numpy()
