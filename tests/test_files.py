@@ -274,6 +274,17 @@ def test_a_binary_file_is_not_a_table(estimate_text, content):
     estimate_text(content, *ENDS).assert_refused("not a table")
 
 
+def test_a_nul_byte_in_a_cell(estimate_text):
+    estimate_text(CSV + b"3,a,1\n" * 50 + b"4,a\0,1\n", *ENDS).assert_refused("line 56", "NUL")
+
+
+@pytest.mark.parametrize("twin", ["PLUS", "plus.", "ｐｌｕｓ"])
+def test_labels_that_look_alike_are_pointed_out(estimate_text, twin):
+    outcome = estimate_text(f"episode,state,reward\n1,plus,1\n1,{twin},2\n", *ENDS)
+    assert outcome.values == pytest.approx({"plus": 3, twin: 2})
+    assert "are different states" in outcome.err
+
+
 @pytest.mark.parametrize(("encoding", "shown"), [("cp1251", "Windows-1251"), ("utf-8", None), ("utf-8-sig", None)])
 def test_a_table_names_its_encoding_once_it_is_read(tmp_path, encoding, shown):
     (tmp_path / "log.csv").write_text("state,reward\n" + "a,1\n" * 100_000 + "пробный,1\n", encoding)

@@ -47,10 +47,10 @@ def _hint(name: str, spelled: dict[str, str]) -> str:
 
 
 def lookalike_notes(labels: pl.Series) -> list[str]:
-    """Point out labels that differ only in letter case, which is more often a slip than a choice."""
+    """Point out labels that differ only in letter case, width or a last full stop, which is more often a slip."""
     if labels.dtype != pl.String:
         return []
-    folded = labels.str.to_lowercase()
+    folded = labels.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
     if folded.equals(labels):
         return []
     twins = folded.filter(folded.is_duplicated())

@@ -49,7 +49,11 @@ def find_header(text: Text, wanted: set[str]) -> Header:
     if not head.strip():
         raise InputError(f"{text.name} is empty. It needs a header line, then one row for each step.")
     if b"\0" in head:
-        raise InputError(f"{text.name} is not a text table. Save it as CSV, TSV, JSON Lines or Parquet.")
+        line = head.count(b"\n", 0, head.index(b"\0")) + 1
+        raise InputError(
+            f"{text.name}, line {line} holds a NUL byte, which text never does. Remove any such bytes. If the file "
+            "is not a table of text, save it as CSV, TSV, JSON Lines or Parquet."
+        )
     lines = [line.decode().strip("\r") for line in head.split(b"\n", _LINES_SEARCHED)[:_LINES_SEARCHED]]
     return _with_row_names(_best_header(text.name, lines, wanted), lines)
 
