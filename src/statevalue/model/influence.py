@@ -80,7 +80,9 @@ def backup_errors(evidence: Evidence, chain: FittedChain, backup: Backup) -> Unc
     description = f"the larger of those by step and by episode, over {plural(count, 'episode')}"
     if episodes.share < 1:
         description += " in a sample"
-    return replace(errors, accounts=[*errors.accounts, replace(account, scale=scale)], description=description)
+    shows_skew = episodes.share >= 1 and len(by_episode) >= len(episodes.first_states)
+    account = replace(account, scale=scale, shows_skew=shows_skew)
+    return replace(errors, accounts=[*errors.accounts, account], description=description)
 
 
 class _Influence:

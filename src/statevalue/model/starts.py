@@ -48,7 +48,7 @@ def new_episode(values: Floats, uncertainty: Uncertainty, status: Ints, starts: 
             errors[:, 0] += _start_errors(values - mean, starts.first_states, len(errors), episodes)
         else:
             errors = np.vstack([errors, [np.sqrt(variance)]])
-        accounts.append(Account.of(errors, account.freedom))
+        accounts.append(replace(Account.of(errors, account.freedom), shows_skew=account.shows_skew))
     return NewEpisode(mean, replace(uncertainty, accounts=accounts), episodes, shares, starts.under_way)
 
 

@@ -16,6 +16,7 @@ Limits: TypeAlias = tuple[float, float]  # the least and the most that a quantit
 UNBOUNDED = (-np.inf, np.inf)
 CHANCE = (0.0, 1.0)
 
+_FEWEST_FOR_HEAVY_TAILS = 10  # degrees of freedom; the skew of an interval allows for the rest
 _ENTRIES_AT_ONCE = 1 << 21
 _PROBES_TOGETHER = 8  # solvers take this many right-hand sides in one pass
 
@@ -40,6 +41,10 @@ def t_quantile(level: float, freedom: float) -> float:
         from scipy.special import stdtrit  # slow to load
 
         return float(stdtrit(max(freedom, 1), (1 + level) / 2))
+    return float(_t_series(level, np.array(freedom)))
+
+
+def _t_series(level: float, freedom: Floats) -> Floats:
     z = NormalDist().inv_cdf((1 + level) / 2)
     return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
 
@@ -74,6 +79,7 @@ class Account:
     scale: float
     freedom: float
     is_by_episode: bool = False  # episode k is source k of the probes
+    shows_skew: bool = False  # each probe is what one episode adds
 
     @classmethod
     def of(cls, errors: Floats, freedom: float, *, is_by_episode: bool = False) -> Self:
@@ -87,6 +93,21 @@ class Account:
 
     def stderr(self) -> Floats:
         return np.asarray(self.scale * np.sqrt(np.einsum("pq,pq->q", self.probes, self.probes), dtype=np.float64))
+
+    def skew(self, stderr: Floats) -> Floats:
+        if not self.shows_skew:
+            return np.zeros(len(stderr))
+        cubes = np.einsum("pq,pq,pq->q", self.probes, self.probes, self.probes, dtype=np.float64)
+        return ratio(cubes, (stderr / self.scale) ** 3)
+
+    def multiples(self, level: float, *, allows_heavy_tails: bool) -> Floats:
+        """A variance that a few large episodes make up has fewer degrees of freedom (Satterthwaite's rule)."""
+        multiples = np.full(self.probes.shape[1], t_quantile(level, self.freedom))
+        if not (self.shows_skew and allows_heavy_tails):
+            return multiples
+        squares = np.square(self.probes, dtype=np.float64)
+        freedom = ratio(2 * squares.sum(axis=0) ** 2, np.einsum("pq,pq->q", squares, squares), np.inf)
+        return np.maximum(multiples, _t_series(level, np.maximum(freedom, _FEWEST_FOR_HEAVY_TAILS)))
 
     def mapped(self, linear: Callable[[Floats], Floats]) -> Self:
         count, size = self.probes.shape
@@ -107,7 +128,8 @@ class Uncertainty:
 
     An interval holds each θ that is within t standard errors of the estimate, by the error that θ itself would have.
     The variance is taken to grow with the distance from the limits. For one chance that is Wilson's interval, and for
-    a count, or for a lifetime that is one over a count, it is the score interval.
+    a count, or for a lifetime that is one over a count, it is the score interval. Where a few episodes count for
+    much, it reaches as far as their skew shows.
     """
 
     accounts: list[Account]
@@ -141,16 +163,15 @@ class Uncertainty:
         if not self.accounts:
             return Bounds(*np.full((3, len(values)), np.nan))
         errors = np.array([account.stderr() for account in self.accounts])
-        multiples = np.array([t_quantile(level, account.freedom) for account in self.accounts])
-        multiple = multiples[errors.argmax(axis=0)]
+        multiples = [account.multiples(level, allows_heavy_tails=self.limits != CHANCE) for account in self.accounts]
+        multiple = np.choose(errors.argmax(axis=0), multiples)
         stderr = np.where(np.isnan(values), np.nan, errors.max(axis=0))
 
-        # In units of the standard error, a bound x solves x² = t²(1 + slope·x − bend·x²).
         slope, bend = self._growth_of_variance(values, stderr)
-        square = 1 / multiple**2 + bend
-        root = np.sqrt(slope**2 + 4 * square)
-        below = stderr * (root - slope) / (2 * square)
-        above = stderr * (root + slope) / (2 * square)
+        skew = sum(account.skew(stderr) for account in self.accounts)
+        skew = np.where((skew * slope >= 0) & (bend == 0), skew, slope)
+        below = stderr * _distance(multiple, -np.minimum(slope, np.where(skew < 0, skew, slope)), bend)
+        above = stderr * _distance(multiple, np.maximum(slope, np.where(skew > 0, skew, slope)), bend)
         if self.tails is not None:
             shifts = self.tails.errors()
             below = np.maximum(below, np.linalg.norm(np.minimum(shifts, 0), axis=0))
@@ -191,6 +212,12 @@ class Uncertainty:
         from_below = ratio(stderr, np.maximum(values - lowest, nearest))
         from_above = ratio(stderr, np.maximum(highest - values, nearest))
         return from_below - from_above, from_below * from_above
+
+
+def _distance(multiple: Floats, slope: Floats, bend: Floats) -> Floats:
+    """Return the x > 0, in standard errors, at which x² = multiple² · (1 + slope·x − bend·x²)."""
+    square = 1 / multiple**2 + bend
+    return np.asarray((slope + np.sqrt(slope**2 + 4 * square)) / (2 * square))
 
 
 NO_SPREAD = Uncertainty([], "none, as the data show no spread")

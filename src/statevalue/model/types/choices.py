@@ -94,7 +94,7 @@ class Cells:
 
 def _busiest(count: Floats | Ints, fewest: int, most: int) -> Ints:
     top = np.argsort(-count, kind="stable")[:most]
-    return np.flatnonzero(np.bincount(top, minlength=len(count)) * count >= fewest)
+    return np.flatnonzero(np.isin(np.arange(len(count)), top) & (count >= fewest))
 
 
 def _groups(steps: Floats, chain: FittedChain) -> Ints:

@@ -15,6 +15,7 @@ from statevalue.model.types.choices import Cells, Kind, Patterns
 
 _PRIOR_EVENTS = 0.5  # for each kind of option, so that no type lasts for ever on the evidence of a short log
 _PRIOR_EPISODES = 2.0  # for each entry's shares
+_SCALINGS = 3
 _MOST_CYCLES = 150
 _TINY = 1e-12
 
@@ -38,6 +39,7 @@ class Em:
         self._cells = len(cells)
         self._choice = cells.choice
         self._kind = cells.kind
+        self._is_move = (cells.kind > Kind.GO_ON).astype(np.intp)
         self._by_choice = _adder(cells.choice, int(cells.choice.max()) + 1)
         self._by_kind = _adder(cells.kind, len(Kind))
         by_entry = _adder(patterns.entry, int(patterns.entry.max()) + 1)
@@ -46,7 +48,7 @@ class Em:
 
     def pooled(self, weights: Floats) -> Floats:
         """Return the mixtures of one type."""
-        return self._maximised(times(self._takers, weights[:, None]), np.ones(1))
+        return self._maximised(times(self._takers, weights[:, None]), np.ones((2, 1)))
 
     def leaning(self, pooled: Floats, log_tilts: Floats) -> Floats:
         """Return mixtures whose types are equally common, and differ from the pooled chain by some factors."""
@@ -64,7 +66,7 @@ class Em:
         return Posterior(joint, (likeliest + np.log(total))[:, 0])
 
     def fitted(self, start: Floats, weights: Floats, strength: Floats, tolerance: float) -> Floats:
-        """Iterate until no chance moves by `tolerance` standard errors. Each fit has its weights and `strength`.
+        """Iterate until no chance moves by `tolerance` standard errors. Each fit has its weights and strengths.
 
         Plain EM takes thousands of rounds here, so each pair of rounds is extrapolated (Varadhan and Roland's SQUAREM).
         """
@@ -72,7 +74,7 @@ class Em:
         longest = np.full(weights.shape[1], 4.0)
         active = np.arange(weights.shape[1])
         for _ in range(_MOST_CYCLES):
-            settings = (weights[:, active], strength[active])
+            settings = (weights[:, active], strength[:, active])
             old = mixtures[..., active]
             once, counts = self._round(old, *settings)
             twice, _ = self._round(once, *settings)
@@ -96,13 +98,11 @@ class Em:
         return self._maximised(counts, strength), counts
 
     def _maximised(self, counts: Floats, strength: Floats) -> Floats:
-        """Each cell has a prior worth `strength` events: the pooled chance, times the type's lean to its kind."""
+        """Each cell has a prior worth some events: the first `strength` for endings, and the second for moves."""
         seen = counts[: self._cells]
+        strength = strength[self._is_move][:, None]
         occasions = times(self._by_choice, seen)[self._choice]
-        in_all = seen.sum(axis=1, keepdims=True)
-        pooled = self._normalised(np.where(in_all > 0, in_all, _PRIOR_EVENTS))  # held-out episodes alone took some
-        lean = (times(self._by_kind, seen) + _PRIOR_EVENTS) / (times(self._by_kind, occasions * pooled) + _PRIOR_EVENTS)
-        expected = self._normalised(pooled * lean[self._kind])
+        expected = self._expected(seen, occasions)
         chances = self._normalised(expected * (seen + strength) / (occasions * expected + strength))
 
         entered = counts[self._cells :]
@@ -110,6 +110,20 @@ class Em:
         shares = entered + _PRIOR_EPISODES * overall / overall.sum(axis=0)
         shares /= shares.sum(axis=1, keepdims=True)
         return np.asarray(np.log(np.concatenate([chances, shares])))
+
+    def _expected(self, seen: Floats, occasions: Floats) -> Floats:
+        """Fit chances in proportion to a base for the cell, times the type's lean to its kind, by iterative scaling."""
+        in_all = seen.sum(axis=1, keepdims=True)
+        in_all = np.where(in_all > 0, in_all, _PRIOR_EVENTS)  # held-out episodes alone took some
+        by_kind = times(self._by_kind, seen) + _PRIOR_EVENTS
+        expected = self._normalised(in_all)
+        for scaling in range(_SCALINGS):
+            if scaling:
+                made = (occasions * expected).sum(axis=1, keepdims=True)
+                expected = self._normalised(expected * (in_all + _PRIOR_EVENTS) / (made + _PRIOR_EVENTS))
+            lean = by_kind / (times(self._by_kind, occasions * expected) + _PRIOR_EVENTS)
+            expected = self._normalised(expected * lean[self._kind])
+        return expected
 
     def _normalised(self, amounts: Floats) -> Floats:
         return amounts / times(self._by_choice, amounts)[self._choice]

@@ -11,7 +11,8 @@ from statevalue.model.types.choices import Cells, Kind, Patterns
 from statevalue.model.types.em import Em
 
 _MOST_TYPES_TRIED = 4
-_STRENGTHS = np.array([1.0, 100.0])
+# Of the priors on endings and on moves, in events. The first pair lets each state of each type go its own way.
+_STRENGTHS = np.array([[1.0, 1.0], [5.0, 100.0]]).T
 _RANDOM_STARTS = 2
 _FOLDS = 4
 _REFITS = 32
@@ -23,7 +24,7 @@ _CLOSELY = 3e-5
 @dataclass(frozen=True, eq=False)
 class Mixture:
     logs: Floats  # as in `em`, with one fit
-    strength: float
+    strength: Floats
     held_out: Floats  # each pattern's log-likelihood, summed over its episodes, from fits that lacked them
 
     @property
@@ -71,18 +72,20 @@ class Fitter:
         em = self._em
         starts = self._starts(types)
         tried = starts.shape[2]
-        strength = np.repeat(_STRENGTHS, tried)
-        weights = np.tile(self._all, len(strength))
-        fits = em.fitted(np.tile(starts, len(_STRENGTHS)), weights, strength, _ROUGHLY)
+        strength = _STRENGTHS.repeat(tried, axis=1)
+        weights = np.tile(self._all, strength.shape[1])
+        fits = em.fitted(np.tile(starts, _STRENGTHS.shape[1]), weights, strength, _ROUGHLY)
         likelihood = (em.posterior(fits).log_likelihood * weights).sum(axis=0).reshape(-1, tried)
-        fits = fits[..., likelihood.argmax(axis=1) + tried * np.arange(len(_STRENGTHS))]
+        fits = fits[..., likelihood.argmax(axis=1) + tried * np.arange(_STRENGTHS.shape[1])]
 
-        tested = np.tile(self._tested, len(_STRENGTHS))
-        trained = em.fitted(fits.repeat(_FOLDS, axis=2), self._all - tested, _STRENGTHS.repeat(_FOLDS), _ROUGHLY)
+        tested = np.tile(self._tested, _STRENGTHS.shape[1])
+        trained = em.fitted(
+            fits.repeat(_FOLDS, axis=2), self._all - tested, _STRENGTHS.repeat(_FOLDS, axis=1), _ROUGHLY
+        )
         held_out = (em.posterior(trained).log_likelihood * tested).reshape(len(tested), -1, _FOLDS).sum(axis=2)
         best = [int(held_out.sum(axis=0).argmax())]
-        logs = em.fitted(fits[..., best], self._all, _STRENGTHS[best], _CLOSELY)
-        return Mixture(logs, _STRENGTHS[best].item(), held_out[:, best[0]])
+        logs = em.fitted(fits[..., best], self._all, _STRENGTHS[:, best], _CLOSELY)
+        return Mixture(logs, _STRENGTHS[:, best], held_out[:, best[0]])
 
     def fit_of(self, mixture: Mixture) -> Fits:
         return self._fits(mixture.logs, np.ones((len(self._patterns.rank), 1)))
@@ -92,7 +95,7 @@ class Fitter:
         rank = self._patterns.rank
         weights = 1 + _NUDGE * np.random.default_rng(1).choice([-1.0, 1.0], (len(rank), _REFITS))[rank]
         start = mixture.logs.repeat(_REFITS, axis=2)
-        strength = np.full(_REFITS, mixture.strength)
+        strength = mixture.strength.repeat(_REFITS, axis=1)
         progress.report("Error bars")
         logs = self._em.fitted(start, self._patterns.weights(weights), strength, _CLOSELY)
         return self._fits(logs, weights), 1 / (_NUDGE * np.sqrt(_REFITS))
