@@ -1,7 +1,11 @@
+import businesses
 import numpy as np
 import polars as pl
 import pytest
+import reference
 import scenarios
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import stats
 
 import statevalue
@@ -116,3 +120,89 @@ def test_the_two_questions_on_the_command_line(estimate_text):
     estimate_text(log, "--discount", 1, "--level", 95).assert_refused("--level")
     with pytest.raises(InputError, match="level"):
         statevalue.estimate("log.csv", discount=1, level=1)
+
+
+def chances(**counts):
+    """Each state reaches the goal in so many of so many tries."""
+    rows = [(state, "won", won) for state, (won, _) in counts.items()]
+    rows += [(state, "lost", tries - won) for state, (won, tries) in counts.items()]
+    log = pl.DataFrame(rows, ["state", "next_state", "count"], orient="row")
+    result = statevalue.estimate(log, discount=1, goal="won", terminal="lost")
+    return result, {
+        state: (lower, upper) for state, lower, upper in result.to_polars()["state", "lower", "upper"].rows()
+    }
+
+
+def test_one_chance_gets_wilsons_interval():
+    wilson = stats.binomtest(12, 400).proportion_ci(method="wilson")
+    assert chances(a=(12, 400))[1]["a"] == pytest.approx(tuple(wilson), rel=0.005)
+
+
+@pytest.mark.parametrize("others", [(5, 1000), (5, 100_000), (300, 1000)])
+def test_no_event_seen_is_not_no_risk(others):
+    """The exact binomial bound for none in 130 is 2.8%."""
+    result, bounds = chances(safe=(0, 130), risky=others)
+    assert bounds["safe"] == pytest.approx((0, 0.028), abs=0.008)
+    assert result.difference("safe", "risky").upper > 0.02 - result["risky"]
+
+
+def test_nothing_but_successes_is_not_certainty():
+    assert chances(sure=(130, 130))[1]["sure"] == pytest.approx((0.972, 1), abs=0.008)
+
+
+def test_a_reward_that_marks_success_is_a_chance():
+    log = {"state": ["a"] * 20, "reward": [1] * 19 + [0], "terminated": [True] * 20}
+    result = statevalue.estimate(log, discount=1)
+    assert [*result.lower, *result.upper] == pytest.approx(
+        [*stats.binomtest(19, 20).proportion_ci(method="wilson")], abs=0.03
+    )
+    assert result.upper[0] < 1
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_guessed_ending_gets_the_interval_of_its_prior(sign):
+    log = {
+        "state": ["small", "small", "large"],
+        "next_state": ["small", None, "large"],
+        "reward": [10 * sign, 10 * sign, 500 * sign],
+        "terminated": [False, True, False],
+        "count": [980, 100, 20],
+    }
+    result = statevalue.estimate(log, discount=1)
+    nearest, farthest = sorted([sign * result.lower[0], sign * result.upper[0]])
+    rate = stats.expon(scale=1 / 31)
+    assert farthest == pytest.approx(500 / rate.ppf(0.025), rel=1e-4)
+    assert 0 < nearest < 500 / rate.ppf(0.975)
+
+
+def test_a_noisy_state_does_not_widen_a_quiet_one():
+    random = np.random.default_rng(0)
+    quiet = random.normal(5, 1, 100)
+    reward = np.append(random.normal(1000, 500, 1000), quiet)
+    log = {"state": ["noisy"] * 1000 + ["quiet"] * 100, "reward": reward, "terminated": [True] * 1100}
+    assert statevalue.estimate(log, discount=1).stderr[1] == pytest.approx(stats.sem(quiet), rel=0.01)
+
+
+@settings(max_examples=30)
+@given(reference.log_rows, st.sampled_from([1, -1]))
+def test_an_interval_holds_its_value_and_keeps_the_sign_of_the_rewards(rows, sign):
+    log = pl.DataFrame(rows).drop("time").with_columns(pl.col("reward").abs() * sign)
+    result = statevalue.estimate(log, discount=0.9, terminated_means="step", terminal="")
+    table = result.to_polars().drop_nulls("lower")
+    assert table["value"].is_between(table["lower"] - 1e-9, table["upper"] + 1e-9).all()
+    assert (sign * table["lower", "upper"].to_numpy() >= 0).all()
+
+
+@pytest.mark.parametrize(
+    ("scenario", "logs", "shape"),
+    [
+        (businesses.rare_purchases, 20, {"visits": 12_000, "chance": 0.02}),
+        (businesses.dear_plan, 150, {"customers": 8, "churn": 0.03}),
+        (businesses.few_customers, 200, {"customers": 12}),
+        (businesses.counted_spenders, 80, {"customers": 400, "spread": 0.8}),
+        (businesses.extract, 80, {"customers": 1500, "months": 12}),
+    ],
+)
+@pytest.mark.slow
+def test_intervals_cover_on_simulated_businesses(scenario, logs, shape):
+    assert businesses.judge(scenario, logs, **shape).coverage >= 0.9

@@ -16,7 +16,7 @@ def probes_for(sources: int, states: int) -> int:
 
 
 def deal(sources: Ints, probes: int) -> tuple[Ints, Array]:
-    """Return each source's probe and its sign. A source always gets the same ones, and a probe's first keeps its sign."""
+    """Return each source's probe and its sign. They never change, and a probe's first source is not flipped."""
     mixed = sources.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)
     is_flipped = (mixed >> np.uint64(63) > 0) & (sources >= probes)

@@ -38,7 +38,7 @@ def solver_used(stages: Sequence[Stage], error_bound: float) -> str:
 
 
 def types_in_words(types: list[HiddenType], if_alike: Interval, sampled_episodes: int | None) -> dict[str, str]:
-    found = f"episodes are of {len(types)} hidden types"
+    found = f"{len(types)} hidden types of episode"
     if sampled_episodes is not None:
         found += f", by a sample of {plural(sampled_episodes, 'episode')}"
     facts = {"Types": f"{found}. If all were alike (`--types 1`), a new one would be worth {if_alike}"}
