@@ -139,6 +139,7 @@ class Uncertainty:
     size: Floats | None = None  # what a quantity with no limit would be if its losses counted as gains
     lean: float = 0.0  # from −1 to 1: whether such a quantity is made of losses or gains, if it shows neither
     tails: Account | None = None  # shifts that go one way only, and that an interval has to hold
+    bias: Floats | None = None  # how far the model itself may fall short, on top of chance
 
     def mapped(self, linear: Callable[[Floats], Floats]) -> Self:
         """Return the uncertainty of a linear function of the quantities, with weights that are not negative.
@@ -150,6 +151,8 @@ class Uncertainty:
             changed = replace(changed, reach=linear(self.reach[None])[0])
         if self.size is not None:
             changed = replace(changed, size=linear(self.size[None])[0])
+        if self.bias is not None:
+            changed = replace(changed, bias=linear(self.bias[None])[0])
         if self.tails is not None:
             changed = replace(changed, tails=self.tails.mapped(linear))
         return changed
@@ -176,6 +179,9 @@ class Uncertainty:
             shifts = self.tails.errors()
             below = np.maximum(below, np.linalg.norm(np.minimum(shifts, 0), axis=0))
             above = np.maximum(above, np.linalg.norm(np.maximum(shifts, 0), axis=0))
+        if self.bias is not None:
+            below -= np.minimum(self.bias, 0)
+            above += np.maximum(self.bias, 0)
         return Bounds(stderr, np.clip(values - below, *self.limits), np.clip(values + above, *self.limits))
 
     def interval(self, value: float, level: float) -> Interval:

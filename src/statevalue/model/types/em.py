@@ -14,6 +14,7 @@ from statevalue._support.graphs import Sparse
 from statevalue.model.types.choices import Cells, Kind, Patterns
 
 _PRIOR_EVENTS = 0.5  # for each kind of option, so that no type lasts for ever on the evidence of a short log
+_RARE_LEAN = 0.04  # the c of a prior exp(−c / lean), which holds back a type that seems never to end
 _PRIOR_EPISODES = 2.0  # for each entry's shares
 _SCALINGS = 3
 _MOST_CYCLES = 150
@@ -115,8 +116,11 @@ class Em:
         """Fit chances in proportion to a base for the cell, times the type's lean to its kind, by iterative scaling."""
         in_all = seen.sum(axis=1, keepdims=True)
         in_all = np.where(in_all > 0, in_all, _PRIOR_EVENTS)  # held-out episodes alone took some
-        by_kind = times(self._by_kind, seen) + _PRIOR_EVENTS
         expected = self._normalised(in_all)
+        by_kind = times(self._by_kind, seen)
+        if_pooled = times(self._by_kind, occasions * expected)
+        against_rarity = (np.sqrt(by_kind**2 + 4 * _RARE_LEAN * if_pooled) - by_kind) / 2  # c / lean events
+        by_kind += np.maximum(_PRIOR_EVENTS, against_rarity)
         for scaling in range(_SCALINGS):
             if scaling:
                 made = (occasions * expected).sum(axis=1, keepdims=True)

@@ -13,6 +13,7 @@ from statevalue.model.types.em import Em
 _MOST_TYPES_TRIED = 4
 # Of the priors on endings and on moves, in events. The first pair lets each state of each type go its own way.
 _STRENGTHS = np.array([[1.0, 1.0], [5.0, 100.0]]).T
+_LEAST_GAIN = 3.0  # in log-likelihood
 _RANDOM_STARTS = 2
 _FOLDS = 4
 _REFITS = 32
@@ -50,22 +51,21 @@ class Fitter:
         fold = np.random.default_rng(0).permutation(episodes)[patterns.rank] % _FOLDS
         self._tested = patterns.weights(np.equal.outer(fold, np.arange(_FOLDS)).astype(np.float64))
 
-    def likeliest(self) -> tuple[Mixture, Mixture | None] | None:
-        """Add types while they predict held-out episodes better. Return the last, and the next if it did no worse."""
+    def likeliest(self) -> Mixture | None:
+        """Add types while they clearly predict held-out episodes better. Return None if two do no better than one."""
         trained = self._em.pooled(self._all - self._tested)
         one_type = (self._em.posterior(trained).log_likelihood * self._tested).sum(axis=1)
         best = self.with_types(2)
         if best.held_out.sum() <= one_type.sum():
             return None
-        while True:
+        while best.types < _MOST_TYPES_TRIED:
             richer = self.with_types(best.types + 1)
             gains = richer.held_out - best.held_out
             noise = np.sqrt((gains**2 / self._all[:, 0]).sum())
-            if gains.sum() < -noise:
-                return best, None
-            if gains.sum() <= noise or best.types == _MOST_TYPES_TRIED:
-                return best, richer
+            if gains.sum() <= max(2 * noise, _LEAST_GAIN):
+                break
             best = richer
+        return best
 
     def with_types(self, types: int) -> Mixture:
         progress.report(f"Fitting {types} types")

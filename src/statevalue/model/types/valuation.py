@@ -13,12 +13,15 @@ from statevalue.model.solved import SolvedChain
 from statevalue.model.starts import new_episode
 from statevalue.model.types.choices import Cells, Patterns
 from statevalue.model.types.choosing import HiddenType, Types
-from statevalue.model.types.mixture import Fitter, Mixture
+from statevalue.model.types.mixture import Fitter
 from statevalue.model.types.solved import Blend, SolvedMixture, Tilting
 from statevalue.model.uncertainty import LEVEL, Account, Uncertainty
 from statevalue.model.valuation import Figures, Valuation
 
 _EPISODES_FOR_A_TYPE = 5
+# A few types may stand for customers who differ by degrees, the most loyal of whom they miss. Over the number of types,
+# this is the share of their move from the plain value that may be missing.
+_MOVE_STILL_TO_COME = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,19 +41,13 @@ def mixed(evidence: Evidence, plain: SolvedChain, of_plain: Valuation, types: Ty
     cells = Cells(sample, plain.chain, evidence.states.absorbing)
     fitter = Fitter(cells, Patterns.of(sample, cells))
     tilting = Tilting(plain.chain, sample, cells)
-
-    def solve(mixture: Mixture) -> SolvedMixture:
-        return SolvedMixture(tilting, fitter.fit_of(mixture), plain)
-
-    rival = None
     if types == "auto":
-        found = fitter.likeliest()
-        if found is None:
-            return None
-        mixture, rival = found
+        mixture = fitter.likeliest()
     else:
         mixture = fitter.with_types(types)
-    solved = solve(mixture)
+    if mixture is None:
+        return None
+    solved = SolvedMixture(tilting, fitter.fit_of(mixture), plain)
     starts = of_plain.new_episode.shares
     shift = float(starts @ solved.values.of_new) - of_plain.new_episode.value
     if types == "auto" and _is_within_noise(shift, evidence, plain.discount):
@@ -60,10 +57,8 @@ def mixed(evidence: Evidence, plain: SolvedChain, of_plain: Valuation, types: Ty
     if errors[0].accounts:
         refits, factor = fitter.refits(mixture)
         probes = [factor * changes for changes in solved.changes(refits)]
-        if rival is not None:  # the number of types is in doubt too
-            shifts = np.subtract(solve(rival).values, solved.values)
-            probes = [np.vstack(pair) for pair in zip(probes, shifts, strict=True)]
-        errors = [_widened(errors[0], plain, *pair) for pair in zip(solved.values, probes, strict=True)]
+        pairs = zip(solved.values, probes, strict=True)
+        errors = [_widened(errors[0], plain, values, each, mixture.types) for values, each in pairs]
     valuation = _valuation(evidence, plain, solved, *errors)
     if sample.is_whole:
         return Mixed(valuation, solved.described(starts), None)
@@ -96,13 +91,14 @@ def _is_within_noise(shift: float, evidence: Evidence, discount: float) -> bool:
     return not (moved < interval.lower or moved > interval.upper)
 
 
-def _widened(errors: Uncertainty, plain: SolvedChain, values: Floats, probes: Floats) -> Uncertainty:
+def _widened(errors: Uncertainty, plain: SolvedChain, values: Floats, probes: Floats, types: int) -> Uncertainty:
     """A rare state is at least as uncertain, for its size, as it is in the plain chain."""
     visits = plain.chain.visits
     growth = max(1.0, float(ratio(visits @ np.abs(values), visits @ np.abs(plain.values))))
     errors = errors.mapped(lambda rows: growth * rows)
     accounts = [*errors.accounts, Account.of(probes, len(probes))]
-    return replace(errors, accounts=accounts, description="by episode, with the doubt about the types")
+    bias = _MOVE_STILL_TO_COME / types * (values - plain.values)
+    return replace(errors, accounts=accounts, bias=bias, description="by episode, with the doubt about the types")
 
 
 def _valuation(
