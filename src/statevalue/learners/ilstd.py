@@ -9,8 +9,8 @@ from statevalue._support.arrays import Array, Flags, Floats, Ints
 from statevalue._support.compiled import borrowing_kernel, inlined, kernel
 from statevalue._support.keywords import public
 from statevalue.errors import check_fraction, check_whole
+from statevalue.learners.driver import Initial
 from statevalue.learners.features import Features
-from statevalue.learners.learner import Initial
 from statevalue.learners.lstd_family import SumsLearner, SumsRule, check_prior
 from statevalue.learners.rule import Rule, per_feature, record
 from statevalue.learners.schedule import HISTORY, Rates, advance, is_credible, note_guess, rates_of

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, TypedDict
 
 if TYPE_CHECKING:
+    from statevalue.learners.driver import Initial
     from statevalue.learners.features import Features
-    from statevalue.learners.learner import Initial
 
 MethodName: TypeAlias = Literal["ml", "mc", "mc-first", "td", "td-replace", "lstd", "rlstd", "ilstd", "mr"]
 

@@ -9,8 +9,9 @@ import polars as pl
 from statevalue._support.arrays import Flags, Floats, Ints
 from statevalue._support.keywords import public
 from statevalue.errors import InputError, check_choice
+from statevalue.learners.driver import Initial
 from statevalue.learners.features import Features
-from statevalue.learners.learner import Initial, Learner
+from statevalue.learners.learner import Learner
 from statevalue.learners.lstd import LSTDRule
 from statevalue.learners.rule import Rule, numbers, part, rows, value
 from statevalue.learners.spaces import Phi, Space

@@ -9,9 +9,9 @@ from statevalue._support.arrays import EPSILON, Flags, Floats, Ints
 from statevalue._support.compiled import inlined, reordering_kernel
 from statevalue._support.keywords import public
 from statevalue.errors import check_fraction
+from statevalue.learners.driver import Initial
 from statevalue.learners.features import Features
 from statevalue.learners.growing_matrix import GrowingMatrix
-from statevalue.learners.learner import Initial
 from statevalue.learners.least_squares import NoFixedPoint
 from statevalue.learners.lstd_family import SumsLearner, SumsRule, check_prior
 from statevalue.learners.rule import per_feature, value

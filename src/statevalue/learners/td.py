@@ -10,8 +10,9 @@ from statevalue._support.arrays import Array, Flags, Floats, Ints, NumbaObject
 from statevalue._support.compiled import borrowing_kernel, entry_point, inlined, prefetch
 from statevalue._support.keywords import public
 from statevalue.errors import check_choice, check_fraction
+from statevalue.learners.driver import Initial
 from statevalue.learners.features import Features
-from statevalue.learners.learner import Initial, Learner
+from statevalue.learners.learner import Learner
 from statevalue.learners.rule import Rule, per_feature, record
 from statevalue.learners.schedule import HISTORY, Rates, advance, is_credible, note_guess, rates_of
 from statevalue.learners.spaces import Lookup, Phi, Space
