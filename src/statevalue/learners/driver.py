@@ -51,7 +51,7 @@ class Driver(ABC):
     _rule: Rule
     _reading: Reading
     _expected: int  # the row that the next step starts from, if the walk goes on
-    _guess: Floats
+    _guess: Floats | None
 
     def __init__(self, discount: float, features: Features | None, initial: Initial | None = None) -> None:
         self.discount = check_fraction("discount", discount)
@@ -124,14 +124,17 @@ class Driver(ABC):
 
     def predict(self, states: Collection[State] | pl.Series) -> Floats:
         """Return the value of each state, or NaN for one that nothing was learnt about."""
-        if isinstance(states, str) or not hasattr(states, "__len__"):
-            raise InputError(f"`predict` takes a list or an array of states. For one, pass [{quoted(states)}].")
-        if not isinstance(states, pl.Series | np.ndarray | list):
-            states = list(states)
+        if not isinstance(states, list):
+            states = _as_sequence(states)
         if not len(states):
             return np.zeros(0)
         if self._reading.known_values:
             return self._known_or_learnt_values(states)
+        if len(states) == 1 and isinstance(self._space, Lookup):  # a read after each step, where every array costs
+            feature = self._space.find(listed(states)[0])
+            if feature is not None:
+                self._check_few_are_censored()
+                return np.array([self._rule.weight_at(feature)])
         return self._space.values(states, self._weights_at)
 
     @property
@@ -183,17 +186,16 @@ class Driver(ABC):
 
     def _reserve(self) -> None:
         """Make room for features that are new."""
-        new = self._space.size - self._rule.size
-        if new <= 0:
+        known = self._rule.size
+        size = self._space.size
+        if size <= known:
             return
-        if self._guess.ndim == 0:
-            self._rule.grow(np.full(new, self._guess))
-        elif self._rule.size:
-            self._rule.grow(np.zeros(new))
-        elif len(self._guess) == new:
-            self._rule.grow(self._guess)
-        else:
-            raise InputError(f"`--initial` has {len(self._guess):,} weights, and there are {new:,} features.")
+        guess = self._guess
+        if guess is not None and guess.ndim and not known and len(guess) != size:
+            raise InputError(f"`--initial` has {len(guess):,} weights, and there are {size:,} features.")
+        self._rule.grow(size)
+        if guess is not None and not (guess.ndim and known):  # a list of weights is for the first features alone
+            self._rule.start_at(slice(known, size), guess)
 
     def _meet(self, state: State, next_state: State, terminated: Flag) -> tuple[int, int]:
         """Return the row and outcome of a step that has a new state, or no next one."""
@@ -261,10 +263,13 @@ class Driver(ABC):
             self._expect(walks.label(steps.outcome[-1]))
         self._reading.episode = walks.episode_id(-1)
 
-    def _weights_at(self, features: Ints) -> tuple[Floats, Flags]:
+    def _check_few_are_censored(self) -> None:
         reading = self._reading
         if reading.endings and reading.censored > HARMLESS_SHARE * reading.steps and not self._rule.fits_a_model:
             raise too_many_censored(reading.censored)
+
+    def _weights_at(self, features: Ints) -> tuple[Floats, Flags]:
+        self._check_few_are_censored()
         self._reserve()
         return self._rule.weights_at(features)
 
@@ -285,10 +290,18 @@ class Driver(ABC):
         return values
 
 
-def _checked_guess(initial: Initial | None, space: Space) -> Floats:
+def _as_sequence(states: Collection[State] | pl.Series) -> ManyStates:
+    if isinstance(states, str) or not hasattr(states, "__len__"):
+        raise InputError(f"`predict` takes a list or an array of states. For one, pass [{quoted(states)}].")
+    if isinstance(states, np.ndarray | pl.Series):
+        return states
+    return list(states)
+
+
+def _checked_guess(initial: Initial | None, space: Space) -> Floats | None:
     """Return one number for all weights, or one for each. A lookup table takes note of the states that are named."""
     if initial is None:
-        return np.array(0.0)
+        return None
     try:
         if isinstance(space, Lookup) and not isinstance(initial, Real):
             if not isinstance(initial, Mapping):

@@ -11,7 +11,7 @@ from statevalue._support.keywords import public
 from statevalue.errors import check_fraction, check_whole
 from statevalue.learners.driver import Initial
 from statevalue.learners.features import Features
-from statevalue.learners.lstd_family import SumsLearner, SumsRule, check_prior
+from statevalue.learners.lstd_family import SteppingRule, SumsLearner, check_prior
 from statevalue.learners.rule import Rule, per_feature, record
 from statevalue.learners.schedule import HISTORY, Rates, advance, is_credible, note_guess, rates_of
 from statevalue.learners.spaces import Phi, Space
@@ -72,15 +72,13 @@ class _Vectors(NamedTuple):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ILSTDRule(SumsRule):
+class ILSTDRule(SteppingRule):
     is_transposed = True  # moving one weight changes the residual by a column of M
 
     coordinates: int  # 0 moves them all
     step_size: float | None
     step_decay: float | None
 
-    weights: Floats = per_feature()
-    residual: Floats = per_feature()  # b − Mw
     row_bound: Floats = per_feature()
     history: Array = record(HISTORY)
 
@@ -88,14 +86,14 @@ class ILSTDRule(SumsRule):
         super().__post_init__()
         self._rates = rates_of(self.discount, self.trace_decay, self.step_size, self.step_decay)
 
-    def grow(self, guess: Floats) -> None:
-        new = slice(self.size, self.size + len(guess))
-        residual = self.starting_residual(guess)
-        super().grow(guess)
-        self.weights[new] = guess
-        self.residual[new] = residual
+    def grow(self, size: int) -> None:
+        known = self.size
+        super().grow(size)
         if self.prior is not None:
-            self.row_bound[new] = abs(self.prior[0])
+            self.row_bound[known:size] = abs(self.prior[0])
+
+    def start_at(self, new: slice, guess: Floats) -> None:
+        super().start_at(new, guess)
         note_guess(self.history, guess)
 
     def advance(self, steps: StepArrays, phi: Phi) -> int:

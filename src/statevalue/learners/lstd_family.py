@@ -11,7 +11,7 @@ from statevalue._support.graphs import Sparse
 from statevalue.errors import InputError
 from statevalue.learners.features import Features
 from statevalue.learners.learner import Learner
-from statevalue.learners.rule import Rule, part
+from statevalue.learners.rule import Rule, part, per_feature
 from statevalue.learners.spaces import Lookup, Phi
 from statevalue.learners.stream import StepArrays, Stream, in_pieces
 from statevalue.learners.sums import Prior, Sums
@@ -55,9 +55,9 @@ class SumsRule(Rule):
         """Suits a step that goes through the whole matrix."""
         return max(16, min(_WORK_AT_ONCE // (self.sums.entries + self.size + 1), MOST_STEPS_AT_ONCE))
 
-    def grow(self, guess: Floats) -> None:
-        super().grow(guess)
-        self.sums.grow(self.size)
+    def grow(self, size: int) -> None:
+        super().grow(size)
+        self.sums.grow(size)
 
     def learn(self, stream: Stream, phi: Phi) -> None:
         def take_some(piece: Stream) -> int:
@@ -68,11 +68,24 @@ class SumsRule(Rule):
 
         in_pieces(stream, take_some, self.steps_at_once)
 
-    def starting_residual(self, guess: Floats) -> Floats:
-        """Return b − Mw for features that are about to be added."""
-        if self.prior is None or self.size:
-            return np.zeros(len(guess))
-        return self.prior[1] - self.prior[0] * guess
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SteppingRule(SumsRule):
+    """Keeps weights of its own, and steps them toward the solution of the sums."""
+
+    weights: Floats = per_feature()
+    residual: Floats = per_feature()  # b − Mw
+
+    def grow(self, size: int) -> None:
+        is_first = not self.size
+        super().grow(size)
+        if is_first and self.prior is not None:
+            self.residual[:size] = self.prior[1]
+
+    def start_at(self, new: slice, guess: Floats) -> None:
+        self.weights[new] = guess
+        if new.start == 0 and self.prior is not None:
+            self.residual[new] -= self.prior[0] * guess
 
 
 class SumsLearner(Learner):

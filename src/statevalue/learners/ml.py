@@ -62,11 +62,11 @@ class MLRule(Rule):
     def absorbing(self) -> Absorbing:
         return Absorbing(self.is_terminal, self.is_goal).take(slice(self.size))
 
-    def grow(self, guess: Floats) -> None:
-        super().grow(guess)
-        zeros = [0.0] * len(guess)
+    def grow(self, size: int) -> None:
+        zeros = [0.0] * (size - self.size)
         self.values += zeros
         self.known += zeros
+        super().grow(size)
 
     def step(self, row: int, outcome: int, reward: float, starts: bool) -> None:
         values = self.values
@@ -97,7 +97,7 @@ class MLRule(Rule):
         codes = np.union1d(open_steps.state, np.flatnonzero(absorbing.is_terminal))
         row = np.full(len(states), -1, np.int32)
         row[codes] = self.space.rows(states.labels.gather(codes))
-        self.grow(np.zeros(self.space.size - self.size))
+        self.grow(self.space.size)
         self.is_terminal[row[absorbing.is_terminal]] = True
         self.is_goal[row[absorbing.is_goal]] = True
         self.open_rows = _each_alone(row[open_steps.state], open_steps.outcome, open_steps).arrays()
@@ -108,16 +108,22 @@ class MLRule(Rule):
         self.solved()
 
     def weights_at(self, features: Ints) -> tuple[Floats, Flags]:
+        self._solve_if_due()
+        weights = np.array([self.values[row] for row in features.tolist()], np.float64)
+        is_known = np.array([self.known[row] for row in features.tolist()], bool)
+        weights[~is_known] = nan
+        return weights, ~np.isnan(weights)
+
+    def weight_at(self, feature: int) -> float:
+        self._solve_if_due()
+        if self.known[feature]:
+            return self.values[feature]
+        return nan
+
+    def _solve_if_due(self) -> None:
         if not self.is_exact and (self.steps >= self.steps_due or self.endings >= self.endings_due):
             with suppress(InputError):  # no state has a value so far, which later steps may change
                 self.solved()
-        weights = np.array([self._value_of(row) for row in features.tolist()], np.float64)
-        return weights, ~np.isnan(weights)
-
-    def _value_of(self, row: int) -> float:
-        if self.known[row]:
-            return self.values[row]
-        return nan
 
     def transitions(self) -> Transitions:
         self._count_waiting()

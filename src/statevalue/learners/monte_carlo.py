@@ -61,10 +61,13 @@ class MonteCarloRule(Rule):
     def follows_order(self) -> bool:
         return True
 
-    def grow(self, guess: Floats) -> None:
-        super().grow(guess)
-        self.regression.grow(guess)
+    def grow(self, size: int) -> None:
+        super().grow(size)
+        self.regression.grow(size)
         self._with_open_walk = None
+
+    def start_at(self, new: slice, guess: Floats) -> None:
+        self.regression.start_at(new, guess)
 
     def step(self, row: int, outcome: int, reward: float, starts: bool) -> None:
         self._with_open_walk = None

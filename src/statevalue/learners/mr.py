@@ -13,8 +13,8 @@ from statevalue.learners.driver import Initial
 from statevalue.learners.features import Features
 from statevalue.learners.growing_matrix import GrowingMatrix
 from statevalue.learners.least_squares import NoFixedPoint
-from statevalue.learners.lstd_family import SumsLearner, SumsRule, check_prior
-from statevalue.learners.rule import per_feature, value
+from statevalue.learners.lstd_family import SteppingRule, SumsLearner, check_prior
+from statevalue.learners.rule import value
 from statevalue.learners.spaces import Phi, Space
 from statevalue.learners.stream import StepArrays
 from statevalue.learners.sums import Prior, SumArrays, add_step, add_surprise
@@ -26,22 +26,13 @@ _NEGLIGIBLE = (16 * EPSILON) ** 2
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class MRRule(SumsRule):
+class MRRule(SteppingRule):
     takes_counts = True
 
     published: bool
 
-    weights: Floats = per_feature()
-    residual: Floats = per_feature()  # b − Mw
     stalls: int = value(0)  # since the last exact solve
     exact_solves: int = value(0)
-
-    def grow(self, guess: Floats) -> None:
-        new = slice(self.size, self.size + len(guess))
-        residual = self.starting_residual(guess)
-        super().grow(guess)
-        self.weights[new] = guess
-        self.residual[new] = residual
 
     def advance(self, steps: StepArrays, phi: Phi) -> int:
         weights = self.weights[: self.size]

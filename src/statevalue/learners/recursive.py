@@ -49,15 +49,14 @@ class RecursiveRule(SumsRule):
         super().__post_init__()
         self.inverse = np.zeros((0, 0))
 
-    def grow(self, guess: Floats) -> None:
+    def grow(self, size: int) -> None:
         known = self.size
-        size = known + len(guess)
         if size > MOST_FEATURES:
             raise InputError(
                 f"Recursive LSTD keeps a dense matrix, and takes at most {MOST_FEATURES:,} features or states. There "
                 f"are {size:,}. Use `--method lstd`, which gives the same values."
             )
-        super().grow(guess)
+        super().grow(size)
         if size > len(self.inverse):
             room = min(max(size, 3 * known // 2), MOST_FEATURES)
             larger = np.diag(np.full(room, 1 / _RIDGE))

@@ -8,6 +8,7 @@ import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
+from math import nan
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
@@ -20,6 +21,8 @@ from statevalue.learners.stream import Stream
 from statevalue.logs.states import States
 from statevalue.logs.steps import Steps
 from statevalue.storage.packing import Fields
+
+_GROWTH = 4
 
 
 class _Kind(Enum):
@@ -71,6 +74,7 @@ class Rule(ABC):
     discount: float
     size: int = value(0)  # the number of features so far
     has_diverged: bool = value(False)
+    _room: int = field(default=0, init=False)  # each per-feature array has at least this many entries
 
     @abstractmethod
     def learn(self, stream: Stream, phi: Phi) -> None:
@@ -79,6 +83,13 @@ class Rule(ABC):
     @abstractmethod
     def weights_at(self, features: Ints) -> tuple[Floats, Flags]:
         """Return the weights of some features, and which of them have been seen."""
+
+    def weight_at(self, feature: int) -> float:
+        """Return one weight, or NaN if its feature has not been seen. A rule may have a way that makes no array."""
+        weights, seen = self.weights_at(np.array([feature]))
+        if seen[0]:
+            return float(weights[0])
+        return nan
 
     @property
     def follows_order(self) -> bool:
@@ -89,11 +100,20 @@ class Rule(ABC):
         """Take one step. `starts` says that it does not follow on from the last."""
         self.learn(Stream.of_one(row, outcome, reward, starts), self.space.phi)
 
-    def grow(self, guess: Floats) -> None:
-        """Add features, whose weights start at `guess`."""
-        self.size += len(guess)
+    def grow(self, size: int) -> None:
+        """Add features, whose weights start at 0, until there are `size`."""
+        self.size = size
+        if size > self._room:
+            self.make_room()
+
+    def make_room(self) -> None:
+        """Replace the arrays that have an entry for each feature by longer ones."""
+        self._room = max(self.size, _GROWTH * self._room)
         for name in self._declared(_Kind.PER_FEATURE):
-            setattr(self, name, grown(getattr(self, name), self.size))
+            setattr(self, name, grown(getattr(self, name), self._room))
+
+    def start_at(self, new: slice, guess: Floats) -> None:  # noqa: B027 (a rule that solves needs no guess)
+        """Give the features that were just added other weights than 0."""
 
     def note_ends(self, states: States, open_steps: Steps) -> None:  # noqa: B027 (only a model needs it)
         """Take a log's terminal states, and its last rows that a later piece may continue."""
@@ -148,6 +168,7 @@ class Rule(ABC):
             setattr(self, name, _filled(np.zeros(1, getattr(self, name).dtype), saved[name]))
         for name in self._declared(_Kind.PART):
             getattr(self, name).restore(saved[name])
+        self._room = self.size
         self.hold_states(saved)
 
     def _declared(self, kind: _Kind) -> list[str]:

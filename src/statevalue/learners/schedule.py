@@ -44,7 +44,8 @@ def rates_of(discount: float, trace_decay: float, step_size: float | None, step_
 
 
 def note_guess(history: Array, guess: Array) -> None:
-    history["largest_guess"] = np.maximum(history["largest_guess"], np.abs(guess).max())
+    largest = history["largest_guess"]
+    largest[0] = max(largest[0], np.abs(guess).max())
 
 
 @inlined

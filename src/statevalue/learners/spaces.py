@@ -134,8 +134,13 @@ class Lookup(Space):
 
     def row(self, state: State) -> int:
         place = self._positions.add(state)
-        self._grow()
+        if place == self.size:
+            self._grow()
         return place
+
+    def find(self, state: State) -> int | None:
+        """Return the row of a state, if it has one."""
+        return self._positions.get(state)
 
     def rows(self, labels: pl.Series) -> Ints:
         places = self._positions.add_all(labels)
@@ -155,10 +160,6 @@ class Lookup(Space):
 
     def values(self, states: ManyStates, weights_at: WeightsAt) -> Floats:
         places = self._places(states)
-        if len(places) == 1 and places[0] < self.size:  # a read after each step, where every array costs
-            weights, seen = weights_at(places)
-            if seen[0]:
-                return weights
         is_known = places < self.size
         values = np.full(len(places), np.nan)
         weights, seen = weights_at(places[is_known])

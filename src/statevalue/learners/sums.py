@@ -25,6 +25,7 @@ from statevalue.storage.packing import Fields
 Prior = tuple[float, float]  # M starts as the first times I, and each entry of b as the second
 
 _NEGLIGIBLE_TRACE = 1e-12
+_GROWTH = 4
 _TALLY = np.dtype([("steps", np.float64), ("traced", np.int64), ("seen", np.int64), ("width", np.int64)], align=True)
 _PER_FEATURE = ("b", "visits", "squares", "trace", "fading")
 
@@ -95,21 +96,24 @@ class Sums:
         self.arrays = self.arrays._replace(matrix=with_room(self.arrays.matrix))
 
     def grow(self, size: int) -> None:
-        arrays = self.arrays
-        matrix = with_rows(arrays.matrix, size)
         is_first = not self._size
+        self._size = size
+        self._solution = None
+        arrays = self.arrays
+        if size <= len(arrays.b):
+            return
+        room = max(size, _GROWTH * len(arrays.b))
+        matrix = with_rows(arrays.matrix, room)
         if is_first and self._prior is not None:
             diagonal = (np.full(size, float(self._prior[0])), np.arange(size), np.arange(size + 1))
             matrix = from_csr(sp.csr_array(diagonal, (size, size)))
-        larger = {name: grown(getattr(arrays, name), size) for name in (*_PER_FEATURE, "traced")}
+        larger = {name: grown(getattr(arrays, name), room) for name in (*_PER_FEATURE, "traced")}
         self.arrays = arrays._replace(
             matrix=matrix,
-            difference=grown(arrays.difference, 2 * size),
-            differing=grown(arrays.differing, 2 * size),
+            difference=grown(arrays.difference, 2 * room),
+            differing=grown(arrays.differing, 2 * room),
             **larger,
         )
-        self._size = size
-        self._solution = None
         if is_first and self._prior is not None:
             self.b[:] = self._prior[1]
 

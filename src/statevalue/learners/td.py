@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from math import nan
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -106,12 +107,13 @@ class TDRule(Rule):
     def follows_order(self) -> bool:
         return self.trace_decay > 0
 
-    def grow(self, guess: Floats) -> None:
-        known = self.size
-        super().grow(guess)
-        self.table["base"][known : self.size] = guess
-        note_guess(self.history, guess)
+    def make_room(self) -> None:
+        super().make_room()
         self._gather_arrays()
+
+    def start_at(self, new: slice, guess: Floats) -> None:
+        self.table["base"][new] = guess
+        note_guess(self.history, guess)
 
     def restore(self, saved: Fields) -> None:
         super().restore(saved)
@@ -134,6 +136,14 @@ class TDRule(Rule):
             self.diverge(self.step_size)
         entries = self.table.take(features)
         return entries["base"] + entries["trace"] * self.lazy["pending"], self.age[features] != _UNSEEN
+
+    def weight_at(self, feature: int) -> float:
+        if self.has_diverged:
+            self.diverge(self.step_size)
+        if self.age.item(feature) == _UNSEEN:
+            return nan
+        base, trace = self.table.item(feature)
+        return float(base + trace * self.lazy["pending"].item())
 
     def _gather_arrays(self) -> None:
         self.arrays = _Arrays(self.table, self.age, self.traced, self.lazy, self.history)
