@@ -89,7 +89,7 @@ SETTINGS: Options = {
     "tilings": option(int, "N", "How many shifted grids of tiles. Default: 8.", _METHOD),
     "coordinates": option(int, "M", "For ilstd: move only the M weights with the largest residuals.", _METHOD),
     "published": flag("--published", "For mr: take the paper's step alone, with no exact solves.", _METHOD),
-    "cut_returns": option(str, "omit|keep", "For mc: keep counts the unseen rewards of cut walks as 0.", _METHOD),
+    "cut_returns": option(str, "HOW", "For mc: complete (default), omit, or keep (unseen rewards are 0).", _METHOD),
 }
 METHOD: Options = {
     "method": option(str, "NAME", "ml (default), mc, mc-first, td, td-replace, lstd, rlstd, ilstd or mr.", _METHOD),

@@ -1,7 +1,7 @@
 """The driver that every learner shares. It reads steps, finds their features, and hands them to a rule."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from math import isfinite
 from numbers import Real
@@ -77,7 +77,7 @@ class Driver(ABC):
         before = vars(self).copy()
         try:
             self._reset()
-            self._learn(walks, walks.steps.take(slice(0)))
+            self._learn(walks, walks.steps.take(slice(0)), self._rule.learn_whole)
             self._rule.finish()
         except InputError:
             vars(self).update(before)
@@ -89,7 +89,7 @@ class Driver(ABC):
         """Learn from the next piece of the same log. Episodes that the last piece left open are carried on."""
         earlier = self._reading.open_ends
         piece = read_piece(log, LogOptions.of(options), self._wants(), earlier, follows_order=self._rule.follows_order)
-        self._learn(piece.walks, piece.open_steps)
+        self._learn(piece.walks, piece.open_steps, self._rule.learn)
         self._reading.open_ends = piece.ends
         return self
 
@@ -235,14 +235,14 @@ class Driver(ABC):
         if state is not None:
             self._expected = self._space.row(state)
 
-    def _learn(self, walks: Walks, open_steps: Steps) -> None:
+    def _learn(self, walks: Walks, open_steps: Steps, learn: Callable[[Stream, Phi], None]) -> None:
         reading = self._reading
         known_values: dict[Hashable, float] = {}
         if not self._rule.fits_a_model:
             walks, known_values = walks.absorbed(self.discount)
         steps = walks.steps
         if len(steps):
-            self._take(walks)
+            self._take(walks, learn)
         self._rule.note_ends(walks.states, open_steps)
         self._reserve()
         reading.known_values |= known_values
@@ -250,14 +250,14 @@ class Driver(ABC):
         reading.endings += int(np.count_nonzero(steps.outcome == ENDED))
         reading.censored = int(np.count_nonzero(open_steps.outcome == WENT_ON))
 
-    def _take(self, walks: Walks) -> None:
+    def _take(self, walks: Walks, learn: Callable[[Stream, Phi], None]) -> None:
         steps = walks.steps
         stream, phi, _ = self.stream_of(walks)
         if len(stream) and self._expected >= 0 and self._reading.episode in (None, walks.episode_id(0)):
             stream.starts[0] = self._expected != self._space.row(walks.label(steps.state[0]))
         if self._rule.needs_successors:
             stream, phi = completed(stream, phi, self._space)
-        self._rule.learn(stream, phi)
+        learn(stream, phi)
         self._expected = ENDED
         if steps.outcome[-1] >= 0 and not steps.closes[-1]:
             self._expect(walks.label(steps.outcome[-1]))

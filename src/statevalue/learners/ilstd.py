@@ -27,6 +27,8 @@ class ILSTD(SumsLearner):
     With `coordinates=m` only the m weights with the largest residuals move, one after another: that is m-iLSTD.
     α is `step_size`, or c₀c₁ / (i + c₁) in episode i with c₁ = `step_decay`. M keeps growing, so any such step
     diverges in the end. By default each weight's step is one over a bound on its row of |M|, which grows with it.
+
+    `fit` ends with an exact solve, unless `step_size` or `initial` is given.
     """
 
     saved_as = "ILSTD"
@@ -62,6 +64,7 @@ class ILSTD(SumsLearner):
             coordinates=self.coordinates or 0,
             step_size=self.step_size,
             step_decay=self.step_decay,
+            settles=self.step_size is None and self.initial is None,
         )
 
 
@@ -95,6 +98,11 @@ class ILSTDRule(SteppingRule):
     def start_at(self, new: slice, guess: Floats) -> None:
         super().start_at(new, guess)
         note_guess(self.history, guess)
+
+    def finish(self) -> None:
+        super().finish()
+        if self.settles:
+            note_guess(self.history, self.weights)  # the steps that follow start from these
 
     def advance(self, steps: StepArrays, phi: Phi) -> int:
         vectors = _Vectors(self.weights[: self.size], self.residual, self.row_bound)

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from statevalue.learners.features import Features
 
 MethodName: TypeAlias = Literal["ml", "mc", "mc-first", "td", "td-replace", "lstd", "rlstd", "ilstd", "mr"]
+CutReturns: TypeAlias = Literal["complete", "omit", "keep"]
 
 TILING = ("tiles", "tilings")
 
@@ -23,4 +24,4 @@ class MethodKeywords(TypedDict, total=False):
     initial: Annotated["Initial | None", "what the values or weights start at"]
     coordinates: Annotated[int | None, "for iLSTD, move only this many weights"]
     published: Annotated[bool | None, "for MR, take the paper's step alone, with no exact solves"]
-    cut_returns: Annotated[Literal["omit", "keep"] | None, "for Monte Carlo, whether cut walks count"]
+    cut_returns: Annotated[CutReturns | None, "for Monte Carlo, what becomes of the returns of cut walks"]

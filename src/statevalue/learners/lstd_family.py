@@ -73,6 +73,8 @@ class SumsRule(Rule):
 class SteppingRule(SumsRule):
     """Keeps weights of its own, and steps them toward the solution of the sums."""
 
+    settles: bool  # a whole log ends with an exact solve
+
     weights: Floats = per_feature()
     residual: Floats = per_feature()  # b − Mw
 
@@ -86,6 +88,18 @@ class SteppingRule(SumsRule):
         self.weights[new] = guess
         if new.start == 0 and self.prior is not None:
             self.residual[new] -= self.prior[0] * guess
+
+    def finish(self) -> None:
+        if self.settles:
+            self.jump_to_solution()
+
+    def jump_to_solution(self) -> None:
+        exact = self.sums.solution()
+        matrix = self.sums.matrix()
+        is_involved = self.sums.seen | (np.bincount(matrix.indices, minlength=self.size) > 0)
+        weights = self.weights[: self.size]
+        weights[is_involved] = exact[is_involved]
+        self.residual[: self.size] = self.sums.b - matrix @ weights
 
 
 class SumsLearner(Learner):

@@ -1,16 +1,18 @@
 """Monte Carlo: learn from whole returns."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Flags, Floats, Ints
 from statevalue._support.keywords import public
-from statevalue.errors import InputError, check_choice
+from statevalue.errors import InputError, check_choice, plural
+from statevalue.learners.completion import Completion, completion_of
 from statevalue.learners.driver import Initial
 from statevalue.learners.features import Features
+from statevalue.learners.keywords import CutReturns
 from statevalue.learners.learner import Learner
 from statevalue.learners.lstd import LSTDRule
 from statevalue.learners.rule import Rule, numbers, part, rows, value
@@ -18,7 +20,7 @@ from statevalue.learners.spaces import Phi, Space
 from statevalue.learners.stream import HARMLESS_SHARE, Stream, too_many_censored
 from statevalue.learners.td import TDRule
 from statevalue.logs.steps import ENDED, WENT_ON, rewarded
-from statevalue.logs.walks import discounted_sums
+from statevalue.logs.walks import Walks, discounted_sums
 
 NEGLIGIBLE_TAIL = 1e-4  # a return counts as whole once the discount leaves this little weight beyond the log
 
@@ -43,7 +45,7 @@ class MonteCarloRule(Rule):
     needs_successors = False
 
     first_visits: bool
-    keeps_cut_returns: bool
+    cut_returns: CutReturns
     step_size: float | None
 
     # Regression on returns is what the other rules do with a step that ends at once and pays the whole return.
@@ -51,7 +53,8 @@ class MonteCarloRule(Rule):
     open_walk: list[int] = rows()
     open_rewards: list[float] = numbers()
     visited: list[int] = rows()  # states of the open walk whose steps have left those two lists
-    left_out: int = value(0)
+    left_out: int = value(0)  # returns of walks that were closed
+    has_ended: bool = value(False)  # some walk has
 
     def __post_init__(self) -> None:
         self.regression = self._new_regression()
@@ -76,6 +79,7 @@ class MonteCarloRule(Rule):
         self.open_walk.append(row)
         self.open_rewards.append(reward)
         if outcome == ENDED:
+            self.has_ended = True
             self._close_walk(ENDED)
         elif not len(self.open_walk) % _LONGEST_HELD:
             self._release_old_steps()
@@ -99,19 +103,24 @@ class MonteCarloRule(Rule):
             raise too_many_censored(float(censored))
         self.regression.learn(returns, phi)
         self.left_out += left_out
+        self.has_ended |= bool((closed.outcome == ENDED).any())
         if first_open:
             self.visited = []
         self.open_walk = stream.state[first_open:].tolist()
         self.open_rewards = stream.reward[first_open:].tolist()
         self._release_old_steps()
 
+    def finish(self) -> None:
+        self._check_is_unbiased()
+
     def weights_at(self, features: Ints) -> tuple[Floats, Flags]:
+        self._check_is_unbiased()
         return self.as_if_cut_here().regression.weights_at(features)
 
     def usable_returns(self, stream: Stream) -> tuple[Stream, int]:
         """Return the returns of whole walks, as steps that end at once, and how many were not usable."""
         returns = self._returns(stream)
-        is_usable = returns.is_visit & ((returns.tail <= NEGLIGIBLE_TAIL) | self.keeps_cut_returns)
+        is_usable = returns.is_visit & ((returns.tail <= NEGLIGIBLE_TAIL) | (self.cut_returns == "keep"))
         return returns.steps.take(is_usable), int(np.count_nonzero(returns.is_visit & ~is_usable))
 
     def as_if_cut_here(self) -> _Fitted:
@@ -125,6 +134,15 @@ class MonteCarloRule(Rule):
                 regression.learn(returns, self.space.phi)
             self._with_open_walk = _Fitted(regression, self.left_out + left_out)
         return self._with_open_walk
+
+    def _check_is_unbiased(self) -> None:
+        """Where nothing ends, a return is whole or not whatever it holds. The open walk may yet end."""
+        if self.cut_returns == "complete" and self.left_out and self.has_ended:
+            raise InputError(
+                f"Monte Carlo cannot complete {plural(self.left_out, 'return')} of cut walks, and the others favour "
+                "short episodes. Completing them takes a whole log at once, whose states recur and have values. Use "
+                "`--method ml`, or with features `--method lstd`. `--cut-returns omit` leaves them out all the same."
+            )
 
     def _new_regression(self) -> Rule:
         if self.step_size is None:
@@ -176,8 +194,12 @@ class MonteCarlo(Learner):
     """Fits values to the returns G = r + γr′ + γ²r″ + …, of every visit to a state or of an episode's first.
 
     With no `step_size` a value is the mean return, which with features is least squares. With one,
-    w ← w + α(G − φᵀw)φ. A return of a cut walk is too low, so it is left out while its unseen tail still carries
-    weight; `left_out` says how many were. `cut_returns="keep"` uses them all the same.
+    w ← w + α(G − φᵀw)φ.
+
+    A return of a cut walk is too low, and leaving it out favours short episodes. So `fit` completes it with the
+    value that the maximum-likelihood chain gives to the rest. `partial_fit` and `update` cannot, and their values are
+    refused once some walks have ended and others were cut. `cut_returns="omit"` leaves out a return while its unseen
+    tail carries weight, and `left_out` says how many it did. `cut_returns="keep"` counts the tail as 0.
     """
 
     saved_as = "MonteCarlo"
@@ -192,10 +214,10 @@ class MonteCarlo(Learner):
         visits: Literal["every", "first"] = "every",
         step_size: float | None = None,
         initial: Initial | None = None,
-        cut_returns: Literal["omit", "keep"] = "omit",
+        cut_returns: CutReturns = "complete",
     ) -> None:
         check_choice("visits", visits, ("every", "first"))
-        check_choice("cut-returns", cut_returns, ("omit", "keep"))
+        check_choice("cut-returns", cut_returns, get_args(CutReturns))
         if initial is not None and step_size is None:
             raise InputError("A mean of returns does not start from a guess, so `--initial` needs `--step-size`.")
         self.visits = visits
@@ -207,11 +229,23 @@ class MonteCarlo(Learner):
     def left_out(self) -> int:
         return self._rule.as_if_cut_here().left_out
 
+    def completion(self, walks: Walks) -> Completion | None:
+        """Return how `fit` would complete the cut walks, if it would."""
+        if self.cut_returns != "complete":
+            return None
+        return completion_of(walks, self.discount, has_features=self.features is not None)
+
+    def fit_walks(self, walks: Walks) -> Self:
+        completion = self.completion(walks)
+        if completion is not None:
+            walks = completion.walks
+        return super().fit_walks(walks)
+
     def _new_rule(self, space: Space) -> MonteCarloRule:
         return MonteCarloRule(
             space=space,
             discount=self.discount,
             first_visits=self.visits == "first",
-            keeps_cut_returns=self.cut_returns == "keep",
+            cut_returns=self.cut_returns,
             step_size=self.step_size,
         )

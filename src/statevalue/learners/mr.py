@@ -44,7 +44,7 @@ class MRRule(SteppingRule):
             self.exact_solves += 1
             self.sums.note_steps()
             with suppress(NoFixedPoint):  # later steps may bring one
-                self._jump_to_solution()
+                self.jump_to_solution()
         return done
 
     def weights_at(self, features: Ints) -> tuple[Floats, Flags]:
@@ -52,14 +52,6 @@ class MRRule(SteppingRule):
         if not self.published and (self._is_far_from_solved() or self._has_gaps()):
             weights = self.sums.solution()
         return weights[features], self.sums.seen[features]
-
-    def _jump_to_solution(self) -> None:
-        exact = self.sums.solution()
-        matrix = self.sums.matrix()
-        is_involved = self.sums.seen | (np.bincount(matrix.indices, minlength=self.size) > 0)
-        weights = self.weights[: self.size]
-        weights[is_involved] = exact[is_involved]
-        self.residual[: self.size] = self.sums.b - matrix @ weights
 
     def _is_far_from_solved(self) -> bool:
         return bool(np.linalg.norm(self.residual[: self.size]) > _FAR_FROM_SOLVED * np.linalg.norm(self.sums.b))
@@ -75,7 +67,8 @@ class MR(SumsLearner):
 
     A step costs O(nonzeros of M). That step stalls when eᵀMe is near zero, as it is on cut logs. So after as many
     poor steps as there are features, and 2% of all steps, the sums are solved exactly. Values read while ‖e‖ is
-    over 0.001‖b‖ come from an exact solve too. `published=True` turns both off.
+    over 0.001‖b‖ come from an exact solve too. So do those of `fit`, unless `initial` is given, since a rare state
+    hardly shows in ‖e‖. `published=True` turns all that off.
     """
 
     saved_as = "MR"
@@ -108,6 +101,7 @@ class MR(SumsLearner):
             trace_decay=self.trace_decay,
             prior=self.prior,
             published=self.published,
+            settles=not self.published and self.initial is None,
         )
 
 

@@ -84,6 +84,10 @@ class Rule(ABC):
     def weights_at(self, features: Ints) -> tuple[Floats, Flags]:
         """Return the weights of some features, and which of them have been seen."""
 
+    def learn_whole(self, stream: Stream, phi: Phi) -> None:
+        """Take all the steps of a log, as the first that the rule gets."""
+        self.learn(stream, phi)
+
     def weight_at(self, feature: int) -> float:
         """Return one weight, or NaN if its feature has not been seen. A rule may have a way that makes no array."""
         weights, seen = self.weights_at(np.array([feature]))

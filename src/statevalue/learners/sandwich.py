@@ -10,6 +10,8 @@ import scipy.sparse as sp
 from statevalue._support.arrays import Floats, Ints, ratio, sum_by
 from statevalue._support.graphs import Sparse
 from statevalue.errors import plural
+from statevalue.learners.completion import Completion
+from statevalue.learners.completion_errors import completion_errors
 from statevalue.learners.learner import Learner
 from statevalue.learners.least_squares import SeenSystem
 from statevalue.learners.lstd import LSTDRule
@@ -30,6 +32,7 @@ _MOST_PROBES = 256
 
 class _Residuals(NamedTuple):
     state: Ints  # of each step that was learnt from
+    number: Ints
     unit: Ints
     error: Floats  # of its λ-return
     features: Sparse
@@ -44,8 +47,8 @@ def has_error_bars(rule: Rule) -> bool:
     return isinstance(rule, LSTDRule | RecursiveRule)
 
 
-def sandwich(learner: Learner, walks: Walks) -> Uncertainty:
-    """Return the uncertainty of the value of every state of the walks that the learner was fitted to."""
+def sandwich(learner: Learner, walks: Walks, completion: Completion | None = None) -> Uncertainty:
+    """Return the uncertainty of each state's value, for a learner fitted to the walks or to their completion."""
     if walks.steps.are_aggregated:
         return Uncertainty([], "none, as counted rows have no episodes; `--method ml` gives them")
     rule = learner.rule
@@ -53,15 +56,29 @@ def sandwich(learner: Learner, walks: Walks) -> Uncertainty:
     if isinstance(rule, SumsRule):
         memory = rule.decay
     unit, are_episodes = walks.units(shortest_block=BLOCK_LIFETIMES / max(1 - memory, 1e-12))
+    learnt_unit = unit
+    if completion is not None:
+        walks = completion.walks
+        learnt_unit = unit[completion.kept]
     stream, phi, row_of_code = learner.stream_of(walks.absorbed(learner.discount)[0])
-    residuals = _residuals(rule, replace(stream, unit=unit), phi)
+    residuals = _residuals(rule, replace(stream, number=np.arange(len(stream))), phi, learnt_unit)
     units = len(np.unique(residuals.unit))
     if units < 2 or not np.abs(residuals.error).max() > 1e-9 * np.abs(residuals.values).max():
         return NO_SPREAD
 
-    sums = _probe_sums(residuals, units, int(unit.max()) + 1, is_table=isinstance(rule.space, Lookup))
+    is_table = isinstance(rule.space, Lookup)
+    rows = residuals.features.shape[0]
+    unit_numbers = int(unit.max()) + 1
+    sources = unit_numbers
+    if is_table or completion is not None:
+        sources += rows  # the pooled spread is one more source for each state
+    probes = min(probes_for(sources, rows), _MOST_PROBES)
+    sums = _probe_sums(residuals, units, unit_numbers, probes, is_table=is_table)
     if not sums.any():
         return NO_SPREAD
+    if completion is not None:
+        added = completion_errors(completion, residuals.number, residuals.state, rows, unit, probes)
+        sums += added * np.sqrt(units / (units - 1))
     features = residuals.features
     errors = np.stack([features @ residuals.system.solve(each) for each in (features.T @ sums).T])
     errors = np.where(row_of_code >= 0, errors.take(row_of_code, axis=1, mode="clip"), 0.0)
@@ -71,28 +88,24 @@ def sandwich(learner: Learner, walks: Walks) -> Uncertainty:
     return Uncertainty([account], f"by episode, over {plural(units, 'block')}")
 
 
-def _residuals(rule: Rule, stream: Stream, phi: Phi) -> _Residuals:
+def _residuals(rule: Rule, stream: Stream, phi: Phi, unit: Ints) -> _Residuals:
     if isinstance(rule, MonteCarloRule):
         stream, _ = rule.usable_returns(stream)
         rule = rule.as_if_cut_here().regression
     else:
         stream, phi = completed(stream, phi, rule.space)
     assert isinstance(rule, SumsRule)
-    assert stream.unit is not None
+    assert stream.number is not None
     features = rule.space.matrix(phi)
     values = features @ rule.sums.solution()
     surprise = stream.reward + rule.discount * at_next_state(values, stream.outcome) - values[stream.state]
     error = discounted_sums(surprise, stream.starts, rule.decay)
-    return _Residuals(stream.state, stream.unit, error, features, values, rule.sums.system())
+    return _Residuals(stream.state, stream.number, unit[stream.number], error, features, values, rule.sums.system())
 
 
-def _probe_sums(residuals: _Residuals, units: int, unit_numbers: int, *, is_table: bool) -> Floats:
+def _probe_sums(residuals: _Residuals, units: int, unit_numbers: int, probes: int, *, is_table: bool) -> Floats:
     """Return the sum of the errors for each row of features and each probe."""
     rows = residuals.features.shape[0]
-    sources = unit_numbers
-    if is_table:
-        sources += rows  # the pooled spread is one more source for each state
-    probes = min(probes_for(sources, rows), _MOST_PROBES)
     probe, sign = deal(residuals.unit, probes)
     sums = sp.coo_array((sign * residuals.error, (residuals.state, probe)), (rows, probes)).toarray()
     if is_table:

@@ -45,7 +45,7 @@ def rates_of(discount: float, trace_decay: float, step_size: float | None, step_
 
 def note_guess(history: Array, guess: Array) -> None:
     largest = history["largest_guess"]
-    largest[0] = max(largest[0], np.abs(guess).max())
+    largest[0] = max(largest[0], np.abs(guess).max(initial=0.0))
 
 
 @inlined

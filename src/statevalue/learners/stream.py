@@ -37,7 +37,7 @@ class Stream(Columns):
     starts: Flags
     weight: Floats | None = None
     has_reward: Flags | None = None
-    unit: Ints | None = None  # the episode, for error bars
+    number: Ints | None = None  # of the step in its log, for error bars
 
     @classmethod
     def of_one(cls, row: int, outcome: int, reward: float, starts: bool) -> Self:

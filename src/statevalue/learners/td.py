@@ -16,6 +16,7 @@ from statevalue.learners.features import Features
 from statevalue.learners.learner import Learner
 from statevalue.learners.rule import Rule, per_feature, record
 from statevalue.learners.schedule import HISTORY, Rates, advance, is_credible, note_guess, rates_of
+from statevalue.learners.settling import Replay
 from statevalue.learners.spaces import Lookup, Phi, Space
 from statevalue.learners.stream import StepArrays, Stream, in_pieces
 from statevalue.storage.packing import Fields
@@ -43,6 +44,9 @@ class TD(Learner):
     `traces="replacing"` sets a feature's trace to its value in place of adding. The step α is `step_size`, or
     c₀c₁ / (i + c₁) in episode i with c₁ = `step_decay`. By default it is 0.05 over the largest ‖φ‖² so far.
     A step costs O(active features), however many features there are.
+
+    `fit` gives the values at which replaying the log would settle. With `step_size` or `initial` it makes one pass,
+    as `partial_fit` and `update` always do.
     """
 
     saved_as = "TD"
@@ -74,6 +78,7 @@ class TD(Learner):
             replaces=self.traces == "replacing",
             step_size=self.step_size,
             step_decay=self.step_decay,
+            settles=self.step_size is None and self.initial is None,
         )
 
 
@@ -91,6 +96,7 @@ class TDRule(Rule):
     replaces: bool = False
     step_size: float | None = None
     step_decay: float | None = None
+    settles: bool = False
 
     table: Array = per_feature(_FEATURE)
     age: Array = per_feature(np.uint8)
@@ -130,6 +136,15 @@ class TDRule(Rule):
             return len(piece)
 
         in_pieces(stream, take_some, lambda: _STEPS_AT_ONCE)
+
+    def learn_whole(self, stream: Stream, phi: Phi) -> None:
+        if not self.settles or not len(stream):
+            self.learn(stream, phi)
+            return
+        replay = Replay(stream, self.space.matrix(phi), self.discount, self.trace_decay, self.replaces)
+        self.start_at(slice(self.size), replay.settled_weights())
+        self.age[: self.size][replay.seen] = _SEEN
+        self.lazy["largest_norm"] = replay.largest_norm
 
     def weights_at(self, features: Ints) -> tuple[Floats, Flags]:
         if self.has_diverged:

@@ -103,9 +103,9 @@ def _evaluation(log: pl.DataFrame, sizes: Sizes) -> pl.DataFrame:
     features = TileCoding(-BOUNDS, BOUNDS, 4, TILINGS)
     learners: dict[str, Learner] = {
         "lstd": LSTD(discount=DISCOUNT, features=features),
-        "mr": MR(discount=DISCOUNT, features=features),
+        "mr": MR(discount=DISCOUNT, features=features, initial=0.0),
         "mr, as published": MR(discount=DISCOUNT, features=features, published=True),
-        "td": TD(discount=DISCOUNT, features=features, trace_decay=0.9),
+        "td": TD(discount=DISCOUNT, features=features, trace_decay=0.9, initial=0.0),
     }
     rows = []
     for name, learner in learners.items():

@@ -21,6 +21,13 @@ from statevalue.papers.learning import error_of, read_once
 Settings = dict[str, float | None]
 Choices = dict[str, tuple[float | None, ...]]
 
+# Each method is judged on its own, with no help from another's solve.
+_UNAIDED: dict[str, dict[str, object]] = {
+    "mc": {"cut_returns": "omit"},
+    "mc-first": {"cut_returns": "omit"},
+    "mr": {"initial": 0.0},
+}
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -69,7 +76,8 @@ def _grid(choices: Choices) -> list[Settings]:
 def _learner(method: str, task: _Task, settings: Settings) -> Learner:
     if method == "ml":
         return ML(discount=task.discount)
-    return Method(method, {**settings, "features": task.problem.features}).learner(task.discount)
+    fixed = {**_UNAIDED.get(method, {}), "features": task.problem.features}
+    return Method(method, fixed | settings).learner(task.discount)
 
 
 def _tune_and_judge(task: _Task, method: str, steps: int, sizes: Sizes) -> _Row:

@@ -37,7 +37,7 @@ STEPPED: dict[str, Maker] = {
 UNTUNED: dict[str, Maker] = {
     "lstd": partial(LSTD, prior=PRIOR),
     "mr, as published": partial(MR, initial=0.1, prior=PRIOR, published=True),
-    "mr": MR,
+    "mr": partial(MR, initial=0.0),
 }
 MODEL_OF_A = "model of A"
 MODEL_OF_B = "model of b"

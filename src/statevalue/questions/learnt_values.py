@@ -23,13 +23,23 @@ def check_level_is_used(method: Method, discount: float, level: float) -> None:
 def learnt_values(log: Log, discount: float, level: float | None, method: Method) -> Estimate:
     """The values that a learner gets from the log's steps."""
     walks = log.walks(follows_order=method.follows_order)
-    learner = method.learner(discount, walks).fit_walks(walks)
+    learner = method.learner(discount, walks)
+    completion = None
+    if isinstance(learner, MonteCarlo):
+        completion = learner.completion(walks)  # made here, since the error bars need it too
+    if completion is None:
+        learner.fit_walks(walks)
+    else:
+        learner.fit_walks(completion.walks)
     listed = walks.listed()
     values = values_by_code(learner, walks, listed) + 0.0  # turns −0 into 0
     summary = log.overview.summary(int(listed.sum()))
     summary.facts["Method"] = str(method)
 
     why_empty = Status.FEATURES_UNSEEN
+    if completion is not None and completion.cut.size:
+        cut_walks = plural(len(completion.cut), "cut walk")
+        summary.facts["Completed"] = f"the returns of {cut_walks}, by the maximum-likelihood chain"
     if isinstance(learner, MonteCarlo) and learner.left_out:
         if np.isnan(values).all():
             raise InputError(
@@ -46,7 +56,7 @@ def learnt_values(log: Log, discount: float, level: float | None, method: Method
 
     uncertainty = NOT_ASKED
     if level is not None and has_error_bars(learner.rule):
-        uncertainty = sandwich(learner, walks)
+        uncertainty = sandwich(learner, walks, completion)
     size = len(walks.states)
     starts = None
     if walks.steps.weight is None:

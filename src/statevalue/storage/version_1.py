@@ -171,6 +171,7 @@ def _rule(old: Fields) -> Fields:
         case "MR":
             rule |= {"stalls": int(old["_stalls"][0]), "exact_solves": old["exact_solves"]}
         case "MonteCarlo":
+            rule["has_ended"] = False  # only a setting that version 1 lacked reads it
             rule["regression"] = _rule(old["_regression"])
             rule["open_walk"] = [_label(old["space"], row) for row in old["_rows"]]
             rule["visited"] = [_label(old["space"], row) for row in sorted(old["_visited"])]
