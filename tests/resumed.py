@@ -98,7 +98,9 @@ LEARNERS = {
     "ilstd-table": Saved(partial(ILSTD, features=statevalue.FeatureTable(TABLE), step_size=0.01, trace_decay=0.6)),
     "mr-names": Saved(partial(MR, features=by_name, trace_decay=0.4), own_features=by_name),
     "mr-published": Saved(partial(MR, features=MATRIX, published=True, initial=0.1, prior=(0.01, 0.1))),
-    "mc-step": Saved(partial(MonteCarlo, features=statevalue.Interpolation(0, 5, 3), step_size=0.1, initial=1)),
+    "mc-step": Saved(
+        partial(MonteCarlo, features=statevalue.Interpolation(0, 5, 3), step_size=0.1, initial=1, cut_returns="omit")
+    ),
     "mc-first-kept": Saved(partial(MonteCarlo, visits="first", cut_returns="keep")),
     "ml-steps": Saved(ML),
     "ml-goal": Saved(ML, TO_A_GOAL, in_a_piece(goal=5)),

@@ -25,12 +25,13 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_features_gives_the_same_values(kind):
-    expected = TD(discount=1, features=PHI, trace_decay=0.5).fit(LOG).predict(range(13))
+    expected = TD(discount=1, features=PHI, trace_decay=0.5, initial=0).fit(LOG).predict(range(13))
     stepwise = TD(discount=1, features=KINDS[kind](), trace_decay=0.5)
     for _, *step in LOG.iter_rows():
         stepwise.update(*step)
     assert stepwise.predict(range(13)) == pytest.approx(expected)
-    assert stepwise.fit(LOG).predict(range(13)) == pytest.approx(expected)
+    settled = LSTD(discount=1, features=PHI, trace_decay=0.5).fit(LOG).predict(range(13))
+    assert stepwise.fit(LOG).predict(range(13)) == pytest.approx(settled)
 
 
 def test_a_table_of_features_on_the_command_line(cli):

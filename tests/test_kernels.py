@@ -150,7 +150,8 @@ def test_monte_carlo_leaves_out_returns_whose_tail_carries_weight():
     for _ in range(70_000):
         learner.update(0, 1, 0)
     assert (learner.left_out, learner.predict([0])[0]) == (13, pytest.approx(2))
-    assert "13 returns" in str(statevalue.estimate(log, discount=0.5, last_row="cut", method="mc").summary)
+    omitted = statevalue.estimate(log, discount=0.5, last_row="cut", method="mc", cut_returns="omit")
+    assert "13 returns" in str(omitted.summary)
     assert MonteCarlo(discount=1, cut_returns="keep").fit(log, last_row="cut").predict([0]) == close([35_000.5])
     with pytest.raises(InputError, match="No return is whole"):
         statevalue.estimate(log, discount=1, last_row="cut", method="mc")

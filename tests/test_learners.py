@@ -11,17 +11,18 @@ from polars.testing import assert_frame_equal
 import statevalue
 from statevalue import ILSTD, LSTD, ML, MR, TD, DivergenceError, InputError, MonteCarlo, RecursiveLSTD, problems
 
+# With these settings `fit` does nothing that a stream cannot. test_settling and test_cut_returns have the defaults.
 LINEAR = {
-    "mc": MonteCarlo,
-    "mc-first": partial(MonteCarlo, visits="first"),
-    "mc-step": partial(MonteCarlo, step_size=0.1, initial=1),
+    "mc": partial(MonteCarlo, cut_returns="omit"),
+    "mc-first": partial(MonteCarlo, visits="first", cut_returns="omit"),
+    "mc-step": partial(MonteCarlo, step_size=0.1, initial=1, cut_returns="omit"),
     "td": partial(TD, trace_decay=0.7, step_size=0.1, step_decay=1000),
     "td-replace": partial(TD, trace_decay=0.7, traces="replacing", initial=1),
     "lstd": partial(LSTD, trace_decay=0.7),
     "rlstd": partial(RecursiveLSTD, trace_decay=0.7),
-    "ilstd": partial(ILSTD, trace_decay=0.7),
-    "2-ilstd": partial(ILSTD, coordinates=2),
-    "mr": partial(MR, trace_decay=0.7),
+    "ilstd": partial(ILSTD, trace_decay=0.7, initial=0),
+    "2-ilstd": partial(ILSTD, coordinates=2, initial=0),
+    "mr": partial(MR, trace_decay=0.7, initial=0),
     "mr-published": partial(MR, published=True),
 }
 PHI = np.random.default_rng(0).random((6, 4)) / 2
@@ -115,6 +116,15 @@ def test_a_refused_update_changes_nothing(make, step):
     assert feed(learner, LOG[30:]).weights == same(feed(make(discount=0.9), LOG).weights)
 
 
+@every_table
+def test_one_state_is_read_as_it_is_among_many(make):
+    learner = make(discount=0.9)
+    for state in range(40):  # each is new, so the arrays grow several times
+        learner.update(state, state, state + 1, terminated=state % 3 == 2)
+        asked = [0, state, state + 1, "never seen"]
+        assert [learner.predict([each])[0] for each in asked] == same(learner.predict(asked).tolist())
+
+
 @every_learner
 def test_a_copy_learns_on_its_own(make):
     learner = feed(make(discount=0.9), LOG.head(30))
@@ -134,7 +144,7 @@ def test_steps_that_went_on_out_of_sight_count(method):
 
 def test_methods_that_cannot_count_those_steps_refuse():
     with pytest.raises(InputError, match="method='ml'"):
-        statevalue.estimate(SURVIVORS, discount=1, method="mc")
+        statevalue.estimate(SURVIVORS, discount=1, method="mc", cut_returns="omit")
     with pytest.raises(InputError, match="method='ml'"):
         LSTD(discount=1).partial_fit(SURVIVORS).predict(["A"])
     assert ML(discount=1).partial_fit(SURVIVORS).predict(["A"]) == same([2])

@@ -5,14 +5,14 @@ import polars as pl
 import pytest
 
 import statevalue
-from statevalue import ILSTD, MR, TD, InputError, problems
+from statevalue import ILSTD, LSTD, MR, TD, InputError, problems
 
 METHODS = ["td", "td-replace", "lstd", "rlstd", "ilstd", "mr"]
 every_method = pytest.mark.parametrize("method", METHODS)
 
 
 def steps(rows):
-    return pl.DataFrame(rows, ["state", "reward", "next_state", "terminated"], orient="row")
+    return pl.DataFrame(rows, ["state", "reward", "next_state", "terminated"], orient="row", infer_schema_length=None)
 
 
 # The rare state comes last, and pays little beside the common one.
@@ -25,6 +25,20 @@ def test_a_rare_state_has_its_own_value(method):
     assert values == pytest.approx([100, 0.3, 0.2])
     credit = statevalue.credit(RARE, discount=1, method=method).to_polars()["credit"]
     assert credit.abs().max() < 1e-6
+
+
+@every_method
+def test_a_rare_feature_has_its_own_weight(method):
+    features = {"state": ["common", "rare", "rare", "rarer"], "feature": list("aabc"), "weight": [1, 1, 1, 1]}
+    result = statevalue.estimate(RARE, discount=1, method=method, features=statevalue.FeatureTable(features))
+    assert result.values == pytest.approx([100, 0.3, 0.2], abs=1e-6)
+
+
+@every_method
+def test_a_discount_near_one_settles(method):
+    log = {"state": ["day", "night"] * 50, "reward": [1] * 100}
+    result = statevalue.estimate(log, discount=1 - 1e-6, last_row="cut", method=method, trace_decay=0.5)
+    assert result.values == pytest.approx([1e6, 1e6], rel=1e-5)
 
 
 @every_method
@@ -69,15 +83,27 @@ FEATURES = {"table": np.eye(8), "dense": np.random.default_rng(0).normal(size=(8
 def test_another_pass_would_change_no_value(phi, traces, trace_decay):
     weights = TD(discount=0.95, features=phi, trace_decay=trace_decay, traces=traces).fit(LOG).weights
     squares = (phi[LOG["state"]] ** 2).sum(axis=0)
+    if phi is not FEATURES["table"]:  # features that overlap settle with accumulating traces
+        traces = "accumulating"
     change = updates(LOG, phi, weights, trace_decay, traces) / squares
     assert phi @ change == pytest.approx(np.zeros(8), abs=1e-5)
 
 
 @pytest.mark.parametrize("trace_decay", [0, 0.7])
 def test_features_too_many_for_a_matrix_settle_too(monkeypatch, trace_decay):
-    monkeypatch.setattr("statevalue.learners.settling._MOST_ENTRIES", 0)
-    weights = TD(discount=0.95, features=TWO_TILINGS, trace_decay=trace_decay).fit(LOG).weights
-    assert updates(LOG, TWO_TILINGS, weights, trace_decay, "accumulating") == pytest.approx(np.zeros(5), abs=1e-4)
+    monkeypatch.setattr("statevalue.learners.settling._MOST_SOLVED_AT_ONCE", 0)
+    phi = np.hstack([TWO_TILINGS, FEATURES["dense"] * [1e-4, 1, 1e4], np.zeros((8, 2))])
+    options = {"discount": 0.95, "features": phi, "trace_decay": trace_decay}
+    expected = LSTD(**options).fit(LOG).predict(range(8))
+    assert TD(**options).fit(LOG).predict(range(8)) == pytest.approx(expected, rel=1e-4)
+
+
+def test_values_that_have_not_settled_are_refused(monkeypatch):
+    monkeypatch.setattr("statevalue.learners.settling._MOST_SOLVED_AT_ONCE", 0)
+    monkeypatch.setattr("statevalue.learners.settling._ROUNDS", 1)  # too few passes to cross the chain
+    log = {"state": range(300), "reward": [0] * 299 + [1]}
+    with pytest.raises(InputError, match="do not settle"):
+        TD(discount=1, features=np.tile(np.eye(300), 3)).fit(log, last_row="ends")
 
 
 @pytest.mark.parametrize("kind", [TD, ILSTD, MR])

@@ -1,7 +1,7 @@
 """Where TD's weights settle if a whole log is replayed with ever smaller steps: there its updates Σ z·δ add up to 0.
 
 Replaying would take as many passes as the rarest state, the longest chain or the discount asks for. So the equations
-are solved, at once if there is no trace, and otherwise by GMRES, each of whose rounds is one pass.
+are solved: at once if there is no trace, and otherwise by a Krylov method, each of whose steps is one pass.
 """
 
 from collections.abc import Callable
@@ -20,33 +20,45 @@ from statevalue.learners.spaces import Phi
 from statevalue.learners.stream import Stream
 from statevalue.logs.steps import at_next_state
 from statevalue.logs.walks import discounted_sums
+from statevalue.model.gaps import count_moves
 
-_MOST_ENTRIES = 20_000_000  # of a matrix over the features
-_TOLERANCE = 1e-8
-_PASSES_IN_A_ROUND = 50
-_ROUNDS = 10
+_MOST_SOLVED_AT_ONCE = 3000  # features, where states have many each; the matrix of more could fill the memory
+_ROUNDS = 30  # of about 20 passes
+# The change that another pass asks for, beside that of a first pass from 0:
+_AIM_FOR_A_TABLE = 1e-9
+_AIM = 1e-6  # features that overlap have combinations that hardly change a value, and those settle last
+_SETTLED = 1e-3
 _NOT_SETTLED = (
-    "The values do not settle on this log. Most likely the discount is 1 and some loop in it never ends. Use "
-    "`--method ml`, a `--discount` below 1, or a `--step-size` for one pass over the log."
+    "The values do not settle on this log. Most likely the discount is 1 and some loop in it never ends, or there are "
+    "too many features for its steps. Use `--method ml` or `--method lstd`, or give a `--step-size` for one pass."
 )
 
 
 class Replay:
-    """A log's steps, each of which moved or ended, over a matrix with a row of features for each state."""
+    """A log's steps, each of which moved or ended, over a matrix with a row of features for each state.
+
+    Traces are replaced only where no state has two features. Elsewhere that would move the weights for ever, in ways
+    that change no value in the log and spoil those of other states.
+    """
 
     def __init__(self, stream: Stream, features: Sparse, discount: float, trace_decay: float, replaces: bool) -> None:
         self._stream = stream
-        self._features = features
         self._discount = discount
         self._trace_decay = trace_decay
-        self._replaces = replaces
+        self._decay = discount * trace_decay
+        self._most_active = int(np.diff(features.indptr).max())
+        self._replaces = replaces and self._most_active <= 1
+        self._is_used = np.bincount(features.indices, minlength=features.shape[1]) > 0
+        self._features = features[:, self._is_used]  # most tiles of a fine grid are in no state
         self._steps_from = sum_by(stream.state, None, features.shape[0])
-        self._visits = abs(features).T @ self._steps_from
-        self._squares = features.power(2).T @ self._steps_from
+        self._visits = abs(self._features).T @ self._steps_from
+        self._squares = self._features.power(2).T @ self._steps_from
 
     @property
     def seen(self) -> Flags:
-        return np.asarray(self._visits > 0)
+        seen = self._is_used.copy()
+        seen[self._is_used] = self._visits > 0
+        return seen
 
     @property
     def largest_norm(self) -> float:
@@ -54,92 +66,82 @@ class Replay:
         return float(self._features.power(2).sum(axis=1)[self._steps_from > 0].max())
 
     def settled_weights(self) -> Floats:
-        """As in LSTD, a feature that was seen only in next states takes the mean weight."""
+        """As in LSTD, a feature that no step started from takes the mean weight."""
         progress.report("Learning")
+        if not self._visits.any():
+            return np.zeros(len(self._is_used))
         try:
-            if not self._has_room_for_matrices():
-                return self._iterate(self._scaled)
-            if self._decay == 0:
-                return self._one_step_system.solve(self._updates(self._stream.reward))
-            return self._iterate(self._nearly_solved)
+            used = self._solve()
         except NoFixedPoint:
             raise InputError(_NOT_SETTLED) from None
+        weights = np.full(len(self._is_used), np.average(used, weights=self._visits))
+        weights[self._is_used] = used
+        return weights
 
-    @property
-    def _decay(self) -> float:
-        return self._discount * self._trace_decay
-
-    @cached_property
-    def _moves(self) -> Sparse:
-        stream = self._stream
-        moved = stream.outcome >= 0
-        rows = len(self._steps_from)
-        count = np.ones(np.count_nonzero(moved))
-        return sp.csr_array((count, (stream.state[moved], stream.outcome[moved])), (rows, rows))
-
-    def _has_room_for_matrices(self) -> bool:
-        active = np.diff(self._features.indptr).astype(np.float64)
-        if active.max() <= 1:  # a table's matrix is no larger than the log
-            return True
-        entries = active @ (active + self._moves.sign() @ active)
-        return bool(min(entries, np.count_nonzero(self.seen) ** 2) <= _MOST_ENTRIES)
-
-    @cached_property
-    def _gram(self) -> Sparse:
-        """Σ φφᵀ"""
-        return sp.csr_array(self._features.T @ (sp.diags_array(self._steps_from) @ self._features))
-
-    @cached_property
-    def _regression(self) -> SeenSystem:
-        return SeenSystem(self._gram, self._visits, self._squares)
+    def _solve(self) -> Floats:
+        size = len(self._visits)
+        if self._most_active > 2 and size > _MOST_SOLVED_AT_ONCE:
+            return self._iterate(np.zeros(size), self._scaled, _AIM)
+        with_no_trace = self._one_step_system.solve(self._summed(self._stream.reward))
+        if self._decay == 0:
+            return with_no_trace
+        if self._most_active == 1:
+            return self._iterate(with_no_trace, self._nearly_solved, _AIM_FOR_A_TABLE)
+        return self._iterate(with_no_trace, self._scaled, _AIM)
 
     @cached_property
     def _one_step_system(self) -> SeenSystem:
         """Σ φ(φ − γφ′)ᵀ"""
-        onward = sp.csr_array(self._features.T) @ (self._moves @ self._features)
-        return SeenSystem(sp.csr_array(self._gram - self._discount * onward), self._visits, self._squares)
+        stream = self._stream
+        moves = count_moves(stream.state, stream.outcome, np.ones(len(stream)), len(self._steps_from))
+        by_row = sp.diags_array(self._steps_from) - self._discount * moves
+        matrix = sp.csr_array(self._features.T) @ (by_row @ self._features)
+        return SeenSystem(sp.csr_array(matrix), self._visits, self._squares)
+
+    def _summed(self, amounts: Floats) -> Floats:
+        """Σ φ·amount"""
+        return np.asarray(self._features.T @ sum_by(self._stream.state, amounts, len(self._steps_from)))
 
     def _updates(self, surprise: Floats) -> Floats:
         """Σ z·δ"""
+        if self._decay == 0:
+            return self._summed(surprise)
         stream = self._stream
-        if self._decay > 0:
-            surprise = discounted_sums(surprise, stream.starts, self._decay)
-            if self._replaces:
-                phi = Phi.of(self._features)
-                return _replacing_updates(phi, stream.state, stream.starts, surprise, self._decay, len(self._visits))
-        return np.asarray(self._features.T @ sum_by(stream.state, surprise, len(self._steps_from)))
-
-    def _nearly_solved(self, updates: Floats) -> Floats:
-        """Return about the change of weights that cancels the updates: (I − γP)⁻¹(I − γλP) = λI + (1 − λ)(I − γP)⁻¹."""
-        if self._replaces:  # such traces also move weights in ways that change no value, and never stop
-            updates = self._squares * self._regression.solve(self._gram @ ratio(updates, self._squares))
-        share = self._trace_decay
-        return share * self._regression.solve(updates) + (1 - share) * self._one_step_system.solve(updates)
+        onward = discounted_sums(surprise, stream.starts, self._decay)
+        if not self._replaces:
+            return self._summed(onward)
+        phi = Phi.of(self._features)
+        return _replacing_updates(phi, stream.state, stream.starts, onward, self._decay, len(self._visits))
 
     def _scaled(self, updates: Floats) -> Floats:
-        """A rougher change of weights, which needs no matrix. A rare feature moves as fast as a common one."""
+        """Turn updates into a change of weights, in which a rare feature moves as fast as a common one."""
         change = ratio(updates, self._squares)
-        change[~self.seen] = np.average(change, weights=self._visits)
+        change[self._visits == 0] = np.average(change, weights=self._visits)
         return change
 
-    def _iterate(self, change_for: Callable[[Floats], Floats]) -> Floats:
-        from scipy.sparse.linalg import LinearOperator, gmres
+    def _nearly_solved(self, updates: Floats) -> Floats:
+        """For a table, about the change that cancels the updates: (I − γP)⁻¹(I − γλP) = λI + (1 − λ)(I − γP)⁻¹."""
+        share = self._trace_decay
+        return share * self._scaled(updates) + (1 - share) * self._one_step_system.solve(updates)
+
+    def _iterate(self, start: Floats, change_for: Callable[[Floats], Floats], aim: float) -> Floats:
+        from scipy.sparse.linalg import LinearOperator, gcrotmk
 
         stream = self._stream
+        units = ratio(self._squares, self._visits, 1.0)  # in which no feature's size matters
 
-        def one_pass(weights: Floats) -> Floats:
+        def one_pass(scaled_weights: Floats) -> Floats:
             progress.report("Learning")
-            values = self._features @ weights
+            values = self._features @ (scaled_weights / units)
             fall = values.take(stream.state) - self._discount * at_next_state(values, stream.outcome)
-            return change_for(self._updates(fall))
+            return units * change_for(self._updates(fall))
 
-        size = len(self._visits)
-        operator = LinearOperator((size, size), one_pass, dtype=np.float64)
-        first_change = change_for(self._updates(stream.reward))
-        weights, failed = gmres(operator, first_change, rtol=_TOLERANCE, restart=_PASSES_IN_A_ROUND, maxiter=_ROUNDS)
-        if failed:
+        operator = LinearOperator((len(start), len(start)), one_pass, dtype=np.float64)
+        first_change = units * change_for(self._updates(stream.reward))
+        found, _ = gcrotmk(operator, first_change, units * start, rtol=aim, maxiter=_ROUNDS)
+        if not np.linalg.norm(first_change - one_pass(found)) <= _SETTLED * np.linalg.norm(first_change):
             raise InputError(_NOT_SETTLED)
-        return np.asarray(weights)
+        return np.asarray(found / units)
 
 
 @kernel

@@ -46,7 +46,7 @@ class TD(Learner):
     A step costs O(active features), however many features there are.
 
     `fit` gives the values at which replaying the log would settle. With `step_size` or `initial` it makes one pass,
-    as `partial_fit` and `update` always do.
+    as `partial_fit` and `update` always do. Features that overlap settle with accumulating traces.
     """
 
     saved_as = "TD"
