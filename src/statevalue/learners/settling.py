@@ -18,7 +18,7 @@ from statevalue.errors import InputError
 from statevalue.learners.least_squares import NoFixedPoint, SeenSystem
 from statevalue.learners.spaces import Phi
 from statevalue.learners.stream import Stream
-from statevalue.logs.steps import at_next_state
+from statevalue.logs.steps import ENDED, at_next_state
 from statevalue.logs.walks import discounted_sums
 from statevalue.model.gaps import count_moves
 
@@ -92,11 +92,17 @@ class Replay:
     @cached_property
     def _one_step_system(self) -> SeenSystem:
         """Σ φ(φ − γφ′)ᵀ"""
-        stream = self._stream
-        moves = count_moves(stream.state, stream.outcome, np.ones(len(stream)), len(self._steps_from))
-        by_row = sp.diags_array(self._steps_from) - self._discount * moves
+        by_row = sp.diags_array(self._steps_from) - self._discount * self._moves()
         matrix = sp.csr_array(self._features.T) @ (by_row @ self._features)
         return SeenSystem(sp.csr_array(matrix), self._visits, self._squares)
+
+    def _moves(self) -> Sparse:
+        """Sorting packed pairs counts them several times as fast as a sparse matrix does."""
+        pairs = self._stream.state.astype(np.int64)
+        pairs <<= 32
+        pairs += self._stream.outcome - ENDED
+        pairs, count = np.unique(pairs, return_counts=True)
+        return count_moves(pairs >> 32, (pairs & 0xFFFFFFFF) + ENDED, count.astype(np.float64), len(self._steps_from))
 
     def _summed(self, amounts: Floats) -> Floats:
         """Σ φ·amount"""

@@ -21,7 +21,6 @@ from statevalue.learners.features import (
     State,
     checked_rows,
     is_table,
-    listed,
 )
 from statevalue.storage.packing import Fields
 from statevalue.tables.kinds import TableSource
@@ -176,13 +175,18 @@ class Lookup(Space):
 
     def _places(self, states: ManyStates) -> Ints:
         """A state never met gets one more feature, which was never seen."""
-        places = []
-        for state in listed(states):
+        if isinstance(states, pl.Series):  # its labels are plain values, so most are found in one quick sweep
+            states = to_python(states)
+            places = list(map(self.known_rows.get, states))
+            if None not in places:
+                return np.array(places)
+        found = []
+        for state in states:
             place = self._positions.get(state)
             if place is None:
                 place = self.size
-            places.append(place)
-        return np.array(places)
+            found.append(place)
+        return np.array(found)
 
     def _grow(self) -> None:
         self.size = len(self._positions.labels)

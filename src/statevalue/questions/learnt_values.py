@@ -12,9 +12,11 @@ from statevalue.learners.sandwich import has_error_bars, sandwich
 from statevalue.logs.first_states import Starts
 from statevalue.logs.log import Log
 from statevalue.logs.under_way import under_way_until
+from statevalue.logs.walks import Walks
 from statevalue.model.chain import Status
+from statevalue.model.rewards import RewardWatch
 from statevalue.model.starts import new_episode
-from statevalue.model.uncertainty import CHANCE, LEVEL, NOT_ASKED
+from statevalue.model.uncertainty import CHANCE, LEVEL, NOT_ASKED, Limits
 from statevalue.output.estimate import Estimate
 
 
@@ -61,6 +63,8 @@ def learnt_values(log: Log, discount: float, level: float | None, method: Method
     uncertainty = NOT_ASKED
     if level is not None and has_error_bars(learner.rule):
         uncertainty = sandwich(learner, walks, completion)
+        if isinstance(learner, MonteCarlo) and learner.features is None:  # a mean return keeps to what rewards allow
+            uncertainty = replace(uncertainty, limits=_limits_of(walks))
     size = len(walks.states)
     starts = None
     if walks.steps.weight is None:
@@ -81,3 +85,9 @@ def learnt_values(log: Log, discount: float, level: float | None, method: Method
         level=level or LEVEL,
         summary=summary,
     )
+
+
+def _limits_of(walks: Walks) -> Limits:
+    rewards = RewardWatch(walks.states.absorbing.is_terminal)
+    rewards.see_steps(walks.steps.state, walks.steps.outcome, walks.steps.reward)
+    return rewards.limits
