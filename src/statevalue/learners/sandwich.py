@@ -73,6 +73,8 @@ def sandwich(learner: Learner, walks: Walks, completion: Completion | None = Non
     if is_table or completion is not None:
         sources += rows  # the pooled spread is one more source for each state
     probes = min(probes_for(sources, rows), _MOST_PROBES)
+    if is_table and completion is not None:
+        residuals = _against_other_units(residuals)
     sums = _probe_sums(residuals, units, unit_numbers, probes, is_table=is_table)
     if not sums.any():
         return NO_SPREAD
@@ -101,6 +103,14 @@ def _residuals(rule: Rule, stream: Stream, phi: Phi, unit: Ints) -> _Residuals:
     surprise = stream.reward + rule.discount * at_next_state(values, stream.outcome) - values[stream.state]
     error = discounted_sums(surprise, stream.starts, rule.decay)
     return _Residuals(stream.state, stream.number, unit[stream.number], error, features, values, rule.sums.system())
+
+
+def _against_other_units(residuals: _Residuals) -> _Residuals:
+    """An episode pulls a mean toward its own returns, which hides some of their error. The jackknife's factor restores
+    it. That matters with cut episodes, where a state's visits come mostly from the few that were watched longest."""
+    visits = pl.DataFrame({"state": residuals.state, "unit": residuals.unit})
+    own_share = visits.select(pl.len().over("state", "unit") / pl.len().over("state")).to_series().to_numpy()
+    return residuals._replace(error=ratio(residuals.error, 1 - own_share))
 
 
 def _probe_sums(residuals: _Residuals, units: int, unit_numbers: int, probes: int, *, is_table: bool) -> Floats:

@@ -63,7 +63,7 @@ def learnt_values(log: Log, discount: float, level: float | None, method: Method
     uncertainty = NOT_ASKED
     if level is not None and has_error_bars(learner.rule):
         uncertainty = sandwich(learner, walks, completion)
-        if isinstance(learner, MonteCarlo) and learner.features is None:  # a mean return keeps to what rewards allow
+        if completion is not None and learner.features is None:  # a lifetime from few endings is skewed
             uncertainty = replace(uncertainty, limits=_limits_of(walks))
     size = len(walks.states)
     starts = None
