@@ -9,9 +9,9 @@ from statevalue._support.arrays import Array, Flags, Floats, Ints
 from statevalue._support.compiled import borrowing_kernel, inlined, kernel
 from statevalue._support.keywords import public
 from statevalue.errors import check_fraction, check_whole
+from statevalue.learners.driver import Initial
 from statevalue.learners.features import Features
-from statevalue.learners.learner import Initial
-from statevalue.learners.lstd_family import SumsLearner, SumsRule, check_prior
+from statevalue.learners.lstd_family import SteppingRule, SumsLearner, check_prior
 from statevalue.learners.rule import Rule, per_feature, record
 from statevalue.learners.schedule import HISTORY, Rates, advance, is_credible, note_guess, rates_of
 from statevalue.learners.spaces import Phi, Space
@@ -27,6 +27,8 @@ class ILSTD(SumsLearner):
     With `coordinates=m` only the m weights with the largest residuals move, one after another: that is m-iLSTD.
     α is `step_size`, or c₀c₁ / (i + c₁) in episode i with c₁ = `step_decay`. M keeps growing, so any such step
     diverges in the end. By default each weight's step is one over a bound on its row of |M|, which grows with it.
+
+    `fit` ends with an exact solve, unless `step_size` or `initial` is given.
     """
 
     saved_as = "ILSTD"
@@ -62,6 +64,7 @@ class ILSTD(SumsLearner):
             coordinates=self.coordinates or 0,
             step_size=self.step_size,
             step_decay=self.step_decay,
+            settles=self.step_size is None and self.initial is None,
         )
 
 
@@ -72,15 +75,13 @@ class _Vectors(NamedTuple):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ILSTDRule(SumsRule):
+class ILSTDRule(SteppingRule):
     is_transposed = True  # moving one weight changes the residual by a column of M
 
     coordinates: int  # 0 moves them all
     step_size: float | None
     step_decay: float | None
 
-    weights: Floats = per_feature()
-    residual: Floats = per_feature()  # b − Mw
     row_bound: Floats = per_feature()
     history: Array = record(HISTORY)
 
@@ -88,15 +89,20 @@ class ILSTDRule(SumsRule):
         super().__post_init__()
         self._rates = rates_of(self.discount, self.trace_decay, self.step_size, self.step_decay)
 
-    def grow(self, guess: Floats) -> None:
-        new = slice(self.size, self.size + len(guess))
-        residual = self.starting_residual(guess)
-        super().grow(guess)
-        self.weights[new] = guess
-        self.residual[new] = residual
+    def grow(self, size: int) -> None:
+        known = self.size
+        super().grow(size)
         if self.prior is not None:
-            self.row_bound[new] = abs(self.prior[0])
+            self.row_bound[known:size] = abs(self.prior[0])
+
+    def start_at(self, new: slice, guess: Floats) -> None:
+        super().start_at(new, guess)
         note_guess(self.history, guess)
+
+    def finish(self) -> None:
+        super().finish()
+        if self.settles:
+            note_guess(self.history, self.weights)  # the steps that follow start from these
 
     def advance(self, steps: StepArrays, phi: Phi) -> int:
         vectors = _Vectors(self.weights[: self.size], self.residual, self.row_bound)

@@ -9,12 +9,12 @@ from statevalue._support.arrays import EPSILON, Flags, Floats, Ints
 from statevalue._support.compiled import inlined, reordering_kernel
 from statevalue._support.keywords import public
 from statevalue.errors import check_fraction
+from statevalue.learners.driver import Initial
 from statevalue.learners.features import Features
 from statevalue.learners.growing_matrix import GrowingMatrix
-from statevalue.learners.learner import Initial
 from statevalue.learners.least_squares import NoFixedPoint
-from statevalue.learners.lstd_family import SumsLearner, SumsRule, check_prior
-from statevalue.learners.rule import per_feature, value
+from statevalue.learners.lstd_family import SteppingRule, SumsLearner, check_prior
+from statevalue.learners.rule import value
 from statevalue.learners.spaces import Phi, Space
 from statevalue.learners.stream import StepArrays
 from statevalue.learners.sums import Prior, SumArrays, add_step, add_surprise
@@ -26,22 +26,13 @@ _NEGLIGIBLE = (16 * EPSILON) ** 2
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class MRRule(SumsRule):
+class MRRule(SteppingRule):
     takes_counts = True
 
     published: bool
 
-    weights: Floats = per_feature()
-    residual: Floats = per_feature()  # b − Mw
     stalls: int = value(0)  # since the last exact solve
     exact_solves: int = value(0)
-
-    def grow(self, guess: Floats) -> None:
-        new = slice(self.size, self.size + len(guess))
-        residual = self.starting_residual(guess)
-        super().grow(guess)
-        self.weights[new] = guess
-        self.residual[new] = residual
 
     def advance(self, steps: StepArrays, phi: Phi) -> int:
         weights = self.weights[: self.size]
@@ -53,7 +44,7 @@ class MRRule(SumsRule):
             self.exact_solves += 1
             self.sums.note_steps()
             with suppress(NoFixedPoint):  # later steps may bring one
-                self._jump_to_solution()
+                self.jump_to_solution()
         return done
 
     def weights_at(self, features: Ints) -> tuple[Floats, Flags]:
@@ -61,14 +52,6 @@ class MRRule(SumsRule):
         if not self.published and (self._is_far_from_solved() or self._has_gaps()):
             weights = self.sums.solution()
         return weights[features], self.sums.seen[features]
-
-    def _jump_to_solution(self) -> None:
-        exact = self.sums.solution()
-        matrix = self.sums.matrix()
-        is_involved = self.sums.seen | (np.bincount(matrix.indices, minlength=self.size) > 0)
-        weights = self.weights[: self.size]
-        weights[is_involved] = exact[is_involved]
-        self.residual[: self.size] = self.sums.b - matrix @ weights
 
     def _is_far_from_solved(self) -> bool:
         return bool(np.linalg.norm(self.residual[: self.size]) > _FAR_FROM_SOLVED * np.linalg.norm(self.sums.b))
@@ -84,7 +67,8 @@ class MR(SumsLearner):
 
     A step costs O(nonzeros of M). That step stalls when eᵀMe is near zero, as it is on cut logs. So after as many
     poor steps as there are features, and 2% of all steps, the sums are solved exactly. Values read while ‖e‖ is
-    over 0.001‖b‖ come from an exact solve too. `published=True` turns both off.
+    over 0.001‖b‖ come from an exact solve too. So do those of `fit`, unless `initial` is given, since a rare state
+    hardly shows in ‖e‖. `published=True` turns all that off.
     """
 
     saved_as = "MR"
@@ -117,6 +101,7 @@ class MR(SumsLearner):
             trace_decay=self.trace_decay,
             prior=self.prior,
             published=self.published,
+            settles=not self.published and self.initial is None,
         )
 
 

@@ -21,7 +21,6 @@ from statevalue.learners.features import (
     State,
     checked_rows,
     is_table,
-    listed,
 )
 from statevalue.storage.packing import Fields
 from statevalue.tables.kinds import TableSource
@@ -134,8 +133,13 @@ class Lookup(Space):
 
     def row(self, state: State) -> int:
         place = self._positions.add(state)
-        self._grow()
+        if place == self.size:
+            self._grow()
         return place
+
+    def find(self, state: State) -> int | None:
+        """Return the row of a state, if it has one."""
+        return self._positions.get(state)
 
     def rows(self, labels: pl.Series) -> Ints:
         places = self._positions.add_all(labels)
@@ -155,10 +159,6 @@ class Lookup(Space):
 
     def values(self, states: ManyStates, weights_at: WeightsAt) -> Floats:
         places = self._places(states)
-        if len(places) == 1 and places[0] < self.size:  # a read after each step, where every array costs
-            weights, seen = weights_at(places)
-            if seen[0]:
-                return weights
         is_known = places < self.size
         values = np.full(len(places), np.nan)
         weights, seen = weights_at(places[is_known])
@@ -175,13 +175,18 @@ class Lookup(Space):
 
     def _places(self, states: ManyStates) -> Ints:
         """A state never met gets one more feature, which was never seen."""
-        places = []
-        for state in listed(states):
+        if isinstance(states, pl.Series):  # its labels are plain values, so most are found in one quick sweep
+            states = to_python(states)
+            places = list(map(self.known_rows.get, states))
+            if None not in places:
+                return np.array(places)
+        found = []
+        for state in states:
             place = self._positions.get(state)
             if place is None:
                 place = self.size
-            places.append(place)
-        return np.array(places)
+            found.append(place)
+        return np.array(found)
 
     def _grow(self) -> None:
         self.size = len(self._positions.labels)

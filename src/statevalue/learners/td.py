@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from math import nan
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,10 +11,12 @@ from statevalue._support.arrays import Array, Flags, Floats, Ints, NumbaObject
 from statevalue._support.compiled import borrowing_kernel, entry_point, inlined, prefetch
 from statevalue._support.keywords import public
 from statevalue.errors import check_choice, check_fraction
+from statevalue.learners.driver import Initial
 from statevalue.learners.features import Features
-from statevalue.learners.learner import Initial, Learner
+from statevalue.learners.learner import Learner
 from statevalue.learners.rule import Rule, per_feature, record
 from statevalue.learners.schedule import HISTORY, Rates, advance, is_credible, note_guess, rates_of
+from statevalue.learners.settling import Replay
 from statevalue.learners.spaces import Lookup, Phi, Space
 from statevalue.learners.stream import StepArrays, Stream, in_pieces
 from statevalue.storage.packing import Fields
@@ -41,6 +44,9 @@ class TD(Learner):
     `traces="replacing"` sets a feature's trace to its value in place of adding. The step α is `step_size`, or
     c₀c₁ / (i + c₁) in episode i with c₁ = `step_decay`. By default it is 0.05 over the largest ‖φ‖² so far.
     A step costs O(active features), however many features there are.
+
+    `fit` gives the values at which replaying the log would settle. With `step_size` or `initial` it makes one pass,
+    as `partial_fit` and `update` always do. Features that overlap settle with accumulating traces.
     """
 
     saved_as = "TD"
@@ -72,6 +78,7 @@ class TD(Learner):
             replaces=self.traces == "replacing",
             step_size=self.step_size,
             step_decay=self.step_decay,
+            settles=self.step_size is None and self.initial is None,
         )
 
 
@@ -89,6 +96,7 @@ class TDRule(Rule):
     replaces: bool = False
     step_size: float | None = None
     step_decay: float | None = None
+    settles: bool = False
 
     table: Array = per_feature(_FEATURE)
     age: Array = per_feature(np.uint8)
@@ -105,12 +113,13 @@ class TDRule(Rule):
     def follows_order(self) -> bool:
         return self.trace_decay > 0
 
-    def grow(self, guess: Floats) -> None:
-        known = self.size
-        super().grow(guess)
-        self.table["base"][known : self.size] = guess
-        note_guess(self.history, guess)
+    def make_room(self) -> None:
+        super().make_room()
         self._gather_arrays()
+
+    def start_at(self, new: slice, guess: Floats) -> None:
+        self.table["base"][new] = guess
+        note_guess(self.history, guess)
 
     def restore(self, saved: Fields) -> None:
         super().restore(saved)
@@ -128,11 +137,28 @@ class TDRule(Rule):
 
         in_pieces(stream, take_some, lambda: _STEPS_AT_ONCE)
 
+    def learn_whole(self, stream: Stream, phi: Phi) -> None:
+        if not self.settles or not len(stream):
+            self.learn(stream, phi)
+            return
+        replay = Replay(stream, self.space.matrix(phi), self.discount, self.trace_decay, self.replaces)
+        self.start_at(slice(self.size), replay.settled_weights())
+        self.age[: self.size][replay.seen] = _SEEN
+        self.lazy["largest_norm"] = replay.largest_norm
+
     def weights_at(self, features: Ints) -> tuple[Floats, Flags]:
         if self.has_diverged:
             self.diverge(self.step_size)
         entries = self.table.take(features)
         return entries["base"] + entries["trace"] * self.lazy["pending"], self.age[features] != _UNSEEN
+
+    def weight_at(self, feature: int) -> float:
+        if self.has_diverged:
+            self.diverge(self.step_size)
+        if self.age.item(feature) == _UNSEEN:
+            return nan
+        base, trace = self.table.item(feature)
+        return float(base + trace * self.lazy["pending"].item())
 
     def _gather_arrays(self) -> None:
         self.arrays = _Arrays(self.table, self.age, self.traced, self.lazy, self.history)
