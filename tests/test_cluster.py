@@ -17,7 +17,7 @@ import statevalue
 from statevalue.counts.cluster import _client
 from statevalue.errors import InputError
 
-pytestmark = pytest.mark.xdist_group("cluster")
+pytestmark = [pytest.mark.outside, pytest.mark.xdist_group("cluster")]
 
 LOG = statevalue.problems.random(20, ending=0.01).simulate(steps=20_000).drop("next_state").with_row_index("time")
 INTERLEAVED = LOG.sort(pl.int_range(pl.len()).over("episode"), "episode")

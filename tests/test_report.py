@@ -50,6 +50,7 @@ def shown_states(page):
 
 
 @pytest.mark.parametrize(("name", "wanted"), [("baseball_2016", "11"), ("soccer_xt_wc2018", "19"), (None, "PL")])
+@pytest.mark.outside
 def test_the_table_sorts_and_searches(opened, request, name, wanted):
     log = (
         request.getfixturevalue("data") / name / "transitions.csv.gz" if name else ROOT / "examples" / "subscribers.csv"
@@ -67,6 +68,7 @@ def test_the_table_sorts_and_searches(opened, request, name, wanted):
     assert str(log.parent) not in page.content()
 
 
+@pytest.mark.outside
 def test_labels_stay_text_in_the_page(opened):
     page, _ = opened(HOSTILE, discount=1)
     assert page.title() == "What each state is worth"
@@ -74,6 +76,7 @@ def test_labels_stay_text_in_the_page(opened):
     assert set(LABELS[1:]) <= set(page.locator("svg text").all_text_contents())
 
 
+@pytest.mark.outside
 def test_a_page_of_many_states_shows_few_and_finds_any(opened):
     page, table = opened(problems.random(20_000, ending=0.1).simulate(steps=60_000), discount=0.9)
     assert len(shown_states(page)) == 300

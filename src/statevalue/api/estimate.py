@@ -52,7 +52,7 @@ def estimate(
     log_options = LogOptions.of(options)
     if request.method.is_ml:
         source = count_on_cluster(log, log_options, cluster) or log
-        return request.from_counts(gather_evidence(source, log_options, keeps_steps=stderr))
+        return request.from_counts(gather_evidence(source, log_options, request.wants, keeps_steps=stderr))
     if cluster is not None:
         raise unused_setting(request.method.name, "cluster")
     return request.from_steps(read_log(log, log_options, wants_of(request.method.settings)))

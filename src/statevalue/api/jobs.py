@@ -61,7 +61,7 @@ def fit(
     (15.0, 7.5)
     """
     log_options = LogOptions.of(options)
-    wants = Wants(has_features=True)  # a later question may bring some
+    wants = Wants(has_features=True, sample="always")  # a later question may need either
     if columns is None or column_names(columns):
         wants = replace(wants, columns=column_names(columns))
     return Model(gather_evidence(count_on_cluster(log, log_options, cluster) or log, log_options, wants))

@@ -9,6 +9,7 @@ from statevalue.api.keywords import SolverKeywords
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, check_fraction, quoted
 from statevalue.learners.methods import Method, unused_setting
+from statevalue.logs.inputs import Wants
 from statevalue.logs.log import Log
 from statevalue.model.solved import SolverOptions
 from statevalue.model.types.choosing import Types, check_types
@@ -57,6 +58,12 @@ class ValuesRequest:
 
             check_level_is_used(chosen, discount, level)
         return cls(discount, chosen, types, level_if_asked(stderr, level), difference, SolverOptions(**solving))
+
+    @property
+    def wants(self) -> Wants:
+        if self.types in (1, "auto"):
+            return Wants(sample="if it may matter")
+        return Wants(sample="always")
 
     def from_counts(self, evidence: Evidence) -> Estimate:
         evidence = evidence.in_label_order()

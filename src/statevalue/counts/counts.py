@@ -135,7 +135,7 @@ def counter_with(stored: list[Counts], reader: Reader) -> HashCounter:
 
 def count_here(source: object, options: LogOptions, *, checks_flag: bool = True) -> Counts:
     """Count in this process. A part of a file may well hold only episodes whose flag never varies."""
-    with open_request(source, options, Wants(sample=True)) as (request, stored):
+    with open_request(source, options, Wants(sample="always")) as (request, stored):
 
         def consume(reader: Reader) -> Counts:
             counter = counter_with(stored, reader)

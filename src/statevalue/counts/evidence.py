@@ -15,7 +15,7 @@ from statevalue.counts.episodes import Sample
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import needs_rows
 from statevalue.logs.first_states import NO_STATE, FirstStates, Starts
-from statevalue.logs.inputs import STEPS_ALONE, Wants
+from statevalue.logs.inputs import Wants
 from statevalue.logs.log import Log, finished_log
 from statevalue.logs.options import LogOptions
 from statevalue.logs.origin import Origin
@@ -27,6 +27,7 @@ from statevalue.logs.under_way import under_way_until
 from statevalue.logs.walks import Walks, in_order
 
 _FEWEST_SAMPLED = 20
+_WITH_A_SAMPLE = Wants(sample="always")
 
 
 class Episodes(NamedTuple):
@@ -120,11 +121,11 @@ class Evidence:
 
 
 def gather_evidence(
-    source: object, options: LogOptions, wants: Wants = STEPS_ALONE, *, keeps_steps: bool = True
+    source: object, options: LogOptions, wants: Wants = _WITH_A_SAMPLE, *, keeps_steps: bool = True
 ) -> Evidence:
     """Read logs, counts or both. Without the steps there are values, but no error bars and no other questions."""
     origin = Origin.of(source, options)
-    with open_request(source, options, replace(wants, sample=True)) as (request, stored):
+    with open_request(source, options, wants) as (request, stored):
         return read(request, lambda reader: _gather(reader, stored, origin, keeps_steps=keeps_steps and not stored))
 
 

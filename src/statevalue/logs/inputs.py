@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from statevalue.errors import InputError
 from statevalue.logs.asking import Choice, OpenQuestions, Question
@@ -27,10 +28,7 @@ class Wants:
     action: str | None = None  # the name of the column of actions
     columns: Sequence[str] | None = None  # other columns to keep; if empty, all that the log has
     has_features: bool = False  # states that never recur can still be valued
-    sample: bool = False  # of whole episodes
-
-
-STEPS_ALONE = Wants()
+    sample: Literal["always", "if it may matter", "never"] = "never"  # of whole episodes
 
 
 @dataclass(frozen=True)
@@ -99,10 +97,14 @@ class Inputs:
         return any(isinstance(part.table, OpenEnds) for part in self.parts)
 
     @property
-    def can_be_sampled(self) -> bool:
+    def is_sampled(self) -> bool:
         """Rows with a count have no episodes, and counts of format 1 have no sample."""
         lacking = [part for part in self.parts if isinstance(part.table, OpenEnds) and part.table.sample is None]
-        return self.wants.sample and "count" not in self.roles and not lacking
+        if self.wants.sample == "never" or "count" in self.roles or lacking:
+            return False
+        # With no time and no cut episode, none is under way as the log begins, and types never take over.
+        may_matter = self.options.last_row != "ends" or bool({"time", "truncated", "next_state"} & self.roles.keys())
+        return self.wants.sample == "always" or self.resumes or may_matter
 
     @property
     def needs_order(self) -> bool:

@@ -9,7 +9,7 @@ import polars as pl
 from statevalue.errors import InputError
 from statevalue.logs.asking import OpenQuestions, Question
 from statevalue.logs.first_states import EpisodeNumbers
-from statevalue.logs.inputs import STEPS_ALONE, Request, Wants, open_log_sources
+from statevalue.logs.inputs import Request, Wants, open_log_sources
 from statevalue.logs.open_ends import OpenEnds
 from statevalue.logs.options import LogOptions
 from statevalue.logs.origin import Origin
@@ -20,6 +20,8 @@ from statevalue.logs.states import States
 from statevalue.logs.steps import WENT_ON, Steps
 from statevalue.logs.walks import Walks, in_order
 from statevalue.tables.batch import Table
+
+_STEPS_ALONE = Wants()
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +73,7 @@ def finished_log(reader: Reader, batches: Iterable[Steps], overview: Overview, o
     return log
 
 
-def read_log(source: object, options: LogOptions, wants: Wants = STEPS_ALONE) -> Log:
+def read_log(source: object, options: LogOptions, wants: Wants = _STEPS_ALONE) -> Log:
     """Read a whole log into memory."""
     with open_log_sources(source, options) as sources:
         request = Request(sources.table_groups(), options, wants, sources.passed_over)

@@ -53,7 +53,7 @@ class Parser:
         if inputs.wants.columns is not None:
             self.other_columns = OtherColumns()
         self.sampler: Sampler | None = None
-        if inputs.can_be_sampled:
+        if inputs.is_sampled:
             self.sampler = Sampler(self.episodes, has_ids=inputs.has_ids)
         self._position = 0
         self._walk_is_open = False

@@ -5,7 +5,8 @@ from itertools import product
 
 import polars as pl
 
-CLOCKS = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
+# Polars reads whole seconds six times as fast if the format has no room for a fraction.
+CLOCKS = ["%H:%M:%S", "%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
 
 _COMPACT_CLOCKS = ["%H%M%S%.f", "%H%M"]
 _ZONES = ["", "%#z", " %#z", " UTC", " GMT"]
@@ -61,7 +62,7 @@ def readings(text: pl.Series, day_first: bool | None) -> tuple[pl.Series, list[s
 
 def microseconds(text: pl.Series, form: str) -> pl.Series:
     """Return the time since 1970, or null for a cell in another format."""
-    parsed = text.str.to_datetime(form, strict=False, time_unit="us").to_physical()
+    parsed = text.str.to_datetime(form, strict=False, time_unit="us", cache="%S" not in form).to_physical()
     if form.startswith("%Y"):
         return parsed
     # A format takes as few digits as it must, and would read "Apr 2024" as 20 April of the year 24.

@@ -33,9 +33,9 @@ class DateReader:
         """Read all cells that are written like the first, then all like the first that is left, and so on."""
         dates = Dates(np.zeros(len(text), np.int64), np.zeros(len(text), bool))
         unread = np.arange(len(text))
+        rest = text
         while unread.size:
             row = int(unread[0])
-            rest = text.gather(unread)
             if self._day_first is None and re.match(_DAY_AND_MONTH, rest[0] or ""):
                 self._day_first = _day_comes_first(batch, text, numbers)
             rest, formats = readings(rest, self._day_first)
@@ -46,6 +46,7 @@ class DateReader:
             dates.microseconds[unread] = parsed.fill_null(0).to_numpy()
             dates.has_zone[unread] = form.endswith(("z", "UTC", "GMT"))
             unread = unread[parsed.is_null().to_numpy()]
+            rest = text.gather(unread)
         return dates
 
     def _problem(self, batch: Batch, text: pl.Series, row: int) -> str:

@@ -106,7 +106,7 @@ class Delimited(TextTable):
             return _unquoted(self._scan(block, columns, None))
         if b'"' not in block.text:
             return self._scan(block, columns, None)
-        if b' "' in block.text:
+        if _has_space_before_a_quote(block.text):
             return None
         frame = self._scan(block, columns, '"')
         if frame is not None and self.separator == "\t" and frame.height != _count(block.text, b"\n"):
@@ -209,6 +209,12 @@ def _any_filled(cells: list[str]) -> bool:
 
 def _ends_inside_quotes(text: bytes) -> bool:
     return b'"' in text and _count(text, b'"') % 2 == 1
+
+
+def _has_space_before_a_quote(text: bytes) -> bool:
+    """Text is full of spaces, which makes a plain search slow."""
+    pairs = (np.frombuffer(text, "<u2", (len(text) - start) // 2, start) for start in (0, 1))
+    return any((each == int.from_bytes(b' "', "little")).any() for each in pairs)
 
 
 def _count(text: bytes, byte: bytes) -> int:

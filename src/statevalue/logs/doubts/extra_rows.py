@@ -62,7 +62,10 @@ class TotalsRow(Doubt):
             self._rows = 0
         reward = parsed.rows.reward
         with np.errstate(over="ignore", invalid="ignore"):
-            self._total += float(np.nansum(reward))
+            total = reward.sum()
+            if np.isnan(total):  # seldom, and passing over blanks is slow
+                total = np.nansum(reward)
+            self._total += float(total)
         self._rows += len(reward)
         above = self._total
         for row in range(len(reward) - 1, max(len(reward) - _FOOTER_ROWS, 0) - 1, -1):
