@@ -1,11 +1,10 @@
 """How often do Monte Carlo's intervals hold the truth when most episodes are cut?"""
 
 import sys
-from pathlib import Path
 
-from common import print_header, print_row
+from common import HERE, print_header, print_row
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(HERE.parent / "tests"))
 from test_cut_returns import coverage
 
 LOGS = 300
