@@ -185,6 +185,7 @@ def test_damaged_and_newer_files_are_refused_by_name(cli, monkeypatch):
         ("resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))", 2),  # writes fail as on a full disk
     ],
 )
+@pytest.mark.outside
 def test_the_old_file_is_whole_after_a_failed_write(tmp_path, fault, status):
     statevalue.count(EXAMPLE.head(9), output=tmp_path / "kept.counts")
     before = (tmp_path / "kept.counts").read_bytes()
@@ -195,6 +196,7 @@ def test_the_old_file_is_whole_after_a_failed_write(tmp_path, fault, status):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
+@pytest.mark.outside
 def test_ctrl_c_leaves_no_temporary_files(tmp_path):
     code = "import signal; signal.signal(2, signal.default_int_handler); from statevalue.cli.app import main; main()"
     command = [sys.executable, "-c", code, "estimate", "-", "--discount", "1"]

@@ -337,6 +337,7 @@ WIDE_HEADER = "state,reward,terminated," + ",".join(f"c{n}" for n in range(5000)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
 @pytest.mark.parametrize("row", ["a,1,1\n", 'a, "1",1\n'])
+@pytest.mark.outside
 def test_short_rows_under_a_wide_header_take_little_memory(tmp_path, row):
     (tmp_path / "log.csv").write_text(WIDE_HEADER + row * 100_000)
     code = (

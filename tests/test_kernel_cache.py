@@ -10,6 +10,8 @@ import pytest
 
 import statevalue
 
+pytestmark = pytest.mark.outside
+
 HELPER = "from statevalue._support.compiled import inlined\n@inlined\ndef helper():\n    return {}\n"
 KERNEL = (
     "from statevalue._support.compiled import kernel\nfrom statevalue.helper import helper\n"

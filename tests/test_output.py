@@ -81,6 +81,7 @@ def test_result_in_python_and_in_notebooks():
         result["absent"]
 
 
+@pytest.mark.outside
 def test_the_example_needs_neither_numba_nor_pandas():
     code = (
         "import sys, scipy.sparse; before = set(sys.modules); "  # older SciPy loads its linalg here
@@ -93,6 +94,7 @@ def test_the_example_needs_neither_numba_nor_pandas():
     assert len(done.stdout.splitlines()) == 6
 
 
+@pytest.mark.outside
 def test_the_example_is_what_its_script_writes(tmp_path):
     script = tmp_path / "make_subscribers.py"
     script.write_bytes((ROOT / "examples" / script.name).read_bytes())
@@ -199,6 +201,7 @@ def run_with_room_for(size, arguments, directory, **environment):
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])
 @pytest.mark.parametrize("arguments", [["credit", "log.csv", "--discount", "1"], ["--help"], ["--version"]])
+@pytest.mark.outside
 def test_a_full_disk_under_standard_output(tmp_path, arguments, unbuffered):
     pytest.importorskip("resource")
     write_log(["a"] * 5000, tmp_path / "log.csv")
@@ -209,6 +212,7 @@ def test_a_full_disk_under_standard_output(tmp_path, arguments, unbuffered):
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv.gz", "out.jsonl", "out.parquet", "out.xlsx"])
+@pytest.mark.outside
 def test_a_full_disk_under_each_format(tmp_path, name):
     pytest.importorskip("resource")
     write_log(["a"] * 5000, tmp_path / "log.csv")
@@ -218,6 +222,7 @@ def test_a_full_disk_under_each_format(tmp_path, name):
     assert sorted(os.listdir(tmp_path)) == ["log.csv", "stdout"]
 
 
+@pytest.mark.outside
 def test_a_reader_that_stops_early_causes_no_message(tmp_path):
     log = write_log(["a"] * 50_000, tmp_path / "log.csv")
     command = [sys.executable, "-m", "statevalue", "credit", log, "--discount", "1"]
@@ -228,6 +233,7 @@ def test_a_reader_that_stops_early_causes_no_message(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+@pytest.mark.outside
 def test_help_in_a_narrow_encoding(encoding):
     command = [sys.executable, "-m", "statevalue", "credit", "--help"]
     done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": encoding}, capture_output=True)
