@@ -196,3 +196,9 @@ def test_a_goal_with_a_part_of_any_type(kind):
 def test_the_state_column_given_another_role():
     with pytest.raises(statevalue.InputError, match=r"(?s)'state' is given as the episode.*state='state'"):
         statevalue.estimate(LOG, discount=1, episode="state", last_row="ends")
+
+
+def test_states_that_differ_by_a_nanosecond_are_told_apart():
+    times = pd.to_datetime([1, 2], unit="ns")
+    result = statevalue.estimate(pd.DataFrame({"state": times, "reward": [3, 4], "terminated": True}), discount=1)
+    assert [result[time] for time in times] == [3, 4]

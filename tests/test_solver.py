@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 import statevalue
 from statevalue import InputError
+from statevalue._support.threads import Workers
+from statevalue.solvers.rough import RoughSweeps
 
 
 def assert_proved(solution, truth, tolerance=1e-8):
@@ -239,3 +241,12 @@ statevalue.solve(problem.transitions, problem.rewards, discount=1 - 1e-7, solver
         "KeyboardInterrupt"
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=30).stderr
     )
+
+
+@pytest.mark.parametrize("discount", [0.9, 1])
+def test_rough_sweeps_give_two_digits(discount):
+    moves = sp.csr_array(statevalue.problems.random(400, successors=5, ending=0.01).transitions)
+    rows = np.random.default_rng(0).normal(size=(9, 400)).astype(np.float32)
+    exact = np.linalg.solve(np.eye(400) - discount * moves.toarray(), rows.T).T
+    rough = RoughSweeps(moves, discount, 1 - discount * moves.sum(axis=1), Workers()).solve(rows)
+    assert np.linalg.norm(rough, axis=0) == pytest.approx(np.linalg.norm(exact, axis=0), rel=0.03)

@@ -18,6 +18,7 @@ BLANK = -1
 LONGEST_LABEL = 100_000
 _JOINER = "|"
 _NO_NUMBER = -1
+_LABELS_IN_A_GLANCE = 1024
 _LARGEST_LISTED = 1 << 23
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)(?:\.(\d+))?")
 
@@ -229,13 +230,16 @@ class Labels:
 
     def _encode_by_hash(self, column: pl.Series, strip: bool) -> Ints:
         column = self._matching_type(_plain(column))
-        codes = self._index.find(_hash(column, 0))
-        unsure = np.flatnonzero((codes < 0) | (self._second_hash.take(codes) != _hash(column, 1)))
+        first_hash = _hash(column, 0)
+        second_hash = _hash(column, 1)
+        codes = self._index.find(first_hash)
+        unsure = np.flatnonzero((codes < 0) | (self._second_hash.take(codes) != second_hash))
         if unsure.size:
-            rest = _cleaned(column.gather(unsure), strip)
-            codes[unsure] = BLANK
-            is_filled = rest.is_not_null().to_numpy()
-            codes[unsure[is_filled]] = self._add(rest.drop_nulls())
+            distinct, which = _distinct(first_hash[unsure], second_hash[unsure])
+            rest = _cleaned(column.gather(unsure[distinct]), strip)
+            found = np.full(len(rest), BLANK, np.int32)
+            found[rest.is_not_null().to_numpy()] = self._add(rest.drop_nulls())
+            codes[unsure] = found[which]
         return codes
 
     def encode_runs(self, column: pl.Series, *, strip: bool = False) -> Ints:
@@ -280,6 +284,16 @@ class Labels:
 
 def _hash(column: pl.Series, seed: int) -> Array:
     return column.hash(seed).to_numpy()
+
+
+def _distinct(first_hash: Array, second_hash: Array) -> tuple[Ints | slice, Ints | slice]:
+    """Return where each label first occurs, and which of those each one is. Cleaning them all would be slow."""
+    glance = first_hash[:_LABELS_IN_A_GLANCE]
+    if len(first_hash) > _LABELS_IN_A_GLANCE and len(np.unique(glance)) < len(glance):
+        which, first = KeyIndex().add(first_hash)
+        if (second_hash[first][which] == second_hash).all():
+            return first, which
+    return slice(None), slice(None)
 
 
 def _are_small(numbers: Ints, blanks: int) -> bool:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from statevalue._support.arrays import Floats
+from statevalue._support.threads import Workers
 from statevalue.errors import NO_VALUES, InputError
 from statevalue.model.chain import FittedChain
 from statevalue.solvers.inputs import Chain
+from statevalue.solvers.rough import RoughSweeps
 from statevalue.solvers.solver import TOLERANCE, Solver, SolverName, check_solver_options
 
 _FINEST_TOLERANCE = 1e-15
@@ -78,18 +80,35 @@ class SolvedChain:
         if rows.shape[1] <= _INVERT_UP_TO:
             sums = rows @ self._inverse.T
         else:
-            sums, _ = self.solver.solve_rows(rows, None, _ROUGH_TOLERANCE)
+            sums = self._roughly_solved(rows)
         if self.chain.unseen.any():
             sums += np.outer(sums @ self.chain.pool / self._pool_leak, self.imputed)
         return np.asarray(sums)
+
+    def _roughly_solved(self, rows: Floats) -> Floats:
+        if self._rough is not None and rows.dtype == np.float32:  # as probes are
+            sums = self._rough.solve(rows)
+            if sums is not None:
+                return sums
+            self._rough = None
+        return self.solver.solve_rows(rows.astype(np.float64), None, _ROUGH_TOLERANCE)[0]
+
+    @cached_property
+    def _rough(self) -> RoughSweeps | None:
+        if [stage.method for stage in self.solver.stages()] != ["sweeps"]:  # only then is it known to mix fast
+            return None
+        return RoughSweeps(self.chain.moves, self.discount, self._leak, Workers(self.options.threads))
+
+    @property
+    def _leak(self) -> Floats:
+        return 1 - self.discount + self.discount * (self.chain.ending + self.chain.unseen)
 
     @cached_property
     def _inverse(self) -> Floats:
         chain = self.chain
         matrix = -self.discount * chain.moves.toarray()
         np.fill_diagonal(matrix, 0.0)
-        leak = 1 - self.discount + self.discount * (chain.ending + chain.unseen)
-        np.fill_diagonal(matrix, leak - matrix.sum(axis=1))
+        np.fill_diagonal(matrix, self._leak - matrix.sum(axis=1))
         return np.asarray(np.linalg.inv(matrix), np.float64)
 
     def _solve_rows(self, sides: Floats, start: Floats | None, tolerance: float) -> tuple[Floats, Floats]:

@@ -17,7 +17,7 @@ UNBOUNDED = (-np.inf, np.inf)
 CHANCE = (0.0, 1.0)
 
 _FEWEST_FOR_HEAVY_TAILS = 10  # degrees of freedom; the skew of an interval allows for the rest
-_ENTRIES_AT_ONCE = 1 << 21
+_ENTRIES_AT_ONCE = 1 << 23
 _PROBES_TOGETHER = 8  # solvers take this many right-hand sides in one pass
 
 
@@ -107,14 +107,14 @@ class Account:
             return multiples
         squares = np.square(self.probes, dtype=np.float64)
         freedom = ratio(2 * squares.sum(axis=0) ** 2, np.einsum("pq,pq->q", squares, squares), np.inf)
-        return np.maximum(multiples, _t_series(level, np.maximum(freedom, _FEWEST_FOR_HEAVY_TAILS)))
+        return np.asarray(np.maximum(multiples, _t_series(level, np.maximum(freedom, _FEWEST_FOR_HEAVY_TAILS))))
 
     def mapped(self, linear: Callable[[Floats], Floats]) -> Self:
         count, size = self.probes.shape
         at_once = _PROBES_TOGETHER * max(1, _ENTRIES_AT_ONCE // size // _PROBES_TOGETHER)
         probes = np.empty((count, 0), np.float32)
         for start in range(0, count, at_once):
-            piece = linear(self.probes[start : start + at_once].astype(np.float64))
+            piece = linear(self.probes[start : start + at_once])
             if start == 0:
                 probes = np.empty((count, piece.shape[1]), np.float32)
             probes[start : start + at_once] = piece
@@ -147,12 +147,10 @@ class Uncertainty:
         It is given a row for each probe.
         """
         changed = replace(self, accounts=[account.mapped(linear) for account in self.accounts])
-        if self.reach is not None:
-            changed = replace(changed, reach=linear(self.reach[None])[0])
-        if self.size is not None:
-            changed = replace(changed, size=linear(self.size[None])[0])
-        if self.bias is not None:
-            changed = replace(changed, bias=linear(self.bias[None])[0])
+        for name in ("reach", "size", "bias"):
+            row = getattr(self, name)
+            if row is not None:
+                changed = replace(changed, **{name: Account.of(row[None], np.inf).mapped(linear).errors()[0]})
         if self.tails is not None:
             changed = replace(changed, tails=self.tails.mapped(linear))
         return changed

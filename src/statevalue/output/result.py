@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,7 @@ from statevalue._support.arrays import Array, Floats
 from statevalue._support.labels import Label, Positions, sort_order, to_python
 from statevalue._support.summary import Summary
 from statevalue.output.formatting import ShownColumn, shown_columns
-from statevalue.tables.typed import to_series
+from statevalue.tables.typed import UserData, to_series
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -120,6 +120,9 @@ class Result(Tabular):
 
     def row_of(self, state: object) -> int | None:
         """Return the state's row in the table, or None if it has none."""
+        labels = self._table["state"]
+        if getattr(labels.dtype, "time_unit", None) == "ns" and type(state).__name__ in ("Timestamp", "Timedelta"):
+            return labels.to_physical().index_of(cast(UserData, state).value)  # Python's own times drop nanoseconds
         row = self._positions.get(state)
         if row is None and (isinstance(state, tuple) or type(state).__name__ == "Period"):
             held = to_series("state", [state])  # a column holds (1, "a") as ("1", "a"), and a period as its start

@@ -89,12 +89,13 @@ class Cells:
 
     def _move_keys(self, state: Ints, next_state: Ints) -> Ints:
         own = self._key(state, len(Kind) + next_state)
-        return np.where(np.isin(own, self._common_moves), own, self._key(state, self._kinds(state, next_state)))
+        shared = self._key(state, self._kinds(state, next_state))
+        return np.where(np.isin(own, self._common_moves), own, shared)
 
 
 def _busiest(count: Floats | Ints, fewest: int, most: int) -> Ints:
     top = np.argsort(-count, kind="stable")[:most]
-    return np.flatnonzero(np.isin(np.arange(len(count)), top) & (count >= fewest))
+    return np.asarray(np.sort(top[count[top] >= fewest]))
 
 
 def _groups(steps: Floats, chain: FittedChain) -> Ints:
@@ -103,7 +104,7 @@ def _groups(steps: Floats, chain: FittedChain) -> Ints:
     ended = totals.ended + totals.moves @ chain.is_terminal.astype(np.float64)
     pooled = (ended.sum() + 1) / (totals.known.sum() + 1)
     readiness = np.log2((ended + 1) / (totals.known * pooled + 1))
-    group = np.clip(np.floor(2 * readiness) + _SHARED_GROUPS // 2, 0, _SHARED_GROUPS - 1).astype(np.int64)
+    group: Ints = np.clip(np.floor(2 * readiness) + _SHARED_GROUPS // 2, 0, _SHARED_GROUPS - 1).astype(np.int64)
     busy = _busiest(steps, _FEWEST_STEPS, _MOST_STATES)
     group[busy] = _SHARED_GROUPS + np.arange(len(busy))
     return group
