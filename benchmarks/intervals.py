@@ -53,7 +53,7 @@ def coverage():
             ours = tables.pop("ml")
             others = {
                 peer: ours.with_columns(stderr=pl.Series(stderr[ours["state"]])).with_columns(
-                    upper=pl.col("value") + 1.96 * pl.col("stderr")
+                    lower=pl.col("value") - 1.96 * pl.col("stderr"), upper=pl.col("value") + 1.96 * pl.col("stderr")
                 )
                 for peer, stderr in zip(("naive", "bootstrap"), peers(log, len(truth), discount, seed), strict=True)
             }
@@ -61,8 +61,10 @@ def coverage():
                 found.setdefault(key, []).append(table.with_columns(error=pl.col("value") - truth[table["state"]]))
         cells = []
         for table in map(pl.concat, found.values()):
-            covered = (table["error"].abs() <= table["upper"] - table["value"]).mean()
+            covered = (table["value"] - table["error"]).is_between(table["lower"], table["upper"]).mean()
             cells.append(f"{covered:.1%} ({np.sqrt((table['stderr'] ** 2).mean() / (table['error'] ** 2).mean()):.2f})")
+        if log["episode"].n_unique() == 1:  # there is nothing to resample
+            cells[list(found).index("bootstrap")] = "not applicable"
         print_row(name, *cells)
 
 

@@ -75,13 +75,12 @@ def backup_errors(evidence: Evidence, chain: FittedChain, backup: Backup) -> Unc
     count = int(np.count_nonzero(episodes.first_states != NO_STATE))
     if count == 1:
         return replace(errors, description="by step")
-    account = Account.of(by_episode, min(count - 1, len(by_episode)), is_by_episode=True)
-    scale = account.scale * influence.unit * np.sqrt(count / (count - 1) / min(episodes.share, 1))
+    scale = influence.unit * np.sqrt(count / (count - 1) / min(episodes.share, 1))
     description = f"the larger of those by step and by episode, over {plural(count, 'episode')}"
     if episodes.share < 1:
         description += " in a sample"
     shows_skew = episodes.share >= 1 and len(by_episode) >= len(episodes.first_states)
-    account = replace(account, scale=scale, shows_skew=shows_skew)
+    account = Account(by_episode, scale, min(count - 1, len(by_episode)), is_by_episode=True, shows_skew=shows_skew)
     return replace(errors, accounts=[*errors.accounts, account], description=description)
 
 
@@ -153,15 +152,15 @@ class _Shares(NamedTuple):
     state: Ints
     powers: Array  # the square and the fourth power, as one complex number so that one pass adds both
     place: Ints  # among the sums for each state and probe
-    signed: Floats
+    signed: Array
 
 
-def _replay(episodes: Episodes, influence: _Influence, rewards: RewardWatch) -> tuple[_Powers, Floats]:
+def _replay(episodes: Episodes, influence: _Influence, rewards: RewardWatch) -> tuple[_Powers, Array]:
     """Go through the steps once. Return each state's powers, and its sum over each probe's episodes."""
     size = influence.size
     probes = probes_for(len(episodes.first_states), size)
     powers = np.zeros(size, complex)
-    sums = np.zeros((size, probes))
+    sums = np.zeros((size, probes), np.float32)
     for batch in read_ahead(_shares(episodes, influence, rewards, probes)):
         for shares in batch:
             np.add.at(powers, shares.state, shares.powers)
@@ -183,7 +182,7 @@ def _shares(episodes: Episodes, influence: _Influence, rewards: RewardWatch, pro
             lengths = np.diff(runs, append=len(steps))
             probe, sign = deal(steps.episode[runs], probes)
             place = steps.state * np.intp(probes) + probe.repeat(lengths)
-            pieces.append(_Shares(steps.state, powers, place, amounts * sign.repeat(lengths)))
+            pieces.append(_Shares(steps.state, powers, place, amounts.astype(np.float32) * sign.repeat(lengths)))
         yield pieces
 
 
