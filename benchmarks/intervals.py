@@ -1,4 +1,4 @@
-"""How often intervals hold the truth, and how often the checks cry wolf, over many seeded logs."""
+"""How often intervals hold the truth, over many seeded logs."""
 
 import sys
 
@@ -66,17 +66,5 @@ def coverage():
         print_row(name, *cells)
 
 
-def checks():
-    print_header("Log", "markov fails", "stationary fails", "calibration fails")
-    logs = {f"no memory: {name}": make for name, make in scenarios.MEMORYLESS.items()}
-    logs["memory: 15% of steps go back"] = lambda seed: (scenarios.with_memory(seed, 0.15), 1)
-    for name, make in logs.items():
-        tables = [statevalue.check(log, discount=discount).to_polars() for log, discount in map(make, range(LOGS))]
-        print_row(
-            name, *(f"{share:.1%}" for share in np.mean([table["verdict"] == "fail" for table in tables], axis=0))
-        )
-
-
 if __name__ == "__main__":
     coverage()
-    checks()

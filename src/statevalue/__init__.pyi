@@ -40,7 +40,7 @@ from .output.result import Result as Result
 from .output.result import Tabular as Tabular
 from .papers.reproduction import reproduce as reproduce
 from .papers.simulation import simulate as simulate
-from .questions.check import Checks as Checks
+from .questions.check.verdicts import Checks as Checks
 from .questions.report import Report as Report
 from .solvers.solver import Solution as Solution
 from .solvers.solver import Solver as Solver

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from statevalue._support.arrays import Floats, Ints, ratio, sum_by
+from statevalue._support.arrays import Floats, Ints, sum_by
 from statevalue._support.key_index import KeyIndex
 
 _DAMPING = 5.0  # added to a category's count, so that one coincidence between rare ones cannot decide the test
-_CLIP = 3.0  # standard deviations; heavy tails would do the same
 
 
 @dataclass(frozen=True)
@@ -85,38 +84,3 @@ def on_categories(state: Ints, group: Ints, category: Ints) -> Statistic:
     alike_in_both = sum_by(joint_cell, None, 0)[joint_cell] - 1
     products = sum_by(state, group_weight * category_weight * alike_in_both, size)
     return _statistic(state, size, same_group, same_category, products)
-
-
-def on_numbers(state: Ints, group: Ints, numbers: Floats) -> Statistic:
-    if not len(state):
-        return Statistic()
-    size = int(state.max()) + 1
-    cell, _ = cells_of(state, group)
-    steps = sum_by(state, None, size)
-
-    def standardised(y: Floats) -> Floats:
-        deviation = y - ratio(sum_by(state, y, size), steps)[state]
-        squares = sum_by(state, deviation**2, size)
-        varies = squares > 1e-24 * sum_by(state, y**2, size)
-        return deviation * ratio(varies, np.sqrt(squares))[state]
-
-    limit = _CLIP / np.sqrt(steps[state])
-    y = standardised(np.clip(standardised(numbers), -limit, limit))
-    squares = sum_by(state, y**2, size)
-    same_group, weight = _same_cell(state, cell, size)
-    product_of_numbers = _Kernel(-(y**2), -squares, squares**2 - sum_by(state, y**4, size))
-    others_in_group = sum_by(cell, y, 0)[cell] - y
-    return _statistic(state, size, same_group, product_of_numbers, sum_by(state, weight * y * others_in_group, size))
-
-
-def spread_of_group_means(state: Ints, group: Ints, numbers: Floats) -> float:
-    """Return how far groups' true means lie from their state's, as a root mean square with the noise taken out."""
-    cell, members = cells_of(state, group)
-    size = int(state.max()) + 1
-    cell_mean = (sum_by(cell, numbers, 0) / sum_by(cell, None, 0))[cell]
-    steps = sum_by(state, None, size)
-    groups = sum_by(state[members], None, size)
-    between = sum_by(state, (cell_mean - ratio(sum_by(state, numbers, size), steps)[state]) ** 2, size)
-    noise = ratio(sum_by(state, (numbers - cell_mean) ** 2, size), steps - groups) * (groups - 1)
-    usable = steps > groups
-    return float(np.sqrt(max((between - noise)[usable].sum(), 0.0) / (steps[usable].sum() or 1.0)))

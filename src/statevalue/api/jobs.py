@@ -29,7 +29,7 @@ from statevalue.logs.options import LogOptions
 from statevalue.model.types.choosing import Types, check_types
 from statevalue.model.uncertainty import LEVEL, check_level
 from statevalue.output.result import Tabular
-from statevalue.questions.check import Checks, checks_of
+from statevalue.questions.check.verdicts import Checks, checks_of
 from statevalue.questions.compare import comparison_of
 from statevalue.questions.credit import credit_of
 from statevalue.questions.report import Report, check_page_destination, report_of
@@ -91,11 +91,16 @@ def count(
 
 
 @public
-def check(log: TableSource, *, discount: float, **options: Unpack[LogKeywords]) -> Checks:
-    """Test whether the previous state still matters (`markov`), whether early and late data differ (`stationary`),
-    and whether held-out episodes earn what was predicted (`calibration`)."""
+def check(log: LogOrCounts, *, discount: float, types: Types = "auto", **options: Unpack[LogKeywords]) -> Checks:
+    """Judge the values that `estimate` gives: how far off they are, whether that matters, and what helps.
+
+    The checks ask whether the previous state still matters (`markov`), whether early and late data differ
+    (`stationary`), whether held-out episodes earn what was predicted (`calibration`), and whether the earlier part of
+    the log predicts the later (`backtest`).
+    """
     discount = check_fraction("discount", discount)
-    return checks_of(read_log(log, LogOptions.of(options)), discount)
+    types = check_types(types)
+    return checks_of(gather_evidence(log, LogOptions.of(options)), discount, types)
 
 
 @public
@@ -122,18 +127,20 @@ def credit(
     *,
     discount: float,
     by: str | Sequence[str] | None = None,
+    level: float = LEVEL,
     method: MethodName = "ml",
     **options: Unpack[CreditKeywords],
 ) -> Tabular:
     """Give each step its credit r + γv(s′) − v(s), beside the log's own columns or summed `by` some of them.
 
-    This is baseball's RE24 and soccer's threat added.
+    This is baseball's RE24 and soccer's threat added. Each sum has an interval at `level`.
     """
     discount = check_fraction("discount", discount)
+    level = check_level(level)
     chosen = Method.of(method, options)
     names = column_names(by)
     wants = replace(wants_of(chosen.settings), columns=names)
-    return credit_of(read_log(log, LogOptions.of(options), wants), discount, chosen, names)
+    return credit_of(read_log(log, LogOptions.of(options), wants), discount, chosen, names, level)
 
 
 @public

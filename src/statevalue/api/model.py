@@ -19,7 +19,7 @@ from statevalue.model.types.choosing import Types, check_types
 from statevalue.model.uncertainty import LEVEL, check_level
 from statevalue.output.estimate import Estimate
 from statevalue.output.result import Tabular
-from statevalue.questions.check import Checks, checks_of
+from statevalue.questions.check.verdicts import Checks, checks_of
 from statevalue.questions.compare import Contest, comparison_of
 from statevalue.questions.credit import credit_of
 from statevalue.questions.report import Report, check_page_destination, report_of
@@ -36,7 +36,7 @@ class Model:
     """What `fit` gives. It never changes, and each question can be asked at any discount.
 
     It holds the log's steps, so it is as private as the log.
-    A model of stored counts has no steps, and gives only `values`.
+    A model of stored counts has no steps, and gives only `values` and `check`.
     """
 
     _evidence: Evidence
@@ -84,10 +84,10 @@ class Model:
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
-    def check(self, *, discount: float) -> Checks:
-        """Test whether the previous state still matters (`markov`), whether early and late data differ
-        (`stationary`), and whether held-out episodes earn what was predicted (`calibration`)."""
-        return checks_of(self._evidence_for({}).whole_log(), check_fraction("discount", discount))
+    def check(self, *, discount: float, types: Types = "auto") -> Checks:
+        """Judge the values by `markov`, `stationary`, `calibration` and `backtest`: how far off they are, whether
+        that matters, and what helps."""
+        return checks_of(self._evidence_for({}), check_fraction("discount", discount), check_types(types))
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
@@ -112,13 +112,15 @@ class Model:
         *,
         discount: float,
         by: str | Sequence[str] | None = None,
+        level: float = LEVEL,
         method: MethodName = "ml",
         **settings: Unpack[MethodKeywords],
     ) -> Tabular:
         """Give each step its credit r + γv(s′) − v(s), beside the log's own columns or summed `by` some of them."""
         discount = check_fraction("discount", discount)
         chosen = Method.of(method, settings)
-        return credit_of(self._evidence_for(chosen.settings).whole_log(), discount, chosen, column_names(by))
+        log = self._evidence_for(chosen.settings).whole_log()
+        return credit_of(log, discount, chosen, column_names(by), check_level(level))
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")

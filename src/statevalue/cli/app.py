@@ -150,14 +150,15 @@ def count(
 
 
 @app.command()
-@with_options(shared.DISCOUNT, shared.HISTORY, shared.LOG)
+@with_options(shared.DISCOUNT, shared.HISTORY, shared.TYPES, shared.LOG)
 def check(logs: Logs, output: Output = None, **options: Parsed) -> None:
-    """Say whether the model can be trusted.
+    """Say whether the values can be trusted, and what helps if not.
 
     \b
     markov       Does the previous state still predict what comes next?
     stationary   Do early and late data differ?
     calibration  Do held-out episodes earn what was predicted?
+    backtest     Does the earlier part of the log predict the later?
 
     \b
     Example:
@@ -180,7 +181,7 @@ def compare(logs: Logs, output: Output = None, **options: Parsed) -> None:
 
 
 @app.command()
-@with_options(shared.DISCOUNT, shared.HISTORY, shared.LOG, shared.METHOD)
+@with_options(shared.DISCOUNT, shared.HISTORY, shared.LEVEL, shared.LOG, shared.METHOD)
 def credit(
     logs: Logs,
     output: Output = None,

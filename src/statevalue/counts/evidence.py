@@ -1,7 +1,7 @@
 """All that a model is fitted to: a log's counts with every last row settled, and the log itself if there is one."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,6 +25,7 @@ from statevalue.logs.states import States
 from statevalue.logs.steps import Steps, recoded
 from statevalue.logs.under_way import under_way_until
 from statevalue.logs.walks import Walks, in_order
+from statevalue.tables.times import Clock
 
 _FEWEST_SAMPLED = 20
 
@@ -47,6 +48,8 @@ class Evidence:
     refusal_without_features: str | None = None
     counts_name: str = "the counts"
     code_of_logged: Ints | None = None  # each of the log's codes among `states`, if they differ
+    history: int = 1  # how many of the rows' states make one state
+    clock: Clock = field(default_factory=Clock)
 
     @property
     def listed(self) -> Flags:
@@ -153,6 +156,8 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
         overview.summary(int(listed.sum())),
         shows_last_steps=rows_have_counts and "truncated" not in inputs.roles,
         refusal_without_features=overview.refusal_without_features,
+        history=overview.history,
+        clock=reader.parser.clock,
     )
     evidence = _with_episodes(evidence, reader, first_states)
     if stored:

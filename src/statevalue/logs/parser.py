@@ -25,7 +25,7 @@ from statevalue.logs.sample import Sampler
 from statevalue.logs.states import StateCoder
 from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells import UNKNOWN
-from statevalue.tables.times import NUMBERS, Times, are_packed_dates
+from statevalue.tables.times import NUMBERS, Clock, Times, are_packed_dates
 from statevalue.tables.typed import InMemory, Pieces
 
 
@@ -57,6 +57,10 @@ class Parser:
             self.sampler = Sampler(self.episodes, has_ids=inputs.has_ids)
         self._position = 0
         self._walk_is_open = False
+
+    @property
+    def clock(self) -> Clock:
+        return self._times.clock
 
     @property
     def has_dates(self) -> bool:

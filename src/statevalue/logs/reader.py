@@ -123,9 +123,7 @@ class Reader:
 
     def sampled_steps(self) -> Steps | None:
         """After `all_steps`, link the sample's rows as those of the whole log were."""
-        if self.parser.sampler is None:
-            return None
-        rows = self.parser.sampler.rows()
+        rows = self._sampled_rows()
         if rows is None:
             return None
         if rows.time is not None:
@@ -155,8 +153,9 @@ class Reader:
         labels = self.parser.states.labels
         if is_whole:
             labels = states.labels
+        findings = self._findings(is_whole=is_whole, checks_flag=checks_flag)
         if self.inputs.is_trial:  # a choice may be a placeholder, which the checks below would refuse
-            self._ask(is_whole=is_whole, checks_flag=checks_flag)
+            self._ask(findings)
         notes = check_named_labels(labels, options, is_whole=is_whole)
         self.parser.blank_words.check()
         refusal = None
@@ -164,7 +163,7 @@ class Reader:
             refusal = self._label_use.refusal(states, is_whole=is_whole)
         if refusal and not self.inputs.wants.has_features:
             raise InputError(refusal)
-        self._ask(is_whole=is_whole, checks_flag=checks_flag)
+        self._ask(findings)
         if "reward" in self.inputs.roles:
             notes += self.parser.blank_rewards.check(self.inputs.roles["reward"][0], is_whole=is_whole)
         if is_whole and not self._tally.known:
@@ -175,6 +174,7 @@ class Reader:
         notes += self._dropping.notes
         notes += self._linker.last_period.notes
         notes += self._linker.outcomes.notes
+        notes += [note for doubt in self.parser.doubts for note in doubt.notes(findings)]
         episodes = None
         if self.inputs.has_ids:
             episodes = self.parser.episodes.count
@@ -190,8 +190,13 @@ class Reader:
             refusal_without_features=refusal,
         )
 
-    def _ask(self, *, is_whole: bool, checks_flag: bool) -> None:
-        findings = Findings(
+    def _sampled_rows(self) -> Rows | None:
+        if self.parser.sampler is None:
+            return None
+        return self.parser.sampler.rows()
+
+    def _findings(self, *, is_whole: bool, checks_flag: bool) -> Findings:
+        return Findings(
             is_whole=is_whole,
             rows=self._earlier_rows + self.parser.rows_read,
             episodes=self.parser.episodes.count,
@@ -199,7 +204,10 @@ class Reader:
             latest_time=self._linker.last_period.latest,
             has_dates=self.parser.has_dates,
             flag_never_varies=checks_flag and self.parser.flag.describes_episodes,
+            sampled_rows=self._sampled_rows,
         )
+
+    def _ask(self, findings: Findings) -> None:
         for doubt in self.parser.doubts:
             question = doubt.question(findings)
             if question is not None:  # the answer may settle the later doubts, so they wait for the next reading

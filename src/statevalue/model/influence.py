@@ -20,7 +20,7 @@ from statevalue.counts.evidence import Episodes, Evidence
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import plural
 from statevalue.logs.first_states import NO_STATE
-from statevalue.logs.steps import CUT, ENDED, WENT_ON
+from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps
 from statevalue.model.chain import FittedChain
 from statevalue.model.probes import deal, probes_for
 from statevalue.model.rewards import RewardWatch
@@ -81,6 +81,12 @@ def backup_errors(evidence: Evidence, chain: FittedChain, backup: Backup) -> Unc
     if episodes.share < 1:
         description += " in a sample"
     return replace(errors, accounts=[*errors.accounts, replace(account, scale=scale)], description=description)
+
+
+def step_influences(chain: FittedChain, backup: Backup, transitions: Transitions, steps: Steps) -> Floats:
+    """Return how much each step moves its state's backup."""
+    influence = _Influence(chain, backup, transitions)
+    return influence.unit * influence.of(steps.state, steps.outcome, steps.reward, steps.has_reward)
 
 
 class _Influence:

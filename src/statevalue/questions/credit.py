@@ -3,54 +3,53 @@
 import numpy as np
 import polars as pl
 
-from statevalue._support.arrays import Floats, Ints
-from statevalue.errors import InputError
+from statevalue._support.arrays import Array, Ints, ratio, sum_by
+from statevalue._support.summary import Summary
+from statevalue.errors import InputError, quoted
 from statevalue.learners.methods import Method, values_by_code
 from statevalue.logs.log import Log
 from statevalue.logs.steps import WENT_ON, weights_of
 from statevalue.logs.walks import Walks
+from statevalue.model.solved import SolvedChain
 from statevalue.model.surprises import StepValues, own_step_values, step_values, with_unknown_states
+from statevalue.model.uncertainty import LEVEL
 from statevalue.output.result import Tabular
+from statevalue.questions.credit_errors import half_widths
 from statevalue.questions.holdout import ALL_STEPS, chain_of, solve_on
 
+_ROUNDING = 1e-8  # of a step's credit, as a share of the values
 
-def credit_of(log: Log, discount: float, method: Method, by: list[str]) -> Tabular:
+
+def credit_of(log: Log, discount: float, method: Method, by: list[str], level: float) -> Tabular:
     """Put each step's credit beside the columns that the log kept, or sum it by some of them."""
     if by and log.columns is None:
         raise InputError(
             "`--by` needs a column of the log, and this model has none: it was fitted with columns=[], or pickled. "
             "Pass the log to statevalue.credit."
         )
+    if level != LEVEL and not (by and method.is_ml):
+        raise InputError("`--level` is for the intervals of `--by`, which only `--method ml` has. Leave it out.")
     walks = log.walks(follows_order=method.follows_order)
-    found = _step_values(walks, discount, method)
-    in_row_order = np.argsort(walks.steps.position)
+    solved = None
+    if method.is_ml:
+        solved = solve_on(walks, ALL_STEPS, discount)
+        found = own_step_values(solved, walks.steps)
+    else:
+        found = _learnt_step_values(walks, discount, method)
     summary = log.overview.summary(int(walks.listed().sum()))
-    if log.columns is None:
-        columns = _columns_of_steps(walks)[in_row_order]
-    elif by:
-        columns = log.columns.labels(by)
-    else:
-        columns = log.columns.whole()
-    if columns.height > len(walks.steps):  # some rows were dropped
-        columns = columns[walks.steps.position[in_row_order]]
-
     if by:
-        weight = weights_of(walks.steps.weight, len(walks.steps))
-        steps = weight * np.isfinite(found.surprise)
-        added = {"credit": found.surprise * weight, "steps": steps}
-        table = _summed(_beside(columns, added, in_row_order), columns.columns, are_whole=walks.steps.weight is None)
+        assert log.columns is not None
+        labels = log.columns.labels(by)[walks.steps.position]
+        table = _summed(labels, walks, found, solved, level, summary)
     else:
-        added = {"state_value": found.value, "next_value": found.next_value, "credit": found.surprise}
-        table = _beside(columns, added, in_row_order)
+        table = _of_each_step(log, walks, found)
     lacking = np.count_nonzero(np.isnan(found.surprise))
     if lacking:
         summary.notes.append(f"Steps with no credit, because a state or the next one has no value: {lacking:,}.")
     return Tabular(table, summary, f"Value added at discount {discount:g}")
 
 
-def _step_values(walks: Walks, discount: float, method: Method) -> StepValues:
-    if method.is_ml:
-        return own_step_values(solve_on(walks, ALL_STEPS, discount), walks.steps)
+def _learnt_step_values(walks: Walks, discount: float, method: Method) -> StepValues:
     learner = method.learner(discount, walks).fit_walks(walks)
     values = values_by_code(learner, walks, walks.listed())
     # Only the chain's steps are needed. Below discount 1 it keeps every loop, whatever that would be worth.
@@ -65,8 +64,68 @@ def _step_values(walks: Walks, discount: float, method: Method) -> StepValues:
     return found
 
 
-def _columns_of_steps(walks: Walks) -> pl.DataFrame:
-    return pl.DataFrame({"state": walks.labels.gather(walks.steps.state), "reward": walks.steps.reward})
+def _of_each_step(log: Log, walks: Walks, found: StepValues) -> pl.DataFrame:
+    steps = walks.steps
+    in_row_order = np.argsort(steps.position)
+    if log.columns is None:
+        columns = pl.DataFrame({"state": walks.labels.gather(steps.state), "reward": steps.reward})[in_row_order]
+    else:
+        columns = log.columns.whole()
+    if columns.height > len(steps):  # some rows were dropped
+        columns = columns[steps.position[in_row_order]]
+    added = {"state_value": found.value, "next_value": found.next_value, "credit": found.surprise}
+    return _beside(columns, {name: numbers[in_row_order] for name, numbers in added.items()})
+
+
+def _summed(
+    labels: pl.DataFrame, walks: Walks, found: StepValues, solved: SolvedChain | None, level: float, summary: Summary
+) -> pl.DataFrame:
+    """`labels` has a row for each step. Groups are ranked by their credit, and then by label."""
+    group = labels.select(pl.struct(pl.all()).rank("dense")).to_series().to_numpy().astype(np.int64) - 1
+    _, member = np.unique(group, return_index=True)
+    weight = weights_of(walks.steps.weight, len(group)) * np.isfinite(found.surprise)
+    steps = sum_by(group, weight, 0)
+    credit = sum_by(group, weight * np.nan_to_num(found.surprise), 0)
+    rounding = _ROUNDING * np.nanmax(np.abs(found.value), initial=0)
+    if solved is not None:
+        rounding += 2 * solved.error_bound
+    follows_state = _follows_from(walks.steps.state, group)
+    if follows_state:
+        credit[np.abs(credit) <= rounding * steps] = 0.0
+
+    half_width = np.full(len(steps), np.nan)
+    if follows_state and not credit.any():
+        summary.notes.append(
+            f"These sums are 0 by construction: the state decides {' and '.join(map(quoted, labels.columns))}, and "
+            "each state's value is fitted so that its steps' credit adds up to 0. Sum `--by` something that varies "
+            "within a state, such as who acted. To compare states, use `estimate`."
+        )
+    elif follows_state:
+        summary.notes.append(
+            "The state decides these groups, so their sums would be 0 by construction if the values fitted each "
+            "state's steps. They show only how far the values are from that."
+        )
+    elif solved is None:
+        summary.facts["Intervals"] = "none, as only `--method ml` has them"
+    else:
+        half_width = half_widths(walks, solved, group, level)
+        half_width[half_width <= rounding * steps] = np.nan  # the log shows no spread
+        summary.facts["Intervals"] = f"{level * 100:g}%, for the credit that a group's steps would earn on average"
+
+    counted: Array = steps
+    if walks.steps.weight is None:
+        counted = steps.astype(np.int64)
+    added = {"credit": credit, "steps": counted, "per_step": ratio(credit, steps, np.nan)}
+    added |= {"lower": credit - half_width, "upper": credit + half_width}
+    # Sums that differ only by rounding would otherwise be ranked by the order of the rows.
+    rank = pl.Series(-credit).round_sig_figs(9).to_numpy()
+    return _beside(labels[member], added)[np.argsort(rank, kind="stable")]
+
+
+def _follows_from(state: Ints, group: Ints) -> bool:
+    group_of_state = np.zeros(int(state.max()) + 1, np.int64)
+    group_of_state[state] = group
+    return bool((group_of_state[state] == group).all())
 
 
 def _unused(name: str, taken: list[str]) -> str:
@@ -75,16 +134,6 @@ def _unused(name: str, taken: list[str]) -> str:
     return name
 
 
-def _beside(columns: pl.DataFrame, added: dict[str, Floats], in_row_order: Ints) -> pl.DataFrame:
-    renamed = {_unused(name, columns.columns): numbers[in_row_order] for name, numbers in added.items()}
+def _beside(columns: pl.DataFrame, added: dict[str, Array]) -> pl.DataFrame:
+    renamed = {_unused(name, columns.columns): numbers for name, numbers in added.items()}
     return columns.hstack(pl.DataFrame(renamed, nan_to_null=True))
-
-
-def _summed(table: pl.DataFrame, by: list[str], *, are_whole: bool) -> pl.DataFrame:
-    credit, steps = table.columns[-2:]
-    table = table.group_by(by, maintain_order=True).sum().sort(credit, descending=True, maintain_order=True)
-    per_step = (table[credit] / table[steps]).fill_nan(None)
-    table = table.with_columns(per_step.alias(_unused("per_step", table.columns)))
-    if are_whole:
-        return table.cast({steps: pl.Int64})
-    return table

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from statevalue._support.arrays import Flags, Floats, Ints, sum_by
+from statevalue._support.arrays import Array, Flags, Floats, Ints, sum_by
+from statevalue._support.labels import sort_order
 from statevalue.counts.counters import count_steps
 from statevalue.errors import InputError
+from statevalue.logs.steps import CUT
 from statevalue.logs.walks import BLOCK_LIFETIMES, Walks, discounted_sums
 from statevalue.model.chain import FittedChain, fit_chain
 from statevalue.model.solved import SolvedChain
@@ -15,6 +17,7 @@ from statevalue.model.surprises import own_step_values
 ALL_STEPS = slice(None)
 
 _UNDISCOUNTED_BLOCK = 200  # steps
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class ClusteredMean(NamedTuple):
@@ -45,6 +48,28 @@ def units_of(walks: Walks, discount: float) -> Ints:
 def folds_of(unit: Ints, count: int) -> Ints:
     """Deal whole units out at random, the same way every time."""
     return (np.random.default_rng(0).permutation(int(unit.max()) + 1) % count)[unit]
+
+
+def order_by_content(walks: Walks, episode: Ints, marks: Array | None = None) -> Ints:
+    """Return an order of the steps that keeps episodes whole, and that the order of the log's rows has no part in.
+
+    Episodes are sorted by a hash of what happened in them, and of any further `marks` of their steps.
+    """
+    steps = walks.steps
+    first = np.flatnonzero(np.diff(episode, prepend=-1))
+    lengths = np.diff(first, append=len(steps))
+    number = np.arange(len(steps)) - first.repeat(lengths)
+    labels = np.append(np.argsort(sort_order(walks.labels)), np.arange(CUT, 0))
+    mixed = np.zeros(len(steps), np.uint64)
+    time = steps.time
+    if time is not None:
+        time = time - time.min()  # dates are counted from whichever row came first
+    for column in (number, labels[steps.state], labels[steps.outcome], steps.reward, time, marks):
+        if column is not None:
+            mixed = (mixed ^ mixed >> np.uint64(29) ^ column.view(np.uint64)) * _ODD_MULTIPLIER
+    order = np.argsort(np.add.reduceat(mixed ^ mixed >> np.uint64(32), first), kind="stable")
+    lengths = lengths[order]
+    return np.asarray(np.arange(len(steps)) + np.repeat(first[order] - (np.cumsum(lengths) - lengths), lengths))
 
 
 def return_errors(solved: SolvedChain, walks: Walks, which: Flags, unit: Ints) -> Floats:

@@ -13,7 +13,7 @@ from statevalue.model.solved import SolverOptions
 from statevalue.model.types.choosing import Types
 from statevalue.model.uncertainty import LEVEL
 from statevalue.output.estimate import Estimate
-from statevalue.questions.check import checks_of
+from statevalue.questions.check.verdicts import checks_on
 from statevalue.questions.values import likeliest_values, solve_evidence
 from statevalue.tables.kinds import FilePath
 
@@ -43,15 +43,16 @@ def report_of(evidence: Evidence, discount: float, level: float, types: Types, o
     from statevalue.output.page import render  # Matplotlib is slow to load
 
     log = evidence.whole_log()
-    checks = checks_of(log, discount)
     evidence = evidence.in_label_order()
     solved = solve_evidence(evidence, discount, SolverOptions())
     estimate = likeliest_values(evidence, solved, level, types)
+    checks = checks_on(evidence, estimate, discount)
 
     # The page is meant to be passed on, so what was read is told again without paths.
     reading = log.overview.summary(len(estimate), with_paths=False)
     later_notes = estimate.summary.notes[len(evidence.summary.notes) :]
     summary = Summary(estimate.summary.facts | reading.facts, reading.notes + later_notes)
+    summary.facts |= {name: fact for name, fact in checks.summary.facts.items() if name not in summary.facts}
     command = _command(log.origin, discount, level, types, output)
     page = render(estimate, solved.chain, checks.to_polars(), summary, command)
     if output is not None:

@@ -1,6 +1,8 @@
 """Reads times, as numbers or as dates, into numbers that sort rightly."""
 
 import re
+from dataclasses import dataclass
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
@@ -30,6 +32,27 @@ _EXACT_WHOLES = 2**53
 _EXACT_THOUSANDTHS = 2**43
 
 
+@dataclass(frozen=True)
+class Clock:
+    """Says what the times of one log stand for."""
+
+    kind: str | None = None
+    origin: int = 0
+
+    def spelled(self, time: float) -> str:
+        if self.kind in (None, NUMBERS):
+            if self.origin:
+                return str(int(time) + self.origin)
+            return f"{time:.15g}"
+        microseconds = int(time) + self.origin
+        if self.kind not in _DATES.values():
+            return str(timedelta(microseconds=microseconds))
+        text = str(np.datetime64(microseconds, "us")).removesuffix(".000000")
+        if self.kind == _DATES[True]:
+            return f"{text}Z"
+        return text.removesuffix("T00:00:00")
+
+
 class Times:
     """Reads the time column of one log. Dates become microseconds; all must be of one kind.
 
@@ -44,6 +67,10 @@ class Times:
         self._dates = DateReader(date_order)
         self._origin: int | None = None
         self._ties = Ties()
+
+    @property
+    def clock(self) -> Clock:
+        return Clock(self.kind, self._origin or 0)
 
     def read(self, batch: Batch, name: str, numbers: Numbers) -> Floats:
         self.utc_offsets = None

@@ -1,5 +1,6 @@
 """What every doubt has in common."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from statevalue._support.arrays import Flags, Floats, Ints
@@ -34,6 +35,7 @@ class Findings:
     latest_time: float
     has_dates: bool
     flag_never_varies: bool
+    sampled_rows: Callable[[], Rows | None]
 
 
 class Doubt:
@@ -63,3 +65,7 @@ class Doubt:
 
     def question(self, findings: Findings) -> Question | None:
         return None
+
+    def notes(self, findings: Findings) -> list[str]:
+        """Say what is worth a line in the summary, but not a question."""
+        return []

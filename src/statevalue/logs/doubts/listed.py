@@ -3,6 +3,7 @@
 from statevalue.logs.doubts.doubt import Doubt
 from statevalue.logs.doubts.endings import FlagOfTheEpisode, LastRows, NeverLeft, Returns, RowsAfterTheEnd
 from statevalue.logs.doubts.extra_rows import RepeatedRows, TotalsRow
+from statevalue.logs.doubts.silent import LongSilent
 from statevalue.logs.doubts.unused_columns import (
     ClockWithoutDate,
     EpisodesOfEachPerson,
@@ -26,6 +27,7 @@ DOUBTS: list[type[Doubt]] = [
     RowsAfterTheEnd,
     Returns,
     NeverLeft,
+    LongSilent,
 ]
 
 

@@ -26,6 +26,7 @@ class Mixed:
     valuation: Valuation
     types: list[HiddenType]
     sampled_episodes: int | None  # None if it was fitted to all
+    chains: list[SolvedChain]  # one for each type
 
 
 def mixed(evidence: Evidence, plain: SolvedChain, of_plain: Valuation, types: Types) -> Mixed | None:
@@ -66,8 +67,8 @@ def mixed(evidence: Evidence, plain: SolvedChain, of_plain: Valuation, types: Ty
         errors = [_widened(errors[0], plain, *pair) for pair in zip(solved.values, probes, strict=True)]
     valuation = _valuation(evidence, plain, solved, *errors)
     if sample.is_whole:
-        return Mixed(valuation, solved.described(starts), None)
-    return Mixed(valuation, solved.described(starts), sample.episodes)
+        return Mixed(valuation, solved.described(starts), None, solved.types)
+    return Mixed(valuation, solved.described(starts), sample.episodes, solved.types)
 
 
 def _sample_for(evidence: Evidence, types: Types) -> Sample:

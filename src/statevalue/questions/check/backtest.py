@@ -1,0 +1,175 @@
+"""`backtest`: would the earlier part of the log have predicted the later part?
+
+Each walk is followed from its first step after the split, for as many steps as the log has time to show.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
+from statevalue.errors import InputError, plural
+from statevalue.logs.steps import CUT, ENDED, Steps, at_next_state
+from statevalue.model.chain import FittedChain
+from statevalue.model.surprises import step_values
+from statevalue.output.formatting import about
+from statevalue.questions.check.beliefs import beliefs_of
+from statevalue.questions.check.finding import Finding, judged
+from statevalue.questions.check.sampled import FEWEST_EPISODES, Sampled
+from statevalue.questions.check.shift import shift_to_part
+from statevalue.questions.check.subject import Subject
+
+_EARLIER_SHARE = 2 / 3
+_MOST_STEPS = 24
+_LONG_GAP = 0.9  # as a quantile of the times between steps
+
+
+@dataclass(frozen=True)
+class Backtested(Finding):
+    split: float = np.nan
+    by_step: pl.DataFrame | None = None
+
+
+class _Followed(NamedTuple):
+    """The steps that are set beside a prediction."""
+
+    place: Ints  # among all steps
+    walk: Ints  # numbered from 0
+    ahead: Ints  # 0 for a walk's first
+    horizon: int
+
+
+def backtest(subject: Subject) -> Finding:
+    sampled = subject.sampled
+    if sampled.walks.steps.time is None:
+        return Finding("It takes a time column to predict the later part of a log from the earlier.")
+    split = sampled.split(_EARLIER_SHARE)
+    is_late = sampled.when > split
+    too_little = Finding(f"It takes {FEWEST_EPISODES} episodes, or a longer walk, both early and late in the log.")
+    if _units(subject, ~is_late) < FEWEST_EPISODES or _units(subject, is_late) < FEWEST_EPISODES:
+        return too_little
+    try:
+        earlier = Subject.fit(sampled.part(~is_late), subject.discount, subject.types)
+    except InputError:
+        return Finding("The earlier part of the log gives no values.")
+    followed = _followed(subject, is_late, earlier.plain.chain.has_value)
+    first = followed.place[followed.ahead == 0]
+    if _units(subject, first) < FEWEST_EPISODES:
+        return too_little
+
+    predicted, actual = _rewards(sampled, earlier, followed, ~is_late)
+    discounts = subject.discount ** np.arange(followed.horizon)
+    gaps = discounts @ (actual - predicted)
+    p_value = _p_value(subject, earlier.plain.chain, gaps, first, ~is_late, followed.horizon)
+    figures = (
+        f"Over {plural(followed.horizon, 'step')} of the later part, episodes earned "
+        f"{about(float(discounts @ actual.mean(axis=1)))} each, where the earlier part predicted "
+        f"{about(float(discounts @ predicted.mean(axis=1)))}"
+    )
+    found = judged(
+        p_value,
+        shift_to_part(subject, is_late),
+        if_passed=f"{figures}. That is within the noise.",
+        if_failed=f"{figures}.",
+    )
+    by_step = {"step": np.arange(1, followed.horizon + 1), "episodes": len(first)}
+    by_step |= {"predicted": predicted.mean(axis=1), "actual": actual.mean(axis=1)}
+    return Backtested(found.sentence, found.p_value, found.shift, split, pl.DataFrame(by_step))
+
+
+def _units(subject: Subject, which: Flags | Ints) -> int:
+    return int(np.count_nonzero(np.bincount(subject.unit[which])))
+
+
+def _followed(subject: Subject, is_late: Flags, has_value: Flags) -> _Followed:
+    """Walks are chosen by when they start. Choosing those that were seen for long enough would favour survivors."""
+    walks = subject.walks
+    time = subject.sampled.when
+    starts = is_late & (walks.starts | ~np.roll(is_late, 1) | (np.diff(subject.unit, prepend=-1) != 0))
+    place = np.arange(len(time))
+    first = np.maximum.accumulate(place * starts)
+    ahead = place - first
+    gaps = np.diff(time)[~walks.starts[1:]]
+    gap = 0.0
+    if gaps.size:
+        gap = float(np.quantile(gaps, _LONG_GAP, method="higher"))
+    horizon = min(_MOST_STEPS, int(ahead[is_late].max()) + 1)
+    if gap:
+        horizon = int(np.clip(np.ptp(time[is_late]) / gap, 1, horizon))
+    has_time = time[first] + (horizon - 1) * gap <= time.max()
+    chosen = np.flatnonzero(is_late & has_time & has_value[walks.steps.state[first]] & (ahead < horizon))
+    return _Followed(chosen, np.cumsum(starts[chosen]) - 1, ahead[chosen], horizon)
+
+
+def _rewards(sampled: Sampled, earlier: Subject, followed: _Followed, is_early: Flags) -> tuple[Floats, Floats]:
+    """Return what was predicted and what was earned, by step ahead and walk. Prediction fills what was not seen."""
+    steps = sampled.walks.steps.take(followed.place)
+    is_first = followed.ahead == 0
+    last = np.flatnonzero(np.roll(is_first, -1) & (steps.outcome != ENDED) & (followed.ahead < followed.horizon - 1))
+    cut_short = steps.take(last)
+    predicted = np.zeros((followed.horizon, np.count_nonzero(is_first)))
+    actual = np.zeros_like(predicted)
+    chains = [solved.chain for solved in earlier.chains]
+    for chain, before, after in zip(chains, *beliefs_of(sampled, chains, is_early), strict=True):
+        before = before[followed.place]
+        after = after[followed.place]
+        actual[followed.ahead, followed.walk] += after * _paid(chain, steps)
+        coming = chain.reward  # the mean reward so many steps after each state
+        for ahead in range(followed.horizon):
+            predicted[ahead] += before[is_first] * coming[steps.state[is_first]]
+            when = followed.ahead[last] + 1 + ahead
+            fits = when < followed.horizon
+            unseen = after[last] * step_values(chain, coming, cut_short, 1.0).next_value
+            actual[when[fits], followed.walk[last][fits]] += unseen[fits]
+            coming = chain.going_on * chain.successors.mean(coming)
+    return predicted, actual
+
+
+def _paid(chain: FittedChain, steps: Steps) -> Floats:
+    """A reward that the log does not show is taken as the state's mean."""
+    return step_values(chain, np.zeros(len(chain.reward)), steps, 0.0).surprise
+
+
+def _p_value(subject: Subject, chain: FittedChain, gaps: Floats, first: Ints, is_early: Flags, horizon: int) -> float:
+    """The prediction has an error of its own, and one episode may be in both parts."""
+    from scipy.special import stdtr  # slow to load
+
+    steps = subject.walks.steps
+    starts = sum_by(steps.state[first], None, len(chain.reward))
+    influence = _influence(chain, steps.take(is_early), starts, horizon, subject.discount)
+    size = int(subject.unit.max()) + 1
+    later = sum_by(subject.unit[first], gaps - gaps.mean(), size)
+    earlier = sum_by(subject.unit[is_early], influence, size)
+    # A later part that saw no rare reward shows too little spread, so the earlier part's stands in.
+    least = np.sqrt((earlier**2).sum() * (1 + np.count_nonzero(is_early) / np.count_nonzero(~is_early)))
+    stderr = max(np.linalg.norm(later - earlier), least)
+    stderr += 1e-9 * np.abs(chain.reward).max() * len(gaps) + 1e-300
+    freedom = min(_units(subject, first), _units(subject, is_early)) - 1
+    return float(2 * stdtr(freedom, -abs(gaps.sum()) / stderr))
+
+
+def _influence(chain: FittedChain, steps: Steps, starts: Floats, horizon: int, discount: float) -> Floats:
+    """Return how far each step moved the predicted total: its surprise, times the visits to come over those seen."""
+    worth = [np.zeros(len(starts))]  # with so many steps to go
+    for _ in range(horizon - 1):
+        worth.append(chain.reward + discount * chain.going_on * chain.successors.mean(worth[-1]))
+    state = steps.state.astype(np.intp)
+    moved = steps.outcome >= 0
+    is_known = steps.outcome != CUT
+    going_on = is_known * ((steps.outcome != ENDED) - chain.going_on[state])
+    by_move = np.zeros(len(steps))
+    all_visits = np.zeros(len(starts))
+    by_successors = np.zeros(len(starts))
+    visits = starts
+    for values in reversed(worth):
+        all_visits += visits
+        by_successors += visits * chain.successors.mean(values)
+        by_move += visits.take(state) * at_next_state(values, steps.outcome)
+        visits = discount * (visits @ chain.moves + (visits @ chain.unseen) * chain.pool)
+    totals = chain.totals
+    of_rewards = ratio(all_visits, totals.visits)[state] * (_paid(chain, steps) - chain.reward[state])
+    of_moves = moved * ratio(chain.going_on, totals.moved)[state] * (by_move - by_successors[state])
+    of_endings = ratio(by_successors, totals.known)[state] * going_on
+    return np.asarray(of_rewards + discount * (of_moves + of_endings))

@@ -1,0 +1,95 @@
+"""`calibration`: do held-out episodes earn what was predicted?"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from statevalue._support.arrays import Flags, Floats
+from statevalue.errors import InputError, quoted
+from statevalue.logs.walks import discounted_sums
+from statevalue.output.formatting import about
+from statevalue.questions.check.finding import Finding, judged
+from statevalue.questions.check.sampled import FEWEST_EPISODES
+from statevalue.questions.check.shift import shift_by
+from statevalue.questions.check.subject import Subject
+from statevalue.questions.holdout import clustered_mean, return_errors, solve_on
+
+_STATES_TESTED_ALONE = 10
+
+
+class _Misfit(NamedTuple):
+    p_value: float
+    gap: float  # what was earned, less what was predicted
+    group: str
+
+
+def calibration(subject: Subject) -> Finding:
+    misfits = list(_misfits(subject))
+    if not misfits:
+        return Finding(f"It takes {FEWEST_EPISODES} episodes, or a longer walk, to hold some out.")
+    worst = min(misfits)
+    direction = "less"
+    if worst.gap > 0:
+        direction = "more"
+    episodes = "Held-out episodes"
+    if subject.types > 1:
+        episodes = "Episodes"
+
+    def errors_from(surprises: Floats, half: Flags) -> Floats:
+        return np.where(half, _to_the_end(subject, surprises), np.nan)
+
+    return judged(
+        min(1.0, worst.p_value * len(misfits)),
+        shift_by(subject, errors_from),
+        if_passed=f"{episodes} earn what was predicted, within the noise.",
+        if_failed=f"{episodes} earn about {about(abs(worst.gap))} {direction} {worst.group} than predicted.",
+    )
+
+
+def _to_the_end(subject: Subject, surprises: Floats) -> Floats:
+    breaks = subject.walks.starts | (np.diff(subject.unit, prepend=-1) != 0)
+    return discounted_sums(surprises, breaks, subject.discount)
+
+
+def _misfits(subject: Subject) -> Iterator[_Misfit]:
+    from scipy.special import stdtr  # slow to load
+
+    unit = subject.unit
+    if unit.max() + 1 < FEWEST_EPISODES:
+        return
+    errors = _return_errors(subject)
+    is_known = np.isfinite(errors)
+    if not is_known.any():
+        return
+    spread = errors[is_known].std()
+    for group, members in _groups(subject).items():
+        members = np.flatnonzero(members & is_known)
+        gap, stderr, units = clustered_mean(errors[members], unit[members])
+        if units >= FEWEST_EPISODES:
+            # Returns are skewed, so a few episodes that all earned little show less spread than they have.
+            stderr = np.hypot(stderr, 4 * spread / units) + subject.rounding + 1e-300
+            yield _Misfit(float(2 * stdtr(units - 1, -abs(gap) / stderr)), gap, group)
+
+
+def _groups(subject: Subject) -> dict[str, Flags]:
+    """Groups are chosen by visits. Choosing by predicted value would mistake its noise for a fault."""
+    walks = subject.walks
+    state = walks.steps.state
+    busiest = np.argsort(-subject.plain.chain.visits, kind="stable")[:_STATES_TESTED_ALONE]
+    groups = {f"from state {quoted(walks.label(code))}": state == code for code in busiest}
+    return groups | {"from the other states": ~np.isin(state, busiest), "from their start": walks.starts}
+
+
+def _return_errors(subject: Subject) -> Floats:
+    if subject.types > 1:  # a mixture of half the episodes may have quite other types, so none are held out
+        return _to_the_end(subject, subject.surprises)
+    walks = subject.walks
+    errors = np.full(len(walks.steps), np.nan)
+    for held_out in (subject.half == 0, subject.half == 1):
+        with suppress(InputError):  # the other half has no values
+            trained = solve_on(walks, ~held_out, subject.discount)
+            has_value = trained.chain.has_value[walks.steps.state[held_out]]
+            errors[held_out] = np.where(has_value, return_errors(trained, walks, held_out, subject.unit), np.nan)
+    return errors

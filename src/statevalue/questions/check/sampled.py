@@ -1,0 +1,129 @@
+"""The steps that the checks look at: a bounded number, in an order that does not depend on the log's."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from statevalue._support.arrays import Flags, Floats, Ints
+from statevalue.counts.episodes import Sample
+from statevalue.counts.evidence import Evidence
+from statevalue.errors import plural
+from statevalue.logs.asking import OpenQuestions
+from statevalue.logs.first_states import UNDER_WAY, EpisodeNumbers
+from statevalue.logs.log import Log
+from statevalue.logs.sample import MOST_ROWS
+from statevalue.logs.steps import Steps
+from statevalue.logs.walks import Walks, in_order
+from statevalue.questions.holdout import order_by_content
+
+FEWEST_EPISODES = 20
+
+_STRETCHES = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    walks: Walks  # with episodes numbered from 0
+    is_new: Flags  # marks the first step of each episode that was not under way already
+
+    @classmethod
+    def of(cls, walks: Walks, is_new: Flags) -> Self:
+        episode = np.cumsum(_first_steps(walks.steps), dtype=np.int32) - np.int32(1)
+        return cls(replace(walks, steps=replace(walks.steps, episode=episode), has_ids=True), is_new)
+
+    @property
+    def episodes(self) -> int:
+        return int(self.walks.steps.episode[-1]) + 1
+
+    @property
+    def is_first(self) -> Flags:
+        return _first_steps(self.walks.steps)
+
+    @property
+    def when(self) -> Floats | Ints:
+        return _when(self.walks.steps)
+
+    def part(self, which: Flags) -> Self:
+        return self.of(self.walks.part(which), self.is_new[which])
+
+    def with_longer_history(self, more: int) -> Self:
+        return replace(self, walks=self.walks.with_history(1 + more))
+
+    def as_sample(self) -> Sample:
+        steps = self.walks.steps
+        return Sample(steps, np.where(self.is_new, steps.state, np.int32(UNDER_WAY))[self.is_first], 1.0)
+
+    def split(self, share: float) -> float:
+        """Return the time or row up to which about this share of the steps lie, leaving some after it if it can."""
+        when = self.when
+        split = np.quantile(when, share, method="lower")
+        if split == when.max():
+            split = when.max(where=when < split, initial=when.min())
+        return float(split)
+
+
+def _first_steps(steps: Steps) -> Flags:
+    return np.append(True, steps.episode[1:] != steps.episode[:-1])
+
+
+def _when(steps: Steps) -> Floats | Ints:
+    if steps.time is None:
+        return steps.position
+    return steps.time
+
+
+def sampled_from(evidence: Evidence) -> tuple[Sampled | None, str]:
+    """Return the steps, or None if they have no order; and, if they are not all of the log, what they are."""
+    log = evidence.log
+    sample = evidence.sample
+    if log is not None and log.doubt_about_order:
+        raise OpenQuestions(log.doubt_about_order)
+    if sample is not None and _serves(sample, log):
+        walks = sample.walks(evidence.states)
+        is_new = _first_steps(sample.steps) & (sample.first_states[sample.steps.episode] >= 0)
+    else:
+        walks = _from_the_log(evidence)
+        is_new = _first_steps(walks.steps)
+    if walks.steps.are_aggregated:
+        return None, ""
+    order = order_by_content(walks, walks.steps.episode)
+    sampled = Sampled.of(Walks.of(walks.states, walks.steps.take(order)), is_new[order])
+    share = len(order) / evidence.transitions.count.sum()
+    if share >= 1:
+        return sampled, ""
+    return sampled, f"a sample of {plural(len(order), 'step')}, {share:.1%} of the log"
+
+
+def _serves(sample: Sample, log: Log | None) -> bool:
+    """With no ids, a sample is just the first rows. Of a few long episodes, it may hold one."""
+    return sample.is_whole or log is None or (log.has_ids and sample.episodes >= FEWEST_EPISODES)
+
+
+def _from_the_log(evidence: Evidence) -> Walks:
+    log = evidence.whole_log()
+    if log.has_counted_paths:
+        steps = log.single_walks().steps  # shuffled, so the first are a fair sample
+        if len(steps) > MOST_ROWS:
+            steps = steps.take(steps.episode < max(steps.episode[MOST_ROWS], 1))
+    else:
+        steps = _stretches(log)
+    if evidence.code_of_logged is not None:
+        steps = steps.recoded(evidence.code_of_logged)
+    return Walks.of(evidence.states, steps, has_ids=True)
+
+
+def _stretches(log: Log) -> Steps:
+    """Take stretches that are spread evenly from the log's start to its end."""
+    share = MOST_ROWS / log.overview.rows
+    spans = np.array([(_when(steps).min(), _when(steps).max()) for steps in log.batches], np.float64)
+
+    def place(steps: Steps) -> Floats:
+        return (_when(steps) - spans.min()) / (np.ptp(spans) or 1.0) * (_STRETCHES - 1 + min(share, 1) / 2)
+
+    steps = in_order(Steps.concatenate([steps.take(place(steps) % 1 < share) for steps in log.batches]))
+    if share < 1:  # no walk runs on from one stretch into the next
+        is_last = np.append(np.diff(place(steps).astype(np.int32)) != 0, True)
+        steps = replace(steps, closes=steps.closes | is_last)
+    episode = EpisodeNumbers(has_ids=log.has_ids).of(steps)
+    return replace(steps, episode=episode)

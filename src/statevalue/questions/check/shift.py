@@ -1,0 +1,92 @@
+"""How far a fault puts the values off.
+
+A value's error is the sum of the surprises to come, so each check says which surprises it expects. The sum is found
+twice, from separate halves of the episodes. The product of the two has no noise added to it, as a square would.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from statevalue._support.arrays import Flags, Floats, ratio, sum_by
+from statevalue.counts.counters import count_steps
+from statevalue.errors import InputError
+from statevalue.logs.steps import CUT
+from statevalue.logs.walks import Walks
+from statevalue.model.chain import fit_chain
+from statevalue.model.solved import SolvedChain, SolverOptions
+from statevalue.questions.check.subject import Subject
+
+_ROUGHLY = SolverOptions(tolerance=1e-4)
+
+
+class Shift(NamedTuple):
+    new_episode: float  # what it should be worth, less what it is given
+    states: float  # a root mean square, weighted by visits
+
+    @property
+    def size(self) -> float:
+        return max(abs(self.new_episode), self.states)
+
+
+def shift_by(subject: Subject, errors_from: Callable[[Floats, Flags], Floats]) -> Shift | None:
+    """`errors_from` takes the surprises and one half of the steps. It gives each step's error in value, or NaN."""
+    state = subject.walks.steps.state
+    by_state = []
+    at_starts = []
+    for half in (subject.half == 0, subject.half == 1):
+        try:
+            errors = errors_from(_within_half(subject, half), half)
+        except InputError:  # that part has no values
+            return None
+        is_known = np.isfinite(errors)
+        by_state.append(ratio(sum_by(state, np.nan_to_num(errors), 0), sum_by(state, is_known, 0), np.nan))
+        at_starts.append(errors[is_known & subject.sampled.is_new])
+    starts = np.concatenate(at_starts)
+    return _shift(float(starts.sum() / max(len(starts), 1)), by_state[0] * by_state[1], sum_by(state, None, 0))
+
+
+def _within_half(subject: Subject, half: Flags) -> Floats:
+    """Return the surprises as they would be, to first order, had this half alone been fitted."""
+    steps = subject.walks.steps
+    counts = half & np.isfinite(subject.surprises) & (steps.outcome != CUT)
+    surprises = np.where(counts, subject.surprises, 0.0)
+    means = ratio(sum_by(steps.state, surprises, 0), sum_by(steps.state, counts, 0))
+    return surprises - counts * means[steps.state]
+
+
+def expected_sums(walks: Walks, surprises: Floats, which: Flags, discount: float) -> Floats:
+    """Fit a chain to some steps, with their surprises as rewards. Return the value of each step's state."""
+    steps = replace(walks.steps, reward=surprises, has_reward=None).take(which & (walks.steps.outcome != CUT))
+    absorbing = walks.states.absorbing
+    absorbing = replace(absorbing, is_goal=np.zeros(len(absorbing), bool))  # its reward is no surprise
+    solved = SolvedChain(fit_chain(count_steps(steps), absorbing, discount), discount, _ROUGHLY)
+    return solved.reported[walks.steps.state]
+
+
+def shift_to_part(subject: Subject, part: Flags) -> Shift | None:
+    """Compare the values with those that some of the steps would give."""
+
+    def errors_from(surprises: Floats, half: Flags) -> Floats:
+        return expected_sums(subject.walks, surprises, half & part, subject.discount)
+
+    return shift_by(subject, errors_from)
+
+
+def shift_between(subject: Subject, better: Subject) -> Shift | None:
+    """Compare two fits to the same steps."""
+    own = subject.valuation
+    other = better.valuation
+    if own.new_episode is None or other.new_episode is None:
+        return None
+    squares = (other.of_states.values - own.of_states.values) ** 2
+    return _shift(other.new_episode.value - own.new_episode.value, squares, subject.plain.chain.visits)
+
+
+def _shift(new_episode: float, squares: Floats, visits: Floats) -> Shift | None:
+    weights = visits * np.isfinite(squares)
+    if not weights.any():
+        return None
+    return Shift(new_episode, float(np.sqrt(max(np.average(np.nan_to_num(squares), weights=weights), 0.0))))

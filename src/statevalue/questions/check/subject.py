@@ -1,0 +1,130 @@
+"""What is checked: a chain or a mixture of chains, fitted to the sampled steps."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from statevalue._support.arrays import Floats, Ints
+from statevalue._support.clustered import Layout, Test, by_unit
+from statevalue._support.dependence import cells_of
+from statevalue._support.summary import Summary
+from statevalue.counts.counters import count_steps
+from statevalue.counts.evidence import Evidence
+from statevalue.logs.steps import CUT, ENDED, at_next_state, rewarded
+from statevalue.logs.walks import Walks
+from statevalue.model.solved import SolvedChain, SolverOptions
+from statevalue.model.surprises import own_step_values
+from statevalue.model.valuation import Valuation
+from statevalue.questions.check.beliefs import Beliefs, beliefs_of
+from statevalue.questions.check.sampled import FEWEST_EPISODES, Sampled
+from statevalue.questions.holdout import folds_of, units_of
+from statevalue.questions.values import solve_evidence
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    sampled: Sampled
+    plain: SolvedChain
+    chains: list[SolvedChain]  # one for each type
+    valuation: Valuation
+
+    @classmethod
+    def fit(cls, sampled: Sampled, discount: float, types: int) -> Self:
+        sample = sampled.as_sample()
+        transitions = count_steps(sample.steps)
+        evidence = Evidence(sampled.walks.states, transitions, Summary(), sample.first_states, sample=sample)
+        plain = solve_evidence(evidence, discount, SolverOptions())
+        valuation = Valuation.of(evidence, plain, None)
+        if types == 1:
+            return cls(sampled, plain, [plain], valuation)
+        from statevalue.model.types.valuation import mixed  # most runs never need it
+
+        found = mixed(evidence, plain, valuation, types)
+        assert found is not None
+        return cls(sampled, plain, found.chains, found.valuation)
+
+    @property
+    def walks(self) -> Walks:
+        return self.sampled.walks
+
+    @property
+    def discount(self) -> float:
+        return self.plain.discount
+
+    @property
+    def types(self) -> int:
+        return len(self.chains)
+
+    @property
+    def rounding(self) -> float:
+        return 4 * self.valuation.error_bound
+
+    @cached_property
+    def unit(self) -> Ints:
+        return units_of(self.walks, self.discount)
+
+    @cached_property
+    def half(self) -> Ints:
+        """Deals the units into two halves. A short walk has only its steps to deal."""
+        if self.unit.max() + 1 < FEWEST_EPISODES:
+            return folds_of(np.arange(len(self.unit)), 2)
+        return folds_of(self.unit, 2)
+
+    @cached_property
+    def beliefs(self) -> Beliefs:
+        return beliefs_of(self.sampled, [solved.chain for solved in self.chains])
+
+    @cached_property
+    def surprises(self) -> Floats:
+        """r + γv(s′) − v(s), where each value rests on what the episode had shown of its type by then."""
+        steps = self.walks.steps
+        surprises = np.zeros(len(steps))
+        for solved, before, after in zip(self.chains, *self.beliefs, strict=True):
+            own = own_step_values(solved, steps)
+            surprises += after * (own.surprise + own.value) - before * own.value
+        return surprises
+
+    def unexpected_endings(self) -> Floats:
+        steps = self.walks.steps
+        expected = self._expected([solved.chain.ending for solved in self.chains])
+        return np.where(steps.outcome != CUT, (steps.outcome == ENDED) - expected, np.nan)
+
+    def unexpected_successors(self) -> Floats:
+        """In units of value."""
+        steps = self.walks.steps
+        expected = np.zeros(len(steps))
+        going_on = np.zeros(len(steps))
+        for solved, belief in zip(self.chains, self.beliefs.before, strict=True):
+            weight = belief * solved.chain.going_on[steps.state] + 1e-300
+            expected += weight * solved.chain.successors.mean(self.plain.values)[steps.state]
+            going_on += weight
+        reached = at_next_state(self.plain.values, steps.outcome)
+        return np.where(steps.outcome >= 0, reached - expected / going_on, np.nan)
+
+    def unexpected_rewards(self) -> Floats:
+        steps = self.walks.steps
+        expected = self._expected([solved.chain.shown_reward for solved in self.chains])
+        return np.where(rewarded(steps.has_reward, len(steps)), steps.reward - expected, np.nan)
+
+    def tests_of(self, group: Ints) -> list[Test]:
+        """Does a grouping of the steps predict their endings, successors or rewards?"""
+        layout = self.layout(group)
+        return [
+            by_unit(layout, self.unexpected_endings(), 1e-9),
+            by_unit(layout, self.unexpected_successors(), self.rounding),
+            by_unit(layout, self.unexpected_rewards()),
+        ]
+
+    def layout(self, group: Ints) -> Layout:
+        steps = self.walks.steps
+        if self.sampled.episodes >= FEWEST_EPISODES:
+            return Layout(steps.state, steps.state, steps.episode, group)
+        # Too few to show how episodes differ, so each is compared only with itself.
+        stratum, _ = cells_of(steps.episode, steps.state)
+        return Layout(steps.state, stratum, np.arange(len(steps)), group)
+
+    def _expected(self, by_type: list[Floats]) -> Floats:
+        state = self.walks.steps.state
+        return np.asarray((self.beliefs.before * np.array(by_type)[:, state]).sum(axis=0))

@@ -1,0 +1,176 @@
+"""Runs the checks, weighs each fault against the interval, and looks for a remedy."""
+
+from dataclasses import asdict, dataclass, replace
+
+import polars as pl
+
+from statevalue._support import progress
+from statevalue._support.summary import Summary
+from statevalue.counts.evidence import Evidence
+from statevalue.errors import InputError
+from statevalue.model.solved import SolverOptions
+from statevalue.model.types.choosing import Types
+from statevalue.model.uncertainty import LEVEL
+from statevalue.output.estimate import Estimate
+from statevalue.output.result import ROWS_SHOWN, Tabular
+from statevalue.questions.check.backtest import Backtested, backtest
+from statevalue.questions.check.calibration import calibration
+from statevalue.questions.check.finding import Finding
+from statevalue.questions.check.markov import markov
+from statevalue.questions.check.remedies import Check, Help, Remedies, best_of
+from statevalue.questions.check.sampled import sampled_from
+from statevalue.questions.check.shift import shift_between
+from statevalue.questions.check.stationary import stationary
+from statevalue.questions.check.subject import Subject
+from statevalue.questions.check.weighing import Margins, Weighed
+from statevalue.questions.values import likeliest_values, solve_evidence
+
+_CHECKS: dict[str, Check] = {
+    "markov": markov,
+    "stationary": stationary,
+    "calibration": calibration,
+    "backtest": backtest,
+}
+_FIGURES = {"p_value": pl.Float64, "effect": pl.Float64, "margin": pl.Float64}
+_FOR_PROGRAMS = ("effect_on", "margin", "remedy")  # the sentence says the same
+
+
+@dataclass(frozen=True)
+class _Row:
+    verdict: str
+    p_value: float | None
+    effect: float | None
+    sentence: str
+    effect_on: str | None = None
+    margin: float | None = None
+    remedy: str | None = None
+
+
+class Checks(Tabular):
+    """One row for each check. `checks["markov"]` is a verdict: "pass", "minor", "fail" or "too little data".
+
+    `backtest` has the mean reward that was predicted and earned in each step of the later part, or is None.
+    """
+
+    backtest: pl.DataFrame | None = None
+
+    def __getitem__(self, name: str) -> str:
+        return str(dict(self._table.select("check", "verdict").iter_rows())[name])
+
+    def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
+        return self._table.drop(_FOR_PROGRAMS), ""
+
+
+def checks_of(evidence: Evidence, discount: float, types: Types) -> Checks:
+    evidence = evidence.in_label_order()
+    solved = solve_evidence(evidence, discount, SolverOptions())
+    return checks_on(evidence, likeliest_values(evidence, solved, LEVEL, types), discount)
+
+
+def checks_on(evidence: Evidence, estimate: Estimate, discount: float) -> Checks:
+    """Judge the values that were estimated from this evidence."""
+    summary = evidence.summary.copy()
+    if estimate.types:
+        summary.lead_with("Types", f"the values checked are those of {len(estimate.types)} hidden types")
+    if estimate.has_several_episodes:
+        summary.lead_with("New episode", str(estimate.new_episode()))
+    subject = _subject(evidence, discount, len(estimate.types) or 1, summary)
+    if isinstance(subject, Finding):
+        return _table({name: _too_little(subject) for name in _CHECKS}, summary, discount)
+
+    remedies = Remedies(subject, evidence.history, evidence.clock)
+    margins = Margins.of(estimate)
+    rows = {}
+    by_step = None
+    for done, (name, check) in enumerate(_CHECKS.items()):
+        progress.report("Checking", done / len(_CHECKS))
+        if check is stationary and evidence.log is not None and evidence.log.has_counted_paths:
+            finding = Finding("Paths with a count do not say which came early.")
+        else:
+            finding = check(subject)
+        rows[name] = _row(finding, check, margins, remedies)
+        if isinstance(finding, Backtested):
+            by_step = finding.by_step
+            summary.facts["Backtest"] = f"fitted up to time {evidence.clock.spelled(finding.split)}"
+    checks = _table(rows, summary, discount)
+    checks.backtest = by_step
+    return checks
+
+
+def _subject(evidence: Evidence, discount: float, types: int, summary: Summary) -> Subject | Finding:
+    """Return what is to be checked, or why nothing can be."""
+    sampled, described = sampled_from(evidence)
+    if sampled is None:
+        return Finding("Rows with a count have no order to test.")
+    if described:
+        summary.facts["Checked on"] = described
+    try:
+        return Subject.fit(sampled, discount, types)
+    except InputError:
+        return Finding("The sample of the log gives no values.")
+
+
+def _table(rows: dict[str, _Row], summary: Summary, discount: float) -> Checks:
+    types = _FIGURES | {"effect_on": pl.String, "remedy": pl.String}
+    table = pl.DataFrame([{"check": name, **asdict(row)} for name, row in rows.items()], schema_overrides=types)
+    return Checks(table, summary, f"Checks at discount {discount:g}")
+
+
+def _too_little(finding: Finding) -> _Row:
+    return _Row("too little data", None, None, finding.sentence)
+
+
+def _row(finding: Finding, check: Check, margins: Margins, remedies: Remedies) -> _Row:
+    if finding.p_value is None:
+        return _too_little(finding)
+    weighed = margins.weigh(finding.shift)
+    if not finding.is_fault:
+        return _with_effect("pass", finding, weighed, finding.sentence)
+
+    # Most of the harm of hidden types lies beyond the end of the log, where only a mixture can show it.
+    found = None
+    if remedies.subject.types == 1:
+        found = best_of(remedies.types, check, finding)
+    if found is not None:
+        by_types = margins.weigh(shift_between(remedies.subject, found.remedy.subject))
+        if by_types.matters:
+            weighed = by_types
+    sentence = f"{finding.sentence} {weighed.sentence}"
+    if not weighed.matters:
+        return _with_effect("minor", finding, weighed, sentence)
+    if found is None or not found.cures:
+        found = _other_help(finding, check, remedies, found)
+    row = _with_effect("fail", finding, weighed, f"{sentence} {_advice(found)}")
+    if found is None:
+        return row
+    return replace(row, remedy=found.remedy.name)
+
+
+def _with_effect(verdict: str, finding: Finding, weighed: Weighed, sentence: str) -> _Row:
+    return _Row(verdict, finding.p_value, weighed.effect, sentence, weighed.on, weighed.margin)
+
+
+def _other_help(finding: Finding, check: Check, remedies: Remedies, so_far: Help | None) -> Help | None:
+    """The later part is no remedy for memory: that check would pass on it only for having less to go on."""
+    kinds = [lambda: remedies.histories]
+    if check in (stationary, backtest):
+        kinds = [lambda: remedies.later_parts]
+    if remedies.subject.types > 1:
+        kinds.append(lambda: remedies.types)
+    for kind in kinds:
+        found = best_of(kind(), check, finding)
+        if found is not None and found.cures:
+            return found
+        so_far = so_far or found
+    return so_far
+
+
+def _advice(found: Help | None) -> str:
+    if found is None:
+        return "No remedy that was tried helps. The state may lack a column that matters."
+    how = f"With {found.remedy.name}"
+    if not found.remedy.name.startswith("--"):
+        how = f"On {found.remedy.name} alone"
+    if found.cures:
+        return f"{how}, this check passes."
+    return f"{how}, the fault is less than half as large."
