@@ -46,7 +46,7 @@ def report_of(evidence: Evidence, discount: float, level: float, types: Types, o
     evidence = evidence.in_label_order()
     solved = solve_evidence(evidence, discount, SolverOptions())
     estimate = likeliest_values(evidence, solved, level, types)
-    checks = checks_on(evidence, estimate, discount)
+    checks = checks_on(evidence, estimate, discount, types)
 
     # The page is meant to be passed on, so what was read is told again without paths.
     reading = log.overview.summary(len(estimate), with_paths=False)

@@ -45,7 +45,7 @@ def backtest(subject: Subject) -> Finding:
     sampled = subject.sampled
     if sampled.walks.steps.time is None:
         return Finding("It takes a time column to predict the later part of a log from the earlier.")
-    split = sampled.split(_EARLIER_SHARE)
+    split = _split(sampled)
     is_late = sampled.when > split
     too_little = Finding(f"It takes {FEWEST_EPISODES} episodes, or a longer walk, both early and late in the log.")
     if _units(subject, ~is_late) < FEWEST_EPISODES or _units(subject, is_late) < FEWEST_EPISODES:
@@ -68,15 +68,25 @@ def backtest(subject: Subject) -> Finding:
         f"{about(float(discounts @ actual.mean(axis=1)))} each, where the earlier part predicted "
         f"{about(float(discounts @ predicted.mean(axis=1)))}"
     )
+    shift = shift_to_part(subject, is_late)
+    if shift is not None:  # the miss itself is far less noisy, and the values rest on the earlier part by its share
+        shift = shift._replace(states=max(shift.states, abs(gaps.mean()) * (1 - is_late.mean())))
     found = judged(
         p_value,
-        shift_to_part(subject, is_late),
+        shift,
         if_passed=f"{figures}. That is within the noise.",
         if_failed=f"{figures}.",
     )
     by_step = {"step": np.arange(1, followed.horizon + 1), "episodes": len(first)}
     by_step |= {"predicted": predicted.mean(axis=1), "actual": actual.mean(axis=1)}
     return Backtested(found.sentence, found.p_value, found.shift, split, pl.DataFrame(by_step))
+
+
+def _split(sampled: Sampled) -> float:
+    """A growing log has most steps near its end, so the later part gets a third of the time too, within reason."""
+    time = sampled.when
+    by_time = time[time <= time.min() + _EARLIER_SHARE * np.ptp(time)].max()
+    return float(np.clip(by_time, sampled.split(1 - _EARLIER_SHARE), sampled.split(_EARLIER_SHARE)))
 
 
 def _units(subject: Subject, which: Flags | Ints) -> int:
@@ -92,15 +102,21 @@ def _followed(subject: Subject, is_late: Flags, has_value: Flags) -> _Followed:
     first = np.maximum.accumulate(place * starts)
     ahead = place - first
     gaps = np.diff(time)[~walks.starts[1:]]
-    gap = 0.0
-    if gaps.size:
-        gap = float(np.quantile(gaps, _LONG_GAP, method="higher"))
-    horizon = min(_MOST_STEPS, int(ahead[is_late].max()) + 1)
-    if gap:
-        horizon = int(np.clip(np.ptp(time[is_late]) / gap, 1, horizon))
-    has_time = time[first] + (horizon - 1) * gap <= time.max()
-    chosen = np.flatnonzero(is_late & has_time & has_value[walks.steps.state[first]] & (ahead < horizon))
+    room = np.full(len(time), _MOST_STEPS)
+    if gaps.any():
+        gap = np.quantile(gaps[gaps > 0], _LONG_GAP, method="higher")
+        room = np.minimum(1 + (time.max() - time[first]) / gap + 1e-9, room).astype(np.int64)
+    can_be_predicted = is_late & has_value[walks.steps.state[first]]
+    horizon = _horizon(room[starts & can_be_predicted], int(ahead[is_late].max()) + 1)
+    chosen = np.flatnonzero(can_be_predicted & (room >= horizon) & (ahead < horizon))
     return _Followed(chosen, np.cumsum(starts[chosen]) - 1, ahead[chosen], horizon)
+
+
+def _horizon(room: Ints, longest: int) -> int:
+    """Fewer walks have time for more steps, so take the number that covers most steps in all."""
+    walks = np.bincount(room, minlength=_MOST_STEPS + 1)[::-1].cumsum()[::-1]
+    covered = (walks * np.arange(len(walks)))[: longest + 1]
+    return max(int(covered.argmax()), min(longest, 2))  # one step would not show who stays
 
 
 def _rewards(sampled: Sampled, earlier: Subject, followed: _Followed, is_early: Flags) -> tuple[Floats, Floats]:

@@ -22,6 +22,8 @@ from statevalue.questions.check.sampled import FEWEST_EPISODES, Sampled
 from statevalue.questions.holdout import folds_of, units_of
 from statevalue.questions.values import solve_evidence
 
+_ROUNDING = 1e-12  # as a share of what is rounded
+
 
 @dataclass(frozen=True, eq=False)
 class Subject:
@@ -59,7 +61,7 @@ class Subject:
 
     @property
     def rounding(self) -> float:
-        return 4 * self.valuation.error_bound
+        return 4 * self.valuation.error_bound + _ROUNDING * float(np.abs(self.plain.values).max())
 
     @cached_property
     def unit(self) -> Ints:
@@ -112,9 +114,9 @@ class Subject:
         """Does a grouping of the steps predict their endings, successors or rewards?"""
         layout = self.layout(group)
         return [
-            by_unit(layout, self.unexpected_endings(), 1e-9),
+            by_unit(layout, self.unexpected_endings(), _ROUNDING),
             by_unit(layout, self.unexpected_successors(), self.rounding),
-            by_unit(layout, self.unexpected_rewards()),
+            by_unit(layout, self.unexpected_rewards(), _ROUNDING * np.abs(self.walks.steps.reward).max()),
         ]
 
     def layout(self, group: Ints) -> Layout:

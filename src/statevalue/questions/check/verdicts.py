@@ -1,5 +1,6 @@
 """Runs the checks, weighs each fault against the interval, and looks for a remedy."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 
 import polars as pl
@@ -17,7 +18,7 @@ from statevalue.questions.check.backtest import Backtested, backtest
 from statevalue.questions.check.calibration import calibration
 from statevalue.questions.check.finding import Finding
 from statevalue.questions.check.markov import markov
-from statevalue.questions.check.remedies import Check, Help, Remedies, best_of
+from statevalue.questions.check.remedies import Check, Help, Remedies, Remedy, best_of
 from statevalue.questions.check.sampled import sampled_from
 from statevalue.questions.check.shift import shift_between
 from statevalue.questions.check.stationary import stationary
@@ -64,10 +65,10 @@ class Checks(Tabular):
 def checks_of(evidence: Evidence, discount: float, types: Types) -> Checks:
     evidence = evidence.in_label_order()
     solved = solve_evidence(evidence, discount, SolverOptions())
-    return checks_on(evidence, likeliest_values(evidence, solved, LEVEL, types), discount)
+    return checks_on(evidence, likeliest_values(evidence, solved, LEVEL, types), discount, types)
 
 
-def checks_on(evidence: Evidence, estimate: Estimate, discount: float) -> Checks:
+def checks_on(evidence: Evidence, estimate: Estimate, discount: float, types: Types) -> Checks:
     """Judge the values that were estimated from this evidence."""
     summary = evidence.summary.copy()
     if estimate.types:
@@ -88,7 +89,7 @@ def checks_on(evidence: Evidence, estimate: Estimate, discount: float) -> Checks
             finding = Finding("Paths with a count do not say which came early.")
         else:
             finding = check(subject)
-        rows[name] = _row(finding, check, margins, remedies)
+        rows[name] = _row(finding, check, margins, remedies, types)
         if isinstance(finding, Backtested):
             by_step = finding.by_step
             summary.facts["Backtest"] = f"fitted up to time {evidence.clock.spelled(finding.split)}"
@@ -120,17 +121,18 @@ def _too_little(finding: Finding) -> _Row:
     return _Row("too little data", None, None, finding.sentence)
 
 
-def _row(finding: Finding, check: Check, margins: Margins, remedies: Remedies) -> _Row:
+def _row(finding: Finding, check: Check, margins: Margins, remedies: Remedies, types: Types) -> _Row:
     if finding.p_value is None:
         return _too_little(finding)
     weighed = margins.weigh(finding.shift)
     if not finding.is_fault:
         return _with_effect("pass", finding, weighed, finding.sentence)
 
-    # Most of the harm of hidden types lies beyond the end of the log, where only a mixture can show it.
+    # Most of the harm of hidden types lies beyond the end of the log, where only a mixture can show it. With
+    # `--types auto` that has been ruled out already.
     found = None
-    if remedies.subject.types == 1:
-        found = best_of(remedies.types, check, finding)
+    if remedies.subject.types == 1 and (types == 1 or weighed.matters):
+        found = best_of(remedies.types(), check, finding)
     if found is not None:
         by_types = margins.weigh(shift_between(remedies.subject, found.remedy.subject))
         if by_types.matters:
@@ -138,8 +140,11 @@ def _row(finding: Finding, check: Check, margins: Margins, remedies: Remedies) -
     sentence = f"{finding.sentence} {weighed.sentence}"
     if not weighed.matters:
         return _with_effect("minor", finding, weighed, sentence)
+
     if found is None or not found.cures:
-        found = _other_help(finding, check, remedies, found)
+        other = best_of(_other_remedies(check, remedies), check, finding)
+        if found is None or (other is not None and other.cures):
+            found = other
     row = _with_effect("fail", finding, weighed, f"{sentence} {_advice(found)}")
     if found is None:
         return row
@@ -150,19 +155,14 @@ def _with_effect(verdict: str, finding: Finding, weighed: Weighed, sentence: str
     return _Row(verdict, finding.p_value, weighed.effect, sentence, weighed.on, weighed.margin)
 
 
-def _other_help(finding: Finding, check: Check, remedies: Remedies, so_far: Help | None) -> Help | None:
-    """The later part is no remedy for memory: that check would pass on it only for having less to go on."""
-    kinds = [lambda: remedies.histories]
+def _other_remedies(check: Check, remedies: Remedies) -> Iterator[Remedy]:
+    """The later part is no remedy for memory: those checks would pass on it only for having less to go on."""
     if check in (stationary, backtest):
-        kinds = [lambda: remedies.later_parts]
+        yield from remedies.later_parts()
+    else:
+        yield from remedies.histories()
     if remedies.subject.types > 1:
-        kinds.append(lambda: remedies.types)
-    for kind in kinds:
-        found = best_of(kind(), check, finding)
-        if found is not None and found.cures:
-            return found
-        so_far = so_far or found
-    return so_far
+        yield from remedies.types()
 
 
 def _advice(found: Help | None) -> str:
