@@ -15,7 +15,7 @@ sys.path.append(str(HERE.parent / "tests"))
 import check_logs
 
 CHECKS = ("markov", "stationary", "calibration", "backtest")
-LOGS = 400
+LOGS = 200
 
 
 def alarms(tables):

@@ -130,7 +130,7 @@ def test_month_by_month_equals_one_run(cli):
         "count these logs together"
     )
     cli("estimate", ".", "--discount", 1).assert_refused("both logs and counts")
-    cli("check", "23.counts", "--discount", 1).assert_refused("23.counts", "needs the rows")
+    cli("compare", "23.counts", "--discount", 1).assert_refused("23.counts", "needs the rows")
     cli("count", "23.counts", "--output", "23.counts").assert_refused("input")
 
 

@@ -134,10 +134,11 @@ def test_a_model_of_states_that_never_recur_needs_features():
             question(discount=0.5)
 
 
-def test_a_model_of_counts_gives_values_alone():
+def test_a_model_of_counts_gives_values_and_checks_alone():
     model = statevalue.fit(statevalue.count(CUSTOMERS), last_row="ends")
     assert model.values(discount=0.5)["trial"] == pytest.approx(5)
-    for question in (model.check, model.compare, model.credit, model.report, partial(model.values, method="td")):
+    assert model.check(discount=0.5)["markov"] == "too little data"
+    for question in (model.compare, model.credit, model.report, partial(model.values, method="td")):
         with pytest.raises(InputError, match="counts"):
             question(discount=1)
 

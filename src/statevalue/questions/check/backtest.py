@@ -155,6 +155,9 @@ def _p_value(subject: Subject, chain: FittedChain, gaps: Floats, first: Ints, is
     steps = subject.walks.steps
     starts = sum_by(steps.state[first], None, len(chain.reward))
     influence = _influence(chain, steps.take(is_early), starts, horizon, subject.discount)
+    # Each state's own mean takes up one step's worth of its spread, which is much where states are seen seldom.
+    known = chain.totals.known
+    influence *= np.sqrt(known.sum() / max(known.sum() - np.count_nonzero(known), 1))
     size = int(subject.unit.max()) + 1
     later = sum_by(subject.unit[first], gaps - gaps.mean(), size)
     earlier = sum_by(subject.unit[is_early], influence, size)
