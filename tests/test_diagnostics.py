@@ -260,6 +260,7 @@ def test_the_interval_of_credit_is_that_of_a_difference_in_means():
         statevalue.credit(log, discount=1, last_row="ends", level=0.9)
 
 
+@pytest.mark.slow
 def test_the_interval_of_credit_agrees_with_a_jackknife_over_episodes():
     log = check_logs.spending(check_logs.customers(4, 60, months=8), 4, 0.7).with_columns(who=pl.col("episode") % 2)
     log = log.with_columns(pl.col("reward") + 300 * (pl.col("episode") % 4 < 2))

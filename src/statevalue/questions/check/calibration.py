@@ -64,8 +64,8 @@ def _misfits(subject: Subject) -> Iterator[_Misfit]:
     if not is_known.any():
         return
     spread = errors[is_known].std()
-    for group, members in _groups(subject).items():
-        members = np.flatnonzero(members & is_known)
+    for group, is_member in _groups(subject).items():
+        members = np.flatnonzero(is_member & is_known)
         gap, stderr, units = clustered_mean(errors[members], unit[members])
         if units >= FEWEST_EPISODES:
             # Returns are skewed, so a few episodes that all earned little show less spread than they have.

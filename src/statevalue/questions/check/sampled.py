@@ -119,7 +119,8 @@ def _stretches(log: Log) -> Steps:
     spans = np.array([(_when(steps).min(), _when(steps).max()) for steps in log.batches], np.float64)
 
     def place(steps: Steps) -> Floats:
-        return (_when(steps) - spans.min()) / (np.ptp(spans) or 1.0) * (_STRETCHES - 1 + min(share, 1) / 2)
+        from_0_to_1: Floats = (_when(steps) - spans.min()) / (np.ptp(spans) or 1.0)
+        return from_0_to_1 * (_STRETCHES - 1 + min(share, 1) / 2)
 
     steps = in_order(Steps.concatenate([steps.take(place(steps) % 1 < share) for steps in log.batches]))
     if share < 1:  # no walk runs on from one stretch into the next

@@ -54,7 +54,7 @@ def _within_half(subject: Subject, half: Flags) -> Floats:
     counts = half & np.isfinite(subject.surprises) & (steps.outcome != CUT)
     surprises = np.where(counts, subject.surprises, 0.0)
     means = ratio(sum_by(steps.state, surprises, 0), sum_by(steps.state, counts, 0))
-    return surprises - counts * means[steps.state]
+    return np.where(counts, surprises - means[steps.state], 0.0)
 
 
 def expected_sums(walks: Walks, surprises: Floats, which: Flags, discount: float) -> Floats:
