@@ -5,7 +5,7 @@ import polars as pl
 
 from statevalue._support.arrays import Array, Ints, ratio, sum_by
 from statevalue._support.summary import Summary
-from statevalue.errors import InputError, quoted
+from statevalue.errors import InputError
 from statevalue.learners.methods import Method, values_by_code
 from statevalue.logs.log import Log
 from statevalue.logs.steps import WENT_ON, weights_of
@@ -96,9 +96,9 @@ def _summed(
     half_width = np.full(len(steps), np.nan)
     if follows_state and not credit.any():
         summary.notes.append(
-            f"These sums are 0 by construction: the state decides {' and '.join(map(quoted, labels.columns))}, and "
-            "each state's value is fitted so that its steps' credit adds up to 0. Sum `--by` something that varies "
-            "within a state, such as who acted. To compare states, use `estimate`."
+            "These sums are 0 by construction: all steps from a state are in one group, and its value is fitted so "
+            "that their credit adds up to 0. Sum `--by` something that varies within a state, such as who acted. To "
+            "compare states, estimate their values."
         )
     elif follows_state:
         summary.notes.append(

@@ -63,9 +63,9 @@ class LongSilent(Doubt):
             return []
         spelled = spelled_gap(gap, findings.has_dates)
         return [
-            f"{silent:,} of the {plural(len(ages), 'unended episode')} stop long before the log does: more than "
-            f"{spelled} before, where {_LONG_GAP:.0%} of rows come sooner. They were taken as cut, but have probably "
-            f"ended. If so, pass `--ends-after {spelled}` in place of `--last-row cut`."
+            f"{silent:,} of the {plural(len(ages), 'unended episode')} stop long before the log does. They have "
+            f"been silent for over {spelled}, which is longer than {_LONG_GAP:.0%} of the gaps between rows, so they "
+            f"have probably ended. If so, pass `--ends-after {spelled}` in place of `--last-row cut`."
         ]
 
     def _long_gap(self, findings: Findings) -> float:
