@@ -20,7 +20,7 @@ from statevalue.counts.evidence import Episodes, Evidence
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import plural
 from statevalue.logs.first_states import NO_STATE
-from statevalue.logs.steps import CUT, ENDED, WENT_ON
+from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps
 from statevalue.model.chain import FittedChain
 from statevalue.model.probes import deal, probes_for
 from statevalue.model.rewards import RewardWatch
@@ -82,6 +82,12 @@ def backup_errors(evidence: Evidence, chain: FittedChain, backup: Backup) -> Unc
     shows_skew = episodes.share >= 1 and len(by_episode) >= len(episodes.first_states)
     account = Account(by_episode, scale, min(count - 1, len(by_episode)), is_by_episode=True, shows_skew=shows_skew)
     return replace(errors, accounts=[*errors.accounts, account], description=description)
+
+
+def step_influences(chain: FittedChain, backup: Backup, transitions: Transitions, steps: Steps) -> Floats:
+    """Return how much each step moves its state's backup."""
+    influence = _Influence(chain, backup, transitions)
+    return influence.unit * influence.of(steps.state, steps.outcome, steps.reward, steps.has_reward)
 
 
 class _Influence:
