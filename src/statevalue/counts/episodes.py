@@ -1,14 +1,16 @@
 """Whole episodes, for what counts alone cannot show."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from statevalue._support.arrays import Ints
+from statevalue._support.arrays import Flags, Ints
 from statevalue.logs.first_states import EpisodeNumbers
 from statevalue.logs.states import States
 from statevalue.logs.steps import Steps, recoded
+from statevalue.logs.under_way import begin_early
 from statevalue.logs.walks import Walks
 
 
@@ -34,6 +36,11 @@ class Sample:
     @property
     def is_whole(self) -> bool:
         return self.share >= 1
+
+    @cached_property
+    def is_early(self) -> Flags:
+        """Marks the episodes that may have begun before the log did."""
+        return begin_early(self.steps)
 
     def walks(self, states: States) -> Walks:
         return Walks.of(states, self.steps, has_ids=True)

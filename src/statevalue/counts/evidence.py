@@ -27,7 +27,6 @@ from statevalue.logs.under_way import under_way_until
 from statevalue.logs.walks import Walks, in_order
 from statevalue.tables.times import Clock
 
-_FEWEST_SAMPLED = 20
 _WITH_A_SAMPLE = Wants(sample="always")
 
 
@@ -66,7 +65,7 @@ class Evidence:
         if self.log is not None and self.first_states is not None:
             return Episodes(self._replayed(self.log), self.first_states, 1.0)
         sample = self.sample
-        if sample is not None and (sample.is_whole or sample.episodes >= _FEWEST_SAMPLED):
+        if sample is not None and (sample.is_whole or sample.episodes > 1):
             return Episodes([sample.steps], sample.first_states, sample.share)
         return None
 
@@ -86,7 +85,7 @@ class Evidence:
             return replace(starts, first_states=episodes.first_states)
         if not self.shows_last_steps:
             return None
-        # Rows with a count have no episodes, but whatever leaves a state more often than it arrives started there.
+        # Counts may have no episodes, but whatever leaves a state more often than it arrives started there.
         moves = self.transitions.take(self.transitions.outcome >= 0)
         leaving = sum_by(self.transitions.state, self.transitions.count, size)
         surplus = np.where(leaving > 0, leaving - sum_by(moves.outcome, moves.count, size), 0.0)
@@ -155,7 +154,7 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
         states,
         transitions,
         overview.summary(int(listed.sum())),
-        shows_last_steps=rows_have_counts and "truncated" not in inputs.roles,
+        shows_last_steps=not {"next_state", "truncated"} <= inputs.roles.keys(),
         refusal_without_features=overview.refusal_without_features,
         history=overview.history,
         clock=reader.parser.clock,
@@ -176,7 +175,9 @@ def _with_episodes(evidence: Evidence, reader: Reader, first_states: FirstStates
         if first_states is not None:
             until = under_way_until(walks, first_states.first_time)
         sample = Sample.of(walks, until, float(evidence.transitions.count.sum()))
-        evidence = replace(evidence, sample=sample, first_states=sample.first_states)
+        evidence = replace(evidence, sample=sample)
+        if sample.is_whole:
+            evidence = replace(evidence, first_states=sample.first_states)
     if first_states is None:
         return evidence
     return replace(evidence, first_states=first_states.states(until))

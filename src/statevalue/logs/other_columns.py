@@ -48,7 +48,7 @@ class OtherColumns:
 
     def labels(self, names: Sequence[str]) -> pl.DataFrame:
         """Return some columns, in which spaces around text do not count."""
-        header = InMemory({name: [] for name in self._names}, "The log")
+        header = InMemory({name: [] for name in self._names}, "What was kept of the log")
         found = list(dict.fromkeys(find_named(header, "by", name) for name in names))
         pieces = []
         for piece, is_text in zip(map(self._loaded, self._pieces), self._are_text, strict=True):

@@ -5,6 +5,7 @@ import numpy as np
 from statevalue._support.arrays import Flags, Floats, Ints
 from statevalue._support.dependence import on_categories
 from statevalue.logs.last_period import UNLIKELY
+from statevalue.logs.steps import Steps
 from statevalue.logs.walks import Walks
 
 _MOST_GAPS = 0.95
@@ -31,6 +32,15 @@ def under_way_until(walks: Walks, first_time: float = np.inf) -> float:
     if _start_elsewhere(state, is_at_first):
         return first_time
     return -np.inf
+
+
+def begin_early(steps: Steps) -> Flags:
+    """Mark the episodes that first show within one gap between rows of the first of them."""
+    is_first = np.append(True, steps.episode[1:] != steps.episode[:-1])
+    if steps.time is None:
+        return np.zeros(np.count_nonzero(is_first), bool)
+    waited = steps.time[is_first] - steps.time.min()
+    return np.asarray((waited == 0) | (waited < _long_gap(steps.time, is_first)))
 
 
 def _long_gap(time: Floats, is_first: Flags) -> float:

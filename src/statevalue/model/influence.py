@@ -214,6 +214,8 @@ def _by_step(
     # Where the successors are pooled, the true ones may be worth anything that other states are.
     spread_of_values = chain.successors.pooled_mean((values - chain.successors.pooled_mean(values)) ** 2)
     variance += spread_of_values * np.where(chain.is_unknown, 1.0, (backup.discount * chain.unseen) ** 2)
+    if backup.counts_rewards:
+        variance += _variance_if_it_stays(chain, backup.discount, values, unit)
     variance += _variance_of_guessed_endings(chain) * onward**2
     noise = np.sqrt(variance) * is_estimated
     if not noise.any():
@@ -231,7 +233,20 @@ def _by_step(
     if probes < size:
         freedom = min(freedom, probes)
     account = Account(errors, scale * unit, freedom)
-    return Uncertainty([account], "by step only, as no episodes are known", limits, unit * reach * is_estimated)
+    return Uncertainty(
+        [account], "by step only, as too few whole episodes were kept", limits, unit * reach * is_estimated
+    )
+
+
+def _variance_if_it_stays(chain: FittedChain, discount: float, values: Floats, unit: float) -> Floats:
+    """A state with no successor seen may stay where it is, as often as others do, and go on earning its own reward."""
+    totals = chain.totals
+    ending = float(chain.ending @ totals.known / totals.known.sum())
+    if not chain.unseen.any() or not totals.moved.any() or not (ending or discount < 1):
+        return np.zeros(len(values))
+    staying = totals.moves.diagonal().sum() / totals.moved.sum()
+    gain = chain.reward / unit / (1 - discount + discount * ending) - chain.successors.pooled_mean(values)
+    return np.asarray((staying * discount * chain.unseen * gain) ** 2)
 
 
 def _variance_of_guessed_endings(chain: FittedChain) -> Floats:

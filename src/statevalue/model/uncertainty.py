@@ -17,6 +17,7 @@ UNBOUNDED = (-np.inf, np.inf)
 CHANCE = (0.0, 1.0)
 
 _FEWEST_FOR_HEAVY_TAILS = 10  # degrees of freedom; the skew of an interval allows for the rest
+_MOST_BIAS = 1.5  # times the arm that chance gives
 _ENTRIES_AT_ONCE = 1 << 23
 _PROBES_TOGETHER = 8  # solvers take this many right-hand sides in one pass
 
@@ -69,6 +70,14 @@ class Bounds(NamedTuple):
     stderr: Floats
     lower: Floats
     upper: Floats
+
+
+class _Arms(NamedTuple):
+    """How far an interval reaches on either side."""
+
+    stderr: Floats
+    below: Floats
+    above: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,24 +172,9 @@ class Uncertainty:
         """Return the standard error and interval of each quantity."""
         if not self.accounts:
             return Bounds(*np.full((3, len(values)), np.nan))
-        errors = np.array([account.stderr() for account in self.accounts])
-        multiples = [account.multiples(level, allows_heavy_tails=self.limits != CHANCE) for account in self.accounts]
-        multiple = np.choose(errors.argmax(axis=0), multiples)
-        stderr = np.where(np.isnan(values), np.nan, errors.max(axis=0))
-
-        slope, bend = self._growth_of_variance(values, stderr)
-        skew = sum(account.skew(stderr) for account in self.accounts)
-        skew = np.where((skew * slope >= 0) & (bend == 0), skew, slope)
-        below = stderr * _distance(multiple, -np.minimum(slope, np.where(skew < 0, skew, slope)), bend)
-        above = stderr * _distance(multiple, np.maximum(slope, np.where(skew > 0, skew, slope)), bend)
-        if self.tails is not None:
-            shifts = self.tails.errors()
-            below = np.maximum(below, np.linalg.norm(np.minimum(shifts, 0), axis=0))
-            above = np.maximum(above, np.linalg.norm(np.maximum(shifts, 0), axis=0))
-        if self.bias is not None:
-            below -= np.minimum(self.bias, 0)
-            above += np.maximum(self.bias, 0)
-        return Bounds(stderr, np.clip(values - below, *self.limits), np.clip(values + above, *self.limits))
+        arms = self._with_one_sided_doubts(self._by_chance(values, level))
+        lower = np.clip(values - arms.below, *self.limits)
+        return Bounds(arms.stderr, lower, np.clip(values + arms.above, *self.limits))
 
     def interval(self, value: float, level: float) -> Interval:
         """The same for one quantity."""
@@ -188,22 +182,56 @@ class Uncertainty:
         return Interval(value, stderr.item(), lower.item(), upper.item(), level)
 
     def difference(self, first: int, second: int, values: Floats, level: float) -> Interval:
-        """Combine two quantities' intervals, each with its skew, allowing for shared errors (Newcombe's method)."""
+        """A difference takes on the skew of each quantity, by the share of its variance that goes with that one.
+
+        For two that are independent, this is Newcombe's method.
+        """
         pair = self.mapped(lambda probes: probes[:, [first, second]])
-        own = values[[first, second]]
-        gap = float(own[0] - own[1])
+        both = values[[first, second]]
+        gap = float(both[0] - both[1])
         if not self.accounts:
             return Interval(gap, np.nan, np.nan, np.nan, level)
-        stderrs, lower, upper = pair.bounds(own, level)
-        stderr = max(float(np.linalg.norm(account.errors() @ [1, -1])) for account in pair.accounts)
-        shared = np.clip(ratio((stderrs**2).sum() - stderr**2, 2 * stderrs.prod()), -1, 1)
+        of_gap = replace(pair.of_sum(np.array([1.0, -1.0])), limits=UNBOUNDED, reach=None, size=None)
+        own = of_gap._by_chance(np.array([gap]), level)
+        each = pair._by_chance(both, level)
+        errors = max((account.errors() for account in pair.accounts), key=lambda rows: np.linalg.norm(rows @ [1, -1]))
+        correlation = ratio(errors @ [1, -1] @ errors, own.stderr * np.linalg.norm(errors, axis=0))
+        shares = correlation**2 / max(1.0, float((correlation**2).sum()))
 
-        def combined(one: float, other: float) -> float:
-            return float(np.sqrt(np.maximum(one**2 + other**2 - 2 * shared * one * other, 0.0)))
+        def arm(if_alone: Floats, if_together: Floats, if_opposed: Floats) -> Floats:
+            borrowed = own.stderr * ratio(np.where(correlation > 0, if_together, if_opposed), each.stderr)
+            return np.asarray(np.sqrt(shares @ borrowed**2 + max(1 - shares.sum(), 0) * if_alone**2))
 
-        below = combined(own[0] - lower[0], upper[1] - own[1])
-        above = combined(upper[0] - own[0], own[1] - lower[1])
-        return Interval(gap, stderr, gap - below, gap + above, level)
+        arms = _Arms(own.stderr, arm(own.below, each.below, each.above), arm(own.above, each.above, each.below))
+        stderr, below, above = of_gap._with_one_sided_doubts(arms)
+        widest = self.limits[1] - self.limits[0]
+        return Interval(gap, stderr.item(), max(gap - below.item(), -widest), min(gap + above.item(), widest), level)
+
+    def _by_chance(self, values: Floats, level: float) -> _Arms:
+        errors = np.array([account.stderr() for account in self.accounts])
+        multiples = [account.multiples(level, allows_heavy_tails=self.limits != CHANCE) for account in self.accounts]
+        multiple = np.choose(errors.argmax(axis=0), multiples)
+        stderr = np.where(np.isnan(values), np.nan, errors.max(axis=0))
+
+        slope, bend = self._growth_of_variance(values, stderr)
+        skew = sum(account.skew(stderr) for account in self.accounts)
+        skew = np.where((skew * slope >= 0) & (bend == 0), skew, slope)  # it may lengthen the long arm, and no more
+        below = stderr * _distance(multiple, -np.minimum(slope, np.where(skew < 0, skew, slope)), bend)
+        above = stderr * _distance(multiple, np.maximum(slope, np.where(skew > 0, skew, slope)), bend)
+        return _Arms(stderr, below, above)
+
+    def _with_one_sided_doubts(self, arms: _Arms) -> _Arms:
+        stderr, below, above = arms
+        if self.bias is not None:
+            # It has to shrink as the log grows, since a larger log would show it.
+            bias = np.clip(self.bias, -_MOST_BIAS * below, _MOST_BIAS * above)
+            below = below - np.minimum(bias, 0)
+            above = above + np.maximum(bias, 0)
+        if self.tails is not None:
+            shifts = self.tails.errors()
+            below = np.maximum(below, np.linalg.norm(np.minimum(shifts, 0), axis=0))
+            above = np.maximum(above, np.linalg.norm(np.maximum(shifts, 0), axis=0))
+        return _Arms(stderr, below, above)
 
     def _growth_of_variance(self, values: Floats, stderr: Floats) -> tuple[Floats, Floats]:
         nearest = stderr  # an estimate at its limit is taken to be this far from it

@@ -16,6 +16,7 @@ from statevalue.logs.walks import Walks
 from statevalue.model.chain import Status
 from statevalue.model.rewards import RewardWatch
 from statevalue.model.starts import new_episode
+from statevalue.model.types.choosing import types_would_be_fitted
 from statevalue.model.uncertainty import CHANCE, LEVEL, NOT_ASKED, Limits
 from statevalue.output.estimate import Estimate
 
@@ -59,6 +60,12 @@ def learnt_values(log: Log, discount: float, level: float | None, method: Method
         summary.notes.append(note)
     if np.isnan(values).all():
         raise InputError("No step has a known outcome, so no state has a value. Check `--episode` and `--last-row`.")
+
+    if walks.steps.weight is None and types_would_be_fitted(walks):
+        summary.notes.append(
+            f"The log shows hidden types, and `--method {method.name}` takes all episodes as alike. Leave it out to "
+            "allow for them."
+        )
 
     uncertainty = NOT_ASKED
     if level is not None and has_error_bars(learner.rule):

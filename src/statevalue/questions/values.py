@@ -21,10 +21,16 @@ def likeliest_values(evidence: Evidence, solved: SolvedChain, level: float | Non
         return estimate_of(evidence, solved, plain, level)
     from statevalue.model.types.valuation import mixed  # most runs never need it
 
-    found = mixed(evidence, solved, plain, types)
+    found = mixed(evidence, solved, plain, types, level or LEVEL)
     if found is None:
         return estimate_of(evidence, solved, plain, level)
     estimate = estimate_of(evidence, solved, found.valuation, level)
+    if not found.types:
+        estimate.summary.notes.append(
+            "The log shows signs of hidden types, too weak for them to take over. Intervals reach toward "
+            "them, and `--types 2` fits them."
+        )
+        return estimate
     estimate.types = found.types
     assert plain.new_episode is not None
     facts = types_in_words(found.types, plain.new_episode.interval(level or LEVEL), found.sampled_episodes)

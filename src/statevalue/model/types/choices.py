@@ -6,7 +6,7 @@ share their cells, and so do rare moves, which keeps the mixture small however m
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,7 +15,6 @@ from statevalue._support.arrays import Flags, Floats, Ints, sum_by
 from statevalue._support.graphs import Sparse
 from statevalue.counts.episodes import Sample
 from statevalue.logs.absorbing import Absorbing
-from statevalue.logs.first_states import UNDER_WAY
 from statevalue.logs.steps import CUT, ENDED
 from statevalue.model.chain import FittedChain
 
@@ -35,6 +34,17 @@ class Kind(IntEnum):
     MOVE = 3
     TERMINAL = 4
     GOAL = 5
+
+
+ENDINGS = [Kind.END, Kind.TERMINAL, Kind.GOAL]
+
+
+class ChainCells(NamedTuple):
+    """The cell of each state's ending and going on, and of each entry in a chain's matrix of moves."""
+
+    end: Ints
+    go_on: Ints
+    move: Ints
 
 
 class Cells:
@@ -68,8 +78,11 @@ class Cells:
     def has_own_group(self) -> Flags:
         return self.group >= _SHARED_GROUPS
 
-    def of_each_state(self, kind: Kind) -> Ints:
-        return self._find(self._key(np.arange(self._size), kind))
+    def of_chain(self, chain: FittedChain) -> ChainCells:
+        states = np.arange(self._size)
+        moves = chain.successors.moves
+        of_moves = self.of_moves(np.repeat(states, np.diff(moves.indptr)), moves.indices)
+        return ChainCells(self._find(self._key(states, Kind.END)), self._find(self._key(states, Kind.GO_ON)), of_moves)
 
     def of_moves(self, state: Ints, next_state: Ints) -> Ints:
         return self._find(self._move_keys(state, next_state))
@@ -123,7 +136,7 @@ class Patterns:
     def of(cls, sample: Sample, cells: Cells) -> Self:
         steps = sample.steps
         first_group = cells.group[steps.state[np.diff(steps.episode, prepend=-1) > 0]]
-        _, entry = np.unique(2 * first_group + (sample.first_states == UNDER_WAY), return_inverse=True)
+        _, entry = np.unique(2 * first_group + sample.is_early, return_inverse=True)
         # Sums of whole numbers below 2⁵³ are exact, so equal episodes get equal marks.
         marks = np.random.default_rng(0).integers(1 << 34, size=(len(cells), 2)).astype(np.float64)
         real, imaginary = (cells.by_episode @ marks).T
@@ -131,6 +144,6 @@ class Patterns:
         order = np.lexsort((sum_by(steps.episode, steps.reward, 0), of_episode))
         return cls(cells.by_episode[first], entry[first], of_episode, np.argsort(order))
 
-    def weights(self, by_episode: Floats) -> Floats:
+    def weights(self, by_episode: Floats | Flags) -> Floats:
         """Add up a column of weights for each fit."""
         return np.column_stack([sum_by(self.of_episode, column, 0) for column in by_episode.T])

@@ -17,6 +17,7 @@ MOST_TYPES = 8
 
 _BEYOND_DOUBT = 2.58  # standard errors, which chance exceeds 1 time in 200
 _FEWEST_EPISODES = 30
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,11 @@ def are_worth_fitting(evidence: Evidence, types: Types) -> bool:
         return types > 1
     if evidence.sample is None:
         return False
-    walks = evidence.sample.walks(evidence.states)
-    return _has_cut_walks(walks) and shows_types(walks)
+    return types_would_be_fitted(evidence.sample.walks(evidence.states))
+
+
+def types_would_be_fitted(walks: Walks) -> bool:
+    return _has_cut_walks(walks) and shows_types(walks) and not _end_more_when_old(walks)
 
 
 def _has_cut_walks(walks: Walks) -> bool:
@@ -49,25 +53,38 @@ def _has_cut_walks(walks: Walks) -> bool:
 
 
 def shows_types(walks: Walks) -> bool:
-    """A score test of ending against the log of the step's number, within states and clustered by episode."""
+    if np.count_nonzero(walks.starts) < _FEWEST_EPISODES:
+        return False
+    return min(_trends(walks, np.log(_ages(walks)), np.ones(len(walks.steps), bool))) < -_BEYOND_DOUBT
+
+
+def _end_more_when_old(walks: Walks) -> bool:
+    """No mixture of chains does that, and one would run on past the end of a contract."""
+    age = _ages(walks)
+    return _trends(walks, age, age > np.median(age))[0] > _BEYOND_DOUBT
+
+
+def _ages(walks: Walks) -> Floats:
+    place = np.arange(len(walks.steps))
+    return (place - np.maximum.accumulate(place * walks.starts) + 1).astype(np.float64)
+
+
+def _trends(walks: Walks, age: Floats, which: Flags) -> list[float]:
+    """Score tests of ending, and of reaching a goal, against age: within states, and clustered by episode."""
     steps = walks.steps
     absorbing = walks.states.absorbing
-    if steps.episode[-1] + 1 < _FEWEST_EPISODES:
-        return False
-    place = np.arange(len(steps))
-    number = place - np.maximum.accumulate(place * walks.starts) + 1
-    known = np.flatnonzero((steps.outcome != CUT) & ~absorbing.is_terminal[steps.state])
+    known = np.flatnonzero(which & (steps.outcome != CUT) & ~absorbing.is_terminal[steps.state])
     state = steps.state[known]
     outcome = steps.outcome[known]
-    age = _within_states(np.log(number[known]), state)
+    age = _within_states(age[known], state)
     ways_to_end = [_among(outcome, absorbing.is_terminal & ~absorbing.is_goal, ending=True)]
     if absorbing.has_goal:
         ways_to_end.append(_among(outcome, absorbing.is_goal, ending=False))
+    trends = []
     for ends in ways_to_end:
         scores = sum_by(steps.episode[known], age * _within_states(ends.astype(np.float64), state), 0)
-        if scores.sum() < -_BEYOND_DOUBT * np.linalg.norm(scores) - 1e-6:
-            return True
-    return False
+        trends.append(float(scores.sum() / (np.linalg.norm(scores) + _ROUNDING)))
+    return trends
 
 
 def _among(outcome: Ints, states: Flags, *, ending: bool) -> Flags:

@@ -2,6 +2,9 @@
 
 A mixture is the logs of its chances: a row for each cell, and then one for each entry. Arrays of mixtures have the
 axes (row, type, fit).
+
+A fit's priors are three numbers of events: how strongly a cell is drawn toward its type's lean, for endings and for
+moves, and how many endings each type is given on top of those seen.
 """
 
 from typing import NamedTuple
@@ -11,13 +14,14 @@ import scipy.sparse as sp
 
 from statevalue._support.arrays import Floats, Ints
 from statevalue._support.graphs import Sparse
-from statevalue.model.types.choices import Cells, Kind, Patterns
+from statevalue.model.types.choices import ENDINGS, Cells, Kind, Patterns
 
-_PRIOR_EVENTS = 0.5  # for each kind of option, so that no type lasts for ever on the evidence of a short log
+_PRIOR_EVENTS = 0.25  # of each kind of option, for each type
 _RARE_LEAN = 0.04  # the c of a prior exp(−c / lean), which holds back a type that seems never to end
 _PRIOR_EPISODES = 2.0  # for each entry's shares
 _SCALINGS = 3
 _MOST_CYCLES = 150
+_ALL = slice(None)
 _TINY = 1e-12
 
 
@@ -36,20 +40,23 @@ def times(matrix: Sparse, array: Floats) -> Floats:
 
 
 class Em:
-    def __init__(self, cells: Cells, patterns: Patterns) -> None:
+    def __init__(self, cells: Cells, patterns: Patterns, chosen: Ints | slice = _ALL) -> None:
         self._cells = len(cells)
         self._choice = cells.choice
         self._kind = cells.kind
         self._is_move = (cells.kind > Kind.GO_ON).astype(np.intp)
+        self._ends = np.isin(np.arange(len(Kind)), ENDINGS)[:, None, None]
         self._by_choice = _adder(cells.choice, int(cells.choice.max()) + 1)
         self._by_kind = _adder(cells.kind, len(Kind))
         by_entry = _adder(patterns.entry, int(patterns.entry.max()) + 1)
-        self._taken = sp.csr_array(sp.hstack([patterns.counts, by_entry.T]))
+        self._taken = sp.csr_array(sp.hstack([patterns.counts, by_entry.T]))[chosen]
         self._takers = sp.csr_array(self._taken.T)
 
     def pooled(self, weights: Floats) -> Floats:
         """Return the mixtures of one type."""
-        return self._maximised(times(self._takers, weights[:, None]), np.ones((2, 1)))
+        chances = self._pooled(times(self._takers, weights[:, None])[: self._cells])
+        shares = np.ones((self._takers.shape[0] - self._cells, *chances.shape[1:]))
+        return np.asarray(np.log(np.concatenate([chances, shares])))
 
     def leaning(self, pooled: Floats, log_tilts: Floats) -> Floats:
         """Return mixtures whose types are equally common, and differ from the pooled chain by some factors."""
@@ -66,8 +73,8 @@ class Em:
         joint /= total
         return Posterior(joint, (likeliest + np.log(total))[:, 0])
 
-    def fitted(self, start: Floats, weights: Floats, strength: Floats, tolerance: float) -> Floats:
-        """Iterate until no chance moves by `tolerance` standard errors. Each fit has its weights and strengths.
+    def fitted(self, start: Floats, weights: Floats, priors: Floats, tolerance: float) -> Floats:
+        """Iterate until no chance moves by `tolerance` standard errors. Each fit has its weights and priors.
 
         Plain EM takes thousands of rounds here, so each pair of rounds is extrapolated (Varadhan and Roland's SQUAREM).
         """
@@ -75,7 +82,7 @@ class Em:
         longest = np.full(weights.shape[1], 4.0)
         active = np.arange(weights.shape[1])
         for _ in range(_MOST_CYCLES):
-            settings = (weights[:, active], strength[:, active])
+            settings = (weights[:, active], priors[:, active])
             old = mixtures[..., active]
             once, counts = self._round(old, *settings)
             twice, _ = self._round(once, *settings)
@@ -92,16 +99,15 @@ class Em:
                 break
         return mixtures
 
-    def _round(self, mixtures: Floats, weights: Floats, strength: Floats) -> tuple[Floats, Floats]:
+    def _round(self, mixtures: Floats, weights: Floats, priors: Floats) -> tuple[Floats, Floats]:
         types = self.posterior(mixtures).types
         types *= weights[:, None]
         counts = times(self._takers, types)
-        return self._maximised(counts, strength), counts
+        return self._maximised(counts, priors), counts
 
-    def _maximised(self, counts: Floats, strength: Floats) -> Floats:
-        """Each cell has a prior worth some events: the first `strength` for endings, and the second for moves."""
-        seen = counts[: self._cells]
-        strength = strength[self._is_move][:, None]
+    def _maximised(self, counts: Floats, priors: Floats) -> Floats:
+        seen = self._with_prior_events(counts[: self._cells], priors[2])
+        strength = priors[self._is_move][:, None]
         occasions = times(self._by_choice, seen)[self._choice]
         expected = self._expected(seen, occasions)
         chances = self._normalised(expected * (seen + strength) / (occasions * expected + strength))
@@ -112,21 +118,28 @@ class Em:
         shares /= shares.sum(axis=1, keepdims=True)
         return np.asarray(np.log(np.concatenate([chances, shares])))
 
+    def _pooled(self, seen: Floats) -> Floats:
+        in_all = seen.sum(axis=1, keepdims=True)
+        return self._normalised(np.where(in_all > 0, in_all, _PRIOR_EVENTS))  # held-out episodes alone took some
+
+    def _with_prior_events(self, seen: Floats, more_endings: Floats) -> Floats:
+        """Give each type some events of each kind, where it would have had them at the pooled chances."""
+        if_pooled = (times(self._by_choice, seen)[self._choice] + _TINY) * self._pooled(seen)
+        expected = times(self._by_kind, if_pooled)
+        by_kind = times(self._by_kind, seen)
+        against_rarity = (np.sqrt(by_kind**2 + 4 * _RARE_LEAN * expected) - by_kind) / 2  # c / lean events
+        events = np.maximum(_PRIOR_EVENTS, against_rarity * self._ends) + more_endings * self._ends
+        return seen + if_pooled * events[self._kind] / expected[self._kind]
+
     def _expected(self, seen: Floats, occasions: Floats) -> Floats:
         """Fit chances in proportion to a base for the cell, times the type's lean to its kind, by iterative scaling."""
         in_all = seen.sum(axis=1, keepdims=True)
-        in_all = np.where(in_all > 0, in_all, _PRIOR_EVENTS)  # held-out episodes alone took some
+        by_kind = times(self._by_kind, seen)[self._kind]
         expected = self._normalised(in_all)
-        by_kind = times(self._by_kind, seen)
-        if_pooled = times(self._by_kind, occasions * expected)
-        against_rarity = (np.sqrt(by_kind**2 + 4 * _RARE_LEAN * if_pooled) - by_kind) / 2  # c / lean events
-        by_kind += np.maximum(_PRIOR_EVENTS, against_rarity)
         for scaling in range(_SCALINGS):
             if scaling:
-                made = (occasions * expected).sum(axis=1, keepdims=True)
-                expected = self._normalised(expected * (in_all + _PRIOR_EVENTS) / (made + _PRIOR_EVENTS))
-            lean = by_kind / (times(self._by_kind, occasions * expected) + _PRIOR_EVENTS)
-            expected = self._normalised(expected * lean[self._kind])
+                expected = self._normalised(expected * in_all / (occasions * expected).sum(axis=1, keepdims=True))
+            expected = self._normalised(expected * by_kind / times(self._by_kind, occasions * expected)[self._kind])
         return expected
 
     def _normalised(self, amounts: Floats) -> Floats:

@@ -7,17 +7,16 @@ import numpy as np
 import scipy.sparse as sp
 
 from statevalue._support.arrays import Flags, Floats, ratio
-from statevalue._support.graphs import Sparse
 from statevalue.counts.episodes import Sample
-from statevalue.logs.steps import rewarded
 from statevalue.model.chain import FittedChain, always_ends
 from statevalue.model.solved import SolvedChain
-from statevalue.model.types.choices import Cells, Kind
+from statevalue.model.types.choices import Cells
 from statevalue.model.types.choosing import HiddenType
 from statevalue.model.types.em import times
 from statevalue.model.types.mixture import Fits
+from statevalue.model.types.type_rewards import TypeRewards
 
-_PRIOR_REWARDS = 5.0  # steps, by which a type's reward in a state is drawn toward that of all
+_LEAST_SHARE_LATER = 0.1
 
 
 class Blend(NamedTuple):
@@ -39,22 +38,13 @@ class Tilting:
 
     def __init__(self, chain: FittedChain, sample: Sample, cells: Cells) -> None:
         steps = sample.steps
-        moves = chain.successors.moves
         self._chain = chain
-        self._end = cells.of_each_state(Kind.END)
-        self._go_on = cells.of_each_state(Kind.GO_ON)
-        self._move = cells.of_moves(np.repeat(np.arange(moves.shape[0]), np.diff(moves.indptr)), moves.indices)
-
-        def by_state_and_episode(amounts: Floats | Flags) -> Sparse:
-            shape = (moves.shape[0], sample.episodes)
-            return sp.csr_array((amounts.astype(np.float64), (steps.state, steps.episode)), shape)
-
-        shows_reward = rewarded(steps.has_reward, len(steps)) & cells.has_own_group[steps.state]
-        is_new = (np.diff(steps.episode, prepend=-1) > 0) & (sample.first_states[steps.episode] >= 0)
-        self._rows = by_state_and_episode(np.ones(len(steps)))
-        self._new = by_state_and_episode(is_new)
-        self._rewards = by_state_and_episode(shows_reward)
-        self._extra = by_state_and_episode(shows_reward * (steps.reward - chain.shown_reward[steps.state]))
+        self._cells = cells.of_chain(chain)
+        self._rewards = TypeRewards(chain, sample, cells, self._cells)
+        shape = (len(cells.group), sample.episodes)
+        is_new = (np.diff(steps.episode, prepend=-1) > 0) & _new_episodes(sample)[steps.episode]
+        self._rows = sp.csr_array((np.ones(len(steps)), (steps.state, steps.episode)), shape)
+        self._new = sp.csr_array((is_new.astype(np.float64), (steps.state, steps.episode)), shape)
 
     def shares(self, membership: Floats) -> _Shares:
         """A state that the sample hardly saw has the shares of all states."""
@@ -65,31 +55,35 @@ class Tilting:
             found.append(seen / seen.sum(axis=1, keepdims=True))
         return _Shares(*found)
 
-    def chain_of(self, tilts: Floats, membership: Floats) -> FittedChain:
-        """Take one type of one fit."""
+    def chains_of(self, fits: Fits, fit: int) -> list[FittedChain]:
+        levels = self._rewards.levels(fits.membership[..., fit])
+        return list(map(self._chain_of, fits.tilts[..., fit].T, levels.T))
+
+    def _chain_of(self, tilts: Floats, level: Floats) -> FittedChain:
         chain = self._chain
-        ending = chain.ending * tilts[self._end]
-        going_on = chain.going_on * tilts[self._go_on]
+        ending = chain.ending * tilts[self._cells.end]
+        going_on = chain.going_on * tilts[self._cells.go_on]
         total = ending + going_on
         moves = chain.successors.moves
-        moves = sp.csr_array((moves.data * tilts[self._move], moves.indices, moves.indptr), moves.shape)
-        shown = chain.shown_reward + self._extra @ membership / (self._rewards @ membership + _PRIOR_REWARDS)
-        return replace(
-            chain,
-            successors=replace(chain.successors, moves=moves),
-            ending=ending / total,
-            going_on=going_on / total,
-            shown_reward=shown,
-            reward=np.where(chain.is_exact, chain.reward, shown * (1 - ending / total * chain.totals.unpaid_share)),
-        )
+        moves = sp.csr_array((moves.data * tilts[self._cells.move], moves.indices, moves.indptr), moves.shape)
+        successors = replace(chain.successors, moves=moves)
+        chain = replace(chain, successors=successors, ending=ending / total, going_on=going_on / total)
+        shown, reward = self._rewards.added_to(chain, level)
+        return replace(chain, shown_reward=shown, reward=reward)
+
+
+def _new_episodes(sample: Sample) -> Flags:
+    """Those who were there as the log began are more often loyal, even if they are in the same states."""
+    if np.mean(~sample.is_early) >= _LEAST_SHARE_LATER:
+        return ~sample.is_early
+    return sample.first_states >= 0
 
 
 class SolvedMixture:
     def __init__(self, tilting: Tilting, fit: Fits, plain: SolvedChain) -> None:
         self._tilting = tilting
         self._options = plain.options
-        chains = map(tilting.chain_of, fit.tilts[..., 0].T, fit.membership[..., 0].T)
-        self.types = [SolvedChain(chain, plain.discount, plain.options) for chain in chains]
+        self.types = [SolvedChain(chain, plain.discount, plain.options) for chain in tilting.chains_of(fit, 0)]
         self._shares = _Shares(*(shares[..., 0] for shares in tilting.shares(fit.membership)))
         self._values = np.column_stack([solved.values for solved in self.types])
         self.values = self.blend(self._values)
@@ -103,13 +97,18 @@ class SolvedMixture:
             np.einsum("stf,st->fs", refitted - own[..., None], self._values)
             for refitted, own in zip(self._tilting.shares(refits.membership), self._shares, strict=True)
         )
+        backups = [list(map(_backup, self._tilting.chains_of(refits, fit), self.types)) for fit in range(len(of_rows))]
         for kind, solved in enumerate(self.types):
-            chains = map(self._tilting.chain_of, refits.tilts[:, kind].T, refits.membership[:, kind].T)
-            backups = np.stack([_backup(chain, solved) for chain in chains])
-            moved = solved.propagate(backups - _backup(solved.chain, solved))
+            moved = solved.propagate(np.stack([each[kind] for each in backups]) - _backup(solved.chain, solved))
             of_rows += moved * self._shares.of_rows[:, kind]
             of_new += moved * self._shares.of_new[:, kind]
         return Blend(of_rows, of_new)
+
+    def longer_by(self, plain: SolvedChain) -> float:
+        """Return how many times as long as in the plain chain a typical row's episode goes on, with discounting."""
+        ones = np.ones((1, len(plain.values)))
+        lives = self.blend(np.column_stack([solved.propagate(ones)[0] for solved in self.types])).of_rows
+        return float(plain.chain.visits @ lives / (plain.chain.visits @ plain.propagate(ones)[0]))
 
     def described(self, starts: Floats) -> list[HiddenType]:
         """`starts` counts the new episodes in each state. The shortest-lived type comes first."""

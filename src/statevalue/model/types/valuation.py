@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from statevalue._support.arrays import Floats, ratio
+from statevalue._support.arrays import Floats
 from statevalue.counts.episodes import Sample
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError
+from statevalue.logs.sample import MOST_ROWS
 from statevalue.model.chain import fit_chain
 from statevalue.model.solved import SolvedChain
 from statevalue.model.starts import new_episode
@@ -19,6 +20,7 @@ from statevalue.model.uncertainty import LEVEL, Account, Uncertainty
 from statevalue.model.valuation import Figures, Valuation
 
 _EPISODES_FOR_A_TYPE = 5
+_WITH_TYPES = "by episode, with the doubt about the types"
 # A few types may stand for customers who differ by degrees, the most loyal of whom they miss. Over the number of types,
 # this is the share of their move from the plain value that may be missing.
 _MOVE_STILL_TO_COME = 2.0
@@ -27,13 +29,15 @@ _MOVE_STILL_TO_COME = 2.0
 @dataclass(frozen=True, eq=False)
 class Mixed:
     valuation: Valuation
-    types: list[HiddenType]
+    types: list[HiddenType]  # none if they matter too little to take over, and only widen the intervals
     sampled_episodes: int | None  # None if it was fitted to all
     chains: list[SolvedChain]  # one for each type
 
 
-def mixed(evidence: Evidence, plain: SolvedChain, of_plain: Valuation, types: Types) -> Mixed | None:
-    """Return None if the number of types is open, and they do not clearly matter."""
+def mixed(
+    evidence: Evidence, plain: SolvedChain, of_plain: Valuation, types: Types, level: float = LEVEL
+) -> Mixed | None:
+    """Return None if the number of types is open, and there is no new episode to judge them by."""
     sample = _sample_for(evidence, types)
     if of_plain.new_episode is None:
         if types == "auto":
@@ -46,21 +50,33 @@ def mixed(evidence: Evidence, plain: SolvedChain, of_plain: Valuation, types: Ty
         mixture = fitter.likeliest()
     else:
         mixture = fitter.with_types(types)
-    if mixture is None:
-        return None
     solved = SolvedMixture(tilting, fitter.fit_of(mixture), plain)
     starts = of_plain.new_episode.shares
-    shift = float(starts @ solved.values.of_new) - of_plain.new_episode.value
-    if types == "auto" and _is_within_noise(shift, evidence, plain.discount):
-        return None
+    moves = Blend(*(values - plain.values for values in solved.values))
+    still_to_come = _MOVE_STILL_TO_COME / mixture.types
+    errors = of_plain.of_states.uncertainty
 
-    errors = [of_plain.of_states.uncertainty] * 2
-    if errors[0].accounts:
+    shift = float(starts @ moves.of_new)
+    if types == "auto" and (not fitter.beats_one_type(mixture) or _is_within_noise(shift, evidence, plain.discount)):
+        of_rows, of_new = (replace(errors, bias=(1 + still_to_come) * move) for move in moves)
+        values = Blend(plain.values, plain.values)
+        valuation = _valued(evidence, plain, of_plain, values, of_rows, of_new)
+        return Mixed(valuation, [], None, [plain])
+
+    of_rows = of_new = errors
+    if errors.accounts:
+        # A rare state is at least as uncertain, for its lifetime, as it is in the plain chain.
+        growth = max(1.0, solved.longer_by(plain))
+        errors = replace(errors.mapped(lambda rows: growth * rows), description=_WITH_TYPES)
         refits, factor = fitter.refits(mixture)
-        probes = [factor * changes for changes in solved.changes(refits)]
-        pairs = zip(solved.values, probes, strict=True)
-        errors = [_widened(errors[0], plain, values, each, mixture.types) for values, each in pairs]
-    valuation = _valuation(evidence, plain, solved, *errors)
+        shortest = SolvedMixture(tilting, fitter.fit_of(fitter.shortest_lived(mixture, level)), plain)
+        doubts = zip(solved.changes(refits), np.subtract(shortest.values, solved.values), moves, strict=True)
+        of_rows, of_new = (
+            _widened(errors, factor * probes, tail, still_to_come * move) for probes, tail, move in doubts
+        )
+    imputed = solved.blend(np.column_stack([each.imputed for each in solved.types])).of_rows
+    numerically = replace(of_plain, imputed=imputed, error_bound=max(each.error_bound for each in solved.types))
+    valuation = _valued(evidence, plain, numerically, solved.values, of_rows, of_new)
     if sample.is_whole:
         return Mixed(valuation, solved.described(starts), None, solved.types)
     return Mixed(valuation, solved.described(starts), sample.episodes, solved.types)
@@ -70,7 +86,8 @@ def _sample_for(evidence: Evidence, types: Types) -> Sample:
     sample = evidence.sample
     if sample is None:
         raise InputError(
-            "`--types` needs whole episodes. Rows with a count have none, and nor have counts that release 0.1.0 made."
+            "`--types` needs many whole episodes. Rows with a count have none, nor have counts that release 0.1.0 "
+            f"made, and an episode of over {MOST_ROWS:,} rows is too long to keep."
         )
     if types != "auto" and sample.episodes < _EPISODES_FOR_A_TYPE * types:
         raise InputError(
@@ -92,24 +109,18 @@ def _is_within_noise(shift: float, evidence: Evidence, discount: float) -> bool:
     return not (moved < interval.lower or moved > interval.upper)
 
 
-def _widened(errors: Uncertainty, plain: SolvedChain, values: Floats, probes: Floats, types: int) -> Uncertainty:
-    """A rare state is at least as uncertain, for its size, as it is in the plain chain."""
-    visits = plain.chain.visits
-    growth = max(1.0, float(ratio(visits @ np.abs(values), visits @ np.abs(plain.values))))
-    errors = errors.mapped(lambda rows: growth * rows)
+def _widened(errors: Uncertainty, probes: Floats, tail: Floats, bias: Floats) -> Uncertainty:
+    tails = tail[None]
+    if errors.tails is not None:
+        tails = np.vstack([tails, errors.tails.errors()])
     accounts = [*errors.accounts, Account.of(probes, len(probes))]
-    bias = _MOVE_STILL_TO_COME / types * (values - plain.values)
-    return replace(errors, accounts=accounts, bias=bias, description="by episode, with the doubt about the types")
+    return replace(errors, accounts=accounts, tails=Account.of(tails, np.inf), bias=bias)
 
 
-def _valuation(
-    evidence: Evidence, plain: SolvedChain, solved: SolvedMixture, of_rows: Uncertainty, of_new: Uncertainty
+def _valued(
+    evidence: Evidence, plain: SolvedChain, rest: Valuation, values: Blend, of_rows: Uncertainty, of_new: Uncertainty
 ) -> Valuation:
     limits = evidence.states.absorbing.limits
-    values = Blend(*(np.where(plain.chain.has_value, np.clip(each, *limits), np.nan) for each in solved.values))
-    return Valuation(
-        Figures(values.of_rows, of_rows),
-        new_episode(values.of_new, of_new, plain.chain.status(), evidence.starts()),
-        solved.blend(np.column_stack([each.imputed for each in solved.types])).of_rows,
-        max(each.error_bound for each in solved.types),
-    )
+    values = Blend(*(np.where(plain.chain.has_value, np.clip(each, *limits) + 0.0, np.nan) for each in values))
+    new = new_episode(values.of_new, of_new, plain.chain.status(), evidence.starts())
+    return replace(rest, of_states=Figures(values.of_rows, of_rows), new_episode=new)

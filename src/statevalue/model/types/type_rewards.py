@@ -1,0 +1,68 @@
+"""What each type earns in each state."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from statevalue._support.arrays import Floats, Ints, ratio, sum_by
+from statevalue.counts.episodes import Sample
+from statevalue.logs.steps import CUT, ENDED, rewarded
+from statevalue.model.chain import FittedChain
+from statevalue.model.types.choices import Cells, ChainCells
+from statevalue.model.types.em import times
+
+_PRIOR_STEPS = 2.0  # by which a type's reward in a state is drawn toward that of all
+
+
+class TypeRewards:
+    """A reward may go with what the step did, as a refund goes with leaving. The rest may go with the type."""
+
+    def __init__(self, chain: FittedChain, sample: Sample, cells: Cells, of_chain: ChainCells) -> None:
+        steps = sample.steps.take(rewarded(sample.steps.has_reward, len(sample.steps)))
+        self._chain = chain
+        self._of_chain = of_chain
+        self._lowest = np.where(steps.reward.min(initial=0) >= 0, 0.0, -np.inf)
+        self._highest = np.where(steps.reward.max(initial=0) <= 0, 0.0, np.inf)
+
+        rest = steps.reward - chain.shown_reward[steps.state]
+        self._by_cell = np.zeros(len(cells) + 1)
+        known = np.flatnonzero(steps.outcome != CUT)
+        state = steps.state[known]
+        self._explain(rest, known, np.where(steps.outcome[known] == ENDED, of_chain.end[state], of_chain.go_on[state]))
+        moved = np.flatnonzero(steps.outcome >= 0)
+        self._explain(rest, moved, cells.of_moves(steps.state[moved], steps.outcome[moved]))
+        self._of_all = self._by_outcome(chain)
+
+        self._busy = np.flatnonzero(cells.has_own_group)
+        shape = (len(cells.group), sample.episodes)
+        self._steps = sp.csr_array((np.ones(len(steps)), (steps.state, steps.episode)), shape)[self._busy]
+        self._rest = sp.csr_array((rest, (steps.state, steps.episode)), shape)[self._busy]
+
+    def levels(self, membership: Floats) -> Floats:
+        """Regress the rest on the chances of the types, by state. A weighted mean would blur the types together."""
+        types = membership.shape[1]
+        levels = np.zeros((len(self._of_all), types))
+        if self._busy.size:
+            chances = membership / membership.sum(axis=1, keepdims=True)
+            products = times(self._steps, membership[:, :, None] * chances[:, None, :]) + _PRIOR_STEPS * np.eye(types)
+            levels[self._busy] = np.linalg.solve(products, (self._rest @ membership)[..., None])[..., 0]
+        return levels
+
+    def added_to(self, chain: FittedChain, level: Floats) -> tuple[Floats, Floats]:
+        """Return a type's mean reward over the steps that show one, and over all."""
+        shown = self._chain.shown_reward + level + self._by_outcome(chain) - self._of_all
+        shown = np.clip(shown, self._lowest, self._highest)
+        return shown, np.where(chain.is_exact, chain.reward, shown * (1 - chain.ending * chain.totals.unpaid_share))
+
+    def _explain(self, rest: Floats, steps: Ints, cell: Ints) -> None:
+        size = len(self._by_cell)
+        means = ratio(sum_by(cell, rest[steps], size), sum_by(cell, None, size))
+        means[-1] = 0.0
+        rest[steps] -= means[cell]
+        self._by_cell += means
+
+    def _by_outcome(self, chain: FittedChain) -> Floats:
+        cells = self._of_chain
+        moves = chain.successors.moves
+        paid = sp.csr_array((moves.data * self._by_cell[cells.move], moves.indices, moves.indptr), moves.shape)
+        if_going_on = self._by_cell[cells.go_on] + ratio(paid @ np.ones(moves.shape[0]), chain.successors.moved)
+        return chain.ending * self._by_cell[cells.end] + chain.going_on * if_going_on
