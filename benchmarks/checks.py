@@ -43,7 +43,8 @@ def faulty(logs):
         made = map(make, range(logs // 4))  # remedies take time
         tables = [statevalue.check(log, discount=1, **options).to_polars() for log, options in made]
         effects = pl.Series([table.filter(verdict="fail")["effect"].max() for table in tables], dtype=pl.Float64)
-        print_row(name, *alarms(tables), f"{effects.is_not_null().mean():.0%}", f"{effects.median() or np.nan:.3g}")
+        median = "–" if effects.median() is None else f"{effects.median():.3g}"
+        print_row(name, *alarms(tables), f"{effects.is_not_null().mean():.0%}", median)
 
 
 def credit(logs):
