@@ -47,9 +47,8 @@ def backtest(subject: Subject) -> Finding:
         return Finding("It takes a time column to predict the later part of a log from the earlier.")
     split = _split(sampled)
     is_late = sampled.when > split
-    too_little = Finding(f"It takes {FEWEST_EPISODES} episodes, or a longer walk, both early and late in the log.")
     if _units(subject, ~is_late) < FEWEST_EPISODES or _units(subject, is_late) < FEWEST_EPISODES:
-        return too_little
+        return Finding(f"It takes {FEWEST_EPISODES} episodes, or a longer walk, both early and late in the log.")
     try:
         earlier = Subject.fit(sampled.part(~is_late), subject.discount, subject.types)
     except InputError:
@@ -57,7 +56,7 @@ def backtest(subject: Subject) -> Finding:
     followed = _followed(subject, is_late, earlier.plain.chain.has_value)
     first = followed.place[followed.ahead == 0]
     if _units(subject, first) < FEWEST_EPISODES:
-        return too_little
+        return Finding("Too few episodes can be followed in the later part: it is short beside the time between steps.")
 
     predicted, actual = _rewards(sampled, earlier, followed, ~is_late)
     discounts = subject.discount ** np.arange(followed.horizon)
