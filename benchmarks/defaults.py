@@ -28,6 +28,7 @@ SHAPES = {
         {"customers": 600, "months": 24, "churn": (0.4, 0.05)},
         {"customers": 1500, "months": 12, "churn": (0.3, 0.02)},
         {"customers": 5000, "months": 12, "churn": (0.2, 0.05)},
+        {"customers": 3000, "months": 12, "churn": (0.15, 0.05)},
     ],
     "two_kinds_on_five_plans": [
         {"customers": 1500, "months": 24, "factors": (2, 0.4)},

@@ -175,6 +175,28 @@ def test_a_guessed_ending_gets_the_interval_of_its_prior(sign):
     assert 0 < nearest < 500 / rate.ppf(0.975)
 
 
+def test_a_difference_drops_the_doubt_that_two_states_share():
+    """Plans are drawn afresh each month, and four customers have left. Their lifetime is in doubt, but not the gap."""
+    random = np.random.default_rng(0)
+    is_plus = random.random(2000) < 0.5
+    leaves = np.isin(np.arange(2000), np.append(*(np.flatnonzero(plan)[[300, 600]] for plan in (is_plus, ~is_plus))))
+    log = {"state": np.where(is_plus, "plus", "basic"), "reward": np.where(is_plus, 25, 10), "terminated": leaves}
+    result = statevalue.estimate(log, discount=1)
+    gap = result.difference("plus", "basic")
+    assert gap.lower < 15 < gap.upper < gap.value + 4 * gap.stderr < result.stderr[0] / 10
+
+
+def test_a_dear_plan_with_no_successor_seen_may_be_one_that_people_keep():
+    log = {
+        "state": ["small", "small", "large"],
+        "next_state": ["small", None, None],
+        "reward": [10, 10, 500],
+        "terminated": [False, True, False],
+        "count": [900, 100, 1],
+    }
+    assert statevalue.estimate(log, discount=1).upper[0] > 500 / 0.1
+
+
 def test_a_noisy_state_does_not_widen_a_quiet_one():
     random = np.random.default_rng(0)
     quiet = random.normal(5, 1, 100)

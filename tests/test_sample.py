@@ -69,3 +69,17 @@ def test_those_at_the_first_time_count_if_they_start_like_the_rest():
     result = statevalue.estimate(log, discount=1, last_row="ends")
     assert result.new_episode().value == pytest.approx(2)
     assert not result.summary.notes
+
+
+def test_counts_with_no_ids_find_starts_in_all_their_rows(monkeypatch):
+    monkeypatch.setattr("statevalue.logs.sample.MOST_ROWS", 100)
+    log = {"state": ["cheap"] * 300 + ["dear"] * 100, "reward": [1, 3] * 150 + [10] * 100, "terminated": [True] * 400}
+    assert statevalue.estimate(statevalue.count(log), discount=1).new_episode().value == pytest.approx(4)
+
+
+def test_a_sample_of_a_few_long_episodes_still_shows_that_they_differ(monkeypatch):
+    monkeypatch.setattr("statevalue.logs.sample.MOST_ROWS", 2000)
+    level = np.random.default_rng(0).normal(size=60)
+    log = {"episode": np.arange(60).repeat(200), "state": ["a"] * 12_000, "reward": level.repeat(200)}
+    counted = statevalue.estimate(statevalue.count(log), discount=0, last_row="ends")
+    assert counted.stderr[0] == pytest.approx(level.std() / np.sqrt(60), rel=0.5)

@@ -71,6 +71,10 @@ def test_nothing_but_the_log_decides_the_values(result):
     assert [*counted.values, *counted.upper] == pytest.approx([*result.values, *result.upper], rel=1e-5)
 
 
+def test_another_method_says_that_it_leaves_them_out():
+    assert "hidden types" in str(statevalue.estimate(LOG, discount=1, method="mc", stderr=False).summary)
+
+
 def test_types_do_not_take_over_where_they_change_little():
     assert statevalue.estimate(two_kinds(months=None), discount=1).types == []  # nobody is cut
     assert statevalue.estimate(LOG, discount=0).types == []
@@ -97,6 +101,38 @@ def test_types_that_differ_in_reaching_a_goal():
     assert statevalue.estimate(paths, types=1, **options).new_episode().lower > truth
 
 
+def test_a_refund_on_leaving_is_paid_once_by_every_type(result):
+    refunded = statevalue.estimate(LOG.with_columns(pl.col("reward") - 100 * pl.col("terminated")), discount=1)
+    assert refunded.new_episode().value == pytest.approx(result.new_episode().value - 100)
+    assert refunded.new_episode().stderr == pytest.approx(result.new_episode().stderr, rel=0.2)
+
+
+def test_types_may_spend_differently():
+    random = np.random.default_rng(0)
+    is_fickle = random.random(20_000) < 0.5
+    log = businesses.one_plan(np.where(is_fickle, 0.3, 0.04)).log(random, 18)
+    found = statevalue.estimate(log.with_columns(reward=np.where(is_fickle, 100.0, 10)[log["episode"]]), discount=1)
+    assert [each.value for each in found.types] == pytest.approx([100 / 0.3, 10 / 0.04], rel=0.3)
+
+
+def test_the_loyal_who_were_there_already_are_not_taken_for_new():
+    log = two_kinds(customers=20_000, months=120).filter(pl.col("time") >= 102)
+    found = statevalue.estimate(log, discount=1, types=2)
+    assert found.types[1].share == pytest.approx(0.5, abs=0.06)
+
+
+def test_types_do_not_run_on_past_the_end_of_a_contract():
+    log = LOG.with_columns(age=pl.col("time").rank().over("episode")).filter(pl.col("age") <= 12)
+    log = log.with_columns(pl.col("terminated") | (pl.col("age") == 12)).drop("age")
+    assert statevalue.estimate(log, discount=1).types == []
+
+
+def test_types_show_among_many_states():
+    state = np.random.default_rng(0).integers(300, size=LOG.height)
+    found = statevalue.estimate(LOG.with_columns(state=state), discount=1, stderr=False)
+    assert found.new_episode().value == pytest.approx(10 * (1 / 0.3 + 1 / 0.04) / 2, rel=0.25)
+
+
 @pytest.mark.parametrize(
     ("log", "options", "words"),
     [
@@ -105,6 +141,7 @@ def test_types_that_differ_in_reaching_a_goal():
         (LOG, {"types": 2, "method": "td"}, "all episodes as alike"),
         (LOG.filter(pl.col("episode") < 6), {"types": 2}, "at least 10 episodes"),
         ({"state": ["a"], "next_state": ["a"], "reward": [1], "count": [9]}, {"types": 2}, "whole episodes"),
+        ({"episode": range(20), "state": ["won"] * 20}, {"types": 2, "goal": "won"}, "nothing to go by"),
     ],
 )
 def test_types_that_cannot_be_fitted_are_refused(log, options, words):

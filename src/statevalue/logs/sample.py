@@ -27,7 +27,7 @@ def _draws(ids: pl.Series) -> Array:
 class Sampler:
     """Keeps the episodes whose id draws a low number, and lowers the bar whenever they have too many rows.
 
-    A log with no ids has nothing to draw by, so its first rows are kept.
+    A log with no ids has nothing to draw by, so its first rows are kept, if they are its first in time too.
     """
 
     def __init__(self, episodes: EpisodeCoder, *, has_ids: bool) -> None:
@@ -38,8 +38,13 @@ class Sampler:
         self._rows = 0
         self._draw: Array = np.zeros(0)  # by episode
         self._drawn = 0
+        self._last_time = -np.inf
+        self._is_shuffled = False
 
     def add(self, rows: Rows) -> None:
+        if rows.time is not None and not self._has_ids:
+            self._is_shuffled |= bool((np.diff(rows.time, prepend=self._last_time) < 0).any())
+            self._last_time = rows.time[-1]
         if self._pieces and self.thinnings and not self._has_ids:
             return
         if self.thinnings:
@@ -59,7 +64,7 @@ class Sampler:
 
     def rows(self) -> Rows | None:
         """Return the rows in the order in which they came, numbered afresh."""
-        if not self._rows:
+        if not self._rows or (self._is_shuffled and self.thinnings):
             return None
         return replace(Rows.concatenate(self._pieces), position=np.arange(self._rows))
 

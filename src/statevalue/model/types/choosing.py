@@ -48,7 +48,8 @@ def types_would_be_fitted(walks: Walks) -> bool:
 
 
 def _has_cut_walks(walks: Walks) -> bool:
-    last_outcome = walks.steps.outcome[np.roll(walks.starts, -1)]
+    steps = walks.steps
+    last_outcome = steps.outcome[steps.closes | (np.diff(steps.episode, append=-1) != 0)]
     return not _among(last_outcome, walks.states.absorbing.is_terminal, ending=True).all()
 
 

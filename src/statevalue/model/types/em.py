@@ -54,7 +54,7 @@ class Em:
 
     def pooled(self, weights: Floats) -> Floats:
         """Return the mixtures of one type."""
-        chances = self._pooled(times(self._takers, weights[:, None])[: self._cells])
+        chances = self._normalised(self._with_every_cell(times(self._takers, weights[:, None])[: self._cells]))
         shares = np.ones((self._takers.shape[0] - self._cells, *chances.shape[1:]))
         return np.asarray(np.log(np.concatenate([chances, shares])))
 
@@ -106,7 +106,7 @@ class Em:
         return self._maximised(counts, priors), counts
 
     def _maximised(self, counts: Floats, priors: Floats) -> Floats:
-        seen = self._with_prior_events(counts[: self._cells], priors[2])
+        seen = self._with_prior_events(self._with_every_cell(counts[: self._cells]), priors[2])
         strength = priors[self._is_move][:, None]
         occasions = times(self._by_choice, seen)[self._choice]
         expected = self._expected(seen, occasions)
@@ -118,13 +118,16 @@ class Em:
         shares /= shares.sum(axis=1, keepdims=True)
         return np.asarray(np.log(np.concatenate([chances, shares])))
 
-    def _pooled(self, seen: Floats) -> Floats:
-        in_all = seen.sum(axis=1, keepdims=True)
-        return self._normalised(np.where(in_all > 0, in_all, _PRIOR_EVENTS))  # held-out episodes alone took some
+    def _with_every_cell(self, seen: Floats) -> Floats:
+        """Give one step to each cell that only other episodes took. It favours no type."""
+        occasions = times(self._by_choice, seen)[self._choice] + _TINY
+        is_unseen = seen.sum(axis=1, keepdims=True) == 0
+        return seen + is_unseen * occasions / occasions.sum(axis=1, keepdims=True)
 
     def _with_prior_events(self, seen: Floats, more_endings: Floats) -> Floats:
         """Give each type some events of each kind, where it would have had them at the pooled chances."""
-        if_pooled = (times(self._by_choice, seen)[self._choice] + _TINY) * self._pooled(seen)
+        pooled = self._normalised(seen.sum(axis=1, keepdims=True))
+        if_pooled = (times(self._by_choice, seen)[self._choice] + _TINY) * pooled
         expected = times(self._by_kind, if_pooled)
         by_kind = times(self._by_kind, seen)
         against_rarity = (np.sqrt(by_kind**2 + 4 * _RARE_LEAN * expected) - by_kind) / 2  # c / lean events

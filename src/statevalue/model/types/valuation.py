@@ -44,6 +44,8 @@ def mixed(
             return None
         raise InputError("`--types` needs episodes that start in states with a value. Try a `--discount` below 1.")
     cells = Cells(sample, plain.chain, evidence.states.absorbing)
+    if not len(cells):
+        raise InputError("`--types` has nothing to go by, since no step could have gone another way.")
     fitter = Fitter(cells, Patterns.of(sample, cells))
     tilting = Tilting(plain.chain, sample, cells)
     if types == "auto":
