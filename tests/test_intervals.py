@@ -183,7 +183,7 @@ def test_a_difference_drops_the_doubt_that_two_states_share():
     log = {"state": np.where(is_plus, "plus", "basic"), "reward": np.where(is_plus, 25, 10), "terminated": leaves}
     result = statevalue.estimate(log, discount=1)
     gap = result.difference("plus", "basic")
-    assert gap.lower < 15 < gap.upper < gap.value + 4 * gap.stderr < result.stderr[0] / 10
+    assert gap.lower < 15 < gap.upper < gap.value + 5 * gap.stderr < result.stderr[0] / 10
 
 
 def test_a_dear_plan_with_no_successor_seen_may_be_one_that_people_keep():

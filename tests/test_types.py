@@ -111,8 +111,10 @@ def test_types_may_spend_differently():
     random = np.random.default_rng(0)
     is_fickle = random.random(20_000) < 0.5
     log = businesses.one_plan(np.where(is_fickle, 0.3, 0.04)).log(random, 18)
-    found = statevalue.estimate(log.with_columns(reward=np.where(is_fickle, 100.0, 10)[log["episode"]]), discount=1)
-    assert [each.value for each in found.types] == pytest.approx([100 / 0.3, 10 / 0.04], rel=0.3)
+    found = statevalue.estimate(
+        log.with_columns(reward=np.where(is_fickle, 100.0, 10)[log["episode"]]), discount=1, types=2
+    )
+    assert [each.value / each.lifetime for each in found.types] == pytest.approx([100, 10], abs=4)
 
 
 def test_the_loyal_who_were_there_already_are_not_taken_for_new():
@@ -130,7 +132,7 @@ def test_types_do_not_run_on_past_the_end_of_a_contract():
 def test_types_show_among_many_states():
     state = np.random.default_rng(0).integers(300, size=LOG.height)
     found = statevalue.estimate(LOG.with_columns(state=state), discount=1, stderr=False)
-    assert found.new_episode().value == pytest.approx(10 * (1 / 0.3 + 1 / 0.04) / 2, rel=0.25)
+    assert [each.lifetime for each in found.types] == pytest.approx([1 / 0.3, 1 / 0.04], rel=0.4)
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,7 @@ class Em:
         """Give one step to each cell that only other episodes took. It favours no type."""
         occasions = times(self._by_choice, seen)[self._choice] + _TINY
         is_unseen = seen.sum(axis=1, keepdims=True) == 0
-        return seen + is_unseen * occasions / occasions.sum(axis=1, keepdims=True)
+        return np.asarray(seen + is_unseen * occasions / occasions.sum(axis=1, keepdims=True))
 
     def _with_prior_events(self, seen: Floats, more_endings: Floats) -> Floats:
         """Give each type some events of each kind, where it would have had them at the pooled chances."""

@@ -56,10 +56,10 @@ class Tilting:
         return _Shares(*found)
 
     def chains_of(self, fits: Fits, fit: int) -> list[FittedChain]:
-        levels = self._rewards.levels(fits.membership[..., fit])
-        return list(map(self._chain_of, fits.tilts[..., fit].T, levels.T))
+        *levels, for_ending = self._rewards.levels(fits.membership[..., fit]).T
+        return [self._chain_of(*each, for_ending) for each in zip(fits.tilts[..., fit].T, levels, strict=True)]
 
-    def _chain_of(self, tilts: Floats, level: Floats) -> FittedChain:
+    def _chain_of(self, tilts: Floats, level: Floats, for_ending: Floats) -> FittedChain:
         chain = self._chain
         ending = chain.ending * tilts[self._cells.end]
         going_on = chain.going_on * tilts[self._cells.go_on]
@@ -68,7 +68,7 @@ class Tilting:
         moves = sp.csr_array((moves.data * tilts[self._cells.move], moves.indices, moves.indptr), moves.shape)
         successors = replace(chain.successors, moves=moves)
         chain = replace(chain, successors=successors, ending=ending / total, going_on=going_on / total)
-        shown, reward = self._rewards.added_to(chain, level)
+        shown, reward = self._rewards.added_to(chain, level, for_ending)
         return replace(chain, shown_reward=shown, reward=reward)
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue._support.arrays import Floats, Ints, ratio, sum_by
+from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
+from statevalue._support.graphs import Sparse
 from statevalue.counts.episodes import Sample
 from statevalue.logs.steps import CUT, ENDED, rewarded
 from statevalue.model.chain import FittedChain
@@ -34,22 +35,39 @@ class TypeRewards:
 
         self._busy = np.flatnonzero(cells.has_own_group)
         shape = (len(cells.group), sample.episodes)
-        self._steps = sp.csr_array((np.ones(len(steps)), (steps.state, steps.episode)), shape)[self._busy]
-        self._rest = sp.csr_array((rest, (steps.state, steps.episode)), shape)[self._busy]
+
+        def summed(amounts: Floats | Flags) -> Sparse:
+            return sp.csr_array((amounts.astype(np.float64), (steps.state, steps.episode)), shape)[self._busy]
+
+        is_known = steps.outcome != CUT
+        has_ended = steps.outcome == ENDED
+        self._steps = summed(is_known)
+        self._rest = summed(is_known * rest)
+        self._endings = summed(has_ended)
+        self._rest_of_endings = summed(has_ended * rest)
 
     def levels(self, membership: Floats) -> Floats:
-        """Regress the rest on the chances of the types, by state. A weighted mean would blur the types together."""
+        """Regress the rest on the chances of the types, by state. A weighted mean would blur the types together.
+
+        The last column is for ending, which would otherwise be credited with what the short-lived spend.
+        """
         types = membership.shape[1]
-        levels = np.zeros((len(self._of_all), types))
-        if self._busy.size:
-            chances = membership / membership.sum(axis=1, keepdims=True)
-            products = times(self._steps, membership[:, :, None] * chances[:, None, :]) + _PRIOR_STEPS * np.eye(types)
-            levels[self._busy] = np.linalg.solve(products, (self._rest @ membership)[..., None])[..., 0]
+        levels = np.zeros((len(self._of_all), types + 1))
+        if not self._busy.size:
+            return levels
+        weight = membership.sum(axis=1)
+        chances = membership / weight[:, None]
+        products = np.tile(_PRIOR_STEPS * np.eye(types + 1), (len(self._busy), 1, 1))
+        products[:, :-1, :-1] += times(self._steps, membership[:, :, None] * chances[:, None, :])
+        products[:, -1, :-1] = products[:, :-1, -1] = self._endings @ membership
+        products[:, -1, -1] += self._endings @ weight
+        sums = np.column_stack([self._rest @ membership, self._rest_of_endings @ weight])
+        levels[self._busy] = np.linalg.solve(products, sums[..., None])[..., 0]
         return levels
 
-    def added_to(self, chain: FittedChain, level: Floats) -> tuple[Floats, Floats]:
+    def added_to(self, chain: FittedChain, level: Floats, for_ending: Floats) -> tuple[Floats, Floats]:
         """Return a type's mean reward over the steps that show one, and over all."""
-        shown = self._chain.shown_reward + level + self._by_outcome(chain) - self._of_all
+        shown = self._chain.shown_reward + level + for_ending * chain.ending + self._by_outcome(chain) - self._of_all
         shown = np.clip(shown, self._lowest, self._highest)
         return shown, np.where(chain.is_exact, chain.reward, shown * (1 - chain.ending * chain.totals.unpaid_share))
 
