@@ -74,7 +74,7 @@ class Em:
         return Posterior(joint, (likeliest + np.log(total))[:, 0])
 
     def fitted(self, start: Floats, weights: Floats, priors: Floats, tolerance: float) -> Floats:
-        """Iterate until no chance moves by `tolerance` standard errors. Each fit has its weights and priors.
+        """Iterate until a round moves the chances by under `tolerance` standard errors. Each fit has its weights and priors.
 
         Plain EM takes thousands of rounds here, so each pair of rounds is extrapolated (Varadhan and Roland's SQUAREM).
         """
@@ -94,7 +94,7 @@ class Em:
             longest[active] *= np.where(wanted > longest[active], 4.0, 1.0)
             leap = np.clip(2 * stride * change + stride**2 * bend, -1.0, 1.0)
             mixtures[..., active], _ = self._round(old + leap, *settings)
-            active = active[np.abs(change * precision).max(axis=(0, 1)) > tolerance]
+            active = active[_length(change * precision) > tolerance]
             if not active.size:
                 break
         return mixtures
