@@ -129,6 +129,7 @@ class Patterns:
 
     counts: Sparse  # by pattern and cell
     entry: Ints  # how a pattern began: each way has its own shares of the types
+    period: Ints  # by entry: 1 if it shows as the log begins, else 0
     of_episode: Ints
     rank: Ints  # each episode's place in an order that its steps alone decide
 
@@ -136,13 +137,13 @@ class Patterns:
     def of(cls, sample: Sample, cells: Cells) -> Self:
         steps = sample.steps
         first_group = cells.group[steps.state[np.diff(steps.episode, prepend=-1) > 0]]
-        _, entry = np.unique(2 * first_group + sample.is_early, return_inverse=True)
+        entries, entry = np.unique(2 * first_group + sample.is_early, return_inverse=True)
         # Sums of whole numbers below 2⁵³ are exact, so equal episodes get equal marks.
         marks = np.random.default_rng(0).integers(1 << 34, size=(len(cells), 2)).astype(np.float64)
         real, imaginary = (cells.by_episode @ marks).T
         _, first, of_episode = np.unique(real + entry + 1j * imaginary, return_index=True, return_inverse=True)
         order = np.lexsort((sum_by(steps.episode, steps.reward, 0), of_episode))
-        return cls(cells.by_episode[first], entry[first], of_episode, np.argsort(order))
+        return cls(cells.by_episode[first], entry[first], entries % 2, of_episode, np.argsort(order))
 
     def weights(self, by_episode: Floats | Flags) -> Floats:
         """Add up a column of weights for each fit."""

@@ -4,7 +4,7 @@ A mixture is the logs of its chances: a row for each cell, and then one for each
 axes (row, type, fit).
 
 A fit's priors are three numbers of events: how strongly a cell is drawn toward its type's lean, for endings and for
-moves, and how many endings each type is given on top of those seen.
+moves and first states, and how many endings each type is given on top of those seen.
 """
 
 from typing import NamedTuple
@@ -48,6 +48,8 @@ class Em:
         self._ends = np.isin(np.arange(len(Kind)), ENDINGS)[:, None, None]
         self._by_choice = _adder(cells.choice, int(cells.choice.max()) + 1)
         self._by_kind = _adder(cells.kind, len(Kind))
+        self._period = patterns.period
+        self._by_period = _adder(patterns.period, 2)
         by_entry = _adder(patterns.entry, int(patterns.entry.max()) + 1)
         self._taken = sp.csr_array(sp.hstack([patterns.counts, by_entry.T]))[chosen]
         self._takers = sp.csr_array(self._taken.T)
@@ -113,9 +115,9 @@ class Em:
         chances = self._normalised(expected * (seen + strength) / (occasions * expected + strength))
 
         entered = counts[self._cells :]
-        overall = entered.sum(axis=0) + _PRIOR_EVENTS
-        shares = entered + _PRIOR_EPISODES * overall / overall.sum(axis=0)
-        shares /= shares.sum(axis=1, keepdims=True)
+        overall = _shares(entered.sum(axis=0, keepdims=True) + _PRIOR_EVENTS)
+        in_period = _shares(times(self._by_period, entered) + _PRIOR_EPISODES * overall)
+        shares = _shares(entered + (_PRIOR_EPISODES + priors[1]) * in_period[self._period])
         return np.asarray(np.log(np.concatenate([chances, shares])))
 
     def _with_every_cell(self, seen: Floats) -> Floats:
@@ -147,6 +149,10 @@ class Em:
 
     def _normalised(self, amounts: Floats) -> Floats:
         return amounts / times(self._by_choice, amounts)[self._choice]
+
+
+def _shares(episodes: Floats) -> Floats:
+    return np.asarray(episodes / episodes.sum(axis=1, keepdims=True))
 
 
 def _length(change: Floats) -> Floats:

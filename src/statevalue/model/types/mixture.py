@@ -12,7 +12,8 @@ from statevalue.model.types.choices import ENDINGS, Cells, Kind, Patterns
 from statevalue.model.types.em import Em
 
 _MOST_TYPES_TRIED = 4
-_PRIORS = np.array([[5.0, 100.0, 0.0], [1.0, 1.0, 0.0]]).T  # as in `em`; the second lets each cell go its own way
+# As in `em`, from types that differ by their leans alone to types whose every cell goes its own way.
+_PRIORS = np.array([[1e4, 1e4, 0.0], [5.0, 100.0, 0.0], [1.0, 1.0, 0.0]]).T
 _EPISODES_FOR_A_FREE_CELL = 20
 _MORE_ENDINGS = np.array([0.5, 1, 1.5, 2.2, 3.3, 5, 7.5])
 _MOST_ENTRIES_IN_A_TRIAL = 40_000
@@ -61,9 +62,9 @@ class Fitter:
         self._trial = Em(cells, patterns, in_trial)
         self._tested = tested[in_trial]
         self._tried = self._tested.sum(axis=1, keepdims=True)
-        self._priors = _PRIORS
+        self._priors = _PRIORS[:, 1:]
         if self._tried.sum() < _EPISODES_FOR_A_FREE_CELL * len(cells):
-            self._priors = _PRIORS[:, :1]
+            self._priors = _PRIORS[:, :-1]
 
     def likeliest(self) -> Mixture:
         """Start from two types, and add more while they clearly predict held-out episodes better."""
