@@ -41,7 +41,7 @@ SHAPES = {
 }
 
 if __name__ == "__main__":
-    logs, *names = sys.argv[1:] or [200]
+    logs, *names = sys.argv[1:] or [150]
     print_header("Scenario", "Shape", "Covers", "Bias", "Width", "Types used")
     for name in names or SHAPES:
         for shape in SHAPES[name]:

@@ -84,7 +84,9 @@ def test_the_order_of_the_rows_changes_nothing():
 def test_hidden_types_are_the_effect_and_the_remedy():
     log = check_logs.fickle_and_loyal(0)
     off_by = (10 / 0.3 + 10 / 0.02) / 2 - statevalue.estimate(log, discount=1, types=1).new_episode().value
-    for row in rows_of(log, types=1).values():
+    rows = rows_of(log, types=1)
+    assert rows.pop("stationary")["verdict"] == "pass"  # nothing changes over time
+    for row in rows.values():
         assert (row["verdict"], row["remedy"], row["effect_on"]) == ("fail", "--types 2", "new episode")
         assert row["effect"] == pytest.approx(off_by, rel=0.3)
     by_default = statevalue.fit(log).check(discount=1)
@@ -287,3 +289,36 @@ def test_threat_added_by_player(data):
     expected = dict(log.with_columns(added=added).group_by("player").agg(pl.sum("added")).rows())
     found = statevalue.credit(data / "soccer_xt_wc2018" / "transitions.csv.gz", discount=1, by="player").to_polars()
     assert dict(found.select("player", "credit").rows()) == pytest.approx(expected, abs=1e-8)
+
+
+def by_age(lifetime, began, reward):
+    """Whole episodes in one state."""
+    age = np.concatenate([np.arange(each) for each in lifetime])
+    time = age + began.repeat(lifetime)
+    log = {"episode": np.arange(len(began)).repeat(lifetime), "time": time, "state": ["paid"] * len(age)}
+    return log | {"reward": reward(age, time), "terminated": age == lifetime.repeat(lifetime) - 1}
+
+
+def test_what_goes_with_age_is_no_change_over_time():
+    random = np.random.default_rng(1)
+    log = by_age(1 + random.poisson(9, 2000), random.integers(24, size=2000), lambda age, _: 10.0 + 100 * (age == 0))
+    table = statevalue.check(log, discount=1).to_polars()
+    assert table.filter(check="stationary")["verdict"].item() == "pass"
+    assert "new episode" not in table["effect_on"]  # whole episodes show their own value
+
+
+def test_a_late_rise_in_price_is_measured_by_the_latest_rows():
+    random = np.random.default_rng(1)
+    log = by_age(random.geometric(0.1, 4000), random.integers(24, size=4000), lambda _, time: 10.0 + 5 * (time >= 21))
+    log = pl.DataFrame(log).filter(pl.col("time") < 24)
+    row = statevalue.check(log, discount=1).to_polars().filter(check="stationary").row(0, named=True)
+    assert row["remedy"].startswith("the rows after time 2")
+    assert row["effect"] == pytest.approx(150 - statevalue.estimate(log, discount=1)["paid"], rel=0.3)
+
+
+def test_a_change_in_where_episodes_start_is_found():
+    plan = np.repeat(["old", "new"], 300)
+    reward = np.where(plan == "new", 30, 10) + np.random.default_rng(0).normal(size=600)
+    log = {"episode": range(600), "time": range(600), "state": plan, "reward": reward, "terminated": [True] * 600}
+    row = statevalue.check(log, discount=1).to_polars().filter(check="stationary").row(0, named=True)
+    assert (row["verdict"], row["effect"]) == ("fail", pytest.approx(10, abs=0.5))

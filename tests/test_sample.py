@@ -83,3 +83,18 @@ def test_a_sample_of_a_few_long_episodes_still_shows_that_they_differ(monkeypatc
     log = {"episode": np.arange(60).repeat(200), "state": ["a"] * 12_000, "reward": level.repeat(200)}
     counted = statevalue.estimate(statevalue.count(log), discount=0, last_row="ends")
     assert counted.stderr[0] == pytest.approx(level.std() / np.sqrt(60), rel=0.5)
+
+
+@pytest.mark.parametrize("order", ["shuffled", "by state"])
+def test_rows_in_no_order_make_no_episodes(order):
+    log = businesses.five_plans(np.ones(400)).log(np.random.default_rng(0)).sort("episode", "time")
+    log = log.with_columns(next_state=pl.col("state").shift(-1).over("episode")).drop("episode", "time")
+    mixed = log.sample(fraction=1, shuffle=True, seed=0)
+    if order == "by state":
+        mixed = log.sort("state", maintain_order=True)
+    as_logged = statevalue.estimate(log, discount=1)
+    for each in (mixed, statevalue.count(mixed)):
+        found = statevalue.estimate(each, discount=1)
+        assert found.new_episode().value == pytest.approx(as_logged["trial"])
+        assert found.stderr == pytest.approx(as_logged.stderr, rel=0.25)
+    assert statevalue.check(mixed, discount=1)["markov"] == "too little data"

@@ -48,6 +48,7 @@ class Evidence:
     refusal_without_features: str | None = None
     counts_name: str = "the counts"
     code_of_logged: Ints | None = None  # each of the log's codes among `states`, if they differ
+    is_in_no_order: bool = False  # the rows do not form episodes
     history: int = 1  # how many of the rows' states make one state
     clock: Clock = field(default_factory=Clock)
 
@@ -64,6 +65,8 @@ class Evidence:
         """Return the log's episodes if they were kept, or else the sample's if those are enough to go by."""
         if self.log is not None and self.first_states is not None:
             return Episodes(self._replayed(self.log), self.first_states, 1.0)
+        if self.log is not None and self.is_in_no_order:  # as one episode, which leaves the errors by step
+            return Episodes(self._replayed(self.log), np.zeros(1, np.int32), 1.0)
         sample = self.sample
         if sample is not None and (sample.is_whole or sample.episodes > 1):
             return Episodes([sample.steps], sample.first_states, sample.share)
@@ -172,6 +175,8 @@ def _with_episodes(evidence: Evidence, reader: Reader, first_states: FirstStates
     steps = reader.sampled_steps()
     if steps is not None:
         walks = Walks.of(evidence.states, in_order(steps), has_ids=reader.inputs.has_ids)
+        if walks.are_in_no_order():
+            return replace(evidence, is_in_no_order=True)
         if first_states is not None:
             until = under_way_until(walks, first_states.first_time)
         sample = Sample.of(walks, until, float(evidence.transitions.count.sum()))

@@ -15,11 +15,13 @@ from statevalue.logs.first_states import EpisodeNumbers, FirstStates
 from statevalue.logs.history import History
 from statevalue.logs.rows import by_episode
 from statevalue.logs.states import StateCoder, States
-from statevalue.logs.steps import ENDED, Steps, at_next_state, states_in_use
+from statevalue.logs.steps import CUT, ENDED, Steps, at_next_state, states_in_use
 
 BLOCK_LIFETIMES = 5  # a block of steps is nearly independent of the next if it outlasts memory this many times
 
 _ENOUGH_EPISODES = 20
+_MOST_BREAKS = 0.3
+_FEWEST_BREAKS = 5
 _MOST_BLOCKS = 200
 _MOST_REPEATED_STEPS = 20_000_000
 
@@ -54,6 +56,24 @@ class Walks:
 
     def listed(self) -> Flags:
         return self.states.absorbing.listed(self.steps.state, self.steps.outcome)
+
+    def ages(self) -> Floats:
+        """Number each walk's steps from 1."""
+        place = np.arange(len(self.steps))
+        return (place - np.maximum.accumulate(place * self.starts) + 1).astype(np.float64)
+
+    def are_cut(self) -> bool:
+        """Whether any stops before it ends."""
+        steps = self.steps
+        outcome = steps.outcome[steps.closes | (np.diff(steps.episode, append=-1) != 0)]
+        return not np.append(self.states.absorbing.is_terminal, np.arange(CUT, 0) == ENDED)[outcome].all()
+
+    def are_in_no_order(self) -> bool:
+        """With no ids, only their order joins rows into episodes. It does not if most moves lead elsewhere."""
+        steps = self.steps
+        changes = (steps.outcome[:-1] >= 0) & (steps.outcome[:-1] != steps.state[:-1]) & ~steps.closes[:-1]
+        breaks = np.count_nonzero(changes & self.starts[1:])
+        return not self.has_ids and bool(breaks > np.count_nonzero(changes) * _MOST_BREAKS + _FEWEST_BREAKS)
 
     def part(self, which: Flags) -> Self:
         return self._with_steps(self.steps.take(which))

@@ -61,7 +61,8 @@ def learnt_values(log: Log, discount: float, level: float | None, method: Method
     if np.isnan(values).all():
         raise InputError("No step has a known outcome, so no state has a value. Check `--episode` and `--last-row`.")
 
-    if walks.steps.weight is None and types_would_be_fitted(walks):
+    has_episodes = walks.steps.weight is None and not walks.are_in_no_order()
+    if has_episodes and types_would_be_fitted(walks):
         summary.notes.append(
             f"The log shows hidden types, and `--method {method.name}` takes all episodes as alike. Leave it out to "
             "allow for them."
@@ -74,7 +75,7 @@ def learnt_values(log: Log, discount: float, level: float | None, method: Method
             uncertainty = replace(uncertainty, limits=_limits_of(walks))
     size = len(walks.states)
     starts = None
-    if walks.steps.weight is None:
+    if has_episodes:
         starts = Starts.of(walks.first_states(under_way_until(walks)), size)
     if walks.states.absorbing.has_goal:
         uncertainty = replace(uncertainty, limits=CHANCE)

@@ -27,7 +27,7 @@ def likeliest_values(evidence: Evidence, solved: SolvedChain, level: float | Non
     estimate = estimate_of(evidence, solved, found.valuation, level)
     if not found.types:
         estimate.summary.notes.append(
-            "The log shows signs of hidden types, too weak for them to take over. Intervals reach toward "
+            "The log shows signs of hidden types, too weak for them to take over. Intervals reach to "
             "them, and `--types 2` fits them."
         )
         return estimate

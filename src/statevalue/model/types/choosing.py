@@ -44,30 +44,19 @@ def are_worth_fitting(evidence: Evidence, types: Types) -> bool:
 
 
 def types_would_be_fitted(walks: Walks) -> bool:
-    return _has_cut_walks(walks) and shows_types(walks) and not _end_more_when_old(walks)
-
-
-def _has_cut_walks(walks: Walks) -> bool:
-    steps = walks.steps
-    last_outcome = steps.outcome[steps.closes | (np.diff(steps.episode, append=-1) != 0)]
-    return not _among(last_outcome, walks.states.absorbing.is_terminal, ending=True).all()
+    return walks.are_cut() and shows_types(walks) and not _end_more_when_old(walks)
 
 
 def shows_types(walks: Walks) -> bool:
     if np.count_nonzero(walks.starts) < _FEWEST_EPISODES:
         return False
-    return min(_trends(walks, np.log(_ages(walks)), np.ones(len(walks.steps), bool))) < -_BEYOND_DOUBT
+    return min(_trends(walks, np.log(walks.ages()), np.ones(len(walks.steps), bool))) < -_BEYOND_DOUBT
 
 
 def _end_more_when_old(walks: Walks) -> bool:
     """No mixture of chains does that, and one would run on past the end of a contract."""
-    age = _ages(walks)
+    age = walks.ages()
     return _trends(walks, age, age > np.median(age))[0] > _BEYOND_DOUBT
-
-
-def _ages(walks: Walks) -> Floats:
-    place = np.arange(len(walks.steps))
-    return (place - np.maximum.accumulate(place * walks.starts) + 1).astype(np.float64)
 
 
 def _trends(walks: Walks, age: Floats, which: Flags) -> list[float]:

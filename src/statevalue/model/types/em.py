@@ -76,7 +76,7 @@ class Em:
         return Posterior(joint, (likeliest + np.log(total))[:, 0])
 
     def fitted(self, start: Floats, weights: Floats, priors: Floats, tolerance: float) -> Floats:
-        """Iterate until a round moves the chances by under `tolerance` standard errors. Each fit has its weights and priors.
+        """Iterate until a round moves under `tolerance` standard errors. Each fit has its own weights and priors.
 
         Plain EM takes thousands of rounds here, so each pair of rounds is extrapolated (Varadhan and Roland's SQUAREM).
         """

@@ -60,7 +60,7 @@ def mixed(
 
     shift = float(starts @ moves.of_new)
     if types == "auto" and (not fitter.beats_one_type(mixture) or _is_within_noise(shift, evidence, plain.discount)):
-        of_rows, of_new = (replace(errors, bias=(1 + still_to_come) * move) for move in moves)
+        of_rows, of_new = (_reaching(errors, move, still_to_come * move) for move in moves)
         values = Blend(plain.values, plain.values)
         valuation = _valued(evidence, plain, of_plain, values, of_rows, of_new)
         return Mixed(valuation, [], None, [plain])
@@ -112,11 +112,14 @@ def _is_within_noise(shift: float, evidence: Evidence, discount: float) -> bool:
 
 
 def _widened(errors: Uncertainty, probes: Floats, tail: Floats, bias: Floats) -> Uncertainty:
+    return _reaching(replace(errors, accounts=[*errors.accounts, Account.of(probes, len(probes))]), tail, bias)
+
+
+def _reaching(errors: Uncertainty, tail: Floats, bias: Floats) -> Uncertainty:
     tails = tail[None]
     if errors.tails is not None:
         tails = np.vstack([tails, errors.tails.errors()])
-    accounts = [*errors.accounts, Account.of(probes, len(probes))]
-    return replace(errors, accounts=accounts, tails=Account.of(tails, np.inf), bias=bias)
+    return replace(errors, tails=Account.of(tails, np.inf), bias=bias)
 
 
 def _valued(

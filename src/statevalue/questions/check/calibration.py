@@ -17,6 +17,7 @@ from statevalue.questions.check.subject import Subject
 from statevalue.questions.holdout import clustered_mean, return_errors, solve_on
 
 _STATES_TESTED_ALONE = 10
+_AGES = [(2, 4), (5, 12), (13, 36)]
 
 
 class _Misfit(NamedTuple):
@@ -79,7 +80,11 @@ def _groups(subject: Subject) -> dict[str, Flags]:
     state = walks.steps.state
     busiest = np.argsort(-subject.plain.chain.visits, kind="stable")[:_STATES_TESTED_ALONE]
     groups = {f"from state {quoted(walks.label(code))}": state == code for code in busiest}
-    return groups | {"from the other states": ~np.isin(state, busiest), "from their start": walks.starts}
+    groups |= {"from the other states": ~np.isin(state, busiest), "from their start": walks.starts}
+    if subject.sampled.episodes >= FEWEST_EPISODES:
+        age = walks.ages()
+        groups |= {f"from steps {first} to {last}": (first <= age) & (age <= last) for first, last in _AGES}
+    return groups
 
 
 def _return_errors(subject: Subject) -> Floats:

@@ -51,7 +51,7 @@ class Remedies:
 
     def later_parts(self) -> Iterator[Remedy]:
         sampled = self.subject.sampled
-        for share, part in ((0.5, "half"), (0.75, "quarter")):
+        for share, part in ((0.5, "half"), (0.75, "quarter"), (0.875, "eighth")):
             split = sampled.split(share)
             name = f"the last {part} of the rows"
             if sampled.walks.steps.time is not None:

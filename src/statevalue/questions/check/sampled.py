@@ -79,6 +79,8 @@ def sampled_from(evidence: Evidence) -> tuple[Sampled | None, str]:
     sample = evidence.sample
     if log is not None and log.doubt_about_order:
         raise OpenQuestions(log.doubt_about_order)
+    if evidence.is_in_no_order:
+        return None, ""
     if sample is not None and _serves(sample, log):
         walks = sample.walks(evidence.states)
         is_new = _first_steps(sample.steps) & (sample.first_states[sample.steps.episode] >= 0)

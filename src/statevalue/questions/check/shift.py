@@ -67,9 +67,11 @@ def expected_sums(walks: Walks, surprises: Floats, which: Flags, discount: float
 
 
 def shift_to_part(subject: Subject, part: Flags) -> Shift | None:
-    """Compare the values with those that some of the steps would give."""
+    """Compare the values with those that some of the steps would give, were they of all ages."""
 
     def errors_from(surprises: Floats, half: Flags) -> Floats:
+        counts = half & (subject.walks.steps.outcome != CUT)
+        surprises = np.nan_to_num(subject.less_age_effects(np.where(counts, surprises, np.nan)))
         return expected_sums(subject.walks, surprises, half & part, subject.discount)
 
     return shift_by(subject, errors_from)

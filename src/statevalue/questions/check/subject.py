@@ -17,6 +17,7 @@ from statevalue.logs.walks import Walks
 from statevalue.model.solved import SolvedChain, SolverOptions
 from statevalue.model.surprises import own_step_values
 from statevalue.model.valuation import Valuation
+from statevalue.questions.check.ages import age_bands, less_age_effects
 from statevalue.questions.check.beliefs import Beliefs, beliefs_of
 from statevalue.questions.check.sampled import FEWEST_EPISODES, Sampled
 from statevalue.questions.holdout import folds_of, units_of
@@ -110,14 +111,21 @@ class Subject:
         expected = self._expected([solved.chain.shown_reward for solved in self.chains])
         return np.where(rewarded(steps.has_reward, len(steps)), steps.reward - expected, np.nan)
 
-    def tests_of(self, group: Ints) -> list[Test]:
+    def tests_of(self, group: Ints, *, allows_for_age: bool = False) -> list[Test]:
         """Does a grouping of the steps predict their endings, successors or rewards?"""
         layout = self.layout(group)
-        return [
-            by_unit(layout, self.unexpected_endings(), _ROUNDING),
-            by_unit(layout, self.unexpected_successors(), self.rounding),
-            by_unit(layout, self.unexpected_rewards(), _ROUNDING * np.abs(self.walks.steps.reward).max()),
-        ]
+        unexpected = [self.unexpected_endings(), self.unexpected_successors(), self.unexpected_rewards()]
+        if allows_for_age:
+            unexpected = list(map(self.less_age_effects, unexpected))
+        rounding = [_ROUNDING, self.rounding, _ROUNDING * np.abs(self.walks.steps.reward).max()]
+        return [by_unit(layout, *each) for each in zip(unexpected, rounding, strict=True)]
+
+    def less_age_effects(self, numbers: Floats) -> Floats:
+        return less_age_effects(numbers, self.walks.steps.state, self._age_bands)
+
+    @cached_property
+    def _age_bands(self) -> Ints:
+        return age_bands(self.sampled)
 
     def layout(self, group: Ints) -> Layout:
         steps = self.walks.steps

@@ -80,7 +80,7 @@ def checks_on(evidence: Evidence, estimate: Estimate, discount: float, types: Ty
         return _table({name: _too_little(subject) for name in _CHECKS}, summary, discount)
 
     remedies = Remedies(subject, evidence.history, evidence.clock)
-    margins = Margins.of(estimate)
+    margins = Margins.of(estimate, has_cut_walks=subject.walks.are_cut())
     rows = {}
     by_step = None
     for done, (name, check) in enumerate(_CHECKS.items()):
@@ -89,10 +89,12 @@ def checks_on(evidence: Evidence, estimate: Estimate, discount: float, types: Ty
             finding = Finding("Paths with a count do not say which came early.")
         else:
             finding = check(subject)
-        rows[name] = _row(finding, check, margins, remedies, types)
+        rows[name] = _row(finding, check, margins, remedies, tries_types=types == 1)
         if isinstance(finding, Backtested):
             by_step = finding.by_step
             summary.facts["Backtest"] = f"fitted up to time {evidence.clock.spelled(finding.split)}"
+    if evidence.log is None and any("--history" in (row.remedy or "") for row in rows.values()):
+        summary.notes.append("To change `--history`, count the log again.")
     checks = _table(rows, summary, discount)
     checks.backtest = by_step
     return checks
@@ -102,7 +104,7 @@ def _subject(evidence: Evidence, discount: float, types: int, summary: Summary) 
     """Return what is to be checked, or why nothing can be."""
     sampled, described = sampled_from(evidence)
     if sampled is None:
-        return Finding("Rows with a count have no order to test.")
+        return Finding("The rows have no order to test: they have a count, or do not follow one another.")
     if described:
         summary.facts["Checked on"] = described
     try:
@@ -121,34 +123,44 @@ def _too_little(finding: Finding) -> _Row:
     return _Row("too little data", None, None, finding.sentence)
 
 
-def _row(finding: Finding, check: Check, margins: Margins, remedies: Remedies, types: Types) -> _Row:
+def _row(finding: Finding, check: Check, margins: Margins, remedies: Remedies, *, tries_types: bool) -> _Row:
     if finding.p_value is None:
         return _too_little(finding)
     weighed = margins.weigh(finding.shift)
     if not finding.is_fault:
         return _with_effect("pass", finding, weighed, finding.sentence)
 
-    # Most of the harm of hidden types lies beyond the end of the log, where only a mixture can show it. With
-    # `--types auto` that has been ruled out already.
+    # Most of the harm of hidden types lies beyond the end of the log, so even a small fault may hide a large one.
     found = None
-    if remedies.subject.types == 1 and (types == 1 or weighed.matters):
+    if remedies.subject.types == 1 and (tries_types or weighed.matters):
         found = best_of(remedies.types(), check, finding)
-    if found is not None:
-        by_types = margins.weigh(shift_between(remedies.subject, found.remedy.subject))
-        if by_types.matters:
-            weighed = by_types
-    sentence = f"{finding.sentence} {weighed.sentence}"
+        weighed = _by_remedy(weighed, found, margins, remedies.subject)
     if not weighed.matters:
-        return _with_effect("minor", finding, weighed, sentence)
+        return _with_effect("minor", finding, weighed, f"{finding.sentence} {weighed.sentence}")
 
     if found is None or not found.cures:
-        other = best_of(_other_remedies(check, remedies), check, finding)
-        if found is None or (other is not None and other.cures):
-            found = other
-    row = _with_effect("fail", finding, weighed, f"{sentence} {_advice(found)}")
+        found = _better(found, best_of(_other_remedies(check, remedies), check, finding))
+        weighed = _by_remedy(weighed, found, margins, remedies.subject)
+    row = _with_effect("fail", finding, weighed, f"{finding.sentence} {weighed.sentence} {_advice(found, check)}")
     if found is None:
         return row
     return replace(row, remedy=found.remedy.name)
+
+
+def _better(first: Help | None, second: Help | None) -> Help | None:
+    if first is None or (second is not None and second.cures):
+        return second
+    return first
+
+
+def _by_remedy(weighed: Weighed, found: Help | None, margins: Margins, subject: Subject) -> Weighed:
+    """A remedy with the same states shows what the values should be."""
+    if found is None or found.remedy.subject.walks.states is not subject.walks.states:
+        return weighed
+    shift = shift_between(subject, found.remedy.subject)
+    if shift is None or not margins.weigh(shift).matters:
+        return weighed
+    return margins.weigh(shift)
 
 
 def _with_effect(verdict: str, finding: Finding, weighed: Weighed, sentence: str) -> _Row:
@@ -157,15 +169,17 @@ def _with_effect(verdict: str, finding: Finding, weighed: Weighed, sentence: str
 
 def _other_remedies(check: Check, remedies: Remedies) -> Iterator[Remedy]:
     """The later part is no remedy for memory: those checks would pass on it only for having less to go on."""
+    if check is not stationary and (check is not backtest or markov(remedies.subject).is_fault):
+        yield from remedies.histories()
     if check in (stationary, backtest):
         yield from remedies.later_parts()
-    else:
-        yield from remedies.histories()
     if remedies.subject.types > 1:
         yield from remedies.types()
 
 
-def _advice(found: Help | None) -> str:
+def _advice(found: Help | None, check: Check) -> str:
+    if found is None and check in (stationary, backtest):
+        return "No remedy that was tried helps. The process may still be changing."
     if found is None:
         return "No remedy that was tried helps. The state may lack a column that matters."
     how = f"With {found.remedy.name}"

@@ -24,9 +24,10 @@ class Margins:
     new_episode: Interval | None
     of_states: float  # half an interval, as a root mean square weighted by visits
     typical_value: float
+    shows_new_episodes: bool  # whole, so that their value rests on no model
 
     @classmethod
-    def of(cls, estimate: Estimate) -> Self:
+    def of(cls, estimate: Estimate, *, has_cut_walks: bool) -> Self:
         table = estimate.to_polars().drop_nulls("value")
         visits = table["visits"].to_numpy() + 1e-300
         half_widths = np.nan_to_num((table["upper"] - table["lower"]).to_numpy() / 2)
@@ -34,7 +35,8 @@ class Margins:
         if estimate.has_several_episodes:
             new_episode = estimate.new_episode()
         of_states = np.sqrt(np.average(half_widths**2, weights=visits))
-        return cls(new_episode, float(of_states), float(np.average(table["value"].abs(), weights=visits)))
+        typical_value = np.average(table["value"].abs(), weights=visits)
+        return cls(new_episode, float(of_states), float(typical_value), not has_cut_walks)
 
     def weigh(self, shift: Shift | None) -> Weighed:
         """The effect is that on a new episode if it leaves its interval, and otherwise that on the states."""
@@ -52,14 +54,14 @@ class Margins:
                 sentence = f"A new episode's value of {about(new.value)} is about {about(effect)} too {direction}"
                 return Weighed(True, f"{sentence}, which is outside its interval.", effect, "new episode", margin)
 
-        size = f"off by about {about(shift.states)}, where a typical one is {about(self.typical_value)}"
+        size = f"states' values, typically {about(self.typical_value)}, are off by about {about(shift.states)}"
         matters = shift.states > self.of_states
-        if not matters:
-            sentence = f"That is within the intervals: states' values are {size}."
-            if not shift.states:
-                sentence = "That does not show in the values."
-        elif new is None:
-            sentence = f"States' values are {size}, which is outside their intervals."
+        if not shift.states:
+            sentence = "That does not show in the values."
+        elif not matters:
+            sentence = f"That is within the intervals: {size}."
+        elif new is not None and self.shows_new_episodes:
+            sentence = f"A new episode's value holds, but {size}, which is more than their intervals allow."
         else:
-            sentence = f"A new episode's value holds, but states' values are {size}, which is outside their intervals."
+            sentence = f"As a result {size}, which is more than their intervals allow."
         return Weighed(matters, sentence, shift.states, "states", self.of_states)

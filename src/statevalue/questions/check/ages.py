@@ -1,0 +1,35 @@
+"""Later rows belong to older episodes, so what goes with age would pass for a change over time."""
+
+import numpy as np
+
+from statevalue._support.arrays import Floats, Ints, ratio, sum_by
+from statevalue._support.dependence import cells_of
+from statevalue.logs.under_way import begin_early
+from statevalue.questions.check.sampled import FEWEST_EPISODES, Sampled
+
+_AGES_TOLD_APART = 24
+_MOST_EARLY = 0.25  # of the steps
+_FEWEST_STEPS = 30  # of one age, or of one state at one age, for their mean to be taken out
+
+
+def age_bands(sampled: Sampled) -> Ints:
+    """For episodes that show as the log begins, age is just the time. So if they are many, band 0 leaves them be."""
+    walks = sampled.walks
+    if sampled.episodes < FEWEST_EPISODES:
+        return np.zeros(len(walks.steps), np.int64)
+    age = walks.ages()
+    band = np.where(age <= _AGES_TOLD_APART, age, _AGES_TOLD_APART + np.ceil(4 * np.log2(age / _AGES_TOLD_APART)))
+    is_early = begin_early(walks.steps)[walks.steps.episode]
+    if is_early.mean() > _MOST_EARLY:
+        return np.where(is_early, 0, band.astype(np.int64))
+    return np.asarray(2 * band.astype(np.int64) + is_early)
+
+
+def less_age_effects(numbers: Floats, state: Ints, band: Ints) -> Floats:
+    """NaN stays NaN, and counts for nothing."""
+    is_known = np.isfinite(numbers) & (band > 0)
+    for cell in (band, cells_of(state, band)[0]):
+        steps = sum_by(cell, is_known, 0)
+        means = ratio(sum_by(cell, np.where(is_known, numbers, 0.0), 0), steps) * (steps >= _FEWEST_STEPS)
+        numbers = numbers - means[cell]
+    return numbers
