@@ -7,7 +7,7 @@ import numpy as np
 
 from statevalue._support.arrays import Floats
 from statevalue.counts.evidence import Evidence
-from statevalue.model.influence import value_errors
+from statevalue.model.accounts import value_errors
 from statevalue.model.solved import SolvedChain
 from statevalue.model.starts import NewEpisode, new_episode
 from statevalue.model.uncertainty import NOT_ASKED, Uncertainty

@@ -1,6 +1,7 @@
 """Decides whether hidden types take over from the plain chain, and values the states if they do."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from statevalue.model.solved import SolvedChain
 from statevalue.model.starts import new_episode
 from statevalue.model.types.choices import Cells, Patterns
 from statevalue.model.types.choosing import HiddenType, Types
-from statevalue.model.types.mixture import Fitter
+from statevalue.model.types.mixture import Fits, Fitter
 from statevalue.model.types.solved import Blend, SolvedMixture, Tilting
 from statevalue.model.uncertainty import LEVEL, Account, Uncertainty
 from statevalue.model.valuation import Figures, Valuation
@@ -55,30 +56,23 @@ def mixed(
     solved = SolvedMixture(tilting, fitter.fit_of(mixture), plain)
     starts = of_plain.new_episode.shares
     moves = Blend(*(values - plain.values for values in solved.values))
-    still_to_come = _MOVE_STILL_TO_COME / mixture.types
+    still_to_come = Blend(*(_MOVE_STILL_TO_COME / mixture.types * move for move in moves))
     errors = of_plain.of_states.uncertainty
 
     shift = float(starts @ moves.of_new)
     if types == "auto" and (not fitter.beats_one_type(mixture) or _is_within_noise(shift, evidence, plain.discount)):
-        of_rows, of_new = (_reaching(errors, move, still_to_come * move) for move in moves)
-        values = Blend(plain.values, plain.values)
-        valuation = _valued(evidence, plain, of_plain, values, of_rows, of_new)
+        of_rows, of_new = map(partial(_reaching, errors), moves, still_to_come)
+        valuation = _valued(evidence, plain, of_plain, Blend(plain.values, plain.values), of_rows, of_new)
         return Mixed(valuation, [], None, [plain])
 
     of_rows = of_new = errors
     if errors.accounts:
-        # A rare state is at least as uncertain, for its lifetime, as it is in the plain chain.
-        growth = max(1.0, solved.longer_by(plain))
-        errors = replace(errors.mapped(lambda rows: growth * rows), description=_WITH_TYPES)
-        refits, factor = fitter.refits(mixture)
         shortest = SolvedMixture(tilting, fitter.fit_of(fitter.shortest_lived(mixture, level)), plain)
-        doubts = zip(solved.changes(refits), np.subtract(shortest.values, solved.values), moves, strict=True)
-        of_rows, of_new = (
-            _widened(errors, factor * probes, tail, still_to_come * move) for probes, tail, move in doubts
-        )
+        with_refits = _with_refits(errors, plain, solved, *fitter.refits(mixture))
+        of_rows, of_new = map(_reaching, with_refits, np.subtract(shortest.values, solved.values), still_to_come)
     imputed = solved.blend(np.column_stack([each.imputed for each in solved.types])).of_rows
-    numerically = replace(of_plain, imputed=imputed, error_bound=max(each.error_bound for each in solved.types))
-    valuation = _valued(evidence, plain, numerically, solved.values, of_rows, of_new)
+    rest = replace(of_plain, imputed=imputed, error_bound=max(each.error_bound for each in solved.types))
+    valuation = _valued(evidence, plain, rest, solved.values, of_rows, of_new)
     if sample.is_whole:
         return Mixed(valuation, solved.described(starts), None, solved.types)
     return Mixed(valuation, solved.described(starts), sample.episodes, solved.types)
@@ -111,8 +105,14 @@ def _is_within_noise(shift: float, evidence: Evidence, discount: float) -> bool:
     return not (moved < interval.lower or moved > interval.upper)
 
 
-def _widened(errors: Uncertainty, probes: Floats, tail: Floats, bias: Floats) -> Uncertainty:
-    return _reaching(replace(errors, accounts=[*errors.accounts, Account.of(probes, len(probes))]), tail, bias)
+def _with_refits(
+    errors: Uncertainty, plain: SolvedChain, solved: SolvedMixture, refits: Fits, factor: float
+) -> list[Uncertainty]:
+    """A rare state is at least as uncertain, for its lifetime, as it is in the plain chain."""
+    growth = max(1.0, solved.longer_by(plain))
+    errors = replace(errors.mapped(lambda rows: growth * rows), description=_WITH_TYPES)
+    accounts = [Account.of(factor * changes, len(changes)) for changes in solved.changes(refits)]
+    return [replace(errors, accounts=[*errors.accounts, account]) for account in accounts]
 
 
 def _reaching(errors: Uncertainty, tail: Floats, bias: Floats) -> Uncertainty:

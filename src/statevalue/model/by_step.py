@@ -1,0 +1,92 @@
+"""The account of a chain's errors that takes steps as independent, and allows for what was not seen."""
+
+import numpy as np
+
+from statevalue._support.arrays import Floats, ratio, sum_by
+from statevalue.counts.evidence import Evidence
+from statevalue.model.chain import FittedChain
+from statevalue.model.influence import Backup, Powers
+from statevalue.model.probes import deal, probes_for
+from statevalue.model.spread import Moments, spread_of
+from statevalue.model.uncertainty import CHANCE, NO_SPREAD, Account, Limits, Uncertainty
+
+_MOST_TAILS = 32
+
+
+def errors_by_step(
+    evidence: Evidence, chain: FittedChain, backup: Backup, powers: Powers, unit: float, limits: Limits
+) -> Uncertainty:
+    known = chain.totals.known
+    values = backup.next_values / unit
+    is_estimated = ~chain.is_exact & evidence.listed
+    if evidence.states.absorbing.has_goal:
+        is_estimated &= ~chain.is_terminal
+    steps = np.where(is_estimated, known, 0.0)
+    moments = Moments(steps, steps**2 * powers.squares, steps**4 * powers.fourth_powers)
+    varies = (steps > 1) & (moments.squares > steps * (4 * backup.rounding / unit + 1e-14) ** 2)
+    if not varies.any() and limits != CHANCE and not chain.loops.false.any():
+        return NO_SPREAD
+
+    onward = backup.discount * chain.successors.mean(values)
+    unseen_event = np.abs(backup.counts_rewards * chain.reward / unit + chain.going_on * onward)
+    if limits == CHANCE:
+        unseen_event = np.maximum(unseen_event, 1 / unit - unseen_event)
+    variance, reach = spread_of(moments, varies, unseen_event)
+    # Where the successors are pooled, the true ones may be worth anything that other states are.
+    spread_of_values = chain.successors.pooled_mean((values - chain.successors.pooled_mean(values)) ** 2)
+    variance += spread_of_values * np.where(chain.is_unknown, 1.0, (backup.discount * chain.unseen) ** 2)
+    if backup.counts_rewards:
+        variance += _variance_if_it_stays(chain, backup.discount, values, unit)
+    variance += _variance_of_guessed_endings(chain) * onward**2
+    noise = np.sqrt(variance) * is_estimated
+    if not noise.any():
+        return NO_SPREAD
+
+    size = len(noise)
+    probes = probes_for(size, size)
+    probe, sign = deal(np.arange(size), probes)
+    scale = float(noise.max())
+    errors = np.zeros((probes, size), np.float32)
+    errors[probe, np.arange(size)] = sign * noise / scale
+    freedom = float(np.maximum(steps - 1, 0).sum())
+    if limits == CHANCE:  # a chance's variance follows from the chance itself
+        freedom = np.inf
+    if probes < size:
+        freedom = min(freedom, probes)
+    account = Account(errors, scale * unit, freedom)
+    return Uncertainty(
+        [account], "by step only, as too few whole episodes were kept", limits, unit * reach * is_estimated
+    )
+
+
+def _variance_if_it_stays(chain: FittedChain, discount: float, values: Floats, unit: float) -> Floats:
+    """A state with no successor seen may stay where it is, as often as others do, and go on earning its own reward."""
+    totals = chain.totals
+    ending = float(chain.ending @ totals.known / totals.known.sum())
+    if not chain.unseen.any() or not totals.moved.any() or not (ending or discount < 1):
+        return np.zeros(len(values))
+    staying = totals.moves.diagonal().sum() / totals.moved.sum()
+    gain = chain.reward / unit / (1 - discount + discount * ending) - chain.successors.pooled_mean(values)
+    return np.asarray((staying * discount * chain.unseen * gain) ** 2)
+
+
+def _variance_of_guessed_endings(chain: FittedChain) -> Floats:
+    """A prior worth one ending is as uncertain as it is large. The states of a set share that by their steps."""
+    loops = chain.loops
+    known = chain.totals.known * loops.false
+    in_set = sum_by(loops.false_set + 1, known, 0)[loops.false_set + 1]
+    return loops.false_ending**2 * ratio(in_set, known)
+
+
+def longest_stays(chain: FittedChain, backup: Backup, level: float) -> Account:
+    """Return, for each loop whose ending is a guess, the backup's shift if endings are as rare as the prior allows."""
+    states = np.flatnonzero(chain.loops.false)
+    ending = chain.loops.false_ending[states]
+    rarest = -np.log((1 + level) / 2) * ending
+    discount = backup.discount
+    stretch = (1 - discount + discount * ending) / (1 - discount + discount * rarest)
+    onward = discount * chain.successors.mean(backup.next_values)[states]
+    _, row = np.unique(chain.loops.false_set[states] % _MOST_TAILS, return_inverse=True)
+    shifts = np.zeros((row.max() + 1, len(chain.ending)))
+    shifts[row, states] = (ending - rarest) * onward * stretch
+    return Account.of(shifts, np.inf)
