@@ -129,6 +129,7 @@ def test_vector_environments_give_the_steps_of_single_ones(mode, name):
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::ResourceWarning")
 def test_minari_episodes_are_the_steps_that_were_collected(tmp_path, monkeypatch):
     minari = pytest.importorskip("minari")
+    pytest.importorskip("jax")  # its collector needs it, and none works with the oldest NumPy
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     collector = minari.DataCollector(gymnasium.make("CartPole-v1", max_episode_steps=15))

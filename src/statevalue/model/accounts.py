@@ -25,6 +25,7 @@ from statevalue.model.solved import SolvedChain
 from statevalue.model.uncertainty import CHANCE, UNBOUNDED, Account, Uncertainty
 
 _STEPS_IN_CACHE = 1 << 15
+_FEWEST_RETURNS = 4
 
 
 def value_errors(evidence: Evidence, solved: SolvedChain, level: float) -> Uncertainty:
@@ -65,7 +66,11 @@ def backup_errors(evidence: Evidence, chain: FittedChain, backup: Backup) -> Unc
         description += " in a sample"
     shows_skew = episodes.share >= 1 and len(by_episode) >= len(episodes.first_states)
     account = Account(by_episode, scale, min(count - 1, len(by_episode)), is_by_episode=True, shows_skew=shows_skew)
-    return replace(errors, accounts=[*errors.accounts, account], description=description)
+    (by_step,) = errors.accounts
+    if limits != CHANCE:  # however many steps there are, they make up only so many independent returns
+        returns = max(count / min(episodes.share, 1) - 1, chain.visits.sum() * (1 - backup.discount), _FEWEST_RETURNS)
+        by_step = replace(by_step, freedom=min(by_step.freedom, returns))
+    return replace(errors, accounts=[by_step, account], description=description)
 
 
 class _Shares(NamedTuple):

@@ -9,6 +9,7 @@ from statevalue.questions.check.sampled import FEWEST_EPISODES, Sampled
 
 _AGES_TOLD_APART = 24
 _MOST_EARLY = 0.25  # of the steps
+_CLEARLY = 3.0  # standard errors. Taking out noise would pass one episode's luck on to the others.
 _FEWEST_STEPS = 30  # of one age, or of one state at one age, for their mean to be taken out
 
 
@@ -30,6 +31,9 @@ def less_age_effects(numbers: Floats, state: Ints, band: Ints) -> Floats:
     is_known = np.isfinite(numbers) & (band > 0)
     for cell in (band, cells_of(state, band)[0]):
         steps = sum_by(cell, is_known, 0)
-        means = ratio(sum_by(cell, np.where(is_known, numbers, 0.0), 0), steps) * (steps >= _FEWEST_STEPS)
-        numbers = numbers - means[cell]
+        known = np.where(is_known, numbers, 0.0)
+        means = ratio(sum_by(cell, known, 0), steps)
+        stderr = ratio(np.sqrt(sum_by(cell, is_known * (known - means[cell]) ** 2, 0)), steps)
+        is_clear = (steps >= _FEWEST_STEPS) & (np.abs(means) > _CLEARLY * stderr)
+        numbers = numbers - (means * is_clear)[cell]
     return numbers
