@@ -34,7 +34,7 @@ LOGS = {
     "index of a Dask frame": lambda: dd.from_pandas(LOG.set_index("episode"), npartitions=2),
     "months": lambda: BACKWARDS.assign(time=pd.period_range("2023-12", periods=4, freq="M")[::-1]),
     "weeks in the index": lambda: LOG.set_index(pd.period_range("2024", periods=4, freq="W", name="time"))[::-1],
-    "periods as objects": lambda: BACKWARDS.assign(time=pd.period_range("2024", periods=4)[::-1].astype(object)),
+    "periods as objects": lambda: BACKWARDS.assign(time=pd.period_range("2024", periods=4)[::-1].to_numpy(object)),
     "timedeltas": lambda: BACKWARDS.assign(time=pd.to_timedelta([40, 30, 10, 9], unit="h")),
     "timedeltas as episodes": lambda: LOG.assign(episode=pd.to_timedelta(LOG.episode, unit="D")),
     "UUIDs": lambda: LOG.assign(episode=[uuid.UUID(int=n) for n in LOG.episode]),
