@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,9 +20,12 @@ _LOCK = threading.RLock()
 
 def _digest_of(package: Path) -> str:
     digest = hashlib.sha256()
-    for path in sorted(package.rglob("*.py")):
-        with suppress(OSError):  # such as an editor's lock, which is a link to nowhere
-            digest.update(path.read_bytes())
+    sources = [
+        os.path.join(folder, name) for folder, _, names in os.walk(package) for name in names if name.endswith(".py")
+    ]
+    for path in sorted(sources):
+        with suppress(OSError), open(path, "rb", buffering=0) as file:  # an editor's lock is a link to nowhere
+            digest.update(file.read())
     return digest.hexdigest()
 
 

@@ -14,6 +14,7 @@ import statevalue
 from statevalue.cli import options as shared
 from statevalue.cli import standard_output
 from statevalue.cli.options import Logs, Output, Parsed, given, with_options
+from statevalue.cli.startup import defer_numpy_tools
 from statevalue.errors import ConvergenceError, InputError, StatevalueError, check_whole, plural
 
 app = typer.Typer(
@@ -62,6 +63,7 @@ def _need_discount(options: dict[str, Parsed]) -> None:
 def _run(command: str, inputs: list[str], output: Path | None, options: dict[str, Parsed], **fixed: Parsed) -> None:
     """Make the Python call of the same name as the command, and deliver its result."""
     _limit_threads(options)
+    defer_numpy_tools()
     from statevalue.cli.view import deliver, progress_bar
     from statevalue.tables.output import check_table_destination
 
