@@ -21,8 +21,9 @@ class OtherColumns:
     """Has a row for each position in the log, and goes to disk once those are many."""
 
     def __init__(self) -> None:
-        self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115 (it is closed by the next line)
+        self._file = SpooledTemporaryFile(1)  # noqa: SIM115 (it is made at the first write, and closed by the next line)
         weakref.finalize(self, self._file.close)
+        self._bytes = 0
         self._lock = threading.Lock()
         self._pieces: list[pl.DataFrame | slice] = []  # in memory, or some bytes of the file
         self._are_text: list[bool] = []
@@ -31,7 +32,8 @@ class OtherColumns:
     def add(self, piece: pl.DataFrame, *, is_text: bool, is_in_memory: bool) -> None:
         self._names |= dict.fromkeys(piece.columns)
         self._are_text.append(is_text)
-        if is_in_memory:
+        self._bytes += int(piece.estimated_size())
+        if is_in_memory or self._bytes <= _IN_MEMORY:
             self._pieces.append(piece)
             return
         start = self._file.tell()
