@@ -21,11 +21,12 @@ def export():
     """Text ids, timestamps and unused columns, with episodes interleaved in order of time."""
     log = clicks(5_000_000, 200)
     random = np.random.default_rng(0)
-    began = random.integers(300 * 86_400, size=log["episode"].max() + 1)[log["episode"]]
-    waited = pl.lit(pl.Series(random.integers(1, 600, log.height))).cum_sum().over("episode")
+    episodes = log["episode"].max() + 1
+    began = 1_700_000_000 + random.integers(300 * 86_400, size=(episodes, 1))
+    seconds = began + random.integers(1, 600, (episodes, log.height // episodes)).cumsum(axis=1)
     return log.with_columns(
         episode=pl.format("u{}", pl.col("episode").hash()),
-        time=pl.from_epoch(waited + pl.Series(began + 1_700_000_000)),
+        time=pl.from_epoch(pl.Series(seconds.ravel())),
         country=pl.lit("FR"),
         browser=pl.lit("Mozilla/5.0 (Macintosh, Intel)"),
     ).sort("time")
