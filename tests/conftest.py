@@ -10,11 +10,17 @@ from hypothesis import HealthCheck, settings
 from statevalue.cli.app import run
 
 settings.register_profile(
-    "quick", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+    "quick", derandomize=True, deadline=None, max_examples=15, database=None, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=60)
 settings.load_profile("quick")
 
 ROOT = Path(__file__).parent.parent
+
+
+def examples(when_thorough):
+    """Settings for a property that needs more or fewer examples than most."""
+    return settings(max_examples=max(5, when_thorough * settings().max_examples // 60))
 
 
 @pytest.fixture(scope="session")

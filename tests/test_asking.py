@@ -6,8 +6,8 @@ import shlex
 import numpy as np
 import polars as pl
 import pytest
-from conftest import ROOT
-from hypothesis import given, settings
+from conftest import ROOT, examples
+from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from reference import log_rows, values_of
@@ -208,7 +208,7 @@ def test_a_state_that_is_never_left():
     values(log.rename({"month": "time"}), last_row="cut")  # it is entered only at the log's latest time
 
 
-@settings(max_examples=40)
+@examples(40)
 @given(log_rows, st.integers(1, 7), st.sampled_from([{"last_row": "ends"}, {"last_row": "cut"}]))
 def test_dropping_rows_is_like_leaving_them_out(rows, batch_size, ending):
     log = pl.DataFrame(rows).drop("terminated", "truncated")

@@ -93,6 +93,7 @@ def test_sepsis(data):
     ("name", "limit"),
     [("FrozenLake-v1", 100), ("FrozenLake-v1", 12), ("CliffWalking-v1", 1000), ("CliffWalking-v1", 17)],
 )
+@pytest.mark.slow
 def test_recorded_logs_agree_with_the_exact_values(name, limit):
     model, random = statevalue.model_of(name), np.random.default_rng(0)
     best = dict(statevalue.solve(model, discount=0.95, optimal=True).to_polars().select("state", "action").rows())

@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet
 import pytest
-from conftest import ROOT
-from hypothesis import given, settings
+from conftest import ROOT, examples
+from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from reference import log_rows, values_of
@@ -46,7 +46,7 @@ def table_of(log, **options):
 
 
 @pytest.mark.slow
-@settings(max_examples=120)
+@examples(120)
 @given(
     log_rows,
     rules,
@@ -75,7 +75,7 @@ def test_any_split_of_a_log_gives_the_same_counts(rows, options, ending, cuts, o
     assert_frame_equal(table_of([*counts[:-1], last], files="one-log", **options), expected, abs_tol=1e-9)
 
 
-@settings(max_examples=15)
+@examples(15)
 @given(st.lists(st.integers(1, 399), max_size=6))
 def test_spread_survives_merging_for_rewards_near_a_billion(cuts):
     noise = np.random.default_rng(0).normal(size=400)

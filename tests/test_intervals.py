@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 import reference
 import scenarios
-from hypothesis import given, settings
+from conftest import examples
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -205,7 +206,7 @@ def test_a_noisy_state_does_not_widen_a_quiet_one():
     assert statevalue.estimate(log, discount=1).stderr[1] == pytest.approx(stats.sem(quiet), rel=0.01)
 
 
-@settings(max_examples=30)
+@examples(30)
 @given(reference.log_rows, st.sampled_from([1, -1]))
 def test_an_interval_holds_its_value_and_keeps_the_sign_of_the_rewards(rows, sign):
     log = pl.DataFrame(rows).drop("time").with_columns(pl.col("reward").abs() * sign)

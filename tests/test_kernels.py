@@ -3,14 +3,15 @@
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import assume, given, settings
+from conftest import examples
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import statevalue
 from statevalue import ILSTD, LSTD, ML, MR, TD, InputError, MonteCarlo, RecursiveLSTD, problems
 
 seeds, decays = st.integers(0, 10_000), st.sampled_from([0, 0.01, 0.5, 0.95, 1])
-few = settings(max_examples=15)
+few = examples(15)
 
 
 def close(expected):

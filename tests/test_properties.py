@@ -3,7 +3,8 @@ from unittest import mock
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import assume, given, settings
+from conftest import examples
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from reference import CUT, as_columns, dense_values, log_rows, steps_of, values_of
 
@@ -31,7 +32,7 @@ def usable(rows, **options):
     return steps
 
 
-@settings(max_examples=150)
+@examples(150)
 @given(log_rows, endings, discounts, st.sampled_from(["leave", "arrive"]), st.booleans())
 def test_matches_a_dense_solution(rows, ending, discount, reward_on, has_terminal):
     options = ending | {"reward_on": reward_on, "terminal": rows[-1]["state"] if has_terminal else None}
@@ -47,7 +48,7 @@ def test_values_are_the_same_without_error_bars(rows, ending, reward_on):
     assert quick == pytest.approx(estimate(rows, reward_on=reward_on, **ending), nan_ok=True)
 
 
-@settings(max_examples=30)
+@examples(30)
 @given(log_rows, endings, st.integers(1, 7))
 def test_batch_size_changes_nothing(rows, ending, batch_size):
     usable(rows, **ending)
@@ -57,7 +58,7 @@ def test_batch_size_changes_nothing(rows, ending, batch_size):
         )
 
 
-@settings(max_examples=25)
+@examples(25)
 @given(
     log_rows, endings, st.integers(1, 7), st.sampled_from([",", ";", "\t"]), st.sampled_from(["%Y-%m-%d", "%d %b %Y"])
 )

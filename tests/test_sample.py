@@ -4,7 +4,8 @@ import businesses
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from conftest import examples
+from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
@@ -17,7 +18,7 @@ def sampled(counts):
     return counts.ends.sample.rows.select(pl.col("episode").cast(pl.Int64), "time").sort("episode", "time")
 
 
-@settings(max_examples=10)
+@examples(10)
 @given(most=st.integers(200, 3000), split=st.integers(1, 22), seed=st.integers(0, 9))
 def test_the_sample_is_whole_episodes_however_the_log_is_cut(most, split, seed):
     with pytest.MonkeyPatch.context() as patch:

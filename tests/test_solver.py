@@ -141,6 +141,7 @@ def always_compiled(monkeypatch):
 @pytest.mark.usefixtures("always_compiled")
 @pytest.mark.parametrize(("discount", "scale"), [(1 - 2.0**-10, 2.0**-40), (1, -(2.0**40))])
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.slow
 def test_each_family_gets_its_method_and_a_true_bound(name, discount, scale):
     random = np.random.default_rng(1)
     matrix = family(name, 10_000, random)
