@@ -109,6 +109,13 @@ def test_a_model_keeps_the_columns_of_a_stream_or_only_those_named():
         statevalue.fit(log, last_row="ends", columns=[]).credit(discount=1, by="shop")
 
 
+def test_a_model_outlasts_changes_to_its_arrays():
+    shop = np.arange(6) % 2
+    model = statevalue.fit(CUSTOMERS.to_dict() | {"shop": shop}, last_row="ends")
+    shop[:] = 7
+    assert model.credit(discount=1).to_polars()["shop"].to_list() == [0, 1] * 3
+
+
 def test_what_else_a_dict_holds_does_not_stop_a_fit():
     log = CUSTOMERS.to_dict() | {"seed": 3, "weights": [1, 2], "info": [object()] * 6}
     assert "seed" not in statevalue.fit(log, last_row="ends").credit(discount=1).to_polars().columns

@@ -33,6 +33,8 @@ class OtherColumns:
         self._names |= dict.fromkeys(piece.columns)
         self._are_text.append(is_text)
         self._bytes += int(piece.estimated_size())
+        if is_in_memory:  # a copy, since its numbers may still be those of the caller's arrays
+            piece = piece.reverse().reverse()
         if is_in_memory or self._bytes <= _IN_MEMORY:
             self._pieces.append(piece)
             return
