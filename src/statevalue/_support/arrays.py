@@ -36,6 +36,11 @@ def ratio(numerator: Array, denominator: Array, otherwise: float = 0.0) -> Float
     return np.divide(numerator, denominator, out=quotient, where=denominator != 0)
 
 
+def first_of_runs(numbers: Ints) -> Flags:
+    """Mark each entry that differs from the one before, such as an episode's first step."""
+    return np.append(True, numbers[1:] != numbers[:-1])
+
+
 def sum_by(group: Ints, weights: Array | None, size: int) -> Floats:
     """Add up `weights` within each of `size` groups. No weights means one each."""
     return np.bincount(group, weights, size).astype(np.float64, copy=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from statevalue._support.arrays import Flags, Floats, Ints, grown
+from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, grown
 from statevalue._support.key_index import KeyIndex
 from statevalue.errors import InputError, plural
 from statevalue.logs.inputs import Inputs
@@ -30,7 +30,7 @@ class _Repeats:
     def among(self, rows: Rows) -> Flags:
         assert rows.time is not None
         is_tied = rows.time == self._previous_time.of(rows.episode, rows.time)
-        is_first = np.append(True, rows.episode[1:] != rows.episode[:-1])
+        is_first = first_of_runs(rows.episode)
         is_repeat = np.zeros(len(rows), bool)
         if is_tied.any():
             if (is_tied & is_first).any():
@@ -76,7 +76,7 @@ class _Since:
 
     def of(self, episode: Ints, starts_visit: Flags, is_marked: Flags) -> Flags:
         self._has_passed = grown(self._has_passed, int(episode[-1]) + 1)
-        is_first = np.append(True, episode[1:] != episode[:-1])
+        is_first = first_of_runs(episode)
         visit = np.cumsum(is_first | starts_visit)
         passed_earlier = is_first & ~starts_visit & self._has_passed[episode]
         has_passed = np.maximum.accumulate(np.where(is_marked | passed_earlier, visit, 0)) == visit

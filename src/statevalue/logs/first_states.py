@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from statevalue._support.arrays import Floats, Ints, grown, sum_by
+from statevalue._support.arrays import Floats, Ints, first_of_runs, grown, sum_by
 from statevalue.logs.steps import Steps
 
 # In place of a first state.
@@ -65,7 +65,7 @@ class FirstStates:
         episode = self._numbers.of(steps)
         self._episodes = max(self._episodes, int(episode.max()) + 1)
         self._state = grown(self._state, self._episodes, NO_STATE)
-        may_be_first = np.append(True, episode[1:] != episode[:-1])
+        may_be_first = first_of_runs(episode)
         if self._has_ids and steps.time is not None:
             may_be_first[1:] |= steps.time[1:] < steps.time[:-1]
             rows = self._earliest_so_far(np.flatnonzero(may_be_first), episode, steps.time)

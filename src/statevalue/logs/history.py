@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from statevalue._support.arrays import Ints, grown
+from statevalue._support.arrays import Ints, first_of_runs, grown
 from statevalue._support.key_index import KeyIndex
 from statevalue._support.labels import as_text
 from statevalue.errors import InputError
@@ -57,7 +57,7 @@ class History:
 
     def _histories(self, steps: Steps) -> Ints:
         """Return a row for each step that ends in its state, padded at the front."""
-        is_first = np.append(True, steps.episode[1:] != steps.episode[:-1])
+        is_first = first_of_runs(steps.episode)
         self._expected = grown(self._expected, int(steps.episode.max()) + 1, _NONE)
         carried = self._spelled_out(self._expected[steps.episode[is_first]])
         carried[carried[:, -1] != steps.state[is_first]] = _NONE

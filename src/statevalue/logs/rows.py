@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from statevalue._support.arrays import Array, Columns, Flags, Floats, Ints, grown
+from statevalue._support.arrays import Array, Columns, Flags, Floats, Ints, first_of_runs, grown
 from statevalue.tables.cells import FALSE, TRUE
 
 
@@ -89,7 +89,7 @@ class Previous:
 
     def of(self, episode: Ints, numbers: Floats) -> Floats:
         """Take rows that are grouped by episode."""
-        first = np.flatnonzero(np.append(True, episode[1:] != episode[:-1]))
+        first = np.flatnonzero(first_of_runs(episode))
         episodes = episode[first]
         self.last = grown(self.last, int(episodes[-1]) + 1, self._before_the_first)
         previous = np.roll(numbers, 1)

@@ -73,6 +73,11 @@ def at_next_state(values: Floats, outcome: Ints) -> Floats:
     return np.append(values, np.zeros(-CUT)).take(outcome)
 
 
+def ends_or_enters(outcome: Ints, states: Flags) -> Flags:
+    """Mark the steps that ended, or that moved to one of the marked states."""
+    return np.append(states, np.arange(CUT, 0) == ENDED).take(outcome)
+
+
 def states_in_use(state: Ints, outcome: Ints, size: int) -> Flags:
     """Mark the states that some step leaves or moves to."""
     used = np.zeros(size - CUT, bool)  # the spare entries take the outcomes that are no move

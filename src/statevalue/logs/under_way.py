@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from statevalue._support.arrays import Flags, Floats, Ints
+from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs
 from statevalue._support.dependence import on_categories
 from statevalue.logs.last_period import UNLIKELY
 from statevalue.logs.steps import Steps
@@ -20,7 +20,7 @@ def under_way_until(walks: Walks, first_time: float = np.inf) -> float:
     steps = walks.steps
     if steps.time is None or not walks.has_ids:
         return -np.inf
-    is_first = np.append(True, steps.episode[1:] != steps.episode[:-1])
+    is_first = first_of_runs(steps.episode)
     time = steps.time[is_first]
     state = steps.state[is_first]
     first_time = min(first_time, float(time.min()))  # a sample may lack it
@@ -36,7 +36,7 @@ def under_way_until(walks: Walks, first_time: float = np.inf) -> float:
 
 def begin_early(steps: Steps) -> Flags:
     """Mark the episodes that first show within one gap between rows of the first of them."""
-    is_first = np.append(True, steps.episode[1:] != steps.episode[:-1])
+    is_first = first_of_runs(steps.episode)
     if steps.time is None:
         return np.zeros(np.count_nonzero(is_first), bool)
     waited = steps.time[is_first] - steps.time.min()

@@ -15,7 +15,7 @@ from statevalue.logs.first_states import EpisodeNumbers, FirstStates
 from statevalue.logs.history import History
 from statevalue.logs.rows import by_episode
 from statevalue.logs.states import StateCoder, States
-from statevalue.logs.steps import CUT, ENDED, Steps, at_next_state, states_in_use
+from statevalue.logs.steps import ENDED, Steps, at_next_state, ends_or_enters, states_in_use
 
 BLOCK_LIFETIMES = 5  # a block of steps is nearly independent of the next if it outlasts memory this many times
 
@@ -66,7 +66,7 @@ class Walks:
         """Whether any stops before it ends."""
         steps = self.steps
         outcome = steps.outcome[steps.closes | (np.diff(steps.episode, append=-1) != 0)]
-        return not np.append(self.states.absorbing.is_terminal, np.arange(CUT, 0) == ENDED)[outcome].all()
+        return not ends_or_enters(outcome, self.states.absorbing.is_terminal).all()
 
     def are_in_no_order(self) -> bool:
         """With no ids, only their order joins rows into episodes. It does not if most moves lead elsewhere."""

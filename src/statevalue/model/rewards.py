@@ -4,14 +4,14 @@ import numpy as np
 
 from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
 from statevalue.counts.transitions import Transitions
-from statevalue.logs.steps import CUT, ENDED
+from statevalue.logs.steps import ends_or_enters
 from statevalue.model.uncertainty import CHANCE, UNBOUNDED, Limits
 
 
 class RewardWatch:
     def __init__(self, is_end: Flags) -> None:
         """`is_end` marks the states in which nothing more is earned."""
-        self._ends = np.append(is_end, np.arange(CUT, 0) == ENDED)  # by outcome
+        self._is_end = is_end
         self._lowest = 0.0
         self._highest = 0.0
         self._marks_success = True  # each reward so far is 0, or is 1 on a last step
@@ -33,7 +33,7 @@ class RewardWatch:
         if lowest < 0:
             np.subtract.at(self._losses, state, np.minimum(reward, 0))
         if self._marks_success:
-            self._marks_success = bool(((reward == 0) | ((reward == 1) & self._ends[outcome])).all())
+            self._marks_success = bool(((reward == 0) | ((reward == 1) & ends_or_enters(outcome, self._is_end))).all())
 
     def see_counts(self, transitions: Transitions, *, has_seen_a_sample: bool) -> None:
         """Counts keep no single reward. With no sample to go by, any within two deviations may have occurred."""
@@ -43,7 +43,9 @@ class RewardWatch:
         is_binary = np.isclose(variance, mean * (1 - mean), rtol=1e-9, atol=0)
         margin = 2 * np.sqrt(variance) * ~is_binary * (not has_seen_a_sample)
         self._see_range(float((mean - margin).min()), float((mean + margin).max()))
-        self._marks_success &= bool((is_binary & ((mean == 0) | self._ends[transitions.outcome])).all())
+        self._marks_success &= bool(
+            (is_binary & ((mean == 0) | ends_or_enters(transitions.outcome, self._is_end))).all()
+        )
         losses = transitions.count * (np.hypot(mean, np.sqrt(variance)) - mean) / 2
         self._losses = sum_by(transitions.state, losses, len(self._losses))
 

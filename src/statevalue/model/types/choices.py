@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue._support.arrays import Flags, Floats, Ints, sum_by
+from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, sum_by
 from statevalue._support.graphs import Sparse
 from statevalue.counts.episodes import Sample
 from statevalue.logs.absorbing import Absorbing
@@ -136,7 +136,7 @@ class Patterns:
     @classmethod
     def of(cls, sample: Sample, cells: Cells) -> Self:
         steps = sample.steps
-        first_group = cells.group[steps.state[np.diff(steps.episode, prepend=-1) > 0]]
+        first_group = cells.group[steps.state[first_of_runs(steps.episode)]]
         entries, entry = np.unique(2 * first_group + sample.is_early, return_inverse=True)
         # Sums of whole numbers below 2⁵³ are exact, so equal episodes get equal marks.
         marks = np.random.default_rng(0).integers(1 << 34, size=(len(cells), 2)).astype(np.float64)

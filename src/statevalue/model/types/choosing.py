@@ -8,7 +8,7 @@ import numpy as np
 from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, quoted
-from statevalue.logs.steps import CUT, ENDED
+from statevalue.logs.steps import CUT, ENDED, ends_or_enters
 from statevalue.logs.walks import Walks
 
 Types: TypeAlias = int | Literal["auto"]
@@ -67,19 +67,14 @@ def _trends(walks: Walks, age: Floats, which: Flags) -> list[float]:
     state = steps.state[known]
     outcome = steps.outcome[known]
     age = _within_states(age[known], state)
-    ways_to_end = [_among(outcome, absorbing.is_terminal & ~absorbing.is_goal, ending=True)]
+    ways_to_end = [ends_or_enters(outcome, absorbing.is_terminal & ~absorbing.is_goal)]
     if absorbing.has_goal:
-        ways_to_end.append(_among(outcome, absorbing.is_goal, ending=False))
+        ways_to_end.append(ends_or_enters(outcome, absorbing.is_goal) & (outcome != ENDED))
     trends = []
     for ends in ways_to_end:
         scores = sum_by(steps.episode[known], age * _within_states(ends.astype(np.float64), state), 0)
         trends.append(float(scores.sum() / (np.linalg.norm(scores) + _ROUNDING)))
     return trends
-
-
-def _among(outcome: Ints, states: Flags, *, ending: bool) -> Flags:
-    """Mark the moves to some states, and with `ending` the steps that ended too."""
-    return np.append(states, (np.arange(CUT, 0) == ENDED) & ending).take(outcome)
 
 
 def _within_states(numbers: Floats, state: Ints) -> Floats:

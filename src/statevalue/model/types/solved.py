@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue._support.arrays import Flags, Floats, ratio
+from statevalue._support.arrays import Flags, Floats, first_of_runs, ratio
 from statevalue.counts.episodes import Sample
 from statevalue.model.chain import FittedChain, always_ends
 from statevalue.model.solved import SolvedChain
@@ -42,7 +42,7 @@ class Tilting:
         self._cells = cells.of_chain(chain)
         self._rewards = TypeRewards(chain, sample, cells, self._cells)
         shape = (len(cells.group), sample.episodes)
-        is_new = (np.diff(steps.episode, prepend=-1) > 0) & _new_episodes(sample)[steps.episode]
+        is_new = first_of_runs(steps.episode) & _new_episodes(sample)[steps.episode]
         self._rows = sp.csr_array((np.ones(len(steps)), (steps.state, steps.episode)), shape)
         self._new = sp.csr_array((is_new.astype(np.float64), (steps.state, steps.episode)), shape)
 

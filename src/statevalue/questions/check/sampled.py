@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from statevalue._support.arrays import Flags, Floats, Ints
+from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs
 from statevalue.counts.episodes import Sample
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import plural
@@ -29,7 +29,7 @@ class Sampled:
 
     @classmethod
     def of(cls, walks: Walks, is_new: Flags) -> Self:
-        episode = np.cumsum(_first_steps(walks.steps), dtype=np.int32) - np.int32(1)
+        episode = np.cumsum(first_of_runs(walks.steps.episode), dtype=np.int32) - np.int32(1)
         return cls(replace(walks, steps=replace(walks.steps, episode=episode), has_ids=True), is_new)
 
     @property
@@ -38,7 +38,7 @@ class Sampled:
 
     @property
     def is_first(self) -> Flags:
-        return _first_steps(self.walks.steps)
+        return first_of_runs(self.walks.steps.episode)
 
     @property
     def when(self) -> Floats | Ints:
@@ -63,10 +63,6 @@ class Sampled:
         return float(split)
 
 
-def _first_steps(steps: Steps) -> Flags:
-    return np.append(True, steps.episode[1:] != steps.episode[:-1])
-
-
 def _when(steps: Steps) -> Floats | Ints:
     if steps.time is None:
         return steps.position
@@ -83,10 +79,10 @@ def sampled_from(evidence: Evidence) -> tuple[Sampled | None, str]:
         return None, ""
     if sample is not None and _serves(sample, log):
         walks = sample.walks(evidence.states)
-        is_new = _first_steps(sample.steps) & (sample.first_states[sample.steps.episode] >= 0)
+        is_new = first_of_runs(sample.steps.episode) & (sample.first_states[sample.steps.episode] >= 0)
     else:
         walks = _from_the_log(evidence)
-        is_new = _first_steps(walks.steps)
+        is_new = first_of_runs(walks.steps.episode)
     if walks.steps.are_aggregated:
         return None, ""
     order = order_by_content(walks, walks.steps.episode)
