@@ -8,7 +8,6 @@ import subprocess
 import sys
 
 import pytest
-import typer
 from conftest import ROOT
 
 import statevalue
@@ -46,7 +45,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_reference_names_every_command_option_and_public_name():
-    reference, commands = (ROOT / "docs" / "reference.md").read_text(), typer.main.get_command(app).commands
+    reference, commands = (ROOT / "docs" / "reference.md").read_text(), app.commands
     options = {
         parameter.opts[0]
         for command in commands.values()

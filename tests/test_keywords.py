@@ -9,7 +9,6 @@ import subprocess
 import sys
 
 import pytest
-import typer
 from conftest import ROOT
 
 import statevalue
@@ -79,7 +78,7 @@ def test_the_declared_keywords_are_the_reading_options():
 
 @pytest.mark.parametrize("name", ["estimate", "solve", "count", "check", "compare", "credit", "report"])
 def test_help_shows_a_keyword_for_each_option_of_the_command(name):
-    command = typer.main.get_command(app).commands[name]
+    command = app.commands[name]
     options = {parameter.name for parameter in command.params if parameter.opts[0].startswith("-")}
     options -= {"output", "no_stderr"}
     function = getattr(statevalue, name)

@@ -5,43 +5,25 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 import statevalue
 from statevalue.cli import options as shared
 from statevalue.cli import standard_output
-from statevalue.cli.options import Logs, Output, Parsed, given, with_options
+from statevalue.cli.commands import Option, Parsed, Program, flag, given
 from statevalue.cli.startup import defer_numpy_tools
 from statevalue.errors import ConvergenceError, InputError, StatevalueError, check_whole, plural
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+_LOGS = click.Argument(["logs"], nargs=-1, required=True, metavar="LOG...")
+_INTERRUPTED = 130
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"statevalue {statevalue.__version__}", flush=True)
-        raise typer.Exit
-
-
-def _limit_threads(options: dict[str, Parsed]) -> None:
-    """Polars and BLAS size their pools as they load, so this comes before any import of them."""
-    threads = options.get("threads")
-    if threads is not None:
-        os.environ["POLARS_MAX_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(check_whole("threads", threads))
-
-
-@app.callback()
-def overview(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
-) -> None:
+@click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(statevalue.__version__, message="statevalue %(version)s", help="Show the version.")
+def app() -> None:
     """Given a log of what happened, say what each state is worth.
 
     \b
@@ -52,6 +34,13 @@ def overview(
     """
 
 
+def _limit_threads(options: dict[str, Parsed]) -> None:
+    """Polars and BLAS size their pools as they load, so this comes before any import of them."""
+    threads = options.get("threads")
+    if threads is not None:
+        os.environ["POLARS_MAX_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(check_whole("threads", threads))
+
+
 def _need_discount(options: dict[str, Parsed]) -> None:
     if options["discount"] is None:
         raise InputError(
@@ -60,7 +49,7 @@ def _need_discount(options: dict[str, Parsed]) -> None:
         )
 
 
-def _run(command: str, inputs: list[str], output: Path | None, options: dict[str, Parsed], **fixed: Parsed) -> None:
+def _run(command: str, inputs: Sequence[str], output: Path | None, options: dict[str, Parsed], **fixed: Parsed) -> None:
     """Make the Python call of the same name as the command, and deliver its result."""
     _limit_threads(options)
     defer_numpy_tools()
@@ -76,9 +65,11 @@ def _run(command: str, inputs: list[str], output: Path | None, options: dict[str
     deliver(result, output)
 
 
-@app.command()
-@with_options(
+@app.job(
+    _LOGS,
     shared.DISCOUNT,
+    shared.OUTPUT,
+    {"no_stderr": flag("Skip the error bars.")},
     shared.HISTORY,
     shared.TYPES,
     shared.LEVEL,
@@ -88,15 +79,12 @@ def _run(command: str, inputs: list[str], output: Path | None, options: dict[str
     shared.METHOD,
     shared.SOLVER,
 )
-def estimate(
-    logs: Logs,
-    output: Output = None,
-    no_stderr: Annotated[bool, typer.Option("--no-stderr", metavar=" ", help="Skip the error bars.")] = False,
-    **options: Parsed,
-) -> None:
+def estimate(logs: Sequence[str], output: Path | None, no_stderr: bool, **options: Parsed) -> None:
     """Say what each state of a log is worth.
 
-    A log has one row for each step, with the columns state and reward, and any of episode, time, next_state, terminated, truncated and count.
+    A log has one row for each step, with the columns state and reward, and any of episode, time, next_state,
+    terminated, truncated and count. Name CSV, TSV, JSON Lines (gzipped or not), Parquet or Excel files, a directory,
+    or - for standard input.
 
     \b
     What a subscriber on each plan will pay, with a column 'terminated':
@@ -106,20 +94,24 @@ def estimate(
         --episode customer --time date --state plan --reward amount
     The chance that a visitor on each page will buy:
       statevalue estimate visits.csv --discount 1 --goal buy --last-row ends
-    """  # noqa: E501
+    """
     _run("estimate", logs, output, options, stderr=not no_stderr)
 
 
-@app.command()
-@with_options(shared.DISCOUNT, shared.CONTROL, shared.MODEL, shared.SOLVER, shared.RANDOM_WALKS)
-def solve(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A table, or - for standard input.")],
-    output: Output = None,
-    **options: Parsed,
-) -> None:
+@app.job(
+    click.Argument(["model"]),
+    shared.DISCOUNT,
+    shared.OUTPUT,
+    shared.CONTROL,
+    shared.MODEL,
+    shared.SOLVER,
+    shared.RANDOM_WALKS,
+)
+def solve(model: str, output: Path | None, **options: Parsed) -> None:
     """Give the exact values of a known model.
 
-    A model has the columns state, next_state, probability and reward, and may have terminated and action.
+    A model is a table, or - for standard input. It has the columns state, next_state, probability and reward, and
+    may have terminated and action.
 
     \b
     Examples:
@@ -129,13 +121,14 @@ def solve(
     _run("solve", [model], output, options)
 
 
-@app.command()
-@with_options(shared.HISTORY, shared.CLUSTER, shared.LOG)
-def count(
-    logs: Logs,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.counts", help="The file to write.")],
-    **options: Parsed,
-) -> None:
+@app.job(
+    _LOGS,
+    {"output": Option(Path, "FILE.counts", "Needed. The file to write.")},
+    shared.HISTORY,
+    shared.CLUSTER,
+    shared.LOG,
+)
+def count(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
     """Store a log's counts. They add up, and estimate takes them at any discount.
 
     \b
@@ -145,15 +138,16 @@ def count(
     """
     from statevalue.cli.view import progress_bar, show_summary
 
+    if output is None:
+        raise InputError("Name the file to write, as in `--output log.counts`.")
     with progress_bar():
         summary = statevalue.count(logs, output=output, **given(options)).summary
     summary.facts["Wrote"] = str(output)
     show_summary(summary)
 
 
-@app.command()
-@with_options(shared.DISCOUNT, shared.HISTORY, shared.TYPES, shared.LOG)
-def check(logs: Logs, output: Output = None, **options: Parsed) -> None:
+@app.job(_LOGS, shared.DISCOUNT, shared.OUTPUT, shared.HISTORY, shared.TYPES, shared.LOG)
+def check(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
     """Say whether the values can be trusted, and what helps if not.
 
     \b
@@ -169,9 +163,8 @@ def check(logs: Logs, output: Output = None, **options: Parsed) -> None:
     _run("check", logs, output, options)
 
 
-@app.command()
-@with_options(shared.DISCOUNT, shared.CANDIDATES, shared.LOG)
-def compare(logs: Logs, output: Output = None, **options: Parsed) -> None:
+@app.job(_LOGS, shared.DISCOUNT, shared.OUTPUT, shared.CANDIDATES, shared.LOG)
+def compare(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
     """Rank methods and lengths of history by their error on held-out episodes.
 
     \b
@@ -182,14 +175,17 @@ def compare(logs: Logs, output: Output = None, **options: Parsed) -> None:
     _run("compare", logs, output, options)
 
 
-@app.command()
-@with_options(shared.DISCOUNT, shared.HISTORY, shared.LEVEL, shared.LOG, shared.METHOD)
-def credit(
-    logs: Logs,
-    output: Output = None,
-    by: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Sum by this column. May repeat.")] = None,
-    **options: Parsed,
-) -> None:
+@app.job(
+    _LOGS,
+    shared.DISCOUNT,
+    shared.OUTPUT,
+    {"by": Option(list[str], "COLUMN", "Sum by this column. May repeat.")},
+    shared.HISTORY,
+    shared.LEVEL,
+    shared.LOG,
+    shared.METHOD,
+)
+def credit(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
     """Say what each step added to what was expected: reward + discount * next value - value.
 
     \b
@@ -197,16 +193,19 @@ def credit(
       statevalue credit plays.csv --discount 1 --output credited.csv
       statevalue credit plays.csv --discount 1 --by player
     """
-    _run("credit", logs, output, options | {"by": by})
+    _run("credit", logs, output, options)
 
 
-@app.command()
-@with_options(shared.DISCOUNT, shared.HISTORY, shared.TYPES, shared.LEVEL, shared.LOG)
-def report(
-    logs: Logs,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")] = None,
-    **options: Parsed,
-) -> None:
+@app.job(
+    _LOGS,
+    shared.DISCOUNT,
+    {"output": Option(Path, "FILE", "Needed. The page to write.")},
+    shared.HISTORY,
+    shared.TYPES,
+    shared.LEVEL,
+    shared.LOG,
+)
+def report(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
     """Put a log's values, flows and checks on one page that works offline.
 
     \b
@@ -224,17 +223,16 @@ def report(
     show_summary(summary)
 
 
-@app.command()
-@with_options(shared.SIMULATION)
-def simulate(
-    problem: Annotated[str, typer.Argument(metavar="PROBLEM", help="ring, torus, random, sd or boyan.")],
-    output: Output = None,
-    discount: Annotated[
-        float | None, typer.Option(metavar="G", help="Give the exact values at this discount, in place of a log.")
-    ] = None,
-    **options: Parsed,
-) -> None:
+@app.job(
+    click.Argument(["problem"]),
+    shared.OUTPUT,
+    {"discount": Option(float, "G", "Give the exact values at this discount, in place of a log.")},
+    shared.SIMULATION,
+)
+def simulate(problem: str, output: Path | None, discount: float | None, **options: Parsed) -> None:
     """Write a log of a problem whose values are known.
+
+    PROBLEM is ring, torus, random, sd or boyan.
 
     \b
     A log, and the values that it should lead to:
@@ -257,19 +255,14 @@ def simulate(
     deliver(Tabular(log, Summary({"Simulated": sizes}), f"A log of {problem}"), output)
 
 
-@app.command()
-def reproduce(
-    name: Annotated[
-        str,
-        typer.Argument(
-            metavar="NAME",
-            help="table-1, table-2, density, boyan-error, boyan-time, boyan-memory, fair, cart-pole or all.",
-        ),
-    ],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where NAME.csv and NAME.png go.")],
-    quick: Annotated[bool, typer.Option("--quick", metavar=" ", help="Run a small version.")] = False,
-) -> None:
+@app.job(
+    click.Argument(["name"]),
+    {"output": Option(Path, "DIR", "Needed. Where NAME.csv and NAME.png go."), "quick": flag("Run a small version.")},
+)
+def reproduce(name: str, output: Path | None, quick: bool) -> None:
     """Run the papers' tables and figures again.
+
+    NAME is table-1, table-2, density, boyan-error, boyan-time, boyan-memory, fair, cart-pole or all.
 
     \b
     Example:
@@ -278,6 +271,8 @@ def reproduce(
     from statevalue._support.summary import Summary
     from statevalue.cli.view import progress_bar, show_summary
 
+    if output is None:
+        raise InputError("Name the directory to write to, as in `--output results`.")
     with progress_bar():
         names = statevalue.reproduce(name, output=output, quick=quick)
     show_summary(Summary({"Wrote": f"{', '.join(names)} as .csv and .png in {output}"}))
@@ -288,6 +283,8 @@ def run(arguments: list[str]) -> int:
     try:
         app(arguments, prog_name="statevalue")
     except SystemExit as done:
+        if isinstance(done.__context__, click.Abort):
+            return _INTERRUPTED
         return int(done.code or 0)
     except StatevalueError as error:
         message = error.for_command(["statevalue", *arguments])
