@@ -1,5 +1,3 @@
-from unittest import mock
-
 import numpy as np
 import polars as pl
 import pytest
@@ -10,7 +8,7 @@ from reference import CUT, as_columns, dense_values, log_rows, steps_of, values_
 
 import statevalue
 from statevalue._support.key_index import KeyIndex
-from statevalue.counts.counters import HashCounter
+from statevalue.counts.counter import Counter
 from statevalue.counts.transitions import Transitions
 
 endings = st.sampled_from([{}, {"last_row": "ends"}, {"last_row": "cut"}, {"ends_after": 2}])
@@ -43,8 +41,7 @@ def test_matches_a_dense_solution(rows, ending, discount, reward_on, has_termina
 @given(log_rows, endings, st.sampled_from(["leave", "arrive"]))
 def test_values_are_the_same_without_error_bars(rows, ending, reward_on):
     usable(rows, **ending)
-    with mock.patch("statevalue.counts.counters._SORTED_AT_ONCE", 4):
-        quick = estimate(rows, stderr=False, batch_size=3, reward_on=reward_on, **ending)
+    quick = estimate(rows, stderr=False, batch_size=3, reward_on=reward_on, **ending)
     assert quick == pytest.approx(estimate(rows, reward_on=reward_on, **ending), nan_ok=True)
 
 
@@ -110,7 +107,7 @@ def test_key_index_numbers_keys_like_a_dict(batches):
 
 def test_labels_whose_hashes_clash_stay_apart(monkeypatch):
     monkeypatch.setattr(
-        "statevalue._support.labels._hash", lambda column, seed: column.hash(seed).to_numpy() * bool(seed)
+        "statevalue._support.label_codes._hash", lambda column, seed: column.hash(seed).to_numpy() * bool(seed)
     )
     log = {"episode": range(6), "state": list("ABCABC"), "reward": [1, 2, 3, 3, 4, 5]}
     assert values_of(statevalue.estimate(log, discount=1, last_row="ends", batch_size=2)) == {"A": 2, "B": 3, "C": 4}
@@ -118,7 +115,7 @@ def test_labels_whose_hashes_clash_stay_apart(monkeypatch):
 
 def test_spread_is_accurate_for_rewards_near_a_billion():
     noise = np.random.default_rng(0).integers(-8, 9, 1000) / 8
-    counter = HashCounter()
+    counter = Counter()
     for part in np.split(noise, 4):
         zeros = np.zeros(250, np.int32)
         counter.add_transitions(Transitions(zeros, zeros, np.ones(250, bool), np.ones(250), 1e9 + part, None))

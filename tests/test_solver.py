@@ -249,5 +249,5 @@ def test_rough_sweeps_give_two_digits(discount):
     moves = sp.csr_array(statevalue.problems.random(400, successors=5, ending=0.01).transitions)
     rows = np.random.default_rng(0).normal(size=(9, 400)).astype(np.float32)
     exact = np.linalg.solve(np.eye(400) - discount * moves.toarray(), rows.T).T
-    rough = RoughSweeps(moves, discount, 1 - discount * moves.sum(axis=1), Workers()).solve(rows)
+    rough = RoughSweeps(moves, discount, 1 - discount * moves.sum(axis=1), np.ones(400), Workers()).solve(rows)
     assert np.linalg.norm(rough, axis=0) == pytest.approx(np.linalg.norm(exact, axis=0), rel=0.03)

@@ -1,10 +1,12 @@
 """Array types and helpers that every layer uses."""
 
-from dataclasses import dataclass, fields, replace
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
@@ -13,6 +15,15 @@ Flags = NDArray[np.bool_]
 NumbaObject: TypeAlias = Any  # Numba declares no types
 
 EPSILON = float(np.finfo(np.float64).eps)
+_CACHE_LINE = 64  # bytes
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
+    """Return zeros that start where a cache line does, so that no row spans more lines than it must."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def grown(array: Array, size: int, fill: float = 0) -> Array:
@@ -23,11 +34,16 @@ def grown(array: Array, size: int, fill: float = 0) -> Array:
     if fill:
         growth = 2  # filled room takes memory at once
     rows = max(size, growth * len(array))
-    larger = np.zeros((rows, *array.shape[1:]), array.dtype)
+    larger = np.zeros(rows, array.dtype) if array.ndim == 1 else aligned_zeros((rows, *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     if fill:
         larger[len(array) :] = fill
     return larger
+
+
+def gathered(array: Array, places: Array) -> Array:
+    """Return `array[places]` up to twice as fast, for places that are known to be within it."""
+    return array.take(places, axis=0, mode="wrap")
 
 
 def ratio(numerator: Array, denominator: Array, otherwise: float = 0.0) -> Floats:
@@ -51,18 +67,20 @@ class Columns:
     """Base of dataclasses whose fields are arrays of one length, or None for a column that is absent."""
 
     def arrays(self) -> dict[str, Array]:
-        columns = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: array for name, array in columns.items() if array is not None}
+        return {name: array for name, array in vars(self).items() if array is not None}
 
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        return len(next(iter(vars(self).values())))
 
     def take(self, which: Array | slice) -> Self:
         if isinstance(which, slice):
-            return replace(self, **{name: array[which] for name, array in self.arrays().items()})
+            return type(self)(**vars(self) | {name: array[which] for name, array in self.arrays().items()})
         if which.dtype == bool:
             which = np.flatnonzero(which)
-        return replace(self, **{name: array.take(which, axis=0) for name, array in self.arrays().items()})
+        return type(self)(**vars(self) | {name: gathered(array, which) for name, array in self.arrays().items()})
+
+    def in_slices(self, size: int) -> Iterator[Self]:
+        return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
 
     @classmethod
     def concatenate(cls, parts: list[Self]) -> Self:

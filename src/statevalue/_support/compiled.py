@@ -1,4 +1,4 @@
-"""Compiles kernels with Numba at their first call, since loading it takes half a second."""
+"""Compiles kernels with Numba at their first call, since loading it takes a fifth of a second."""
 
 import functools
 import hashlib
@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar, cast
 
+import numpy as np
+
 from statevalue._support.arrays import Array, NumbaObject
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -16,6 +18,10 @@ Function = TypeVar("Function", bound=Callable[..., object])
 # Sums may be reordered and fused, which lets loops use vector instructions. NaN and infinity keep their meaning.
 _REORDERING = {"reassoc", "contract"}
 _LOCK = threading.RLock()
+
+_ROWS_THAT_REPAY = 3_000_000  # the time that Numba takes to load
+_SHORTEST_FOR_A_TWIN = 1 << 12
+_has_met_a_large_log = threading.Event()
 
 
 def _digest_of(package: Path) -> str:
@@ -54,9 +60,10 @@ class _Kernel:
 
                 self._resolve_callees()
                 jit = numba.njit(nogil=True, error_model="numpy", **self._options)
-                self._dispatcher = jit(self._function)
+                dispatcher = jit(self._function)
                 with suppress(RuntimeError, OSError):  # with nowhere to write a cache, compile in every process
-                    self._dispatcher._cache = KernelCache(self._function, _PACKAGE_DIGEST)
+                    dispatcher._cache = KernelCache(self._function, _PACKAGE_DIGEST)
+                self._dispatcher = dispatcher  # only now, or another thread could call it with no cache
         return self._dispatcher
 
     def _resolve_callees(self) -> None:
@@ -72,6 +79,23 @@ class _Prefetch(_Kernel):
         from statevalue._support.intrinsics import prefetch
 
         return prefetch
+
+
+def expect_rows(rows: float) -> None:
+    if rows >= _ROWS_THAT_REPAY:
+        _has_met_a_large_log.set()
+
+
+def takes_twin(entries: int) -> bool:
+    """Tell whether to run a compiled twin of some NumPy code. Both give the same numbers, so only speed is at stake."""
+    return entries >= _SHORTEST_FOR_A_TWIN and _has_met_a_large_log.is_set()
+
+
+def read_only(array: Array) -> Array:
+    """Numba compiles a kernel once for arrays that can be written and once for those that cannot, unless given this."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
 
 
 def kernel(function: Function) -> Function:

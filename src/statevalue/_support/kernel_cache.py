@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import numba
 from numba.core import caching, serialize
+from numba.core.runtime import rtsys
 
 from statevalue._support.arrays import NumbaObject
 
@@ -53,8 +54,10 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, signature: NumbaObject, context: NumbaObject) -> NumbaObject:
+        """Numba would first load all that compiling needs, which takes 0.25 s. Running needs only its allocator."""
         try:
-            return super().load_overload(signature, context)
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         except Exception:  # whatever is wrong with the entry, compiling again mends it
             return None
 

@@ -3,11 +3,15 @@
 import numpy as np
 import polars as pl
 
-from statevalue._support.arrays import Array, Ints, grown
+from statevalue._support.arrays import Array, Ints, gathered, grown
+from statevalue._support.compiled import borrowing_kernel, prefetch, read_only, takes_twin
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _SLOTS_PER_KEY = 2
+_SLOTS_PER_KEY_IF_FEW = 16  # so that hardly any key needs a second look
+_FEW_SLOTS = 1 << 19
 _PLACED_AT_ONCE = 1 << 17
+_AHEAD = 24  # keys
 
 
 class KeyIndex:
@@ -26,11 +30,19 @@ class KeyIndex:
     def keys(self) -> Array:
         return self._keys[: self.size]
 
+    def guess(self, keys: Array) -> Ints:
+        """Return the number of most keys that were added. For any other, it is some key's number or −1."""
+        if takes_twin(len(keys)):
+            return self.find(keys)
+        return gathered(self._slots, self._first_slot(keys))
+
     def find(self, keys: Array) -> Ints:
         """Return the number of each key, or −1 for one that was never added."""
+        if takes_twin(len(keys)):
+            return self._probe(keys, adds=False)[0]
         slot = self._first_slot(keys)
-        codes = self._slots.take(slot)
-        probing = np.flatnonzero((self._keys.take(codes) != keys) & (codes >= 0))
+        codes = gathered(self._slots, slot)
+        probing = np.flatnonzero((gathered(self._keys, codes) != keys) & (codes >= 0))
         slot = slot[probing]
         keys = keys[probing]
         while probing.size:
@@ -45,6 +57,9 @@ class KeyIndex:
 
     def add(self, keys: Array) -> tuple[Ints, Ints]:
         """Return the number of each key, and the positions at which new keys first occur."""
+        if takes_twin(len(keys)):
+            self._make_room(self.size + len(keys), self.size)
+            return self._probe(keys, adds=True)
         codes = self.find(keys)
         missing = np.flatnonzero(codes < 0)
         if not missing.size:
@@ -58,23 +73,45 @@ class KeyIndex:
             codes[missing] = self.find(keys[missing])
         return codes, first
 
+    @property
+    def _shift(self) -> np.uint64:
+        return np.uint64(65 - len(self._slots).bit_length())
+
     def _first_slot(self, keys: Array) -> Array:
         """Fibonacci hashing: the top bits of the key times 2⁶⁴/φ."""
-        slot_bits = len(self._slots).bit_length() - 1
         mixed = keys * _GOLDEN_RATIO
-        mixed >>= np.uint64(64 - slot_bits)
+        mixed >>= self._shift
         return mixed.view(np.int64)
 
     def _insert(self, keys: Array) -> None:
-        start = self.size
-        self.size += len(keys)
-        self._keys = grown(self._keys, self.size)
-        self._keys[start : self.size] = keys
-        if _SLOTS_PER_KEY * self.size > len(self._slots):
-            self._slots = np.full(1 << (3 * self.size).bit_length(), -1, np.int32)
-            start = 0  # every key needs a place in the new table
-        for first in range(start, self.size, _PLACED_AT_ONCE):
-            self._place(first, min(first + _PLACED_AT_ONCE, self.size))
+        self._make_room(self.size + len(keys), self.size + len(keys))
+        self._keys[self.size : self.size + len(keys)] = keys
+        self._place_up_to(self.size + len(keys))
+
+    def _make_room(self, at_most: int, at_least: int) -> None:
+        """Allow for so many keys in all."""
+        self._keys = grown(self._keys, at_most)
+        slots = max(_SLOTS_PER_KEY * at_least, min(_SLOTS_PER_KEY_IF_FEW * at_least, _FEW_SLOTS), at_most * 9 // 8 + 1)
+        if slots > len(self._slots):
+            self._slots = np.full(1 << (3 * slots // 2).bit_length(), -1, np.int32)
+            size, self.size = self.size, 0
+            self._place_up_to(size)
+
+    def _place_up_to(self, size: int) -> None:
+        while self.size < size:
+            stop = min(self.size + _PLACED_AT_ONCE, size)
+            if takes_twin(stop - self.size):
+                self._probe(self._keys[self.size : stop], adds=True)
+            else:
+                self._place(self.size, stop)
+                self.size = stop
+
+    def _probe(self, keys: Array, *, adds: bool) -> tuple[Ints, Ints]:
+        codes = np.empty(len(keys), np.int32)
+        first = np.empty(len(keys) * adds, np.intp)
+        added = _probe_each(self._slots, self._shift, self._keys, self.size, read_only(keys), codes, first)
+        self.size += added
+        return codes, first[:added]
 
     def _place(self, start: int, stop: int) -> None:
         codes = np.arange(start, stop, dtype=np.int32)
@@ -85,3 +122,24 @@ class KeyIndex:
             lost = np.flatnonzero(self._slots.take(slot) != codes)
             codes = codes[lost]
             slot = (slot[lost] + 1) & (len(self._slots) - 1)
+
+
+@borrowing_kernel
+def _probe_each(slots: Ints, shift: np.uint64, known: Array, size: int, keys: Array, codes: Ints, first: Ints) -> int:
+    """Missing keys are added only if `first` has room. Return how many were."""
+    added = 0
+    last = len(keys) - 1
+    for place in range(len(keys)):
+        prefetch(slots, keys[min(place + 2 * _AHEAD, last)] * _GOLDEN_RATIO >> shift)
+        prefetch(known, slots[keys[min(place + _AHEAD, last)] * _GOLDEN_RATIO >> shift])
+        key = keys[place]
+        slot = np.int64(key * _GOLDEN_RATIO >> shift)
+        while slots[slot] >= 0 and known[slots[slot]] != key:
+            slot = (slot + 1) & (len(slots) - 1)
+        if slots[slot] < 0 and len(first):
+            slots[slot] = size + added
+            known[size + added] = key
+            first[added] = place
+            added += 1
+        codes[place] = slots[slot]
+    return added

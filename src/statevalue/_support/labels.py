@@ -1,4 +1,4 @@
-"""Labels of states and episodes, and their integer codes."""
+"""How labels of states and episodes are spelled, ordered and found."""
 
 import re
 from collections.abc import Hashable, Iterable, Iterator
@@ -8,18 +8,13 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 import polars as pl
 
-from statevalue._support.arrays import Array, Ints, grown
-from statevalue._support.key_index import KeyIndex
+from statevalue._support.arrays import Ints
 from statevalue.errors import InputError, quoted
 
 Label: TypeAlias = Any  # a user's own: text, a number, a date or a tuple of numbers
 
 BLANK = -1
-LONGEST_LABEL = 100_000
 _JOINER = "|"
-_NO_NUMBER = -1
-_LABELS_IN_A_GLANCE = 1024
-_LARGEST_LISTED = 1 << 23
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)(?:\.(\d+))?")
 
 
@@ -41,7 +36,7 @@ def combine(columns: list[pl.Series], *, strip: bool) -> pl.Series:
     """Make one label of several columns: "pro|3". It is blank if any part is."""
     if len(columns) == 1:
         return columns[0]
-    parts = [_cleaned(as_text(_plain(column)), strip) for column in columns]
+    parts = [cleaned(as_text(plain_labels(column)), strip) for column in columns]
     escaped = [part.str.replace_many(["\\", _JOINER], ["\\\\", "\\" + _JOINER]) for part in parts]
     return pl.select(pl.concat_str(escaped, separator=_JOINER)).to_series()
 
@@ -192,121 +187,7 @@ class Positions:
         return np.array([self.add(label) for label in to_python(labels)], np.int32)
 
 
-class Labels:
-    """Gives labels the codes 0, 1, 2, … in order of first sight, a column at a time."""
-
-    def __init__(self) -> None:
-        self._known = pl.Series("state", dtype=pl.Null)
-        self._index = KeyIndex()
-        self._second_hash: Array = np.zeros(1, np.uint64)
-        self._listed: Ints = np.zeros(0, np.int32)  # one more than the code of each small whole number
-
-    def __len__(self) -> int:
-        return self._index.size
-
-    @property
-    def series(self) -> pl.Series:
-        return self._known
-
-    def encode(self, column: pl.Series, *, strip: bool = False) -> Ints:
-        """Return each label's code, or BLANK. With `strip`, spaces around text do not count."""
-        if column.null_count() == len(column):
-            return np.full(len(column), BLANK, np.int32)
-        if column.dtype.is_integer():
-            numbers = column.cast(pl.Int64, strict=False).fill_null(_NO_NUMBER).to_numpy()
-            if _are_small(numbers, blanks=column.null_count()):
-                return self._encode_small_numbers(column, numbers)
-        return self._encode_by_hash(column, strip)
-
-    def _encode_small_numbers(self, column: pl.Series, numbers: Ints) -> Ints:
-        """Simulators number their states from 0, and a plain list finds those four times as fast as hashing."""
-        self._listed = grown(self._listed, int(numbers.max()) + 2)  # the last entry stays free, for blanks
-        codes = self._listed.take(numbers) - np.int32(1)
-        new = np.flatnonzero((codes < 0) & (numbers >= 0))
-        if new.size:
-            codes[new] = self._encode_by_hash(column.gather(new), strip=False)
-            self._listed[numbers[new]] = codes[new] + 1
-        return codes
-
-    def _encode_by_hash(self, column: pl.Series, strip: bool) -> Ints:
-        column = self._matching_type(_plain(column))
-        first_hash = _hash(column, 0)
-        second_hash = _hash(column, 1)
-        codes = self._index.find(first_hash)
-        unsure = np.flatnonzero((codes < 0) | (self._second_hash.take(codes) != second_hash))
-        if unsure.size:
-            distinct, which = _distinct(first_hash[unsure], second_hash[unsure])
-            rest = _cleaned(column.gather(unsure[distinct]), strip)
-            found = np.full(len(rest), BLANK, np.int32)
-            found[rest.is_not_null().to_numpy()] = self._add(rest.drop_nulls())
-            codes[unsure] = found[which]
-        return codes
-
-    def encode_runs(self, column: pl.Series, *, strip: bool = False) -> Ints:
-        """Like `encode`, and faster where equal labels follow one another."""
-        column = _plain(column).rechunk()
-        changes = column[1:].ne_missing(column[:-1]).to_numpy()
-        starts = np.flatnonzero(np.concatenate(([True], changes)))
-        if 2 * len(starts) > len(column):
-            return self.encode(column, strip=strip)
-        codes = self.encode(column.gather(starts), strip=strip)
-        lengths = np.diff(starts, append=len(column))
-        return np.repeat(codes, lengths)
-
-    def _add(self, labels: pl.Series, seed: int = 0) -> Ints:
-        known = len(self)
-        codes, first = self._index.add(_hash(labels, seed))
-        second_hash = _hash(labels, 1)
-        self._second_hash = grown(self._second_hash, len(self))
-        self._second_hash[known : len(self)] = second_hash[first]
-        new = labels.gather(first)
-        _check_lengths(new)
-        self._known = pl.concat([self._known, new], rechunk=False)
-        # Two labels are the same only if two hashes agree. One whose first hash is taken tries another seed.
-        clashes = np.flatnonzero(self._second_hash.take(codes) != second_hash)
-        if clashes.size:
-            codes[clashes] = self._add(labels.gather(clashes), seed + 2)
-        return codes
-
-    def _matching_type(self, column: pl.Series) -> pl.Series:
-        """Bring the column and the known labels to one type that keeps every label apart."""
-        if not len(self):
-            self._known = column.clear().rename("state")
-        if column.dtype == self._known.dtype:
-            return column
-        known, column = _in_one_type(self._known, column)
-        if known.dtype != self._known.dtype:  # a label's hash changes with its type
-            self._known = known.clear()
-            self._index = KeyIndex()
-            self._add(known)
-        return column
-
-
-def _hash(column: pl.Series, seed: int) -> Array:
-    return column.hash(seed).to_numpy()
-
-
-def _distinct(first_hash: Array, second_hash: Array) -> tuple[Ints | slice, Ints | slice]:
-    """Return where each label first occurs, and which of those each one is. Cleaning them all would be slow."""
-    glance = first_hash[:_LABELS_IN_A_GLANCE]
-    if len(first_hash) > _LABELS_IN_A_GLANCE and len(np.unique(glance)) < len(glance):
-        which, first = KeyIndex().add(first_hash)
-        if (second_hash[first][which] == second_hash).all():
-            return first, which
-    return slice(None), slice(None)
-
-
-def _are_small(numbers: Ints, blanks: int) -> bool:
-    """Tell whether the numbers can index a list: none is large, and only the blanks are negative."""
-    return bool(numbers.max() < _LARGEST_LISTED and np.count_nonzero(numbers < 0) == blanks)
-
-
-def _check_lengths(labels: pl.Series) -> None:
-    if labels.dtype == pl.String and len(labels) and (labels.str.len_bytes() > LONGEST_LABEL).any():
-        raise InputError(f"A label in {labels.name!r} is longer than {LONGEST_LABEL:,} bytes. Is it the right column?")
-
-
-def _plain(column: pl.Series) -> pl.Series:
+def plain_labels(column: pl.Series) -> pl.Series:
     if column.dtype in (pl.Object, pl.Struct, pl.Binary):
         raise InputError(f"The column {column.name!r} holds {column.dtype} values. Labels are text, numbers or dates.")
     if isinstance(column.dtype, pl.Array):
@@ -318,7 +199,7 @@ def _plain(column: pl.Series) -> pl.Series:
     return column
 
 
-def _cleaned(labels: pl.Series, strip: bool) -> pl.Series:
+def cleaned(labels: pl.Series, strip: bool) -> pl.Series:
     if labels.dtype != pl.String:
         return labels
     stripped = labels.str.strip_chars()
@@ -332,21 +213,10 @@ def _cleaned(labels: pl.Series, strip: bool) -> pl.Series:
 
 def _normalised(text: pl.Series) -> pl.Series:
     """é has two encodings that look the same."""
-    beyond_ascii = text.str.len_bytes() != text.str.len_chars()
-    if beyond_ascii.any():
-        return text.str.normalize("NFC")
-    return text
+    if is_all_ascii(text):
+        return text
+    return text.str.normalize("NFC")
 
 
-def _in_one_type(known: pl.Series, column: pl.Series) -> tuple[pl.Series, pl.Series]:
-    for dtype in (known.dtype, column.dtype, pl.Int64(), pl.Float64()):
-        if _fits(column, dtype) and _fits(known, dtype):
-            return known.cast(dtype), column.cast(dtype)
-    return as_text(known), as_text(column)
-
-
-def _fits(labels: pl.Series, dtype: pl.DataType) -> bool:
-    if not (labels.dtype.is_numeric() and dtype.is_numeric()):
-        return False
-    round_trip = labels.cast(dtype, strict=False).cast(labels.dtype, strict=False)
-    return round_trip.eq_missing(labels).all()
+def is_all_ascii(text: pl.Series) -> bool:
+    return text.str.len_bytes().equals(text.str.len_chars())

@@ -1,7 +1,5 @@
 """The commands."""
 
-import atexit
-import gc
 import os
 import signal
 import sys
@@ -14,7 +12,7 @@ import statevalue
 from statevalue.cli import options as shared
 from statevalue.cli import standard_output
 from statevalue.cli.commands import Option, Parsed, Program, flag, given
-from statevalue.cli.startup import defer_numpy_tools
+from statevalue.cli.startup import defer_numpy_tools, prepare_process
 from statevalue.errors import ConvergenceError, InputError, StatevalueError, check_whole, plural
 
 _LOGS = click.Argument(["logs"], nargs=-1, required=True, metavar="LOG...")
@@ -302,9 +300,7 @@ def _escaped(line: str) -> str:
 
 
 def main() -> None:
-    # A short run would spend a quarter of its time looking for garbage among the objects that imports make.
-    gc.set_threshold(500_000)
-    atexit.register(gc.freeze)
+    prepare_process()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed then too
     standard_output.prepare()
     sys.exit(run(sys.argv[1:]))

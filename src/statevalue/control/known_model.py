@@ -7,7 +7,8 @@ import polars as pl
 import scipy.sparse as sp
 
 from statevalue._support.arrays import Columns, Flags, Floats, Ints, sum_by
-from statevalue._support.labels import BLANK, Labels
+from statevalue._support.label_codes import Labels
+from statevalue._support.labels import BLANK
 from statevalue._support.summary import Summary
 from statevalue.control.policy_iteration import Choices
 from statevalue.errors import InputError, plural, quoted

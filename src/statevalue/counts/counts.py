@@ -10,7 +10,7 @@ import polars as pl
 
 from statevalue._support.summary import Summary
 from statevalue.counts.by_label import COLUMNS, coded, labelled
-from statevalue.counts.counters import HashCounter
+from statevalue.counts.counter import Counter
 from statevalue.counts.rules import Made, rules_of, under_stored_rules
 from statevalue.errors import plural
 from statevalue.logs.columns import columns_used
@@ -123,9 +123,9 @@ def open_request(source: object, options: LogOptions, wants: Wants) -> Iterator[
         yield Request(groups, options_with(stored, options), wants, sources.passed_over), stored
 
 
-def counter_with(stored: list[Counts], reader: Reader) -> HashCounter:
+def counter_with(stored: list[Counts], reader: Reader) -> Counter:
     """Start counting from the transitions of stored counts."""
-    counter = HashCounter()
+    counter = Counter()
     for counts in stored:
         transitions = coded(counts.transitions, reader.states)
         reader.include(transitions.state, transitions.outcome, transitions.count, counts.rows)

@@ -9,7 +9,7 @@ import numpy as np
 from statevalue._support.arrays import Flags, Ints, sum_by
 from statevalue._support.labels import sort_order
 from statevalue._support.summary import Summary
-from statevalue.counts.counters import HashCounter, SortCounter, count_steps
+from statevalue.counts.counter import count_steps
 from statevalue.counts.counts import Counts, counter_with, open_request
 from statevalue.counts.episodes import Sample
 from statevalue.counts.transitions import Transitions
@@ -137,13 +137,11 @@ def gather_evidence(
 def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps: bool) -> Evidence:
     inputs = reader.inputs
     rows_have_counts = "count" in inputs.roles
-    counter: HashCounter | SortCounter = SortCounter()
-    if stored or rows_have_counts:
-        counter = counter_with(stored, reader)
+    counter = counter_with(stored, reader)
     first_states = None
     if not rows_have_counts and (inputs.has_ids or not stored):
         first_states = FirstStates(has_ids=inputs.has_ids)
-    spool = Spool()
+    spool: Spool[Steps] = Spool()
     for steps in reader.all_steps(first_states):
         counter.add(steps)
         if keeps_steps:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from statevalue._support.arrays import Floats, Ints
-from statevalue.counts.counters import count_steps
+from statevalue.counts.counter import count_steps
 from statevalue.errors import InputError
 from statevalue.logs.steps import CUT, ENDED, Steps, rewarded
 from statevalue.logs.walks import Walks

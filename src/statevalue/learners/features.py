@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from statevalue._support.arrays import Array, Floats, Ints
 from statevalue._support.graphs import Sparse
 from statevalue._support.keywords import public
-from statevalue._support.labels import Label, Labels, Positions, to_python
+from statevalue._support.label_codes import Labels
+from statevalue._support.labels import Label, Positions, to_python
 from statevalue.errors import InputError, check_whole, plural, quoted
 from statevalue.tables.kinds import FilePath, Frame, TableSource
 from statevalue.tables.small import read_small

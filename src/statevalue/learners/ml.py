@@ -9,7 +9,7 @@ import numpy as np
 from statevalue._support.arrays import Flags, Floats, Ints
 from statevalue._support.keywords import public
 from statevalue._support.summary import Summary
-from statevalue.counts.counters import HashCounter
+from statevalue.counts.counter import Counter
 from statevalue.counts.evidence import Evidence
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import InputError, plural
@@ -40,7 +40,7 @@ class MLRule(Rule):
     needs_successors = False
     fits_a_model = True
 
-    counts: HashCounter = part()
+    counts: Counter = part()
     open_rows: Fields | None = value(None)  # the last piece's, as transitions; the next piece may change them
     waiting: list[float] = numbers()  # the state, outcome and reward of each step that is not among the counts yet
     is_terminal: Flags = per_feature(bool)
@@ -56,7 +56,7 @@ class MLRule(Rule):
     is_exact: bool = value(False)  # no step has come since the last solve
 
     def __post_init__(self) -> None:
-        self.counts = HashCounter()
+        self.counts = Counter()
         self._solved: SolvedChain | None = None
 
     @property

@@ -1,12 +1,13 @@
 """Checks the cells of a table by their role, and turns them into arrays of numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Array, Floats, Ints
-from statevalue._support.labels import BLANK, Labels, as_text, combine
+from statevalue._support.label_codes import Labels
+from statevalue._support.labels import BLANK, as_text, combine
 from statevalue.errors import quoted
 from statevalue.logs.blanks import IF_NOTHING_WAS_EARNED
 from statevalue.logs.columns import Roles
@@ -14,6 +15,7 @@ from statevalue.logs.options import TableOptions
 from statevalue.logs.states import StateCoder
 from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells import BLANK_WORDS, Numbers, Scan, flags
+from statevalue.tables.delimited import Delimited
 from statevalue.tables.typed import Pieces
 
 _ROWS_SCANNED_AT_ONCE = 1 << 18
@@ -46,6 +48,14 @@ class CellReader:
         self._options = options
         self._states = states
         self._next_state_is_float: dict[str, bool] = {}
+
+    def batches(self, columns: list[str], rows: int, as_written: Collection[str]) -> Iterator[Batch]:
+        """Rewards that have been plain numbers so far may come as such, unless they are wanted `as_written` too."""
+        if not isinstance(self.table, Delimited):
+            return self.table.batches(columns, rows)
+        in_other_roles = [name for role, names in self.roles.items() if role != "reward" for name in names]
+        rewards = set(self.roles.get("reward", [])).difference(in_other_roles, as_written)
+        return self.table.batches(columns, rows, lambda: self.numbers.plain_types(rewards))
 
     def state(self, batch: Batch) -> Ints:
         names = self.roles["state"]

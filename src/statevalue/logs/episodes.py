@@ -4,7 +4,8 @@ import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Flags, Ints, grown
-from statevalue._support.labels import BLANK, Labels, as_text, combine
+from statevalue._support.label_codes import Labels
+from statevalue._support.labels import BLANK, as_text, combine
 from statevalue.errors import quoted
 from statevalue.logs.asking import Choice, Question
 from statevalue.tables.batch import Batch
@@ -60,10 +61,12 @@ class EpisodeCoder:
         is_blank = codes == BLANK
         if self._labels.series.dtype == pl.String:
             blank_codes = self._labels.series[known:].is_in(_BLANK_IDS).arg_true().to_numpy() + known
-            is_blank |= np.isin(codes, blank_codes)
+            if blank_codes.size:
+                is_blank |= np.isin(codes, blank_codes)
         batch.refuse(is_blank, lambda _: f"the episode ({' or '.join(map(repr, columns))}) is blank. {_FILL_IT_IN}")
         self.count = self._offset + len(self._labels)
-        return codes + np.int32(self._offset)
+        codes += self._offset
+        return codes
 
     def doubt_about(self, batch: Batch, column: str, codes: Ints) -> Question | None:
         """Return a question if an id is in an earlier source too, and the user did not say what that means."""

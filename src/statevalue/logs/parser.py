@@ -8,7 +8,9 @@ import polars as pl
 
 from statevalue._support import progress
 from statevalue._support.arrays import Array, Flags, Floats, Ints
-from statevalue._support.labels import BLANK, Labels
+from statevalue._support.compiled import expect_rows
+from statevalue._support.label_codes import Labels
+from statevalue._support.labels import BLANK
 from statevalue._support.threads import read_ahead
 from statevalue.errors import InputError
 from statevalue.logs.asking import OpenQuestions, Question
@@ -121,8 +123,10 @@ class Parser:
         columns = list(dict.fromkeys([*cells.columns, *part.kept_columns, *in_doubt]))
         labels = {name for role in ("state", "next_state", "action") for name in part.roles.get(role, [])}
         scalars = [name for name in cells.columns if name not in labels]
-        with closing(read_ahead(table.batches(columns, self._options.batch_size))) as batches:
+        as_written = [*part.kept_columns, *in_doubt]
+        with closing(read_ahead(cells.batches(columns, self._options.batch_size, as_written))) as batches:
             for batch in batches:
+                expect_rows((self.rows_read + batch.frame.height) / (batch.share_read or 1.0))
                 batch = batch.with_scalars(scalars)
                 rows = self._parse(batch, cells)
                 self._follow(rows)
@@ -236,7 +240,10 @@ class Parser:
         return np.asarray(shown, np.int16)
 
     def _closes(self, rows: Rows) -> Flags:
-        return self.states.absorbing.is_terminal[rows.state] | rows.is_terminated() | rows.is_truncated()
+        closes = rows.is_terminated() | rows.is_truncated()
+        if self._options.goals or self._options.terminals:
+            closes |= self.states.absorbing.is_terminal[rows.state]
+        return closes
 
     def _keep_columns(self, batch: Batch, table: Table, part: Part) -> None:
         if self.other_columns is not None:

@@ -22,7 +22,7 @@ from statevalue.logs.open_ends import OpenEnds, Resumed
 from statevalue.logs.overview import Overview, Tally
 from statevalue.logs.parser import Parser
 from statevalue.logs.rows import OutOfOrder, Rows
-from statevalue.logs.sorting import in_time_order
+from statevalue.logs.sorting import in_time_order, order_by_time
 from statevalue.logs.states import StateCoder
 from statevalue.logs.steps import Steps
 from statevalue.logs.validation import LabelUse, blank_word_notes, check_named_labels, lookalike_notes
@@ -127,7 +127,7 @@ class Reader:
         if rows is None:
             return None
         if rows.time is not None:
-            rows = rows.take(np.argsort(rows.time, kind="stable"))
+            rows = rows.take(order_by_time(rows.episode, rows.time))
         linker = Linker(self.inputs, self.parser.states, self.states, Watchers(Resumed(), BlankRewards(), []))
         linker.last_period.latest = self._linker.last_period.latest
         dropping = Dropping(self.inputs, self.parser.states, Resumed())
@@ -216,7 +216,9 @@ class Reader:
     def _rows(self) -> Iterator[Rows]:
         parsed: Generator[Rows, None, None] = self._cleanup.enter_context(closing(read_ahead(self.parser.rows())))
         if self._sorts:
-            parsed = self._cleanup.enter_context(closing(in_time_order(parsed, self.inputs.options.batch_size)))
+            parsed = self._cleanup.enter_context(
+                closing(read_ahead(in_time_order(parsed, self.inputs.options.batch_size)))
+            )
         yield from self._dropping.kept(parsed)
         if not self._earlier_rows + self.parser.rows_read:
             raise EmptyTable(f"{self.inputs.names[-1]} is empty: it has a header but no rows.")

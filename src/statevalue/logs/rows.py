@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from statevalue._support.arrays import Array, Columns, Flags, Floats, Ints, first_of_runs, grown
+from statevalue._support.arrays import Array, Columns, Flags, Floats, Ints, first_of_runs, gathered, grown
 from statevalue.tables.cells import FALSE, TRUE
 
 
@@ -57,27 +57,27 @@ class ChosenRows:
 
     @property
     def state(self) -> Ints:
-        return self._rows.state.take(self._places)
+        return gathered(self._rows.state, self._places)
 
     @property
     def reward(self) -> Floats:
-        return self._rows.reward.take(self._places)
+        return gathered(self._rows.reward, self._places)
 
     @property
     def position(self) -> Ints:
-        return self._rows.position.take(self._places)
+        return gathered(self._rows.position, self._places)
 
     @cached_property
     def time(self) -> Floats | None:
         if self._rows.time is None:
             return None
-        return self._rows.time.take(self._places)
+        return gathered(self._rows.time, self._places)
 
     @cached_property
     def utc_offset(self) -> Array | None:
         if self._rows.utc_offset is None:
             return None
-        return self._rows.utc_offset.take(self._places)
+        return gathered(self._rows.utc_offset, self._places)
 
 
 class Previous:

@@ -1,82 +1,110 @@
-"""Sorts a log's rows by time, in runs on disk that are then merged."""
+"""Sorts a log's rows by episode and then by time, in runs on disk that are then merged. Ties keep their order."""
 
 from collections.abc import Generator, Iterable, Iterator
-from tempfile import TemporaryFile
-from typing import IO
 
 import numpy as np
-import polars as pl
 
 from statevalue._support import progress
-from statevalue.errors import InputError
+from statevalue._support.arrays import Floats, Ints, gathered
 from statevalue.logs.rows import Rows
+from statevalue.logs.spool import Spool
 
-ROWS_IN_MEMORY = 1 << 21
+ROWS_IN_MEMORY = 1 << 20
 
-_ORDER = ["time", "position"]  # ties keep file order
-
-Run = list[tuple[int, int]]  # where each block of a sorted run starts in the file, and its length
+_BLOCKS_IN_A_RUN = 64
+_BLOCKS_MERGED_AT_ONCE = 24
+_MOST_TIME_BITS = 50  # fewer than a float has, so that rounding cannot carry beyond them
 
 
 def in_time_order(batches: Iterable[Rows], batch_size: int) -> Generator[Rows, None, None]:
-    with TemporaryFile() as file:
-        pieces, rows = _sorted_pieces(batches, file)
-        done = 0
-        for piece in pieces:
-            for frame in piece.iter_slices(batch_size):
-                done += frame.height
-                progress.report("Sorting", done / rows)
-                yield Rows(**{column.name: column.to_numpy() for column in frame})
+    pieces, rows = _sorted_pieces(batches)
+    done = 0
+    for piece in pieces:
+        done += len(piece)
+        progress.report("Sorting", done / rows)
+        yield from piece.in_slices(batch_size)
 
 
-def _sorted_pieces(batches: Iterable[Rows], file: IO[bytes]) -> tuple[Iterable[pl.DataFrame], int]:
-    """Return the rows in order, and their number. A log that fits in memory never goes to the file."""
-    runs: list[Run] = []
-    held: list[pl.DataFrame] = []
+def _sorted_pieces(batches: Iterable[Rows]) -> tuple[Iterable[Rows], int]:
+    """Return the rows in order, and their number."""
+    blocks: Spool[Rows] = Spool()
+    runs: list[list[int]] = []  # the numbers of each one's blocks
+    held: list[Rows] = []
     rows = 0
+
+    def store() -> None:
+        first = len(blocks)
+        for block in _sorted(held).in_slices(max(1, ROWS_IN_MEMORY // _BLOCKS_IN_A_RUN)):
+            blocks.add(block)
+        runs.append(list(range(first, len(blocks))))
+        held.clear()
+
     for batch in batches:
-        held.append(pl.DataFrame(batch.arrays()))
+        held.append(batch)
         rows += len(batch)
-        if rows // ROWS_IN_MEMORY > len(runs):
-            runs.append(_write_run(pl.concat(held).sort(_ORDER), file))
-            held = []
+        if sum(map(len, held)) >= ROWS_IN_MEMORY:
+            store()
     if not runs:
-        return [pl.concat(held).sort(_ORDER)], rows
+        return [_sorted(held)], rows
     if held:
-        runs.append(_write_run(pl.concat(held).sort(_ORDER), file))
-    return _merged(runs, file), rows
+        store()
+    return _merged(runs, blocks), rows
 
 
-def _rows_in_a_block() -> int:
-    return max(1, ROWS_IN_MEMORY // 256)
-
-
-def _write_run(table: pl.DataFrame, file: IO[bytes]) -> Run:
-    run = []
-    try:
-        for block in table.iter_slices(_rows_in_a_block()):
-            start = file.tell()
-            run.append((start, file.write(block.write_ipc_stream(None).getbuffer())))
-    except OSError as error:
-        raise InputError(
-            f"Sorting the log needs a temporary file ({error.strerror}). Point TMPDIR at a larger disk."
-        ) from None
-    return run
-
-
-def _merged(runs: list[Run], file: IO[bytes]) -> Iterator[pl.DataFrame]:
+def _merged(runs: list[list[int]], blocks: Spool[Rows]) -> Iterator[Rows]:
     """Yield everything up to the earliest row that any run has yet to load, again and again."""
-    heads = [pl.DataFrame()] * len(runs)
-    rows_each = max(1, 128 // len(runs)) * _rows_in_a_block()
-    while any(runs) or any(map(len, heads)):
+    heads = [blocks[run.pop(0)] for run in runs]
+    rows_each = max(1, _BLOCKS_MERGED_AT_ONCE // len(runs)) * len(heads[0])
+    while any(runs):
         for number, run in enumerate(runs):
-            while run and heads[number].height < rows_each:
-                start, length = run.pop(0)
-                file.seek(start)
-                heads[number] = pl.concat([heads[number], pl.read_ipc_stream(file.read(length))], how="diagonal")
-        # Complex numbers sort by their real part, and then by the imaginary one.
-        keys = [head["time"].to_numpy() + 1j * head["position"].to_numpy() for head in heads]
-        limit = np.min([key[-1] for key, run in zip(keys, runs, strict=True) if run] or [np.inf])
-        ready = [int(np.searchsorted(key, limit, side="right")) for key in keys]
-        yield pl.concat(head[:count] for head, count in zip(heads, ready, strict=True)).sort(_ORDER)
-        heads = [head[count:] for head, count in zip(heads, ready, strict=True)]
+            pieces = [heads[number]]
+            while run and sum(map(len, pieces)) < rows_each:
+                pieces.append(blocks[run.pop(0)])
+            heads[number] = Rows.concatenate(pieces)
+        limits = [(head.episode[-1], _time(head)[-1], number) for number, head in enumerate(heads) if runs[number]]
+        if not limits:
+            break
+        episode, time, limiting = min(limits)
+        ready = [_rows_before(head, episode, time, with_ties=number <= limiting) for number, head in enumerate(heads)]
+        yield _sorted([head.take(slice(count)) for head, count in zip(heads, ready, strict=True)])
+        heads = [head.take(slice(count, None)) for head, count in zip(heads, ready, strict=True)]
+    yield _sorted(heads)
+
+
+def _rows_before(rows: Rows, episode: int, time: float, *, with_ties: bool) -> int:
+    first, stop = np.searchsorted(rows.episode, [episode, episode + 1])
+    return int(first + np.searchsorted(_time(rows)[first:stop], time, side="right" if with_ties else "left"))
+
+
+def _time(rows: Rows) -> Floats:
+    assert rows.time is not None
+    return rows.time
+
+
+def _sorted(pieces: list[Rows]) -> Rows:
+    rows = Rows.concatenate(pieces)
+    return rows.take(order_by_time(rows.episode, _time(rows)))
+
+
+def order_by_time(episode: Ints, time: Floats) -> Ints:
+    """Return `np.lexsort((time, episode))`, many times as fast.
+
+    One number holds the episode, the time's leading bits and the place. Times that it cannot tell apart are then put
+    in order among themselves.
+    """
+    place_bits = len(time).bit_length()
+    time_bits = min(63 - place_bits - int(episode.max()).bit_length(), _MOST_TIME_BITS)
+    from_0_to_1 = time / 2 - time.min() / 2  # halved, so that it cannot overflow
+    from_0_to_1 /= from_0_to_1.max() or 1.0
+    keys = np.multiply(from_0_to_1, 2**time_bits - 1, out=from_0_to_1).astype(np.int64)
+    keys |= episode.astype(np.int64) << time_bits
+    keys <<= place_bits
+    keys |= np.arange(len(time))
+    keys.sort()
+    order: Ints = keys & (2**place_bits - 1)
+    keys >>= place_bits
+    tied = np.flatnonzero(keys[1:] == keys[:-1])
+    if (gathered(time, order[tied + 1]) < gathered(time, order[tied])).any():
+        places = np.union1d(tied, tied + 1)
+        order[places] = order[places][np.lexsort((time[order[places]], keys[places]))]
+    return order

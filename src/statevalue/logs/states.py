@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Flags, Ints, grown
-from statevalue._support.labels import Labels, as_text, spellings_in
+from statevalue._support.label_codes import Labels
+from statevalue._support.labels import as_text, spellings_in
 from statevalue.logs.absorbing import Absorbing
 
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from statevalue._support.arrays import Columns, Flags, Floats, Ints
+from statevalue._support.arrays import Columns, Flags, Floats, Ints, gathered
 
 # The outcome of a step is the code of the state that it moved to, or one of these.
 ENDED = -1  # nothing more is earned
@@ -36,7 +36,7 @@ class Steps(Columns):
         return super().concatenate(parts)
 
     def recoded(self, new_code: Ints) -> Self:
-        return replace(self, state=new_code.take(self.state), outcome=recoded(self.outcome, new_code))
+        return replace(self, state=gathered(new_code, self.state), outcome=recoded(self.outcome, new_code))
 
     @property
     def are_aggregated(self) -> bool:
@@ -65,7 +65,7 @@ def total_weight(which: Flags, weight: Floats | None) -> float:
 def recoded(outcome: Ints, new_code: Ints) -> Ints:
     """Renumber moves, and leave ENDED, WENT_ON and CUT alone."""
     # Negative indices count from the end, where each finds itself. That is several times as fast as a mask.
-    return np.append(new_code, np.array([CUT, WENT_ON, ENDED], new_code.dtype)).take(outcome)
+    return gathered(np.append(new_code, np.array([CUT, WENT_ON, ENDED], new_code.dtype)), outcome)
 
 
 def at_next_state(values: Floats, outcome: Ints) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Flags, Ints, grown
-from statevalue._support.labels import as_text, to_python
+from statevalue._support.labels import as_text, is_all_ascii, to_python
 from statevalue.errors import InputError, quoted
 from statevalue.logs.options import TableOptions
 from statevalue.logs.states import States, among
@@ -50,7 +50,10 @@ def lookalike_notes(labels: pl.Series) -> list[str]:
     """Point out labels that differ only in letter case, width or a last full stop, which is more often a slip."""
     if labels.dtype != pl.String:
         return []
-    folded = labels.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
+    folded = labels
+    if not is_all_ascii(labels):
+        folded = labels.str.normalize("NFKC")
+    folded = folded.str.to_lowercase().str.strip_chars_end(".")
     if folded.equals(labels):
         return []
     twins = folded.filter(folded.is_duplicated())

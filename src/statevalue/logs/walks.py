@@ -14,6 +14,7 @@ from statevalue.errors import InputError
 from statevalue.logs.first_states import EpisodeNumbers, FirstStates
 from statevalue.logs.history import History
 from statevalue.logs.rows import by_episode
+from statevalue.logs.sorting import order_by_time
 from statevalue.logs.states import StateCoder, States
 from statevalue.logs.steps import ENDED, Steps, at_next_state, ends_or_enters, states_in_use
 
@@ -159,7 +160,7 @@ def in_order(steps: Steps) -> Steps:
     if grouped is not None:
         steps = steps.take(grouped)
     if steps.time is not None and ((np.diff(steps.time) < 0) & (np.diff(steps.episode) == 0)).any():
-        steps = steps.take(np.lexsort((steps.time, steps.episode)))
+        steps = steps.take(order_by_time(steps.episode, steps.time))
     return steps
 
 

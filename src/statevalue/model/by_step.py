@@ -46,7 +46,7 @@ def errors_by_step(
     probes = probes_for(size, size)
     probe, sign = deal(np.arange(size), probes)
     scale = float(noise.max())
-    errors = np.zeros((probes, size), np.float32)
+    errors = np.zeros((probes, size), np.float32, order="F")
     errors[probe, np.arange(size)] = sign * noise / scale
     freedom = float(np.maximum(steps - 1, 0).sum())
     if limits == CHANCE:  # a chance's variance follows from the chance itself

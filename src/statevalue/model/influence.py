@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
+from statevalue._support.arrays import Flags, Floats, Ints, aligned_zeros, ratio, sum_by
 from statevalue.counts.transitions import Transitions
-from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps
+from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps, rewarded
 from statevalue.model.chain import FittedChain
 
-_KINDS = 4  # of outcome: a move is kind 0, and any other is minus its code
+# Each state has a row of these, which fills a cache line. A move adds `_OF_KIND`'s entry, and any other outcome the
+# one as far beyond it as its code is below 0.
+WIDTH = 8
+_MEAN_REWARD, _PER_REWARD, _PER_MOVE, _OF_KIND = range(4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,34 +51,30 @@ class Influence:
         is_estimated = ~chain.is_exact / self.unit
         going_on = ratio(totals.known - totals.ended, totals.known)
 
-        self._mean_reward = chain.shown_reward
+        table = aligned_zeros((size, WIDTH))
+        table[:, _MEAN_REWARD] = chain.shown_reward
         shown = sum_by(transitions.state, transitions.count * transitions.has_reward, size)
         paying_share = 1 - (1 - going_on) * totals.unpaid_share
         self._per_reward = ratio(paying_share * is_estimated * backup.counts_rewards, shown)
+        table[:, _PER_REWARD] = self._per_reward
 
         # A step that is no move selects one of the zeros at the end.
-        self._next_value = np.append(backup.discount * backup.next_values, np.zeros(-CUT))
+        self.next_value = np.append(backup.discount * backup.next_values, np.zeros(-CUT))
         pooled_next = backup.discount * chain.successors.pooled_mean(backup.next_values)
-        mean_next = ratio(totals.moves @ self._next_value[:size], totals.moved, pooled_next)
-        self._per_move = ratio(going_on * is_estimated, totals.moved)
+        mean_next = ratio(totals.moves @ self.next_value[:size], totals.moved, pooled_next)
+        per_move = ratio(going_on * is_estimated, totals.moved)
+        table[:, _PER_MOVE] = per_move
 
         worth_of_going_on = mean_next + backup.counts_rewards * totals.unpaid_share * chain.shown_reward
         per_known_step = ratio(worth_of_going_on * is_estimated, totals.known)
-        by_kind = np.zeros((size, _KINDS))
-        by_kind[:, 0] = (1 - going_on) * per_known_step - self._per_move * mean_next
-        by_kind[:, -WENT_ON] = (1 - going_on) * per_known_step
-        by_kind[:, -ENDED] = -going_on * per_known_step
-        self._by_kind = by_kind.reshape(-1)
+        table[:, _OF_KIND] = (1 - going_on) * per_known_step - per_move * mean_next
+        table[:, _OF_KIND - WENT_ON] = (1 - going_on) * per_known_step
+        table[:, _OF_KIND - ENDED] = -going_on * per_known_step
+        self.table = table.reshape(-1)
 
     def of(self, state: Ints, outcome: Ints, reward: Floats, has_reward: Flags | None) -> Floats:
-        state = state.astype(np.intp)
-        amounts = reward - self._mean_reward.take(state)
-        amounts *= self._per_reward.take(state)
-        if has_reward is not None:
-            amounts *= has_reward
-        amounts += self._per_move.take(state) * self._next_value.take(outcome)
-        amounts += self._by_kind.take(_KINDS * state - np.minimum(outcome, 0))
-        return amounts
+        row = state * np.intp(WIDTH)
+        return influence_in(self.table, self.next_value, row, outcome, reward, rewarded(has_reward, len(state)))
 
     def powers_of(self, transitions: Transitions) -> "Powers":
         """Counts keep only the spread of their rewards, which are taken as normal within each transition."""
@@ -86,6 +85,14 @@ class Influence:
         squares = of_mean + of_spread
         fourth_powers = of_mean**2 + 6 * of_mean * of_spread + 3 * of_spread**2
         return Powers(*(sum_by(state, transitions.count * each, self.size) for each in (squares, fourth_powers)))
+
+
+def influence_in(
+    table: Floats, next_value: Floats, row: Ints, outcome: Ints, reward: Floats, is_shown: Flags
+) -> Floats:
+    """It takes arrays of steps or, within a kernel, one step."""
+    of_reward = (reward - table[row + _MEAN_REWARD]) * table[row + _PER_REWARD] * is_shown
+    return of_reward + table[row + _PER_MOVE] * next_value[outcome] + table[row + _OF_KIND - np.minimum(outcome, 0)]
 
 
 class Powers(NamedTuple):

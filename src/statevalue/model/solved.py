@@ -97,7 +97,9 @@ class SolvedChain:
     def _rough(self) -> RoughSweeps | None:
         if [stage.method for stage in self.solver.stages()] != ["sweeps"]:  # only then is it known to mix fast
             return None
-        return RoughSweeps(self.chain.moves, self.discount, self._leak, Workers(self.options.threads))
+        return RoughSweeps(
+            self.chain.moves, self.discount, self._leak, self.chain.visits, Workers(self.options.threads)
+        )
 
     @property
     def _leak(self) -> Floats:

@@ -19,6 +19,7 @@ CHANCE = (0.0, 1.0)
 _FEWEST_FOR_HEAVY_TAILS = 10  # degrees of freedom; the skew of an interval allows for the rest
 _MOST_BIAS = 1.5  # times the arm that chance gives
 _ENTRIES_AT_ONCE = 1 << 23
+_QUANTITIES_IN_CACHE = 1 << 10
 _PROBES_TOGETHER = 8  # solvers take this many right-hand sides in one pass
 
 
@@ -38,7 +39,7 @@ def level_if_asked(stderr: bool, level: object) -> float | None:
 
 def t_quantile(level: float, freedom: float) -> float:
     """Return the multiple of a standard error that makes a two-sided interval."""
-    if freedom < 100:
+    if freedom < 50:
         from scipy.special import stdtrit  # slow to load
 
         return float(stdtrit(max(freedom, 1), (1 + level) / 2))
@@ -121,11 +122,13 @@ class Account:
     def mapped(self, linear: Callable[[Floats], Floats]) -> Self:
         count, size = self.probes.shape
         at_once = _PROBES_TOGETHER * max(1, _ENTRIES_AT_ONCE // size // _PROBES_TOGETHER)
+        if count <= at_once:
+            return replace(self, probes=linear(self.probes).astype(np.float32, copy=False))
         probes = np.empty((count, 0), np.float32)
         for start in range(0, count, at_once):
             piece = linear(self.probes[start : start + at_once])
             if start == 0:
-                probes = np.empty((count, piece.shape[1]), np.float32)
+                probes = np.empty_like(piece, np.float32, shape=(count, piece.shape[1]))
             probes[start : start + at_once] = piece
             progress.report("Error bars", (start + len(piece)) / count)
         return replace(self, probes=probes)
@@ -166,7 +169,8 @@ class Uncertainty:
 
     def of_sum(self, weights: Floats) -> Self:
         used = np.flatnonzero(weights)
-        return self.mapped(lambda probes: probes[:, used] @ weights[used, None])
+        pieces = np.array_split(used, len(used) // _QUANTITIES_IN_CACHE + 1)
+        return self.mapped(lambda probes: np.sum([probes[:, each] @ weights[each, None] for each in pieces], axis=0))
 
     def bounds(self, values: Floats, level: float) -> Bounds:
         """Return the standard error and interval of each quantity."""

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
 from statevalue._support.dependence import cells_of
 from statevalue._support.graphs import Sparse
-from statevalue.counts.counters import count_steps
+from statevalue.counts.counter import count_steps
 from statevalue.logs.first_states import EpisodeNumbers
 from statevalue.logs.steps import CUT, WENT_ON, at_next_state, rewarded, weights_of
 from statevalue.logs.walks import Walks

@@ -6,7 +6,7 @@ import numpy as np
 
 from statevalue._support.arrays import Array, Flags, Floats, Ints, sum_by
 from statevalue._support.labels import sort_order
-from statevalue.counts.counters import count_steps
+from statevalue.counts.counter import count_steps
 from statevalue.errors import InputError
 from statevalue.logs.steps import CUT
 from statevalue.logs.walks import BLOCK_LIFETIMES, Walks, discounted_sums

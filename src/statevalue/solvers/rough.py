@@ -1,63 +1,129 @@
 """Two digits of (I − γP)⁻¹ times many vectors, for a chain that mixes fast. Standard errors need no more."""
 
+from itertools import pairwise
+
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue._support.arrays import Array, Floats
+from statevalue._support.arrays import Array, Floats, Ints, aligned_zeros
+from statevalue._support.compiled import kernel, prefetch, takes_twin
 from statevalue._support.graphs import Sparse
 from statevalue._support.threads import Workers
 
-_SETTLED = 0.03  # of a state's own size: what the last term may add to it
-_SHARE_UNSETTLED = 0.002
-_MOST_TERMS = 40
-_STATES_WATCHED = 4000
+# What all later sweeps may still do to the vectors' entries for a state, as a share of their size. The first is
+# for nearly every state and mostly turns them, which changes no variance. The second is their growth on average.
+_CHANGE_LEFT = 0.1
+_GROWTH_LEFT = 0.01
+_NEARLY_ALL = 0.99
+_MOST_SWEEPS = 40
+_STATES_WATCHED = 2000
 _LEAST_LEAK = 1e-4  # below this, single precision loses the constant part
+_BLOCKS = 6
+_AHEAD = 10  # moves
+_IN_A_CACHE_LINE = 16
 
 
 class RoughSweeps:
-    """Sums the series of `Sweeps` in single precision, with no proof of the error.
+    """Gauss-Seidel by blocks of states, in single precision and with no proof of the error.
 
-    The constant that `Sweeps` adds is one more state here, so that each term is a single sparse product.
+    As in `Sweeps`, the solution is x plus a constant. That is one more state here, so a block is one sparse product.
     """
 
-    def __init__(self, moves: Sparse, discount: float, leak: Floats, workers: Workers) -> None:
-        """`leak` is each state's chance of ending or being discounted."""
-        others = sp.csr_array(discount * (moves - sp.diags_array(moves.diagonal())))
-        self._inverse = 1 / (leak + others @ np.ones(len(leak)))
-        self._own_leak = leak * self._inverse
+    def __init__(self, moves: Sparse, discount: float, leak: Floats, visits: Floats, workers: Workers) -> None:
+        """`leak` is each state's chance of ending or being discounted. Residuals are weighted by `visits`."""
+        size = len(leak)
+        staying = discount * moves.diagonal()
+        diagonal = leak + discount * (moves @ np.ones(size)) - staying
+        rows = np.repeat(np.arange(size), np.diff(moves.indptr))
+        chances = (discount * moves.data / diagonal[rows] * (moves.indices != rows)).astype(np.float32)
+        own_leak = leak / diagonal
+        self._inverse = (1 / diagonal).astype(np.float32)
+        self._is_precise = own_leak.mean() >= _LEAST_LEAK
         self._workers = workers
-        onward = sp.csr_array(sp.diags_array(self._inverse) @ others)
-        step = sp.hstack([onward, sp.csr_array(-(onward @ self._own_leak)[:, None])], format="csr")
-        level = sp.csr_array((np.ones(len(leak)) @ step)[None] / self._own_leak.sum())
-        self._step = sp.csr_array(sp.vstack([step, level]), dtype=np.float32)
+
+        weights = visits * diagonal / (visits @ leak or 1.0)
+        inflow = weights @ sp.csr_array((chances, moves.indices, moves.indptr), moves.shape)
+        self._level_of_b = weights.astype(np.float32)
+        self._level_of_x = (inflow - weights).astype(np.float32)
+
+        data = np.insert(chances, moves.indptr[1:], -own_leak)
+        indices = np.insert(moves.indices, moves.indptr[1:], size)
+        indptr = moves.indptr + np.arange(size + 1, dtype=moves.indptr.dtype)
+        self._blocks = []
+        for start, stop in pairwise(np.linspace(0, size, _BLOCKS + 1, dtype=int)):
+            pieces = []
+            for first, last in pairwise(np.linspace(start, stop, workers.count + 1, dtype=int)):
+                entries = slice(indptr[first], indptr[last])
+                arrays = (data[entries], indices[entries], indptr[first : last + 1] - indptr[first])
+                pieces.append((slice(first, last), sp.csr_array(arrays, (last - first, size + 1))))
+            self._blocks.append(pieces)
 
     def solve(self, rows: Array) -> Array | None:
-        """Return None if the series does not settle soon."""
-        if self._own_leak.mean() < _LEAST_LEAK:
+        """Return None if the sweeps do not settle soon. They are fastest if `rows` is a transposed array."""
+        if not self._is_precise:
             return None
-        blocks = self._workers.map(self._summed, np.array_split(rows, min(self._workers.count, len(rows))))
-        settled = [block for block in blocks if block is not None]
-        if len(settled) < len(blocks):
-            return None
-        return np.concatenate(settled)
-
-    def _summed(self, rows: Array) -> Array | None:
         size = rows.shape[1]
-        term = np.empty((size + 1, len(rows)), np.float32)
-        scaled = rows * self._inverse.astype(np.float32)
-        term[:size] = scaled.T
-        term[size] = scaled.sum(axis=1, dtype=np.float64) / self._own_leak.sum()
-        total = term.copy()
-        watched = np.arange(0, size, size // _STATES_WATCHED + 1)
-        for _ in range(_MOST_TERMS):
-            term = self._step @ term
-            total += term
-            added, so_far = (np.square(self._values(each, watched)).sum(axis=0) for each in (term, total))
-            if np.mean(added > _SETTLED**2 * so_far) <= _SHARE_UNSETTLED:
-                return self._values(total, slice(size))
+        b = np.ascontiguousarray(rows.T)
+        x = aligned_zeros((size + 1, len(rows)), np.float32)
+        np.multiply(b, self._inverse[:, None], out=x[:size])
+        level_of_b = self._level_of_b @ x[:size]
+        watched = slice(0, size, size // _STATES_WATCHED + 1)
+        earlier_change = np.inf
+        for _ in range(_MOST_SWEEPS):
+            before = x[watched] + x[size]
+            self._sweep(x, b)
+            x[size] = level_of_b + self._level_of_x @ x[:size]
+            change, growth = _change_and_growth(before, x[watched] + x[size])
+            rate = change / earlier_change
+            if not change or (0 < rate < 1 and _is_settled(change, growth, rate / (1 - rate))):
+                x[:size] += x[size]
+                return x[:size].T
+            earlier_change = change
         return None
 
-    def _values(self, terms: Array, states: Array | slice) -> Array:
-        values = np.outer(terms[-1], (1 - self._own_leak[states]).astype(np.float32))
-        values += terms[states].T
-        return values
+    def _sweep(self, x: Array, b: Array) -> None:
+        def updated(piece: tuple[slice, Sparse]) -> Array:
+            states, step = piece
+            if takes_twin(step.nnz):
+                return _stepped(step.indptr, step.indices, step.data, x, b[states], self._inverse[states])
+            entries: Array = step @ x
+            entries += b[states] * self._inverse[states, None]
+            return entries
+
+        for pieces in self._blocks:
+            for (states, _), entries in zip(pieces, self._workers.map(updated, pieces), strict=True):
+                x[states] = entries
+
+
+@kernel
+def _stepped(indptr: Ints, indices: Ints, chances: Array, x: Array, b: Array, inverse: Array) -> Array:
+    width = x.shape[1]
+    entries = np.empty(b.shape, np.float32)
+    for state in range(len(b)):
+        row = entries[state]
+        for column in range(width):
+            row[column] = 0
+        for move in range(indptr[state], indptr[state + 1]):
+            soon = np.int64(indices[min(move + _AHEAD, len(indices) - 1)]) * width
+            for column in range(0, width, _IN_A_CACHE_LINE):
+                prefetch(x, soon + column)
+            chance = chances[move]
+            onward = x[indices[move]]
+            for column in range(width):
+                row[column] += chance * onward[column]
+        for column in range(width):
+            row[column] += b[state, column] * inverse[state]
+    return entries
+
+
+def _change_and_growth(before: Array, after: Array) -> tuple[float, float]:
+    size_before, size_after, moved = (np.linalg.norm(each, axis=1) for each in (before, after, after - before))
+    size = np.maximum(size_before, size_after)
+    size[size == 0] = 1.0
+    change = moved / size
+    growth = np.mean((size_after - size_before) / size)
+    return float(np.quantile(change, _NEARLY_ALL)), abs(float(growth))
+
+
+def _is_settled(change: float, growth: float, sweeps_worth_left: float) -> bool:
+    return change * sweeps_worth_left <= _CHANGE_LEFT and growth * sweeps_worth_left <= _GROWTH_LEFT

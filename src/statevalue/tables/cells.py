@@ -143,6 +143,12 @@ class Numbers:
         self._scan = scan
         self._columns = columns
         self._units: dict[str, str] = {}
+        self._plain_type: dict[str, pl.DataType] = {}
+
+    def plain_types(self, columns: Iterable[str]) -> dict[str, pl.DataType]:
+        """Return the type of each column whose latest cells needed no more than a cast to it."""
+        known = self._plain_type.copy()  # another thread asks
+        return {name: known[name] for name in columns if name in known}
 
     def finite(self, batch: Batch, name: str, *, blank: float | None = None, if_blank: str = "Fill it in.") -> Floats:
         """Read a column, and refuse any cell that is not a finite number. Blanks read as `blank`, if given."""
@@ -170,15 +176,19 @@ class Numbers:
         if _holds_numbers(column):
             return column.cast(pl.Float64)
         text = _as_string(column)
+        self._plain_type.pop(name, None)
         if self._mark is None:
             whole = text.cast(pl.Int64, strict=False)
             if whole.null_count() == text.null_count():
+                self._plain_type[name] = whole.dtype
                 return whole.cast(pl.Float64)
             self._settle_mark(batch, text)
         mark = self._mark or self._usual_mark
         if mark == ".":
             plain = text.cast(pl.Float64, strict=False)
             if plain.null_count() == text.null_count():
+                if self._mark is not None:
+                    self._plain_type[name] = plain.dtype
                 return plain
         digits, unit = undressed(text)
         return self._in_units(batch, self._with_mark(batch, digits, mark), unit)

@@ -84,7 +84,10 @@ def _formats(example: str, day_first: bool | None) -> list[str]:
     dates = _date_formats(example, day_first)
     if ":" not in example:
         return dates
-    return ["".join(parts) for parts in product(dates, ["T", " ", ", "], CLOCKS, _ZONES)]
+    joiners = ["T", " ", ", "]
+    if "T" not in example:  # each format that is tried takes a call to Polars
+        joiners.remove("T")
+    return ["".join(parts) for parts in product(dates, joiners, CLOCKS, _ZONES)]
 
 
 def _date_formats(example: str, day_first: bool | None) -> list[str]:

@@ -28,6 +28,17 @@ class Dates:
 class DateReader:
     def __init__(self, date_order: str | None) -> None:
         self._day_first = {None: None, "day-first": True, "month-first": False}[date_order]
+        self._iso_form: str | None = None
+
+    def read_like_the_last(self, text: pl.Series) -> Dates | None:
+        """Most logs keep to one ISO format, and then need no search for it. Return None if some cell does not."""
+        if self._iso_form is None:
+            return None
+        parsed = microseconds(text, self._iso_form)
+        if parsed.has_nulls():
+            self._iso_form = None
+            return None
+        return Dates(parsed.to_numpy(), np.full(len(text), _has_zone(self._iso_form)))
 
     def read(self, batch: Batch, text: pl.Series, numbers: Numbers) -> Dates:
         """Read all cells that are written like the first, then all like the first that is left, and so on."""
@@ -44,7 +55,9 @@ class DateReader:
                 batch.fail(row, lambda row: self._problem(batch, text, row))
             parsed = microseconds(rest, form)
             dates.microseconds[unread] = parsed.fill_null(0).to_numpy()
-            dates.has_zone[unread] = form.endswith(("z", "UTC", "GMT"))
+            dates.has_zone[unread] = _has_zone(form)
+            if rest is text and form.startswith("%Y-%m-%d") and not parsed.has_nulls():
+                self._iso_form = form
             unread = unread[parsed.is_null().to_numpy()]
             rest = text.gather(unread)
         return dates
@@ -56,6 +69,10 @@ class DateReader:
             f"{text.name!r} is {quoted(text[row])}, but the dates here are {_ORDERS[self._day_first]}. Write all "
             f"dates one way, or pass `--date-order {_ORDERS[not self._day_first]}`."
         )
+
+
+def _has_zone(form: str) -> bool:
+    return form.endswith(("z", "UTC", "GMT"))
 
 
 def not_a_time(batch: Batch, name: str, row: int) -> str:

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -16,11 +16,14 @@ from statevalue.tables.batch import Batch, distinct
 from statevalue.tables.compression import is_compressed
 from statevalue.tables.formulas import GUARD, unguarded, unguarded_names
 from statevalue.tables.header import Header
-from statevalue.tables.text import BYTES_PER_ROW, LONGEST_LINE, Block, Text, TextTable
+from statevalue.tables.marks import Marks, marks_in
+from statevalue.tables.text import LONGEST_LINE, Block, Text, TextTable
 
 _ZIP_SIGNATURE = b"PK"
 _CELLS_ALWAYS_ALLOWED = 10_000_000
 _QUOTED_CELL = r'^\s*"((?:[^"]|"")*)"\s*$'
+
+Types = dict[str, pl.DataType]  # by column
 
 
 class Delimited(TextTable):
@@ -36,10 +39,11 @@ class Delimited(TextTable):
         self.columns = distinct(names)
         self.separator = header.separator
 
-    def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
-        for block in self._body(rows * BYTES_PER_ROW):
-            self._check_not_sparse(block, columns)
-            frame = self._parse_with_polars(block, columns)
+    def batches(self, columns: list[str], rows: int, likely_types: Callable[[], Types] = dict) -> Iterator[Batch]:
+        """Cells come as text, or in the types that are likely by then if all fit. That saves a second pass."""
+        for block, marks in self._body(rows * self._text.bytes_per_row()):
+            self._check_not_sparse(block, marks, columns)
+            frame = self._parse_with_polars(block, marks, columns, likely_types())
             if frame is None:
                 frame = self._parse_with_csv(block, columns)
             if self._has_guards and GUARD.encode() in block.text:
@@ -63,7 +67,7 @@ class Delimited(TextTable):
             return None
         return header
 
-    def _body(self, size: int) -> Iterator[Block]:
+    def _body(self, size: int) -> Iterator[tuple[Block, Marks]]:
         """Yield the blocks below the header. None ends inside a quoted cell."""
         to_skip = self._header.last_line
         line = to_skip + 1
@@ -73,20 +77,21 @@ class Delimited(TextTable):
                 *skipped, text = text.split(b"\n", to_skip)
                 to_skip -= len(skipped)
             text = held + text
-            if _ends_inside_quotes(text) and len(held) < LONGEST_LINE:
+            marks = marks_in(text)
+            if marks.quotes % 2 and len(held) < LONGEST_LINE:
                 held = text
             elif text:
                 held = b""
-                yield Block(text, line, share_read)
-                line += _count(text, b"\n")
+                yield Block(text, line, share_read), marks
+                line += marks.lines
         if held:
-            yield Block(held, line, 1.0)
+            yield Block(held, line, 1.0), marks_in(held)
 
-    def _check_not_sparse(self, block: Block, columns: list[str]) -> None:
+    def _check_not_sparse(self, block: Block, marks: Marks, columns: list[str]) -> None:
         """A cell that a short row leaves out takes no room in the file, but it does in memory."""
         if len(columns) < 20:
             return
-        if len(columns) * _count(block.text, b"\n") > max(_CELLS_ALWAYS_ALLOWED, 4 * len(block.text)):
+        if len(columns) * marks.lines > max(_CELLS_ALWAYS_ALLOWED, 4 * len(block.text)):
             raise InputError(
                 f"{self.name} has {len(self.columns):,} names in its header, and its rows fill few of them. Remove "
                 "the columns that are empty."
@@ -100,30 +105,37 @@ class Delimited(TextTable):
         is_whole = lines.str.count_matches("\t", literal=True) == len(self.columns) - 1
         return (is_whole | (lines.str.strip_chars() == "")).all()
 
-    def _parse_with_polars(self, block: Block, columns: list[str]) -> pl.DataFrame | None:
+    def _parse_with_polars(self, block: Block, marks: Marks, columns: list[str], types: Types) -> pl.DataFrame | None:
         """Return None for a block that is faulty, or that Polars would misread."""
         if self._has_literal_quotes(block):
-            return _unquoted(self._scan(block, columns, None))
-        if b'"' not in block.text:
-            return self._scan(block, columns, None)
-        if _has_space_before_a_quote(block.text):
+            return _unquoted(self._scan(block, columns, None, {}))
+        if not marks.quotes:
+            return self._scan(block, columns, None, types)
+        if marks.quotes_after_spaces:
             return None
-        frame = self._scan(block, columns, '"')
-        if frame is not None and self.separator == "\t" and frame.height != _count(block.text, b"\n"):
+        frame = self._scan(block, columns, '"', types)
+        if frame is not None and self.separator == "\t" and frame.height != marks.lines:
             return None  # a lone quote may have swallowed rows
         return frame
 
-    def _scan(self, block: Block, columns: list[str], quote: str | None) -> pl.DataFrame | None:
+    def _scan(self, block: Block, columns: list[str], quote: str | None, types: Types) -> pl.DataFrame | None:
+        frame = self._scan_as(block, columns, quote, types)
+        if types and (frame is None or not all(np.isfinite(frame[name].to_numpy()).all() for name in types)):
+            return self._scan_as(block, columns, quote, {})  # a message quotes the cell as it was written
+        return frame
+
+    def _scan_as(self, block: Block, columns: list[str], quote: str | None, types: Types) -> pl.DataFrame | None:
         # Polars skips surplus cells when asked for some columns only, so ask for one more than the header has.
         surplus = len(self.columns)
         places = [self.columns.index(column) for column in columns]
         names = [str(place) for place in range(surplus + 1)]
         header = self._header.separator.join(names) + "\n"  # without one, Polars 1 takes its width from the first row
+        typed = {str(self.columns.index(column)): dtype for column, dtype in types.items()}
         scan = pl.scan_csv(
             header.encode() + block.text,
             separator=self._header.separator,
             quote_char=quote,
-            schema=dict.fromkeys(names, pl.String),
+            schema=dict.fromkeys(names, pl.String()) | typed,
             missing_columns="insert",
         )
         try:
@@ -207,26 +219,12 @@ def _any_filled(cells: list[str]) -> bool:
     return bool("".join(cells).strip())
 
 
-def _ends_inside_quotes(text: bytes) -> bool:
-    return b'"' in text and _count(text, b'"') % 2 == 1
-
-
-def _has_space_before_a_quote(text: bytes) -> bool:
-    """Text is full of spaces, which makes a plain search slow."""
-    pairs = (np.frombuffer(text, "<u2", (len(text) - start) // 2, start) for start in (0, 1))
-    return any((each == int.from_bytes(b' "', "little")).any() for each in pairs)
-
-
-def _count(text: bytes, byte: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(byte)))
-
-
 def _blank_rows(frame: pl.DataFrame) -> Flags | None:
     """Mark the rows that are blank in every column read, or return None if there are none."""
     full_columns = [column for column in frame if not column.has_nulls()]
     if len(full_columns) > 1:  # a line of spaces fills one cell at most
         return None
-    is_blank = pl.all().str.strip_chars().fill_null("") == ""
+    is_blank = pl.all().cast(pl.String).str.strip_chars().fill_null("") == ""
     blank = frame.select(pl.all_horizontal(is_blank)).to_series()
     if not blank.any():
         return None

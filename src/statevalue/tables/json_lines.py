@@ -9,7 +9,7 @@ import polars as pl
 
 from statevalue.errors import InputError
 from statevalue.tables.batch import Batch
-from statevalue.tables.text import BYTES_PER_ROW, Block, Text, TextTable
+from statevalue.tables.text import Block, Text, TextTable
 
 
 class JsonLines(TextTable):
@@ -23,7 +23,7 @@ class JsonLines(TextTable):
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         schema = dict.fromkeys(columns, pl.String)
-        for block in self._numbered(rows * BYTES_PER_ROW):
+        for block in self._numbered(rows * self._text.bytes_per_row()):
             try:
                 frame = pl.read_ndjson(block.text, schema=schema)
             except pl.exceptions.PolarsError:

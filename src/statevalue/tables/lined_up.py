@@ -7,7 +7,7 @@ import polars as pl
 
 from statevalue.tables.batch import Batch, distinct
 from statevalue.tables.header import NARROW_CELL, RULE, WIDE_CELL, Header
-from statevalue.tables.text import BYTES_PER_ROW, Block, Text, TextTable
+from statevalue.tables.text import Block, Text, TextTable
 
 
 class LinedUp(TextTable):
@@ -20,7 +20,7 @@ class LinedUp(TextTable):
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         first_line = 1
-        for text, share_read in self._text.blocks(rows * BYTES_PER_ROW):
+        for text, share_read in self._text.blocks(rows * self._text.bytes_per_row()):
             lines = Block(text, first_line, share_read).lines()
             found = self._split(lines, first_line)
             first_line += len(lines)

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from statevalue._support.labels import BLANK, Labels
+from statevalue._support.label_codes import Labels
+from statevalue._support.labels import BLANK
 from statevalue.errors import InputError, quoted
 from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells import Numbers

@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
-from io import BufferedIOBase
+from io import BufferedIOBase, BufferedReader
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from statevalue.tables.compression import open_content
 from statevalue.tables.encoding import DamagedUtf8, find_encoding, is_ascii
 
 LONGEST_LINE = 16 << 20
-BYTES_PER_ROW = 32  # a guess that turns a batch size in rows into one in bytes
+_BYTES_PER_ROW = (32, 64)  # the least and the most that a row is taken to have, to turn a batch size into bytes
 
 
 class Block(NamedTuple):
@@ -29,7 +29,14 @@ class Block(NamedTuple):
 
 def _raw_chunks(stream: BufferedIOBase, size: int) -> Iterator[bytes]:
     while True:
-        chunk = stream.read(size) + stream.readline(LONGEST_LINE)
+        if isinstance(stream, BufferedReader):  # a plain file, in which looking ahead saves a copy
+            start = stream.tell()
+            stream.seek(start + size)
+            rest_of_line = len(stream.readline(LONGEST_LINE))
+            stream.seek(start)
+            chunk = stream.read(size + rest_of_line)
+        else:
+            chunk = stream.read(size) + stream.readline(LONGEST_LINE)
         if not chunk:
             return
         yield chunk
@@ -54,6 +61,11 @@ class Text:
     def start(self) -> bytes:
         chunk, _ = next(self.chunks(1 << 12), (b"", 0))
         return chunk
+
+    def bytes_per_row(self) -> int:
+        start = self.start()
+        least, most = _BYTES_PER_ROW
+        return min(max(len(start) // (start.count(b"\n") + 1), least), most)
 
     def blocks(self, size: int) -> Iterator[tuple[bytes, float]]:
         """Yield blocks of about `size` bytes that end where a line ends, each with the share of the file read."""

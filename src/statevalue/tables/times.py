@@ -12,7 +12,7 @@ from statevalue.errors import InputError, quoted
 from statevalue.tables.batch import Batch
 from statevalue.tables.cells import Numbers, as_written
 from statevalue.tables.date_formats import CLOCKS
-from statevalue.tables.dates import DateReader, nanoseconds, not_a_time, utc_offsets
+from statevalue.tables.dates import DateReader, Dates, nanoseconds, not_a_time, utc_offsets
 from statevalue.tables.numeric_dates import are_dates, starts_with_a_date
 from statevalue.tables.numeric_dates import are_packed_dates as are_packed_dates
 from statevalue.tables.ties import Ties
@@ -94,6 +94,9 @@ class Times:
         return self._from_origin(batch.frame[name])
 
     def _read_text(self, batch: Batch, text: pl.Series, numbers: Numbers) -> Floats:
+        dates = self._dates.read_like_the_last(text)
+        if dates is not None:
+            return self._of_dates(batch, text, dates)
         example = (text[0] or "").strip()
         if _is_number(example) and not self._are_dates(batch, text, numbers):
             return self._read_numbers(batch, text, numbers)
@@ -123,7 +126,9 @@ class Times:
         return times
 
     def _read_dates(self, batch: Batch, text: pl.Series, numbers: Numbers) -> Floats:
-        dates = self._dates.read(batch, text, numbers)
+        return self._of_dates(batch, text, self._dates.read(batch, text, numbers))
+
+    def _of_dates(self, batch: Batch, text: pl.Series, dates: Dates) -> Floats:
         has_zone = bool(dates.has_zone[0])
         self._keep_kind(batch, text.name, _DATES[has_zone])
         if dates.has_zone.any() != dates.has_zone.all():

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from statevalue._support.arrays import Flags, Floats, ratio, sum_by
-from statevalue.counts.counters import count_steps
+from statevalue.counts.counter import count_steps
 from statevalue.errors import InputError
 from statevalue.logs.steps import CUT
 from statevalue.logs.walks import Walks

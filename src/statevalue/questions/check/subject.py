@@ -10,7 +10,7 @@ from statevalue._support.arrays import Floats, Ints
 from statevalue._support.clustered import Layout, Test, by_unit
 from statevalue._support.dependence import cells_of
 from statevalue._support.summary import Summary
-from statevalue.counts.counters import count_steps
+from statevalue.counts.counter import count_steps
 from statevalue.counts.evidence import Evidence
 from statevalue.logs.steps import CUT, ENDED, at_next_state, rewarded
 from statevalue.logs.walks import Walks

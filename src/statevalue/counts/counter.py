@@ -2,19 +2,21 @@
 
 import numpy as np
 
-from statevalue._support.arrays import Flags, Floats, Ints, grown, ratio, sum_by
+from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, gathered, grown, ratio, sum_by
+from statevalue._support.compiled import borrowing_kernel, prefetch, read_only, takes_twin
 from statevalue._support.key_index import KeyIndex
 from statevalue.counts.transitions import Transitions
 from statevalue.logs.steps import CUT, Steps
 from statevalue.storage.packing import Fields
 
 _ROWS_IN_CACHE = 1 << 14
-_SORTED_AT_ONCE = 3_500_000
+_AHEAD = 48  # steps
 _NO_REWARD = 1 << 31  # a bit of a key that no outcome uses
 
-# The columns of `HashCounter`'s sums, which share a cache line.
+# The columns of `Counter`'s sums, which share a cache line.
 _SUMS = ("first_reward", "count", "total", "squares")
-_FIRST_REWARD, _COUNT, _TOTAL, _SQUARES = range(len(_SUMS))
+_WIDTH = len(_SUMS)
+_FIRST_REWARD, _COUNT, _TOTAL, _SQUARES = range(_WIDTH)
 
 
 def _keys_of(state: Ints, outcome: Ints, has_reward: Flags | None) -> Ints:
@@ -32,7 +34,7 @@ def _parts_of(keys: Ints) -> tuple[Ints, Ints, Flags]:
     return state, outcome, np.equal(keys & _NO_REWARD, 0)
 
 
-class HashCounter:
+class Counter:
     """Keeps each transition's own mean reward and spread, so it can add up counts as well as steps.
 
     Rewards are summed less the transition's first one, which keeps the spread accurate for rewards near 1e9.
@@ -40,7 +42,7 @@ class HashCounter:
 
     def __init__(self) -> None:
         self._index = KeyIndex()
-        self._sums: Floats = np.zeros((0, len(_SUMS)))
+        self._sums: Floats = np.zeros((0, _WIDTH))
 
     def add(self, steps: Steps) -> None:
         self._add(_keys_of(steps.state, steps.outcome, steps.has_reward), steps.reward, steps.weight)
@@ -75,14 +77,17 @@ class HashCounter:
         self._sums = grown(self._sums, self._index.size)
         self._sums[known : self._index.size, _FIRST_REWARD] = reward[first]
         flat = self._sums.reshape(-1)
+        if count is None and takes_twin(len(entry)):
+            _add_each(flat, entry, read_only(reward))
+            return entry
         with np.errstate(over="ignore"):
             for start in range(0, len(entry), _ROWS_IN_CACHE):
                 piece = slice(start, start + _ROWS_IN_CACHE)
-                place = entry[piece] * np.intp(len(_SUMS))
+                place = entry[piece] * np.intp(_WIDTH)
                 weight: Floats | float = 1.0
                 if count is not None:
                     weight = count[piece]
-                deviation = reward[piece] - flat.take(place)
+                deviation = reward[piece] - gathered(flat, place)
                 weighted = weight * deviation
                 np.add.at(flat[_COUNT:], place, weight)
                 np.add.at(flat[_TOTAL:], place, weighted)
@@ -90,79 +95,39 @@ class HashCounter:
         return entry
 
 
-class SortCounter:
-    """Counts single steps by sorting, three times as fast. Rewards are kept by state, and with no spread.
-
-    That is all that values need. Error bars find the spread by replaying the steps.
-    """
-
-    def __init__(self) -> None:
-        self._keys: Ints = np.zeros(0, np.int64)
-        self._count: Floats = np.zeros(0)
-        self._waiting: list[Ints] = []
-        self._steps_waiting = 0
-        # Rewards are summed less one of the state's own, so that a reward that never varies stays exact.
-        self._origin: Floats = np.zeros(0)
-        self._total: Floats = np.zeros(0)
-
-    def add(self, steps: Steps) -> None:
-        if steps.has_reward is None:
-            self._add_rewards(steps.state, steps.reward)
-        else:
-            self._add_rewards(steps.state[steps.has_reward], steps.reward[steps.has_reward])
-        self._waiting.append(_keys_of(steps.state, steps.outcome, steps.has_reward))
-        self._steps_waiting += len(steps)
-        if self._steps_waiting >= max(_SORTED_AT_ONCE, len(self._keys)):
-            self._merge()
-
-    def transitions(self) -> Transitions:
-        self._merge()
-        state, outcome, has_reward = _parts_of(self._keys)
-        size = max(int(state.max(initial=0)) + 1, len(self._total))
-        self._make_room(size)
-        shift = ratio(self._total[:size], sum_by(state, self._count * has_reward, size))
-        mean = self._origin[:size] + shift
-        return Transitions(state, outcome, has_reward, self._count, np.where(has_reward, mean[state], 0.0), None)
-
-    def _make_room(self, states: int) -> None:
-        self._origin = grown(self._origin, states, np.nan)
-        self._total = grown(self._total, states)
-
-    def _add_rewards(self, state: Ints, reward: Floats) -> None:
-        self._make_room(int(state.max(initial=0)) + 1)
-        state = state.astype(np.intp)  # once, and not within each lookup
-        origin = self._origin.take(state)
-        new = np.flatnonzero(np.isnan(origin))
-        self._origin[state[new]] = reward[new]
-        origin[new] = self._origin.take(state[new])
-        with np.errstate(over="ignore"):
-            np.add.at(self._total, state, np.subtract(reward, origin, out=origin))
-
-    def _merge(self) -> None:
-        if not self._waiting:
-            return
-        new_keys = np.concatenate(self._waiting)
-        self._waiting = []
-        self._steps_waiting = 0
-        new_keys.sort()
-        starts = _run_starts(new_keys)
-        count = np.append(self._count, np.diff(starts, append=len(new_keys)))
-        keys = np.append(self._keys, new_keys[starts])
-        order = np.argsort(keys, kind="stable")  # two sorted runs, which it merges in one pass
-        keys = keys[order]
-        starts = _run_starts(keys)
-        running_count = np.append(0, np.cumsum(count[order]))
-        self._keys = keys[starts]
-        self._count = np.diff(running_count[np.append(starts, len(keys))])
-
-
-def _run_starts(ordered: Ints) -> Ints:
-    return np.flatnonzero(np.append(len(ordered) > 0, ordered[1:] != ordered[:-1]))
+@borrowing_kernel
+def _add_each(flat: Floats, entry: Ints, reward: Floats) -> None:
+    for step in range(len(entry)):
+        prefetch(flat, _WIDTH * np.int64(entry[min(step + _AHEAD, len(entry) - 1)]) + _COUNT)
+        place = _WIDTH * np.int64(entry[step])
+        deviation = reward[step] - flat[place + _FIRST_REWARD]
+        flat[place + _COUNT] += 1.0
+        flat[place + _TOTAL] += deviation
+        flat[place + _SQUARES] += deviation * deviation
 
 
 def count_steps(steps: Steps) -> Transitions:
-    counter: HashCounter | SortCounter = SortCounter()
+    """Count steps that are all at hand, for values alone: rewards may be kept by state, and with no spread."""
     if steps.weight is not None:
-        counter = HashCounter()
-    counter.add(steps)
-    return counter.transitions()
+        counter = Counter()
+        counter.add(steps)
+        return counter.transitions()
+    keys = _keys_of(steps.state, steps.outcome, steps.has_reward)
+    keys.sort()
+    starts = np.flatnonzero(first_of_runs(keys)[: len(keys)])
+    state, outcome, has_reward = _parts_of(keys[starts])
+    count = np.diff(starts, append=len(keys)).astype(np.float64)
+    return Transitions(state, outcome, has_reward, count, np.where(has_reward, _mean_rewards(steps)[state], 0.0), None)
+
+
+def _mean_rewards(steps: Steps) -> Floats:
+    """Rewards are summed less one of the state's own, so that a reward that never varies stays exact."""
+    size = int(steps.state.max(initial=0)) + 1
+    state = steps.state.astype(np.intp)
+    reward = steps.reward
+    if steps.has_reward is not None:
+        state, reward = state[steps.has_reward], reward[steps.has_reward]
+    origin = np.zeros(size)
+    origin[state] = reward
+    with np.errstate(over="ignore"):
+        return origin + ratio(sum_by(state, reward - gathered(origin, state), size), sum_by(state, None, size))
