@@ -48,7 +48,7 @@ def gathered(array: Array, places: Array) -> Array:
 
 def ratio(numerator: Array, denominator: Array, otherwise: float = 0.0) -> Floats:
     """Divide, giving `otherwise` where the denominator is zero."""
-    quotient = np.full(np.broadcast_shapes(numerator.shape, denominator.shape), otherwise, np.float64)
+    quotient = np.full(np.broadcast(numerator, denominator).shape, otherwise, np.float64)
     return np.divide(numerator, denominator, out=quotient, where=denominator != 0)
 
 

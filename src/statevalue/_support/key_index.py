@@ -11,6 +11,7 @@ _SLOTS_PER_KEY = 2
 _SLOTS_PER_KEY_IF_FEW = 16  # so that hardly any key needs a second look
 _FEW_SLOTS = 1 << 19
 _PLACED_AT_ONCE = 1 << 17
+_WORTH_A_QUERY = 4000  # keys
 _AHEAD = 24  # keys
 
 
@@ -64,7 +65,7 @@ class KeyIndex:
         missing = np.flatnonzero(codes < 0)
         if not missing.size:
             return codes, missing
-        first = missing[pl.Series(keys[missing]).arg_unique().to_numpy()]
+        first = missing[_first_places(keys[missing])]
         known = self.size
         self._insert(keys[first])
         if first.size == missing.size:  # no new key repeats
@@ -122,6 +123,12 @@ class KeyIndex:
             lost = np.flatnonzero(self._slots.take(slot) != codes)
             codes = codes[lost]
             slot = (slot[lost] + 1) & (len(self._slots) - 1)
+
+
+def _first_places(keys: Array) -> Ints:
+    if len(keys) < _WORTH_A_QUERY:
+        return np.sort(np.unique(keys, return_index=True)[1])
+    return pl.Series(keys).arg_unique().to_numpy()
 
 
 @borrowing_kernel

@@ -37,7 +37,8 @@ class Labels:
         if column.null_count() == len(column):
             return np.full(len(column), BLANK, np.int32)
         if column.dtype.is_integer():
-            numbers = column.cast(pl.Int64, strict=False).fill_null(_NO_NUMBER).to_numpy()
+            whole = column.cast(pl.Int64, strict=False)
+            numbers = (whole.fill_null(_NO_NUMBER) if whole.has_nulls() else whole).to_numpy()
             if _are_small(numbers, blanks=column.null_count()):
                 return self._encode_small_numbers(column, numbers)
         return self._encode_by_hash(column, strip)
@@ -48,7 +49,7 @@ class Labels:
         codes = gathered(self._listed, numbers) - np.int32(1)
         new = np.flatnonzero((codes < 0) & (numbers >= 0))
         if new.size:
-            codes[new] = self._encode_by_hash(column.gather(new), strip=False)
+            codes[new] = self._encode_by_hash(column[new], strip=False)
             self._listed[numbers[new]] = codes[new] + 1
         return codes
 
@@ -68,12 +69,17 @@ class Labels:
             twin = gathered(unsure, _earlier_twins(gathered(first_hash, unsure), gathered(second_hash, unsure)))
         known = len(self)
         distinct = unsure[twin == unsure]
-        codes[distinct] = self._index.find(gathered(first_hash, distinct))
-        new = distinct[self._differ(gathered(codes, distinct), gathered(second_hash, distinct))]
+        new = distinct
+        if known:
+            codes[distinct] = self._index.find(gathered(first_hash, distinct))
+            new = distinct[self._differ(gathered(codes, distinct), gathered(second_hash, distinct))]
         if new.size:
-            labels = cleaned(column.gather(new), strip)
-            codes[new] = BLANK
-            codes[new[labels.is_not_null().to_numpy()]] = self._add(labels.drop_nulls())
+            labels = cleaned(column[new], strip)
+            if labels.has_nulls():
+                codes[new] = BLANK
+                new = new[labels.is_not_null().to_numpy()]
+                labels = labels.drop_nulls()
+            codes[new] = self._add(labels)
         codes[unsure] = gathered(codes, twin)
         self._most_were_new = 2 * int(np.count_nonzero(codes >= known)) > len(codes)
         return codes
@@ -88,7 +94,7 @@ class Labels:
             return self.encode(column, strip=strip)
         column = column.rechunk()
         starts = _run_starts(column)
-        labels = column.gather(starts)
+        labels = column[starts]
         codes = self._encode_if_rising(labels)
         if codes is None:
             codes = self.encode(labels, strip=strip)
@@ -119,7 +125,7 @@ class Labels:
         second_hash = _hash(labels, 1)
         self._second_hash = grown(self._second_hash, self._index.size)
         self._second_hash[known : self._index.size] = second_hash[first]
-        new = labels.gather(first)
+        new = labels[first]
         _check_lengths(new)
         self._known = pl.concat([self._known, new], rechunk=False)
         # Two labels are the same only if two hashes agree. One whose first hash is taken tries another seed.
@@ -141,11 +147,15 @@ class Labels:
 
 
 def _hash(column: pl.Series, seed: int) -> Array:
-    return column.hash(seed).to_numpy()
+    return column.to_frame().hash_rows(seed).to_numpy()  # `hash` plans a query, which takes longer than a small column
 
 
 def _run_starts(column: pl.Series) -> Ints:
-    return np.flatnonzero(np.append(True, column[1:].ne_missing(column[:-1]).to_numpy()))
+    if column.has_nulls() or column.dtype.is_nested():
+        changes = column[1:].ne_missing(column[:-1])
+    else:
+        changes = column[1:] != column[:-1]
+    return np.flatnonzero(np.append(True, changes.to_numpy()))
 
 
 def _earlier_twins(first_hash: Array, second_hash: Array) -> Ints:

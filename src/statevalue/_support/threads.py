@@ -1,6 +1,7 @@
 """Runs work that releases the GIL on several threads."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
@@ -10,6 +11,9 @@ from typing import TypeVar, cast
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+
+_MADE_AHEAD = 2
+_WORTH_A_THREAD = 20_000  # rows
 
 
 def available_cores() -> int:
@@ -58,21 +62,32 @@ def limited_blas(threads: int | None) -> AbstractContextManager[object]:
     return cast(AbstractContextManager[object], threadpool_limits(threads))
 
 
-def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
-    """Make the next item on another thread while the caller uses this one."""
+def read_ahead(items: Iterator[Item], size_of: Callable[[Item], int]) -> Generator[Item, None, None]:
+    """Make the next items on another thread while the caller uses this one.
+
+    Items are made here for as long as they are small, since a thread would cost more than it saves.
+    """
+    for first in items:
+        if size_of(first) >= _WORTH_A_THREAD:
+            break
+        yield first
+    else:
+        return
     context = copy_context()
 
     def advance() -> Item | None:
         return context.run(lambda: next(items, None))
 
-    with ThreadPoolExecutor(1) as pool:
-        upcoming = pool.submit(advance)
-        while True:
-            item = upcoming.result()
-            if item is None:
-                return
-            upcoming = pool.submit(advance)
+    pool = ThreadPoolExecutor(1)
+    try:
+        upcoming = deque(pool.submit(advance) for _ in range(_MADE_AHEAD))
+        yield first
+        del first
+        while (item := upcoming.popleft().result()) is not None:
+            upcoming.append(pool.submit(advance))
             yield item
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def interruptible(task: Callable[[], Output]) -> Output:

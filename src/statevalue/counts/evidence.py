@@ -106,7 +106,7 @@ class Evidence:
     def in_label_order(self) -> Self:
         """Keep the listed states alone, by label. A solver's work is then the same however the log was ordered."""
         codes = np.flatnonzero(self.listed)
-        codes = codes[sort_order(self.states.labels.gather(codes))]
+        codes = codes[sort_order(self.states.labels[codes])]
         new_code = np.full(len(self.states), NO_STATE, np.int32)
         new_code[codes] = np.arange(len(codes))
         first_states = self.first_states

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from statevalue.errors import InputError, option_of, quoted
 from statevalue.logs.asking import Choice, OpenQuestions, Question
@@ -19,6 +20,7 @@ from statevalue.tables.batch import REPEAT, Table
 
 Roles = dict[str, list[str]]  # from a role, such as "state", to the columns that play it
 
+_NAMES_REMEMBERED = 1024
 _COLUMNS_LISTED = 30
 _CHOICES_LISTED = 4
 _OTHER_NAMES = {  # those of D4RL and Minari
@@ -49,6 +51,7 @@ def wanted_names(roles: Sequence[str], options: TableOptions) -> set[str]:
     }
 
 
+@lru_cache(_NAMES_REMEMBERED)
 def _loosely(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", re.sub(REPEAT, "", name).strip().casefold())
 

@@ -124,7 +124,7 @@ class Parser:
         labels = {name for role in ("state", "next_state", "action") for name in part.roles.get(role, [])}
         scalars = [name for name in cells.columns if name not in labels]
         as_written = [*part.kept_columns, *in_doubt]
-        with closing(read_ahead(cells.batches(columns, self._options.batch_size, as_written))) as batches:
+        with closing(read_ahead(cells.batches(columns, self._options.batch_size, as_written), len)) as batches:
             for batch in batches:
                 expect_rows((self.rows_read + batch.frame.height) / (batch.share_read or 1.0))
                 batch = batch.with_scalars(scalars)

@@ -214,10 +214,10 @@ class Reader:
                 raise OpenQuestions(question)
 
     def _rows(self) -> Iterator[Rows]:
-        parsed: Generator[Rows, None, None] = self._cleanup.enter_context(closing(read_ahead(self.parser.rows())))
+        parsed: Generator[Rows, None, None] = self._cleanup.enter_context(closing(read_ahead(self.parser.rows(), len)))
         if self._sorts:
             parsed = self._cleanup.enter_context(
-                closing(read_ahead(in_time_order(parsed, self.inputs.options.batch_size)))
+                closing(read_ahead(in_time_order(parsed, self.inputs.options.batch_size), len))
             )
         yield from self._dropping.kept(parsed)
         if not self._earlier_rows + self.parser.rows_read:

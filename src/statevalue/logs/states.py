@@ -23,7 +23,7 @@ class States:
         return len(self.labels)
 
     def take(self, codes: Ints) -> Self:
-        return type(self)(self.labels.gather(codes), self.absorbing.take(codes))
+        return type(self)(self.labels[codes], self.absorbing.take(codes))
 
 
 class StateCoder:

@@ -67,7 +67,8 @@ def blank_word_notes(labels: pl.Series, blanked: Collection[int]) -> list[str]:
     """Point out states such as NA, which may be a region or a missing value."""
     if labels.dtype != pl.String:
         return []
-    words = [quoted(labels[code]) for code in labels.is_in(BLANK_WORDS).arg_true() if code not in blanked]
+    is_a_word = np.any([(labels == word).to_numpy() for word in BLANK_WORDS], axis=0)
+    words = [quoted(labels[code]) for code in np.flatnonzero(is_a_word).tolist() if code not in blanked]
     return [f"{word} is taken as a state like any other, and not as a blank." for word in words]
 
 

@@ -25,7 +25,7 @@ def replay(episodes: Episodes, influence: Influence, rewards: RewardWatch) -> tu
     probes = probes_for(len(episodes.first_states), influence.size)
     powers = aligned_zeros((influence.size, 2))
     sums = aligned_zeros((influence.size, probes), np.float32)
-    for steps, amounts in read_ahead(_influences(episodes, influence, powers)):
+    for steps, amounts in read_ahead(_influences(episodes, influence, powers), lambda pair: len(pair[0])):
         rewards.see_steps(steps.state, steps.outcome, steps.reward)
         runs = np.flatnonzero(first_of_runs(steps.episode))
         lengths = np.diff(runs, append=len(steps))

@@ -57,7 +57,7 @@ class Estimate(Result):
         numbers = {"value": values, **bounds._asdict(), "visits": _whole_if_possible(visits), "imputed": imputed}
         columns = {name: column[codes] for name, column in numbers.items()} | {"note": notes_for(status[codes])}
         title = title_for(discount, has_goal=has_goal)
-        super().__init__(states.labels.gather(codes), columns, summary, title, error_bound=error_bound)
+        super().__init__(states.labels[codes], columns, summary, title, error_bound=error_bound)
         self._codes = codes[self.order]
 
         if uncertainty.accounts:

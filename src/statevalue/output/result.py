@@ -102,7 +102,9 @@ class Result(Tabular):
     ) -> None:
         table = pl.DataFrame({"state": labels, **columns}, nan_to_null=True)
         self.order = sort_order(labels)  # for each row of the table, its index in `labels`
-        super().__init__(table[self.order], summary, title)
+        if (np.diff(self.order) < 0).any():
+            table = table[self.order]
+        super().__init__(table, summary, title)
         self.error_bound = error_bound
         self.start_value = start_value
 

@@ -27,7 +27,7 @@ NOTES = {
 
 
 def notes_for(status: Ints) -> pl.Series:
-    return pl.Series("note", [NOTES[each] for each in Status], pl.String).gather(status)
+    return pl.Series("note", [NOTES[each] for each in Status], pl.String)[status]
 
 
 def solver_used(stages: Sequence[Stage], error_bound: float) -> str:

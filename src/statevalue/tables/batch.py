@@ -33,6 +33,9 @@ class Batch:
     locate: Callable[[int], str]  # from a row of `frame` to "log.csv, line 7"
     share_read: float  # of the table, up to the end of this batch
 
+    def __len__(self) -> int:
+        return self.frame.height
+
     @staticmethod
     def join(batches: list["Batch"]) -> "Batch":
         starts = np.cumsum([0, *(batch.frame.height for batch in batches)])

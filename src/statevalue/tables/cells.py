@@ -52,13 +52,13 @@ class AmbiguousCells(InputError):
 def flags(batch: Batch, name: str) -> Array:
     """Return TRUE, FALSE or, for a blank, UNKNOWN."""
     column = batch.frame[name]
-    if column.dtype == pl.Boolean or column.dtype == pl.Null:
-        return column.cast(pl.Int8).fill_null(UNKNOWN).to_numpy()
-    if column.dtype.is_numeric():
-        number = column.cast(pl.Float64).fill_nan(None)
-        is_other = ~number.is_in([0.0, 1.0])
-        batch.refuse(is_other.fill_null(False), partial(_not_a_flag, column))
-        return number.fill_null(UNKNOWN).cast(pl.Int8).to_numpy()
+    if column.dtype == pl.Boolean and not column.has_nulls():
+        return column.cast(pl.Int8).to_numpy()
+    if _holds_numbers(column):
+        number = column.cast(pl.Float64).to_numpy()
+        is_blank = np.isnan(number)
+        batch.refuse((number != FALSE) & (number != TRUE) & ~is_blank, partial(_not_a_flag, column))
+        return np.where(is_blank, UNKNOWN, number).astype(np.int8)
     return _flags_from_words(batch, column)
 
 

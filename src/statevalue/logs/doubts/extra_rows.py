@@ -69,7 +69,7 @@ class TotalsRow(Doubt):
         self._rows += len(reward)
         above = self._total
         for row in range(len(reward) - 1, max(len(reward) - _FOOTER_ROWS, 0) - 1, -1):
-            amount = float(np.nan_to_num(reward[row]))
+            amount = 0.0 if math.isnan(reward[row]) else float(reward[row])
             above -= amount
             if self._rows >= 3 and amount and math.isclose(amount, above, rel_tol=1e-3):
                 _refuse_if_labelled_a_total(parsed.batch, row)
