@@ -58,7 +58,7 @@ def test_errors_by_episode_match_a_jackknife(reward_on, last_row):
 def test_many_states_get_nearly_the_exact_errors(monkeypatch):
     log = problems.random(1000, successors=4, ending=0.05).simulate(steps=15_000, time_limit=20)
     exact = statevalue.estimate(log, discount=0.99)
-    monkeypatch.setattr("statevalue.model.solved._INVERT_UP_TO", 0)
+    monkeypatch.setattr("statevalue.solvers.propagation._INVERT_UP_TO", 0)
     monkeypatch.setattr("statevalue.model.probes._PROBE_ENTRIES", 0)
     monkeypatch.setattr("statevalue.logs.spool._IN_MEMORY", 1)
     sketched = statevalue.estimate(log, discount=0.99)

@@ -113,7 +113,7 @@ HARMLESS = ["-1", "+2.5", "-1e3", "-2,5", "'tis", "'-1", "a=b"]
 
 
 def write_log(labels, name="log.parquet"):
-    write_table(pl.DataFrame({"state": labels, "reward": range(len(labels)), "terminated": True}), Path(name))
+    write_table([pl.DataFrame({"state": labels, "reward": range(len(labels)), "terminated": True})], Path(name))
     return name
 
 
@@ -171,7 +171,7 @@ def test_labels_come_back_from_every_format(tmp_path, name, batch_size):
 
 def test_carried_columns_come_back_from_csv(cli):
     table = pl.DataFrame({"state": "-a", "reward": 1, "terminated": True, "=who": FORMULAS})
-    write_table(table, Path("log.csv"))
+    write_table([table], Path("log.csv"))
     assert statevalue.credit("log.csv", discount=1).to_polars()["=who"].to_list() == FORMULAS
 
 
@@ -182,7 +182,7 @@ def test_workbooks_take_numbers_of_any_width(cli, dtype):
 
 
 def test_workbooks_keep_long_numbers_and_formulas_as_text(tmp_path):
-    write_table(pl.DataFrame({"id": [-(2**63)], "label": ["=SUM(A1)"]}), tmp_path / "out.xlsx")
+    write_table([pl.DataFrame({"id": [-(2**63)], "label": ["=SUM(A1)"]})], tmp_path / "out.xlsx")
     cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active[2]
     assert [(cell.value, cell.data_type) for cell in cells] == [(str(-(2**63)), "s"), ("=SUM(A1)", "s")]
 

@@ -1,4 +1,4 @@
-"""Finds the sets of states that can never be left, and the states that lead into them."""
+"""Searches a chain as a graph: the sets that can never be left, the states that lead into them, and its width."""
 
 from typing import TypeAlias
 
@@ -66,3 +66,14 @@ def without_rows(moves: Sparse, rows: Flags) -> Sparse:
     kept = sp.csr_array(sp.diags_array((~rows).astype(np.float64)) @ moves)
     kept.eliminate_zeros()
     return kept
+
+
+def widest_front(moves: Sparse, start: int) -> int:
+    """Return the most states at one distance from `start`, by moves in either direction. Those out of reach are one."""
+    from scipy.sparse.csgraph import dijkstra
+
+    graph = sp.csr_array(
+        (np.ones(moves.nnz), moves.indices.astype(np.int32), moves.indptr.astype(np.int32)), moves.shape
+    )
+    distance = dijkstra(graph, directed=False, indices=start, unweighted=True)
+    return int(np.unique(distance, return_counts=True)[1].max())

@@ -124,13 +124,15 @@ def to_python(labels: pl.Series) -> list[Label]:
 
 def sort_order(labels: pl.Series) -> Ints:
     """Order labels as a person would: text that is all numbers goes by number."""
+    keys = {"label": labels}
     if labels.dtype == pl.String:
         numbers = labels.cast(pl.Float64, strict=False)
         if not numbers.has_nulls():
-            return pl.select(pl.arg_sort_by(pl.lit(numbers), pl.lit(labels))).to_series().to_numpy().astype(np.int64)
-    if not labels.dtype.is_nested() and labels.is_sorted():
+            keys = {"number": numbers, "label": labels}
+    if len(keys) == 1 and not labels.dtype.is_nested() and labels.is_sorted():
         return np.arange(len(labels))
-    return labels.to_frame("label").select(pl.arg_sort_by("label")).to_series().to_numpy().astype(np.int64)
+    order = pl.DataFrame(keys).select(pl.arg_sort_by(list(keys))).to_series()
+    return order.to_numpy().astype(np.int64)
 
 
 class Positions:

@@ -24,7 +24,7 @@ from statevalue.learners.keywords import MethodName
 from statevalue.learners.methods import Method, wants_of
 from statevalue.logs.inputs import Wants
 from statevalue.logs.keywords import LogKeywords
-from statevalue.logs.log import read_log
+from statevalue.logs.log import spool_log
 from statevalue.logs.options import LogOptions
 from statevalue.model.types.choosing import Types, check_types
 from statevalue.model.uncertainty import LEVEL, check_level
@@ -118,7 +118,7 @@ def compare(
     """
     discount = check_fraction("discount", discount)
     contest = contest_of(method, history, options)
-    return comparison_of(read_log(log, LogOptions.of(options), wants_of(contest.settings)), discount, contest)
+    return comparison_of(spool_log(log, LogOptions.of(options), wants_of(contest.settings)), discount, contest)
 
 
 @public
@@ -140,7 +140,7 @@ def credit(
     chosen = Method.of(method, options)
     names = column_names(by)
     wants = replace(wants_of(chosen.settings), columns=names)
-    return credit_of(read_log(log, LogOptions.of(options), wants), discount, chosen, names, level)
+    return credit_of(spool_log(log, LogOptions.of(options), wants), discount, chosen, names, level)
 
 
 @public

@@ -24,14 +24,14 @@ _UNWRAPPED_COLUMNS = ("check", "verdict", "method")
 
 def deliver(result: Tabular, output: Path | None) -> None:
     if output is not None:
-        write_table(result.to_polars(), output)
+        write_table(result.pieces(), output)
         result.summary.facts["Wrote"] = str(output)
     elif sys.stdout is None:
         raise InputError("Standard output is closed. Name a file with `--output`.")
     elif sys.stdout.isatty():
         show_table(result)
     else:
-        write_csv(result.to_polars(), sys.stdout.buffer)
+        write_csv(result.pieces(), sys.stdout.buffer)
         sys.stdout.flush()
     show_summary(result.summary)
 

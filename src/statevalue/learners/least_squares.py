@@ -10,6 +10,7 @@ from statevalue._support.arrays import Floats
 from statevalue._support.graphs import Sparse
 from statevalue._support.threads import interruptible
 from statevalue.errors import InputError
+from statevalue.solvers.columns import bicgstab_columns
 
 Inverse = Callable[[Floats], Floats]
 
@@ -52,21 +53,36 @@ class SeenSystem:
         self._from_unseen: Floats | None = None
 
     def solve(self, b: Floats) -> Floats:
-        weights = np.zeros(len(b))
-        if not self.seen.any():
-            return weights
-        own = self._solve_seen(b[self.seen])
+        return self._with_unseen(self._solve_seen(b[self.seen])[:, None])[:, 0]
+
+    def solve_roughly(self, columns: Floats) -> Floats:
+        """Solve for many right-hand sides, to the few digits that error bars need."""
+        b = columns[self.seen]
+        own = None
+        if len(b) > _DIRECT_UP_TO:
+            own = bicgstab_columns(self._matrix, b, self._scale)
+            if own is None:  # it mixes slowly, and then its factors are small
+                self._inverses = [self._factor]
+                self._inverse = None
+        if own is None:
+            own = np.column_stack([self._solve_seen(column) for column in b.T])
+        return self._with_unseen(own)
+
+    def _with_unseen(self, own: Floats) -> Floats:
+        """Complete solutions in which the features that were not seen have the weight 0."""
+        if self.seen.all():
+            return own
         if self._from_unseen is None:
             self._from_unseen = self._solve_seen(self._into_unseen)
         # The mean weight w̄ solves w̄ = share·(own + w̄·from_unseen).
-        mean_weight = float(self._share @ own)
-        if mean_weight:
+        mean_weight = self._share @ own
+        if mean_weight.any():
             leak = float(1 - self._share @ self._from_unseen)
             if abs(leak) < 1e-9:
                 raise NoFixedPoint(_NO_SOLUTION)
             mean_weight /= leak
-        weights[:] = mean_weight
-        weights[self.seen] = own + mean_weight * self._from_unseen
+        weights = np.tile(mean_weight, (len(self.seen), 1))
+        weights[self.seen] = own + np.outer(self._from_unseen, mean_weight)
         return weights
 
     def _solve_seen(self, b: Floats) -> Floats:

@@ -10,7 +10,7 @@ from statevalue.learners.features import Features
 from statevalue.learners.lstd_family import MOST_STEPS_AT_ONCE, SumsLearner, SumsRule, check_prior
 from statevalue.learners.rule import Rule
 from statevalue.learners.spaces import Phi, Space
-from statevalue.learners.stream import StepArrays
+from statevalue.learners.stream import StepArrays, Stream
 from statevalue.learners.sums import Prior, SumArrays, add_step
 
 
@@ -40,6 +40,11 @@ class LSTDRule(SumsRule):
 
     def steps_at_once(self) -> int:
         return MOST_STEPS_AT_ONCE
+
+    def learn(self, stream: Stream, phi: Phi) -> None:
+        if not self.decay and stream.weight is None and len(stream) > MOST_STEPS_AT_ONCE:
+            stream = stream.added_up()
+        super().learn(stream, phi)
 
     def advance(self, steps: StepArrays, phi: Phi) -> int:
         return _accumulate(self.sums.arrays, phi, steps, self.discount, self.decay)

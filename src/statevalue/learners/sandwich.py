@@ -62,7 +62,7 @@ def sandwich(learner: Learner, walks: Walks, completion: Completion | None = Non
         learnt_unit = unit[completion.kept]
     stream, phi, row_of_code = learner.stream_of(walks.absorbed(learner.discount)[0])
     residuals = _residuals(rule, replace(stream, number=np.arange(len(stream))), phi, learnt_unit)
-    units = len(np.unique(residuals.unit))
+    units = int(np.count_nonzero(np.bincount(residuals.unit)))
     if units < 2 or not np.abs(residuals.error).max() > 1e-9 * np.abs(residuals.values).max():
         return NO_SPREAD
 
@@ -82,8 +82,8 @@ def sandwich(learner: Learner, walks: Walks, completion: Completion | None = Non
         added = completion_errors(completion, residuals.number, residuals.state, rows, unit, probes)
         sums += added * np.sqrt(units / (units - 1))
     features = residuals.features
-    errors = np.stack([features @ residuals.system.solve(each) for each in (features.T @ sums).T])
-    errors = np.where(row_of_code >= 0, errors.take(row_of_code, axis=1, mode="clip"), 0.0)
+    by_row = features @ residuals.system.solve_roughly(features.T @ sums)
+    errors = (by_row.take(row_of_code, axis=0, mode="clip") * (row_of_code >= 0)[:, None]).T
     account = Account.of(errors, min(units - 1, len(errors)), is_by_episode=are_episodes)
     if are_episodes:
         return Uncertainty([account], f"by episode, over {plural(units, 'episode')}")

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
+from itertools import repeat
 from typing import NamedTuple, Self, cast
 
 import numpy as np
@@ -177,16 +178,17 @@ class Lookup(Space):
         """A state never met gets one more feature, which was never seen."""
         if isinstance(states, pl.Series):  # its labels are plain values, so most are found in one quick sweep
             states = to_python(states)
-            places = list(map(self.known_rows.get, states))
-            if None not in places:
-                return np.array(places)
-        found = []
-        for state in states:
-            place = self._positions.get(state)
-            if place is None:
-                place = self.size
-            found.append(place)
-        return np.array(found)
+            places = np.fromiter(map(self.known_rows.get, states, repeat(self.size)), np.int64, len(states))
+            for missed in np.flatnonzero(places == self.size).tolist():
+                places[missed] = self._place(states[missed])
+            return places
+        return np.array(list(map(self._place, states)))
+
+    def _place(self, state: State) -> int:
+        place = self._positions.get(state)
+        if place is None:
+            return self.size
+        return place
 
     def _grow(self) -> None:
         self.size = len(self._positions.labels)

@@ -9,9 +9,10 @@ import scipy.sparse as sp
 
 from statevalue._support import progress
 from statevalue._support.arrays import Columns, Flags, Floats, Ints, sum_by
+from statevalue.counts.counter import count_steps
 from statevalue.errors import InputError, plural
 from statevalue.learners.spaces import Lookup, Phi, Space
-from statevalue.logs.steps import ENDED, WENT_ON, rewarded, weights_of
+from statevalue.logs.steps import ENDED, WENT_ON, Steps, rewarded, weights_of
 from statevalue.model.gaps import Successors, count_moves, mean_rewards
 
 HARMLESS_SHARE = 0.01  # leaving out this share of steps raises the chance of ending by as much of itself
@@ -42,6 +43,12 @@ class Stream(Columns):
     @classmethod
     def of_one(cls, row: int, outcome: int, reward: float, starts: bool) -> Self:
         return cls(np.array([row], np.int32), np.array([outcome], np.int32), np.array([reward]), np.array([starts]))
+
+    def added_up(self) -> Self:
+        """Return one weighted step for each transition, which serves a rule that only sums."""
+        unused = self.state
+        counted = count_steps(Steps(self.state, self.outcome, self.reward, unused, unused, self.starts))
+        return type(self)(counted.state, counted.outcome, counted.reward, np.ones(len(counted), bool), counted.count)
 
     def for_kernel(self) -> StepArrays:
         # A log's own arrays may be read-only, for which Numba would compile again.

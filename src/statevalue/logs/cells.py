@@ -19,6 +19,7 @@ from statevalue.tables.delimited import Delimited
 from statevalue.tables.typed import Pieces
 
 _ROWS_SCANNED_AT_ONCE = 1 << 18
+_FLOAT = r"\d[.,]0\s*$"
 _FILL_IT_IN = "Fill it in, with a label such as 'unknown' if need be. Delete the line only if it is a total or a note."
 
 
@@ -123,12 +124,14 @@ class CellReader:
     def _without_float_suffix(self, batch: Batch, state_name: str, next_name: str) -> pl.Series:
         """Undo what pandas does to a column of whole numbers with blanks: 101 becomes 101.0."""
         following = batch.frame[next_name]
+        if self.table.is_text and batch.file_starts is not None:
+            return _without_float_suffix_by_file(batch, state_name, next_name)
         if not self.table.is_text or self._next_state_is_float.get(next_name) is False:
             return following
-        text = following.str.strip_chars().replace(["", *BLANK_WORDS], None)
-        is_float = text.str.contains(r"\d[.,]0$")
+        text = _filled(following)
+        is_float = text.str.contains(_FLOAT)
         if next_name not in self._next_state_is_float and is_float.count():
-            states_are_floats = batch.frame[state_name].str.contains(r"\d[.,]0\s*$").any()
+            states_are_floats = batch.frame[state_name].str.contains(_FLOAT).any()
             self._next_state_is_float[next_name] = is_float.all() and not states_are_floats
         if not self._next_state_is_float.get(next_name):
             return following
@@ -140,3 +143,21 @@ class CellReader:
             ),
         )
         return text.str.head(-2)
+
+
+def _filled(labels: pl.Series) -> pl.Series:
+    return labels.str.strip_chars().replace(["", *BLANK_WORDS], None)
+
+
+def _without_float_suffix_by_file(batch: Batch, state_name: str, next_name: str) -> pl.Series:
+    """Only those of the files that have a blank were written so."""
+    assert batch.file_starts is not None
+    following = batch.frame[next_name]
+    if not following.str.contains(_FLOAT).any():
+        return following
+    text = _filled(following)
+    is_float = text.str.contains(_FLOAT)
+    speaks_against = (~is_float).fill_null(False) | batch.frame[state_name].str.contains(_FLOAT).fill_null(False)
+    is_as_written = np.logical_or.reduceat(speaks_against.to_numpy(), batch.file_starts)
+    by_row = is_as_written.repeat(np.diff(batch.file_starts, append=len(batch)))
+    return following.zip_with(pl.Series(by_row), text.str.head(-2))

@@ -68,11 +68,15 @@ class EpisodeCoder:
         codes += self._offset
         return codes
 
-    def doubt_about(self, batch: Batch, column: str, codes: Ints) -> Question | None:
+    def doubt_about(self, batch: Batch, column: str, codes: Ints, *, files_are_sources: bool) -> Question | None:
         """Return a question if an id is in an earlier source too, and the user did not say what that means."""
-        if not self._in_doubt:
+        first_own: Ints | int = self._in_doubt
+        if files_are_sources and batch.file_starts is not None:  # codes rise as ids are first seen
+            seen = np.append(self._in_doubt, np.maximum.reduceat(codes, batch.file_starts)[:-1] + 1)
+            first_own = np.maximum.accumulate(seen).repeat(np.diff(batch.file_starts, append=len(codes)))
+        elif not self._in_doubt:
             return None
-        rows = np.flatnonzero(codes < self._in_doubt)
+        rows = np.flatnonzero(codes < first_own)
         if not rows.size:
             return None
         row = int(rows[0])

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from statevalue.errors import InputError
 from statevalue.logs.asking import Choice, OpenQuestions, Question
@@ -14,11 +15,14 @@ from statevalue.logs.open_ends import OpenEnds
 from statevalue.logs.options import LogOptions
 from statevalue.logs.paths import Paths
 from statevalue.tables.batch import Table
+from statevalue.tables.joined import Joined, likeness
 from statevalue.tables.partitions import Partition
 from statevalue.tables.sources import Sources, open_sources
 from statevalue.tables.typed import InMemory
 
 ROLES = ("episode", "time", "state", "reward", "next_state", "terminated", "truncated", "count")
+
+_FEWEST_JOINED = 2
 
 
 @dataclass(frozen=True)
@@ -74,18 +78,18 @@ class Inputs:
         self.is_trial = request.is_trial
         self.passed_over = list(request.passed_over)
         self.parts: list[Part] = []
-        for group in request.groups:
-            for place, table in enumerate(group):
-                self.parts.append(self._part(table, starts_source=place == 0))
-        self.names = [part.table.name for part in self.parts]
-        check_same_roles(self.names, [part.roles for part in self.parts])
+        self.files_are_sources = False  # even those that are joined
+        self._tables = [table for group in request.groups for table in group]
+        self.names = [table.name for table in self._tables]
+        self._join(request.groups)
+        check_same_roles([part.table.name for part in self.parts], [part.roles for part in self.parts])
         self.roles = self.parts[0].roles
         self._check_options_fit()
 
     @property
     def notes(self) -> list[str]:
         """Final only once the rows have been read."""
-        encodings = {part.table.encoding for part in self.parts if not isinstance(part.table, OpenEnds)}
+        encodings = {table.encoding for table in self._tables if not isinstance(table, OpenEnds)}
         return [f"The text was read as {name}." for name in sorted(filter(None, encodings))]
 
     @property
@@ -113,6 +117,29 @@ class Inputs:
         uses_neighbours = options.gap is not None or options.terminated_means == "episode" or options.history > 1
         drops_rows = options.duplicates == "drop" or options.after_end == "ignore"
         return uses_neighbours or drops_rows or "next_state" not in self.roles
+
+    def _join(self, groups: Sequence[Sequence[Table | OpenEnds]]) -> None:
+        """Make the parts. Neighbours that are small and alike make one, unless their episodes must be kept apart."""
+        if self.options.files == "one-log" and not self.options.path:
+            groups = [self._tables]
+        elif len(groups) > 1 and all(len(group) == 1 for group in groups) and self._may_share_no_episode():
+            groups = [self._tables]
+            self.files_are_sources = True
+        for group in groups:
+            starts_source = True
+            for alike, neighbours in groupby(group, likeness):
+                tables = list(neighbours)
+                if alike is not None and len(tables) >= _FEWEST_JOINED and not self.options.path:
+                    tables = [Joined(cast(list[Table], tables))]
+                for table in tables:
+                    self.parts.append(self._part(table, starts_source=starts_source))
+                    starts_source = self.files_are_sources
+
+    def _may_share_no_episode(self) -> bool:
+        """Whether files that were named one by one are read as one log, for as long as no id is in two."""
+        if self.options.files is not None or self.options.path:
+            return False
+        return "episode" in self._part(self._tables[0], starts_source=True).roles
 
     def _part(self, table: Table | OpenEnds, *, starts_source: bool) -> Part:
         if isinstance(table, OpenEnds):
@@ -170,7 +197,7 @@ class Inputs:
             raise InputError("`--terminated-means episode` needs the columns 'episode' and 'terminated'.")
 
     def _is_split_within_episodes(self) -> bool:
-        table = self.parts[0].table
+        table = self._tables[0]
         if not isinstance(table, Partition):
             return False
         of_steps = [name for role, names in self.roles.items() if role != "episode" for name in names]

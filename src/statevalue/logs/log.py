@@ -16,6 +16,7 @@ from statevalue.logs.origin import Origin
 from statevalue.logs.other_columns import OtherColumns
 from statevalue.logs.overview import Overview
 from statevalue.logs.reader import Reader, read
+from statevalue.logs.spool import Spool
 from statevalue.logs.states import States
 from statevalue.logs.steps import WENT_ON, Steps
 from statevalue.logs.walks import Walks, in_order
@@ -45,10 +46,14 @@ class Log:
         for steps in self.batches:
             yield replace(steps, episode=numbers.of(steps))
 
+    def check_order_is_known(self) -> None:
+        if self.doubt_about_order:
+            raise OpenQuestions(self.doubt_about_order)
+
     def walks(self, *, follows_order: bool) -> Walks:
         """Return all steps in memory. `follows_order` says that the job depends on which step follows which."""
-        if follows_order and self.doubt_about_order:
-            raise OpenQuestions(self.doubt_about_order)
+        if follows_order:
+            self.check_order_is_known()
         steps = in_order(Steps.concatenate(list(self.batches)))
         return Walks.of(self.states, steps, has_ids=self.has_ids, episode_ids=self.episode_ids)
 
@@ -78,6 +83,17 @@ def read_log(source: object, options: LogOptions, wants: Wants = _STEPS_ALONE) -
     with open_log_sources(source, options) as sources:
         request = Request(sources.table_groups(), options, wants, sources.passed_over)
         return read(request, partial(_collect, origin=Origin.of(source, options), is_whole=True))
+
+
+def spool_log(source: object, options: LogOptions, wants: Wants) -> Log:
+    """Read a whole log, whose steps go to disk once they are many."""
+
+    def consume(reader: Reader) -> Log:
+        batches = Spool(reader.all_steps())
+        return finished_log(reader, batches, reader.validate(is_whole=True), Origin.of(source, options))
+
+    with open_log_sources(source, options) as sources:
+        return read(Request(sources.table_groups(), options, wants, sources.passed_over), consume)
 
 
 def _collect(reader: Reader, origin: Origin, *, is_whole: bool) -> Log:

@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from bisect import bisect_right
 from collections.abc import Sequence
 from tempfile import SpooledTemporaryFile
 from types import NoneType
@@ -9,6 +10,7 @@ from typing import Self
 
 import polars as pl
 
+from statevalue._support.arrays import Ints
 from statevalue._support.labels import as_text
 from statevalue.errors import InputError
 from statevalue.logs.columns import find_named
@@ -27,11 +29,13 @@ class OtherColumns:
         self._lock = threading.Lock()
         self._pieces: list[pl.DataFrame | slice] = []  # in memory, or some bytes of the file
         self._are_text: list[bool] = []
-        self._names: dict[str, None] = {}
+        self._starts = [0]  # of the pieces, and of the one to come
+        self._no_rows = pl.DataFrame()  # with every column, in a type that holds all its pieces
 
     def add(self, piece: pl.DataFrame, *, is_text: bool, is_in_memory: bool) -> None:
-        self._names |= dict.fromkeys(piece.columns)
         self._are_text.append(is_text)
+        self._starts.append(self._starts[-1] + piece.height)
+        self._no_rows = pl.concat([self._no_rows, piece.clear()], how="diagonal_relaxed")
         self._bytes += int(piece.estimated_size())
         if is_in_memory:  # a copy, since its numbers may still be those of the caller's arrays
             piece = piece.reverse().reverse()
@@ -47,12 +51,18 @@ class OtherColumns:
             ) from None
         self._pieces.append(slice(start, self._file.tell()))
 
-    def whole(self) -> pl.DataFrame:
-        return pl.concat(map(self._loaded, self._pieces), how="diagonal_relaxed")
+    def at(self, positions: Ints) -> pl.DataFrame:
+        """Take positions that rise."""
+        first = bisect_right(self._starts, positions[0]) - 1
+        pieces = map(self._loaded, self._pieces[first : bisect_right(self._starts, positions[-1])])
+        rows = pl.concat([self._no_rows, *pieces], how="diagonal_relaxed")
+        if positions[-1] - positions[0] + 1 == len(positions):
+            return rows.slice(int(positions[0]) - self._starts[first], len(positions))
+        return rows[positions - self._starts[first]]
 
     def labels(self, names: Sequence[str]) -> pl.DataFrame:
         """Return some columns, in which spaces around text do not count."""
-        header = InMemory({name: [] for name in self._names}, "What was kept of the log")
+        header = InMemory({name: [] for name in self._no_rows.columns}, "What was kept of the log")
         found = list(dict.fromkeys(find_named(header, "by", name) for name in names))
         pieces = []
         for piece, is_text in zip(map(self._loaded, self._pieces), self._are_text, strict=True):

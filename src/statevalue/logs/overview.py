@@ -23,6 +23,10 @@ class Tally:
     def known(self) -> float:
         return self.moved + self.ended + self.went_on
 
+    @property
+    def total(self) -> float:
+        return self.known + self.cut
+
     def add(self, outcome: Ints, weight: Floats | None) -> None:
         self.moved += total_weight(outcome >= 0, weight)
         self.ended += total_weight(outcome == ENDED, weight)

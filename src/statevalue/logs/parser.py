@@ -204,9 +204,13 @@ class Parser:
                 self._doubt(self.episodes.doubt_about_unnamed())
             return self.episodes.encode_unnamed(batch.frame.height)
         columns = cells.roles["episode"]
+        if batch.file_starts is not None and self._inputs.files_are_sources:
+            self.episodes.start_source(None)
         codes = self.episodes.encode(batch, columns, strip=cells.table.is_text)
         if self.doubt_about_order is None:
-            self._doubt(self.episodes.doubt_about(batch, columns[0], codes))
+            self._doubt(
+                self.episodes.doubt_about(batch, columns[0], codes, files_are_sources=self._inputs.files_are_sources)
+            )
         return codes
 
     def _doubt(self, question: Question | None) -> None:

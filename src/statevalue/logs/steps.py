@@ -35,6 +35,13 @@ class Steps(Columns):
             parts = [replace(part, has_reward=rewarded(part.has_reward, len(part))) for part in parts]
         return super().concatenate(parts)
 
+    def by_position(self) -> Self:
+        if (self.position[1:] > self.position[:-1]).all():
+            return self
+        packed = (self.position - self.position.min()) << len(self).bit_length() | np.arange(len(self))
+        packed.sort()  # several times as fast as argsort
+        return self.take(packed & (2 ** len(self).bit_length() - 1))
+
     def recoded(self, new_code: Ints) -> Self:
         return replace(self, state=gathered(new_code, self.state), outcome=recoded(self.outcome, new_code))
 

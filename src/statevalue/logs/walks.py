@@ -152,10 +152,7 @@ def _walk_starts(steps: Steps) -> Flags:
 
 def in_order(steps: Steps) -> Steps:
     """Sort all of a log's steps by episode, in order of first sight, then by time and place in the log."""
-    if not (steps.position[1:] > steps.position[:-1]).all():
-        order = np.full(steps.position.max() + 1, -1)  # rows that were dropped leave gaps
-        order[steps.position] = np.arange(len(steps))
-        steps = steps.take(order[order >= 0])
+    steps = steps.by_position()
     grouped = by_episode(steps.episode)
     if grouped is not None:
         steps = steps.take(grouped)

@@ -11,12 +11,10 @@ from statevalue._support.threads import Workers
 from statevalue.errors import NO_VALUES, InputError
 from statevalue.model.chain import FittedChain
 from statevalue.solvers.inputs import Chain
-from statevalue.solvers.rough import RoughSweeps
+from statevalue.solvers.propagation import Propagation
 from statevalue.solvers.solver import TOLERANCE, Solver, SolverName, check_solver_options
 
 _FINEST_TOLERANCE = 1e-15
-_ROUGH_TOLERANCE = 1e-3
-_INVERT_UP_TO = 1500  # states
 _FEW_DIGITS_LEFT = 0.01
 
 
@@ -77,41 +75,17 @@ class SolvedChain:
 
     def propagate(self, rows: Floats) -> Floats:
         """Return (I − γP̂)⁻¹ times each row, to the few digits that a standard error needs."""
-        if rows.shape[1] <= _INVERT_UP_TO:
-            sums = rows @ self._inverse.T
-        else:
-            sums = self._roughly_solved(rows)
+        sums = self._propagation(rows)
         if self.chain.unseen.any():
-            sums += np.outer(sums @ self.chain.pool / self._pool_leak, self.imputed)
+            pooled = sums @ (self.chain.pool / self._pool_leak).astype(sums.dtype)
+            sums += np.multiply(pooled[:, None], self.imputed.astype(sums.dtype), out=np.empty_like(sums))
         return np.asarray(sums)
 
-    def _roughly_solved(self, rows: Floats) -> Floats:
-        if self._rough is not None and rows.dtype == np.float32:  # as probes are
-            sums = self._rough.solve(rows)
-            if sums is not None:
-                return sums
-            self._rough = None
-        return self.solver.solve_rows(rows.astype(np.float64), None, _ROUGH_TOLERANCE)[0]
-
     @cached_property
-    def _rough(self) -> RoughSweeps | None:
-        if [stage.method for stage in self.solver.stages()] != ["sweeps"]:  # only then is it known to mix fast
-            return None
-        return RoughSweeps(
-            self.chain.moves, self.discount, self._leak, self.chain.visits, Workers(self.options.threads)
-        )
-
-    @property
-    def _leak(self) -> Floats:
-        return 1 - self.discount + self.discount * (self.chain.ending + self.chain.unseen)
-
-    @cached_property
-    def _inverse(self) -> Floats:
+    def _propagation(self) -> Propagation:
         chain = self.chain
-        matrix = -self.discount * chain.moves.toarray()
-        np.fill_diagonal(matrix, 0.0)
-        np.fill_diagonal(matrix, self._leak - matrix.sum(axis=1))
-        return np.asarray(np.linalg.inv(matrix), np.float64)
+        leak = 1 - self.discount + self.discount * (chain.ending + chain.unseen)
+        return Propagation(self.solver, chain.moves, leak, chain.visits, Workers(self.options.threads))
 
     def _solve_rows(self, sides: Floats, start: Floats | None, tolerance: float) -> tuple[Floats, Floats]:
         if start is not None and len(start) != len(sides):

@@ -1,7 +1,7 @@
 """The value of each state, and what was read to get it."""
 
 import html
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
@@ -34,6 +34,10 @@ class Tabular:
     def to_polars(self) -> pl.DataFrame:
         return self._table.clone()
 
+    def pieces(self) -> Iterator[pl.DataFrame]:
+        """Yield the table in order, in pieces. A table with a row for each step is then never in memory whole."""
+        yield self.to_polars()
+
     def to_pandas(self) -> "pd.DataFrame":
         import pandas as pd
 
@@ -45,7 +49,7 @@ class Tabular:
         left_out = ""
         if len(self) > rows:
             left_out = f"The first {rows} of {len(self):,} rows."
-        return self._table.head(rows), left_out
+        return next(self.pieces()).head(rows), left_out
 
     def __repr__(self) -> str:
         table, left_out = self.preview()
@@ -64,6 +68,29 @@ class Tabular:
             f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(self.title)}</b><table><thead>{head}</thead>'
             f"<tbody>{''.join(rows)}</tbody></table><small>{below}</small></div>"
         )
+
+
+class Streamed(Tabular):
+    """A table whose rows are made when they are asked for."""
+
+    def __init__(self, make: Callable[[], Iterator[pl.DataFrame]], rows: int, summary: Summary, title: str) -> None:
+        self._make = make
+        self._rows = rows
+        self.summary = summary
+        self.title = title
+
+    @cached_property
+    def _table(self) -> pl.DataFrame:  # type: ignore[override]
+        return pl.concat(self._make())
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def pieces(self) -> Iterator[pl.DataFrame]:
+        return self._make()
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Tabular, (self._table, self.summary, self.title)
 
 
 def _plain_cells(column: pl.Series) -> Array | list[Label]:

@@ -50,7 +50,7 @@ def _make_directory(output: FilePath) -> None:
 
 
 def _write(name: str, table: pl.DataFrame, directory: Path) -> None:
-    write_table(table, directory / f"{name}.csv")
+    write_table([table], directory / f"{name}.csv")
     figure = EXPERIMENTS[name].draw(table)
     with replacing(directory / f"{name}.png") as file:
         figure.savefig(file, format="png", dpi=110)

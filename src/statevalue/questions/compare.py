@@ -11,17 +11,22 @@ import polars as pl
 
 from statevalue._support import progress
 from statevalue._support.arrays import Flags, Floats, Ints
-from statevalue.errors import InputError, StatevalueError, check_choice, for_terminal
+from statevalue._support.threads import Workers, available_cores
+from statevalue.errors import InputError, StatevalueError, check_choice, for_terminal, plural
 from statevalue.learners.keywords import MethodName
 from statevalue.learners.methods import Method, takes, unused_setting, values_by_code
 from statevalue.logs.log import Log
+from statevalue.logs.thinning import walks_within
 from statevalue.logs.walks import Walks
 from statevalue.output.result import Tabular
 from statevalue.questions.holdout import clustered_mean, folds_of, return_errors, solve_on, units_of
 from statevalue.storage.packing import Fields
 
 FOLDS = 4
+MOST_STEPS = 1 << 21
 
+_FOLDS_AT_ONCE = 2  # each takes memory
+_WORTH_THREADS = 100_000  # steps
 _QUICK_METHODS = ["ml", "mc", "mc-first", "td", "td-replace"]
 _SLOW_METHODS = ["lstd", "ilstd", "mr"]  # a step of the last two costs as much as there are transitions
 _MOST_WORK_FOR_SLOW = 3e8
@@ -31,6 +36,12 @@ _NUMBERS = ("error", "stderr", "excess", "excess_stderr", "seconds")
 class _Candidate(NamedTuple):
     method: str
     history: int
+
+
+class _Trial(NamedTuple):
+    squared_errors: Floats | None = None
+    seconds: float | None = None
+    note: str | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +76,7 @@ class Contest:
 
 
 def comparison_of(log: Log, discount: float, contest: Contest) -> Tabular:
-    walks = log.single_walks()
+    walks = walks_within(log, MOST_STEPS)
     states = int(walks.listed().sum())
     candidates = contest.candidates(len(walks.steps), states)
     by_history = {length: walks.with_history(length) for length in {each.history for each in candidates}}
@@ -73,27 +84,35 @@ def comparison_of(log: Log, discount: float, contest: Contest) -> Tabular:
     if unit.max() + 1 < 2 * FOLDS:
         raise InputError(f"There is too little data to compare: it takes {2 * FOLDS} episodes, or a longer walk.")
     fold = folds_of(unit, FOLDS)
-    returns = _returns(by_history[max(by_history)], discount, unit, fold)
+    workers = Workers(1)
+    if len(fold) >= _WORTH_THREADS and "features" not in contest.settings:  # a user's function may not bear threads
+        workers = Workers(min(_FOLDS_AT_ONCE, available_cores()))
+    returns = _returns(by_history[max(by_history)], discount, unit, fold, workers)
     is_scored = np.isfinite(returns)
     if not is_scored.any():
         raise InputError(
             "There is too little data to compare: no held-out part has values. Try a `--discount` below 1."
         )
 
-    rows: list[Fields] = [candidate._asdict() for candidate in candidates]
-    squared_errors = {}
-    for number, (name, length) in enumerate(candidates):
+    trials: dict[_Candidate, _Trial] = {}
+    for number, candidate in enumerate(candidates):
         progress.report("Comparing", number / len(candidates))
-        try:
-            predictions, seconds = _cross_predict(contest.method(name), by_history[length], discount, fold)
-        except StatevalueError as error:
-            rows[number]["note"] = _first_sentence(error)
+        name, length = candidate
+        if name == "td-replace" and not contest.settings.get("trace_decay") and ("td", length) in trials:
+            trials[candidate] = trials[_Candidate("td", length)]  # with no trace they are one method
             continue
-        rows[number]["seconds"] = seconds
-        squared_errors[number] = (predictions - returns)[is_scored] ** 2
+        try:
+            predictions, seconds = _cross_predict(contest.method(name), by_history[length], discount, fold, workers)
+            trials[candidate] = _Trial((predictions - returns)[is_scored] ** 2, seconds)
+        except StatevalueError as error:
+            trials[candidate] = _Trial(note=_first_sentence(error))
     summary = log.overview.summary(states)
     summary.facts["Held out"] = f"{FOLDS} folds of {int(unit.max()) + 1:,} episodes or blocks"
-    table = _ranked(rows, squared_errors, unit[is_scored])
+    if len(walks.steps) < log.overview.tally.total and walks.steps.weight is None:
+        share = len(walks.steps) / log.overview.tally.total
+        summary.facts["Compared on"] = f"a sample of {plural(len(walks.steps), 'step')}, {share:.1%} of the log"
+        summary.notes.append("A longer history needs more data, so it does better on the whole log than on a sample.")
+    table = _ranked(trials, unit[is_scored])
     return Tabular(table, summary, f"Error on held-out episodes at discount {discount:g}")
 
 
@@ -101,15 +120,18 @@ def _first_sentence(error: StatevalueError) -> str:
     return for_terminal(error.args[0]).partition(". ")[0]
 
 
-def _returns(walks: Walks, discount: float, unit: Ints, fold: Ints) -> Floats:
+def _returns(walks: Walks, discount: float, unit: Ints, fold: Ints, workers: Workers) -> Floats:
     """Cut returns are completed by a model of the held-out fold itself. Left short, or left out, they would favour
     whichever method predicts least; completed by a candidate, they would favour that one."""
     returns = np.full(len(fold), np.nan)
-    for number in range(FOLDS):
+
+    def fill(number: int) -> None:
         held_out = fold == number
         with suppress(InputError):  # the fold has no values
             own = solve_on(walks, held_out, discount)
             returns[held_out] = own.values[walks.steps.state[held_out]] + return_errors(own, walks, held_out, unit)
+
+    workers.map(fill, range(FOLDS))
     return returns
 
 
@@ -120,29 +142,36 @@ def _predict(method: Method, walks: Walks, training: Flags, discount: float) -> 
     return values_by_code(learner, walks, walks.listed())
 
 
-def _cross_predict(method: Method, walks: Walks, discount: float, fold: Ints) -> tuple[Floats, float]:
+def _cross_predict(method: Method, walks: Walks, discount: float, fold: Ints, workers: Workers) -> tuple[Floats, float]:
     """Return each step's prediction from the other folds, and the time of the fastest fit, which compiles nothing."""
     predictions = np.empty(len(fold))
-    seconds = []
-    for number in range(FOLDS):
+
+    def fill(number: int) -> float:
         held_out = fold == number
         started = time.perf_counter()
         values = _predict(method, walks, ~held_out, discount)[walks.steps.state]
-        seconds.append(time.perf_counter() - started)
+        seconds = time.perf_counter() - started
         is_trained = np.isfinite(values) & ~held_out
         if not is_trained.any():
             raise InputError("It gives no value to any state.")
         predictions[held_out] = np.nan_to_num(values[held_out], nan=values[is_trained].mean())
-    return predictions, min(seconds)
+        return seconds
+
+    return predictions, min(workers.map(fill, range(FOLDS)))
 
 
-def _ranked(rows: list[Fields], squared_errors: dict[int, Floats], unit: Ints) -> pl.DataFrame:
-    best = min(squared_errors.values(), key=np.mean, default=np.zeros(1))
+def _ranked(trials: dict[_Candidate, _Trial], unit: Ints) -> pl.DataFrame:
+    scored = [trial.squared_errors for trial in trials.values() if trial.squared_errors is not None]
+    best = min(scored, key=np.mean, default=np.zeros(1))
     least = float(np.sqrt(best.mean()))
-    for number, squares in squared_errors.items():
+    rows: list[Fields] = []
+    for candidate, (squares, seconds, note) in trials.items():
+        rows.append(candidate._asdict() | {"seconds": seconds, "note": note})
+        if squares is None:
+            continue
         own = clustered_mean(squares, unit)
         error = float(np.sqrt(own.mean))
-        rows[number] |= {
+        rows[-1] |= {
             "error": error,
             "stderr": own.stderr / (2 * error or 1.0),
             "excess": error - least,
@@ -150,4 +179,4 @@ def _ranked(rows: list[Fields], squared_errors: dict[int, Floats], unit: Ints) -
         }
     schema = {"method": pl.String, "history": pl.Int64, **dict.fromkeys(_NUMBERS, pl.Float64), "note": pl.String}
     # Methods that agree to rounding keep the order in which they were named.
-    return pl.DataFrame(rows, schema).sort(pl.col("error").round_sig_figs(9), nulls_last=True, maintain_order=True)
+    return pl.DataFrame(rows, schema).sort(pl.col("error").round_sig_figs(6), nulls_last=True, maintain_order=True)

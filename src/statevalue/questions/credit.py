@@ -1,21 +1,28 @@
 """`credit`: what did each step add to what was expected?"""
 
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Array, Ints, ratio, sum_by
 from statevalue._support.summary import Summary
+from statevalue.counts.counter import Counter
 from statevalue.errors import InputError
 from statevalue.learners.methods import Method, values_by_code
 from statevalue.logs.log import Log
-from statevalue.logs.steps import WENT_ON, weights_of
+from statevalue.logs.row_order import InRowOrder
+from statevalue.logs.steps import WENT_ON, Steps, weights_of
 from statevalue.logs.walks import Walks
+from statevalue.model.chain import fit_chain
 from statevalue.model.solved import SolvedChain
 from statevalue.model.surprises import StepValues, own_step_values, step_values, with_unknown_states
 from statevalue.model.uncertainty import LEVEL
-from statevalue.output.result import Tabular
+from statevalue.output.result import Streamed, Tabular
 from statevalue.questions.credit_errors import half_widths
-from statevalue.questions.holdout import ALL_STEPS, chain_of, solve_on
+from statevalue.questions.holdout import ALL_STEPS, chain_of
 
 _ROUNDING = 1e-8  # of a step's credit, as a share of the values
 
@@ -29,52 +36,75 @@ def credit_of(log: Log, discount: float, method: Method, by: list[str], level: f
         )
     if level != LEVEL and not (by and method.is_ml):
         raise InputError("`--level` is for the intervals of `--by`, which only `--method ml` has. Leave it out.")
-    walks = log.walks(follows_order=method.follows_order)
-    solved = None
-    if method.is_ml:
-        solved = solve_on(walks, ALL_STEPS, discount)
-        found = own_step_values(solved, walks.steps)
-    else:
-        found = _learnt_step_values(walks, discount, method)
-    summary = log.overview.summary(int(walks.listed().sum()))
+    title = f"Value added at discount {discount:g}"
+    valuing = _by_the_chain(log, discount) if method.is_ml else _by_a_learner(log, discount, method)
+    summary = log.overview.summary(valuing.states)
+    rows = lacking = 0
+    for steps in log.batches:
+        rows += len(steps)
+        lacking += int(np.count_nonzero(np.isnan(valuing.of(steps).surprise)))
+    result: Tabular
     if by:
         assert log.columns is not None
+        walks = log.walks(follows_order=False)
         labels = log.columns.labels(by)[walks.steps.position]
-        table = _summed(labels, walks, found, solved, level, summary)
+        result = Tabular(
+            _summed(labels, walks, valuing.of(walks.steps), valuing.solved, level, summary), summary, title
+        )
     else:
-        table = _of_each_step(log, walks, found)
-    lacking = np.count_nonzero(np.isnan(found.surprise))
+        result = Streamed(partial(_of_each_step, log, InRowOrder(log.batches), valuing), rows, summary, title)
     if lacking:
         summary.notes.append(f"Steps with no credit, because a state or the next one has no value: {lacking:,}.")
-    return Tabular(table, summary, f"Value added at discount {discount:g}")
+    return result
 
 
-def _learnt_step_values(walks: Walks, discount: float, method: Method) -> StepValues:
+class _Valuing(NamedTuple):
+    of: Callable[[Steps], StepValues]
+    states: int
+    solved: SolvedChain | None = None
+
+
+def _by_the_chain(log: Log, discount: float) -> _Valuing:
+    counter = Counter()
+    for steps in log.batches:
+        counter.add(steps)
+    transitions = counter.transitions()
+    absorbing = log.states.absorbing
+    solved = SolvedChain(fit_chain(transitions, absorbing, discount), discount)
+    states = int(absorbing.listed(transitions.state, transitions.outcome).sum())
+    return _Valuing(partial(own_step_values, solved), states, solved)
+
+
+def _by_a_learner(log: Log, discount: float, method: Method) -> _Valuing:
+    walks = log.walks(follows_order=method.follows_order)
+    listed = walks.listed()
     learner = method.learner(discount, walks).fit_walks(walks)
-    values = values_by_code(learner, walks, walks.listed())
+    values = values_by_code(learner, walks, listed)
     # Only the chain's steps are needed. Below discount 1 it keeps every loop, whatever that would be worth.
     chain = chain_of(walks, ALL_STEPS, discount=0.0)
-    if learner.features is None:
-        return step_values(chain, with_unknown_states(chain, values, discount), walks.steps, discount)
-    # Features serve states that seldom recur. The pooled successor says nothing of where one of those went.
-    found = step_values(chain, values, walks.steps, discount)
-    is_guess = (walks.steps.outcome <= WENT_ON) & (chain.totals.moved[walks.steps.state] == 0)
-    found.next_value[is_guess] = np.nan
-    found.surprise[is_guess] = np.nan
-    return found
+    has_features = learner.features is not None
+    if not has_features:
+        values = with_unknown_states(chain, values, discount)
+
+    def of(steps: Steps) -> StepValues:
+        found = step_values(chain, values, steps, discount)
+        if has_features:  # they serve states that seldom recur, and the pool says nothing of where one of those went
+            is_guess = (steps.outcome <= WENT_ON) & (chain.totals.moved[steps.state] == 0)
+            found.next_value[is_guess] = np.nan
+            found.surprise[is_guess] = np.nan
+        return found
+
+    return _Valuing(of, int(listed.sum()))
 
 
-def _of_each_step(log: Log, walks: Walks, found: StepValues) -> pl.DataFrame:
-    steps = walks.steps
-    in_row_order = np.argsort(steps.position)
-    if log.columns is None:
-        columns = pl.DataFrame({"state": walks.labels.gather(steps.state), "reward": steps.reward})[in_row_order]
-    else:
-        columns = log.columns.whole()
-    if columns.height > len(steps):  # some rows were dropped
-        columns = columns[steps.position[in_row_order]]
-    added = {"state_value": found.value, "next_value": found.next_value, "credit": found.surprise}
-    return _beside(columns, {name: numbers[in_row_order] for name, numbers in added.items()})
+def _of_each_step(log: Log, in_row_order: InRowOrder, valuing: _Valuing) -> Iterator[pl.DataFrame]:
+    for steps in in_row_order:
+        if log.columns is None:
+            columns = pl.DataFrame({"state": log.states.labels.gather(steps.state), "reward": steps.reward})
+        else:
+            columns = log.columns.at(steps.position)
+        found = valuing.of(steps)
+        yield _beside(columns, {"state_value": found.value, "next_value": found.next_value, "credit": found.surprise})
 
 
 def _summed(

@@ -11,10 +11,11 @@ from statevalue.errors import InputError
 from statevalue.logs.steps import CUT
 from statevalue.logs.walks import BLOCK_LIFETIMES, Walks, discounted_sums
 from statevalue.model.chain import FittedChain, fit_chain
-from statevalue.model.solved import SolvedChain
+from statevalue.model.solved import SolvedChain, SolverOptions
 from statevalue.model.surprises import own_step_values
 
 ALL_STEPS = slice(None)
+FOR_A_TEST = SolverOptions(tolerance=1e-6)  # chance moves the values far more
 
 _UNDISCOUNTED_BLOCK = 200  # steps
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -31,7 +32,7 @@ def chain_of(walks: Walks, which: Flags | slice, discount: float) -> FittedChain
 
 
 def solve_on(walks: Walks, which: Flags | slice, discount: float) -> SolvedChain:
-    return SolvedChain(chain_of(walks, which, discount), discount)
+    return SolvedChain(chain_of(walks, which, discount), discount, FOR_A_TEST)
 
 
 def units_of(walks: Walks, discount: float) -> Ints:

@@ -1,5 +1,6 @@
 """Two digits of (I − γP)⁻¹ times many vectors, for a chain that mixes fast. Standard errors need no more."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -15,6 +16,10 @@ from statevalue._support.threads import Workers
 _CHANGE_LEFT = 0.1
 _GROWTH_LEFT = 0.01
 _NEARLY_ALL = 0.99
+_ROUNDING = 1e-5
+_ERROR_ALLOWED = 0.2  # at the worst state of all, against a known solution
+_PATIENCE = 8  # sweeps, in which that error must shrink to the share below
+_PROGRESS = 0.7
 _MOST_SWEEPS = 40
 _STATES_WATCHED = 2000
 _LEAST_LEAK = 1e-4  # below this, single precision loses the constant part
@@ -38,8 +43,9 @@ class RoughSweeps:
         chances = (discount * moves.data / diagonal[rows] * (moves.indices != rows)).astype(np.float32)
         own_leak = leak / diagonal
         self._inverse = (1 / diagonal).astype(np.float32)
-        self._is_precise = own_leak.mean() >= _LEAST_LEAK
+        self.is_precise = own_leak.mean() >= _LEAST_LEAK
         self._workers = workers
+        self._fewest_sweeps = 2
 
         weights = visits * diagonal / (visits @ leak or 1.0)
         inflow = weights @ sp.csr_array((chances, moves.indices, moves.indptr), moves.shape)
@@ -58,28 +64,53 @@ class RoughSweeps:
                 pieces.append((slice(first, last), sp.csr_array(arrays, (last - first, size + 1))))
             self._blocks.append(pieces)
 
+    def calibrate(self, rows: Floats, exact: Floats) -> bool:
+        """Find how many sweeps bring every state near a known solution, or return False if it takes too many.
+
+        A chain with a slow part can seem to have settled long before that.
+        """
+        allowed = _ERROR_ALLOWED * np.maximum(np.linalg.norm(exact, axis=0), np.linalg.norm(rows, axis=0))
+        errors = []
+        for x in self._iterates(rows.astype(np.float32)):
+            errors.append(float((np.linalg.norm(x[:-1] + x[-1] - exact.T, axis=1) / allowed).max()))
+            if errors[-1] <= 1:
+                self._fewest_sweeps = len(errors)
+                return True
+            if len(errors) > _PATIENCE and not errors[-1] < _PROGRESS * errors[-1 - _PATIENCE]:
+                break
+        return False
+
     def solve(self, rows: Array) -> Array | None:
         """Return None if the sweeps do not settle soon. They are fastest if `rows` is a transposed array."""
-        if not self._is_precise:
-            return None
+        size = rows.shape[1]
+        watched = slice(0, size, size // _STATES_WATCHED + 1)
+        before = rows.T[watched] * self._inverse[watched, None]
+        earlier_change = np.inf
+        for sweeps, x in enumerate(self._iterates(rows), 1):
+            after = x[watched] + x[size]
+            change, growth = _change_and_growth(before, after)
+            rate = change / earlier_change
+            is_settled = change < _ROUNDING or (0 < rate < 1 and _is_settled(change, growth, rate / (1 - rate)))
+            if is_settled and sweeps >= self._fewest_sweeps:
+                x[:size] += x[size]
+                return x[:size].T
+            before = after
+            earlier_change = change
+        return None
+
+    def _iterates(self, rows: Array) -> Iterator[Array]:
+        """Yield x after each sweep, with a row for each state and a last one for the constant."""
+        if not self.is_precise:
+            return
         size = rows.shape[1]
         b = np.ascontiguousarray(rows.T)
         x = aligned_zeros((size + 1, len(rows)), np.float32)
         np.multiply(b, self._inverse[:, None], out=x[:size])
         level_of_b = self._level_of_b @ x[:size]
-        watched = slice(0, size, size // _STATES_WATCHED + 1)
-        earlier_change = np.inf
         for _ in range(_MOST_SWEEPS):
-            before = x[watched] + x[size]
             self._sweep(x, b)
             x[size] = level_of_b + self._level_of_x @ x[:size]
-            change, growth = _change_and_growth(before, x[watched] + x[size])
-            rate = change / earlier_change
-            if not change or (0 < rate < 1 and _is_settled(change, growth, rate / (1 - rate))):
-                x[:size] += x[size]
-                return x[:size].T
-            earlier_change = change
-        return None
+            yield x
 
     def _sweep(self, x: Array, b: Array) -> None:
         def updated(piece: tuple[slice, Sparse]) -> Array:

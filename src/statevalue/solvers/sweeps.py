@@ -44,12 +44,12 @@ class Sweeps:
 
     def solve(self, b: Floats, target: Target) -> Floats:
         compiled = self._system.is_worth_compiling(len(b))
-        if not compiled:
-            width = len(b)
-        elif len(b) >= _LANES // 2:
+        if len(b) < _LANES // 2:  # NumPy is slow along an axis so short
+            width = 1
+        elif compiled:
             width = _LANES
         else:
-            width = 1
+            width = len(b)
         if len(b) == width:
             return self._solve_block(b, target, compiled)
         x = np.empty_like(b)

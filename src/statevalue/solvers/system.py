@@ -16,7 +16,7 @@ from statevalue._support.threads import Workers
 
 Output = TypeVar("Output")
 
-COMPILE_ABOVE = 1_500_000  # entries. Below this NumPy is done before Numba has loaded.
+COMPILE_ABOVE = 750_000  # entries. Below this NumPy is done before Numba has loaded.
 AHEAD = 24  # how many entries ahead of their use kernels ask for scattered memory
 SPLITTER = 2.0**22  # adding and removing it rounds to a multiple of 2⁻³⁰, and sums of those are exact
 

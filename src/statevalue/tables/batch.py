@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn, Protocol
 
 import numpy as np
 import polars as pl
 
-from statevalue._support.arrays import Flags
+from statevalue._support.arrays import Flags, Ints
 from statevalue.errors import InputError
 
 REPEAT = r" \[repeat \d+\]$"
@@ -27,25 +27,37 @@ def distinct(names: list[str]) -> list[str]:
     return marked
 
 
+def starts_of(lengths: Iterable[int]) -> Ints:
+    return np.cumsum([0, *lengths])[:-1]
+
+
+def locator(starts: Ints, of_each_piece: list[Callable[[int], str]]) -> Callable[[int], str]:
+    def locate(row: int) -> str:
+        which = int(np.searchsorted(starts, row, side="right")) - 1
+        return of_each_piece[which](row - int(starts[which]))
+
+    return locate
+
+
 @dataclass(frozen=True)
 class Batch:
     frame: pl.DataFrame
     locate: Callable[[int], str]  # from a row of `frame` to "log.csv, line 7"
     share_read: float  # of the table, up to the end of this batch
+    file_starts: Ints | None = None  # if it is several whole files, the row at which each starts
 
     def __len__(self) -> int:
         return self.frame.height
 
     @staticmethod
     def join(batches: list["Batch"]) -> "Batch":
-        starts = np.cumsum([0, *(batch.frame.height for batch in batches)])
-
-        def locate(row: int) -> str:
-            which = int(np.searchsorted(starts, row, side="right")) - 1
-            return batches[which].locate(row - int(starts[which]))
-
         frame = pl.concat([batch.frame for batch in batches], how="diagonal_relaxed")
-        return Batch(frame, locate, 1.0)
+        return Batch(frame, locator(starts_of(map(len, batches)), [batch.locate for batch in batches]), 1.0)
+
+    def files(self) -> Iterator[slice]:
+        """Yield the rows of each file, or all if they are of one."""
+        starts = [0] if self.file_starts is None else self.file_starts.tolist()
+        return map(slice, starts, [*starts[1:], len(self)])
 
     def with_scalars(self, columns: Iterable[str]) -> "Batch":
         """Unwrap those of the columns that have the shape (n, 1). A state may be such a vector, but a reward is not."""
@@ -58,7 +70,7 @@ class Batch:
                 unwrapped.append(column.list.first())
         if not unwrapped:
             return self
-        return Batch(self.frame.with_columns(unwrapped), self.locate, self.share_read)
+        return replace(self, frame=self.frame.with_columns(unwrapped))
 
     def refuse(self, faulty: Flags | pl.Series, problem: Callable[[int], str]) -> None:
         """Raise an error about the first faulty row, if there is one."""

@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -12,12 +13,12 @@ import polars as pl
 
 from statevalue._support.arrays import Flags, Ints
 from statevalue.errors import InputError
-from statevalue.tables.batch import Batch, distinct
+from statevalue.tables.batch import Batch, distinct, locator, starts_of
 from statevalue.tables.compression import is_compressed
 from statevalue.tables.formulas import GUARD, unguarded, unguarded_names
 from statevalue.tables.header import Header
 from statevalue.tables.marks import Marks, marks_in
-from statevalue.tables.text import LONGEST_LINE, Block, Text, TextTable
+from statevalue.tables.text import LONGEST_LINE, SMALL_FILE, Block, Text, TextTable
 
 _ZIP_SIGNATURE = b"PK"
 _CELLS_ALWAYS_ALLOWED = 10_000_000
@@ -46,8 +47,7 @@ class Delimited(TextTable):
             frame = self._parse_with_polars(block, marks, columns, likely_types())
             if frame is None:
                 frame = self._parse_with_csv(block, columns)
-            if self._has_guards and GUARD.encode() in block.text:
-                frame = unguarded(frame)
+            frame = self._without_guards(frame, block)
             kept = None
             blank = _blank_rows(frame)
             if blank is not None:
@@ -55,6 +55,46 @@ class Delimited(TextTable):
                 frame = frame[kept]
             if frame.height:
                 yield Batch(frame, partial(self._locate, block, kept), block.share_read)
+
+    @property
+    def likeness(self) -> Hashable:
+        """Small files that agree in this can be read as one. A comma between digits may be a decimal mark."""
+        if self.size >= SMALL_FILE:
+            return None
+        start = self._text.start()
+        if self.separator == ",":
+            start = b" ".join(start.split(b'"')[1::2])  # only a quoted cell can hold one
+        has_commas = b"," in start and bool(re.search(rb"\d,\d", start))
+        return tuple(self.columns), self.separator, self._has_guards, has_commas
+
+    def whole_body(self) -> tuple[Block, Marks] | None:
+        """Return all that is below the header, if it is one block."""
+        blocks = list(islice(self._body(SMALL_FILE), 2))
+        if len(blocks) != 1:
+            return None
+        return blocks[0]
+
+    def parse_as_one(self, others: Sequence["Delimited"], columns: list[str]) -> Batch | None:
+        """Parse small files like this one in a single call. Return None unless each line is simply a row."""
+        bodies = [body for table in others if (body := table.whole_body()) is not None]
+        if len(bodies) < len(others) or any(marks.quotes % 2 for _, marks in bodies):
+            return None
+        block = Block(b"".join(block.text for block, _ in bodies), 0, 1.0)
+        marks = Marks(*map(sum, zip(*(marks for _, marks in bodies), strict=True)))
+        self._check_not_sparse(block, marks, columns)
+        frame = self._parse_with_polars(block, marks, columns, {})
+        if frame is None or frame.height != marks.lines or _blank_rows(frame) is not None:
+            return None
+        starts = starts_of(marks.lines for _, marks in bodies)
+        of_each: list[Callable[[int], str]] = [
+            partial(table._locate, block, None) for table, (block, _) in zip(others, bodies, strict=True)
+        ]
+        return Batch(self._without_guards(frame, block), locator(starts, of_each), 1.0, starts)
+
+    def _without_guards(self, frame: pl.DataFrame, block: Block) -> pl.DataFrame:
+        if self._has_guards and GUARD.encode() in block.text:
+            return unguarded(frame)
+        return frame
 
     def raw_header(self, path: Path) -> bytes | None:
         """Return the file's bytes up to the first row, if its lines can be found without decoding it."""
@@ -77,6 +117,8 @@ class Delimited(TextTable):
                 *skipped, text = text.split(b"\n", to_skip)
                 to_skip -= len(skipped)
             text = held + text
+            if self.size < SMALL_FILE:  # it may have been given another's header, unseen
+                Block(text, line, share_read).refuse_nul(self.name)
             marks = marks_in(text)
             if marks.quotes % 2 and len(held) < LONGEST_LINE:
                 held = text

@@ -18,7 +18,8 @@ def _needs_guard(cells: pl.Expr) -> pl.Expr:
 
 def guarded(table: pl.DataFrame) -> pl.DataFrame:
     """Guard the cells of every column of text."""
-    cells = pl.col(pl.String)
+    suspects = table.select(pl.col(pl.String).str.contains(_FORMULA).any())
+    cells = pl.selectors.by_name([column.name for column in suspects if column.any()]).as_expr()
     return table.with_columns(pl.when(_needs_guard(cells)).then(GUARD + cells).otherwise(cells).name.keep())
 
 
@@ -35,6 +36,8 @@ def guarded_names(names: list[str]) -> list[str]:
 
 
 def unguarded_names(names: list[str]) -> list[str]:
+    if not any(name.startswith(GUARD) for name in names):
+        return names
     return unguarded(_as_column(names)).to_series().to_list()
 
 

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from statevalue.errors import InputError
-from statevalue.tables.text import Text
+from statevalue.tables.text import Block, Text
 
 SPACES = " "  # the separator of columns that are lined up
 # Such a cell ends at two spaces or, where columns stand close, at one.
@@ -48,14 +48,16 @@ def find_header(text: Text, wanted: set[str]) -> Header:
     head = b"".join(block for block, _ in islice(text.blocks(1 << 16), 2))
     if not head.strip():
         raise InputError(f"{text.name} is empty. It needs a header line, then one row for each step.")
-    if b"\0" in head:
-        line = head.count(b"\n", 0, head.index(b"\0")) + 1
-        raise InputError(
-            f"{text.name}, line {line} holds a NUL byte, which text never does. Remove any such bytes. If the file "
-            "is not a table of text, save it as CSV, TSV, JSON Lines or Parquet."
-        )
+    Block(head, 1, 0.0).refuse_nul(text.name)
     lines = [line.decode().strip("\r") for line in head.split(b"\n", _LINES_SEARCHED)[:_LINES_SEARCHED]]
     return _with_row_names(_best_header(text.name, lines, wanted), lines)
+
+
+def is_plainly_first(header: Header, wanted: set[str]) -> bool:
+    """Tell whether any other file that starts with the same line has this header too."""
+    has_row_names = header.cells[:1] == [""]
+    is_one_line = header.last_line == 1 and header.separator != SPACES
+    return is_one_line and not has_row_names and _merit(header, wanted).wanted_names > 1
 
 
 def _with_row_names(header: Header, lines: list[str]) -> Header:

@@ -2,8 +2,10 @@
 
 import gzip
 import io
-from collections.abc import Callable, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, cast
 
 import polars as pl
@@ -13,22 +15,27 @@ from statevalue._support.labels import as_text
 from statevalue.errors import InputError
 from statevalue.tables.formulas import guarded, guarded_names
 
-Writer = Callable[[pl.DataFrame, IO[bytes]], None]
+Pieces = Iterable[pl.DataFrame]  # of one table: at least one, and all with the same columns
+Writer = Callable[[Pieces, IO[bytes]], None]
 
 _ROWS_IN_A_SHEET = 1 << 20
 _COLUMNS_IN_A_SHEET = 1 << 14
 _ROWS_AT_ONCE = 1 << 18
 
-# Polars and XlsxWriter turn a file's errors into their own, so they write to memory, and we write to the file.
+# Polars and XlsxWriter turn a file's errors into their own, so they write elsewhere, and we write to the file.
 
 
-def write_csv(table: pl.DataFrame, file: IO[bytes], separator: str = ",") -> None:
+def write_csv(pieces: Pieces, file: IO[bytes], separator: str = ",") -> None:
     """Write text that is safe to open in a spreadsheet."""
-    flat = table.with_columns(_spelled(column) for column in table if not _is_plain_in_csv(column.dtype))
-    flat.columns = guarded_names(flat.columns)
-    file.write(flat.clear().write_csv(separator=separator).encode())
-    for rows in flat.iter_slices(_ROWS_AT_ONCE):
-        file.write(guarded(rows).write_csv(separator=separator, include_header=False).encode())
+    for number, piece in enumerate(pieces):
+        flat = piece.with_columns(_spelled(column) for column in piece if not _is_plain_in_csv(column.dtype))
+        if not number:
+            header = pl.DataFrame(schema=guarded_names(flat.columns))
+            file.write(header.write_csv(separator=separator).encode())
+        for rows in flat.iter_slices(_ROWS_AT_ONCE):
+            text = io.BytesIO()
+            guarded(rows).write_csv(text, separator=separator, include_header=False)
+            file.write(text.getbuffer())
 
 
 def _is_plain_in_csv(dtype: pl.DataType) -> bool:
@@ -44,25 +51,37 @@ def _spelled(column: pl.Series) -> pl.Series:
         raise InputError(f"{column.name!r} holds {column.dtype}, which no cell can hold. Write .parquet.") from None
 
 
-def _write_json_lines(table: pl.DataFrame, file: IO[bytes]) -> None:
-    table = table.with_columns(_spelled(column) for column in table if column.dtype == pl.Binary)
-    for rows in table.iter_slices(_ROWS_AT_ONCE):
-        file.write(rows.write_ndjson().encode())
+def _write_json_lines(pieces: Pieces, file: IO[bytes]) -> None:
+    for piece in pieces:
+        table = piece.with_columns(_spelled(column) for column in piece if column.dtype == pl.Binary)
+        for rows in table.iter_slices(_ROWS_AT_ONCE):
+            file.write(rows.write_ndjson().encode())
 
 
-def _write_parquet(table: pl.DataFrame, file: IO[bytes]) -> None:
-    content = io.BytesIO()
-    table.write_parquet(content)
-    file.write(content.getvalue())
+def _write_parquet(pieces: Pieces, file: IO[bytes]) -> None:
+    """Polars cannot add to a Parquet file, but it can join many into one with little memory."""
+    with TemporaryDirectory(prefix="statevalue-") as directory:
+        paths = []
+        for number, piece in enumerate(pieces):
+            content = io.BytesIO()
+            piece.write_parquet(content)
+            paths.append(Path(directory, str(number)))
+            paths[-1].write_bytes(content.getbuffer())
+        whole = paths[0]
+        if len(paths) > 1:
+            whole = Path(directory, "whole")
+            try:
+                pl.scan_parquet(paths, glob=False, hive_partitioning=False).sink_parquet(whole)
+            except pl.exceptions.PolarsError as error:
+                raise InputError(f"Parquet needs a temporary file ({error}). Point TMPDIR at a larger disk.") from None
+        with whole.open("rb") as joined:
+            shutil.copyfileobj(joined, file)
 
 
-def _write_workbook(table: pl.DataFrame, file: IO[bytes]) -> None:
+def _write_workbook(pieces: Pieces, file: IO[bytes]) -> None:
     import xlsxwriter
 
-    if table.height >= _ROWS_IN_A_SHEET:
-        raise InputError(
-            f"A worksheet holds under {_ROWS_IN_A_SHEET:,} rows, not {table.height:,}. Use .csv or .parquet."
-        )
+    table = pl.concat(_within_a_sheet(pieces))
     if table.width > _COLUMNS_IN_A_SHEET:
         raise InputError(
             f"A worksheet holds {_COLUMNS_IN_A_SHEET:,} columns, not {table.width:,}. Use .csv or .parquet."
@@ -83,6 +102,15 @@ def _write_workbook(table: pl.DataFrame, file: IO[bytes]) -> None:
     file.write(content.getvalue())
 
 
+def _within_a_sheet(pieces: Pieces) -> Pieces:
+    rows = 0
+    for piece in pieces:
+        rows += piece.height
+        if rows >= _ROWS_IN_A_SHEET:
+            raise InputError(f"A worksheet holds under {_ROWS_IN_A_SHEET:,} rows. Use .csv or .parquet for these.")
+        yield piece
+
+
 def _fits_number_cells(column: pl.Series) -> bool:
     """Excel keeps 15 digits, so longer whole numbers would be rounded."""
     if column.dtype.is_integer():
@@ -101,7 +129,7 @@ def _write_cells(write: Callable[[int, int, object], int], place: int, column: p
 
 _WRITERS: dict[str, Writer] = {
     ".csv": write_csv,
-    ".tsv": lambda table, file: write_csv(table, file, "\t"),
+    ".tsv": lambda pieces, file: write_csv(pieces, file, "\t"),
     ".jsonl": _write_json_lines,
     ".parquet": _write_parquet,
     ".xlsx": _write_workbook,
@@ -124,12 +152,12 @@ def check_table_destination(path: Path, inputs: Sequence[str | Path]) -> None:
     _writer(path)
 
 
-def write_table(table: pl.DataFrame, path: Path) -> None:
+def write_table(pieces: Pieces, path: Path) -> None:
     """Write a table in the format that the path's suffix names."""
     write = _writer(path)
     with replacing(path) as file:
         if path.suffix.lower() == ".gz":
             with gzip.GzipFile(fileobj=file, mode="wb", compresslevel=6, mtime=0) as compressed:
-                write(table, cast(IO[bytes], compressed))
+                write(pieces, cast(IO[bytes], compressed))
         else:
-            write(table, file)
+            write(pieces, file)

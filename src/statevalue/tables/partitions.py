@@ -21,18 +21,18 @@ class Partition:
         self.separator = table.separator
         self.columns = [*table.columns, *cells]
         self.folder_columns = list(cells)
-        self._table = table
+        self.file = table
         self._cells = cells
 
     @property
     def encoding(self) -> str | None:
-        return self._table.encoding
+        return self.file.encoding
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         own = [column for column in columns if column not in self._cells]
         added = [pl.lit(cell, pl.String).alias(column) for column, cell in self._cells.items() if column in columns]
         # Some column must be read, to know how many rows there are.
-        for batch in self._table.batches(own or self._table.columns[:1], rows):
+        for batch in self.file.batches(own or self.file.columns[:1], rows):
             frame = batch.frame.with_columns(added)
             yield replace(batch, frame=pl.DataFrame([frame[column] for column in columns]))
 

@@ -22,7 +22,7 @@ from statevalue.tables.archives import ZIP_SIGNATURES, kind_of_zip, unpack
 from statevalue.tables.batch import Table
 from statevalue.tables.compression import is_compressed, open_content
 from statevalue.tables.delimited import Delimited
-from statevalue.tables.header import SPACES, find_header
+from statevalue.tables.header import SPACES, Header, find_header, is_plainly_first
 from statevalue.tables.json_array import JsonArray, refuse_one_object
 from statevalue.tables.json_lines import JsonLines
 from statevalue.tables.kinds import FilePath
@@ -66,6 +66,7 @@ class Sources:
         self._cleanup = cleanup
         self._paths: dict[int, Path] = {}
         self._unpacked: set[int] = set()
+        self._headers: dict[bytes, Header] = {}  # by first line, so that a folder is searched once
         self._seen: dict[object, str] = {}
 
     def add(self, source: object) -> None:
@@ -226,7 +227,10 @@ class Sources:
         return self._rows_of_text(text)
 
     def _rows_of_text(self, text: Text, *, has_guards: bool = True) -> Table:
-        header = find_header(text, self._wanted)
+        first_line = text.start().partition(b"\n")[0]
+        header = self._headers.get(first_line) or find_header(text, self._wanted)
+        if is_plainly_first(header, self._wanted):
+            self._headers[first_line] = header
         if header.separator == SPACES:
             return LinedUp(text, header)
         return Delimited(text, header, has_guards=has_guards)

@@ -13,6 +13,7 @@ from statevalue.tables.compression import open_content
 from statevalue.tables.encoding import DamagedUtf8, find_encoding, is_ascii
 
 LONGEST_LINE = 16 << 20
+SMALL_FILE = 1 << 20  # bytes
 _BYTES_PER_ROW = (32, 64)  # the least and the most that a row is taken to have, to turn a batch size into bytes
 
 
@@ -22,6 +23,14 @@ class Block(NamedTuple):
     text: bytes
     first_line: int
     share_read: float  # of the file, up to the end of this block
+
+    def refuse_nul(self, name: str) -> None:
+        if b"\0" in self.text:
+            line = self.first_line + self.text.count(b"\n", 0, self.text.index(b"\0"))
+            raise InputError(
+                f"{name}, line {line} holds a NUL byte, which text never does. Remove any such bytes. If the file "
+                "is not a table of text, save it as CSV, TSV, JSON Lines or Parquet."
+            )
 
     def lines(self) -> pl.Series:
         return pl.Series("line", self.text.decode().split("\n")[:-1], pl.String)
@@ -50,6 +59,8 @@ class Text:
         self.encoding_is_named = encoding is not None
         self._path = path
         self._codec = encoding
+        self._start: bytes | None = None
+        self.size = path.stat().st_size
 
     @property
     def encoding(self) -> str | None:
@@ -59,8 +70,9 @@ class Text:
         return self._codec
 
     def start(self) -> bytes:
-        chunk, _ = next(self.chunks(1 << 12), (b"", 0))
-        return chunk
+        if self._start is None:
+            self._start, _ = next(self.chunks(1 << 12), (b"", 0))
+        return self._start
 
     def bytes_per_row(self) -> int:
         start = self.start()
@@ -97,7 +109,7 @@ class Text:
                         decoder = codecs.getincrementaldecoder(self._codec)()
                     if decoder is not None:
                         chunk = decoder.decode(chunk).removeprefix("\ufeff").encode()
-                    yield chunk, raw.tell() / self._path.stat().st_size
+                    yield chunk, min(raw.tell() / (self.size or 1), 1.0)
                 if decoder is not None:
                     decoder.decode(b"", final=True)
             except DamagedUtf8:
@@ -136,3 +148,8 @@ class TextTable:
     @property
     def encoding(self) -> str | None:
         return self._text.encoding
+
+    @property
+    def size(self) -> int:
+        """In bytes on disk."""
+        return self._text.size

@@ -33,13 +33,15 @@ class Lazy:
         self.name = name
         self.rows = rows
         self._query = query
-        self.columns = query.collect_schema().names()
+        self.schema = query.collect_schema()
+        self.columns = self.schema.names()
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         done = 0
         try:
             query = self._query.select(pl.selectors.by_name(columns))
-            for frame in query.collect_batches(chunk_size=rows):
+            is_small = self.rows is not None and self.rows <= rows  # then streaming takes longer than reading
+            for frame in [query.collect()] if is_small else query.collect_batches(chunk_size=rows):
                 if frame.height:
                     locate = partial(_locate, self.name, done + 1)
                     yield Batch(_in_plain_types(frame), locate, self._share(done + frame.height))

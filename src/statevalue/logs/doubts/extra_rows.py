@@ -1,9 +1,11 @@
 """Rows that may be no steps at all."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
+from statevalue._support.arrays import Floats
 from statevalue.errors import quoted
 from statevalue.logs.asking import Choice, Question
 from statevalue.logs.doubts.doubt import Doubt, Findings, Parsed
@@ -56,23 +58,27 @@ class TotalsRow(Doubt):
         return "reward" in self.inputs.roles
 
     def see_parsed(self, parsed: Parsed) -> None:
-        if parsed.part is not self._part:
-            self._part = parsed.part
-            self._total = 0.0
-            self._rows = 0
-        reward = parsed.rows.reward
+        for rows in parsed.batch.files():
+            if parsed.part is not self._part or parsed.batch.file_starts is not None:
+                self._part = parsed.part
+                self._total = 0.0
+                self._rows = 0
+            for row in self._rows_that_add_up(parsed.rows.reward[rows]):
+                _refuse_if_labelled_a_total(parsed.batch, rows.start + row)
+
+    def _rows_that_add_up(self, reward: Floats) -> Iterator[int]:
         with np.errstate(over="ignore", invalid="ignore"):
             total = reward.sum()
-            if np.isnan(total):  # seldom, and passing over blanks is slow
+            if math.isnan(total):  # seldom, and passing over blanks is slow
                 total = np.nansum(reward)
-            self._total += float(total)
+        self._total += float(total)
         self._rows += len(reward)
         above = self._total
         for row in range(len(reward) - 1, max(len(reward) - _FOOTER_ROWS, 0) - 1, -1):
             amount = 0.0 if math.isnan(reward[row]) else float(reward[row])
             above -= amount
             if self._rows >= 3 and amount and math.isclose(amount, above, rel_tol=1e-3):
-                _refuse_if_labelled_a_total(parsed.batch, row)
+                yield row
 
 
 def _refuse_if_labelled_a_total(batch: Batch, row: int) -> None:

@@ -60,7 +60,7 @@ def _misfits(subject: Subject) -> Iterator[_Misfit]:
     unit = subject.unit
     if unit.max() + 1 < FEWEST_EPISODES:
         return
-    errors = _return_errors(subject)
+    errors, rounding = _return_errors(subject)
     is_known = np.isfinite(errors)
     if not is_known.any():
         return
@@ -70,7 +70,7 @@ def _misfits(subject: Subject) -> Iterator[_Misfit]:
         gap, stderr, units = clustered_mean(errors[members], unit[members])
         if units >= FEWEST_EPISODES:
             # Returns are skewed, so a few episodes that all earned little show less spread than they have.
-            stderr = np.hypot(stderr, 4 * spread / units) + subject.rounding + 1e-300
+            stderr = np.hypot(stderr, 4 * spread / units) + rounding + 1e-300
             yield _Misfit(float(2 * stdtr(units - 1, -abs(gap) / stderr)), gap, group)
 
 
@@ -87,14 +87,17 @@ def _groups(subject: Subject) -> dict[str, Flags]:
     return groups
 
 
-def _return_errors(subject: Subject) -> Floats:
+def _return_errors(subject: Subject) -> tuple[Floats, float]:
+    """Return them with how far the solver may have moved them."""
+    rounding = subject.rounding
     if subject.types > 1:  # a mixture of half the episodes may have quite other types, so none are held out
-        return _to_the_end(subject, subject.surprises)
+        return _to_the_end(subject, subject.surprises), rounding
     walks = subject.walks
     errors = np.full(len(walks.steps), np.nan)
     for held_out in (subject.half == 0, subject.half == 1):
         with suppress(InputError):  # the other half has no values
             trained = solve_on(walks, ~held_out, subject.discount)
+            rounding = max(rounding, 4 * trained.error_bound)
             has_value = trained.chain.has_value[walks.steps.state[held_out]]
             errors[held_out] = np.where(has_value, return_errors(trained, walks, held_out, subject.unit), np.nan)
-    return errors
+    return errors, rounding

@@ -9,17 +9,14 @@ from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs
 from statevalue.counts.episodes import Sample
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import plural
-from statevalue.logs.asking import OpenQuestions
-from statevalue.logs.first_states import UNDER_WAY, EpisodeNumbers
+from statevalue.logs.first_states import UNDER_WAY
 from statevalue.logs.log import Log
 from statevalue.logs.sample import MOST_ROWS
-from statevalue.logs.steps import Steps
-from statevalue.logs.walks import Walks, in_order
+from statevalue.logs.thinning import stretches, when_of
+from statevalue.logs.walks import Walks
 from statevalue.questions.holdout import order_by_content
 
 FEWEST_EPISODES = 20
-
-_STRETCHES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +39,7 @@ class Sampled:
 
     @property
     def when(self) -> Floats | Ints:
-        return _when(self.walks.steps)
+        return when_of(self.walks.steps)
 
     def part(self, which: Flags) -> Self:
         return self.of(self.walks.part(which), self.is_new[which])
@@ -63,18 +60,12 @@ class Sampled:
         return float(split)
 
 
-def _when(steps: Steps) -> Floats | Ints:
-    if steps.time is None:
-        return steps.position
-    return steps.time
-
-
 def sampled_from(evidence: Evidence) -> tuple[Sampled | None, str]:
     """Return the steps, or None if they have no order; and, if they are not all of the log, what they are."""
     log = evidence.log
     sample = evidence.sample
-    if log is not None and log.doubt_about_order:
-        raise OpenQuestions(log.doubt_about_order)
+    if log is not None:
+        log.check_order_is_known()
     if evidence.is_in_no_order:
         return None, ""
     if sample is not None and _serves(sample, log):
@@ -105,24 +96,7 @@ def _from_the_log(evidence: Evidence) -> Walks:
         if len(steps) > MOST_ROWS:
             steps = steps.take(steps.episode < max(steps.episode[MOST_ROWS], 1))
     else:
-        steps = _stretches(log)
+        steps = stretches(log, MOST_ROWS)
     if evidence.code_of_logged is not None:
         steps = steps.recoded(evidence.code_of_logged)
     return Walks.of(evidence.states, steps, has_ids=True)
-
-
-def _stretches(log: Log) -> Steps:
-    """Take stretches that are spread evenly from the log's start to its end."""
-    share = MOST_ROWS / log.overview.rows
-    spans = np.array([(_when(steps).min(), _when(steps).max()) for steps in log.batches], np.float64)
-
-    def place(steps: Steps) -> Floats:
-        from_0_to_1: Floats = (_when(steps) - spans.min()) / (np.ptp(spans) or 1.0)
-        return from_0_to_1 * (_STRETCHES - 1 + min(share, 1) / 2)
-
-    steps = in_order(Steps.concatenate([steps.take(place(steps) % 1 < share) for steps in log.batches]))
-    if share < 1:  # no walk runs on from one stretch into the next
-        is_last = np.append(np.diff(place(steps).astype(np.int32)) != 0, True)
-        steps = replace(steps, closes=steps.closes | is_last)
-    episode = EpisodeNumbers(has_ids=log.has_ids).of(steps)
-    return replace(steps, episode=episode)

@@ -1,0 +1,55 @@
+"""Takes a bounded number of a log's steps into memory, for jobs that need them all at hand."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from statevalue._support.arrays import Floats, Ints
+from statevalue.logs.first_states import EpisodeNumbers
+from statevalue.logs.log import Log
+from statevalue.logs.steps import Steps
+from statevalue.logs.walks import Walks, in_order
+
+_STRETCHES = 16
+_FEWEST_EPISODES = 200
+_MOST_EXCESS = 2  # a few long episodes may make a sample of them this many times too large
+
+
+def walks_within(log: Log, most_steps: int) -> Walks:
+    """Return all the walks in order or, if they are too many, about so many steps of them."""
+    share = most_steps / log.overview.rows
+    if share >= 1 or "count" in log.overview.roles:
+        return log.single_walks()
+    log.check_order_is_known()
+    episodes = log.overview.episodes or 0
+    if share * episodes >= _FEWEST_EPISODES:
+        is_drawn = np.random.default_rng(0).random(episodes, np.float32) < share
+        drawn = sum(np.count_nonzero(is_drawn[steps.episode]) for steps in log.batches)
+        if most_steps / _MOST_EXCESS <= drawn <= most_steps * _MOST_EXCESS:
+            steps = in_order(Steps.concatenate([steps.take(is_drawn[steps.episode]) for steps in log.batches]))
+            number = np.cumsum(is_drawn, dtype=np.int32) - np.int32(1)
+            return Walks.of(log.states, replace(steps, episode=number[steps.episode]), has_ids=True)
+    return Walks.of(log.states, stretches(log, most_steps), has_ids=True)
+
+
+def when_of(steps: Steps) -> Floats | Ints:
+    if steps.time is None:
+        return steps.position
+    return steps.time
+
+
+def stretches(log: Log, most_steps: int) -> Steps:
+    """Take stretches that are spread evenly from the log's start to its end."""
+    share = most_steps / log.overview.rows
+    spans = np.array([(when_of(steps).min(), when_of(steps).max()) for steps in log.batches], np.float64)
+
+    def place(steps: Steps) -> Floats:
+        from_0_to_1: Floats = (when_of(steps) - spans.min()) / (np.ptp(spans) or 1.0)
+        return from_0_to_1 * (_STRETCHES - 1 + min(share, 1) / 2)
+
+    steps = in_order(Steps.concatenate([steps.take(place(steps) % 1 < share) for steps in log.batches]))
+    if share < 1:  # no walk runs on from one stretch into the next
+        is_last = np.append(np.diff(place(steps).astype(np.int32)) != 0, True)
+        steps = replace(steps, closes=steps.closes | is_last)
+    episode = EpisodeNumbers(has_ids=log.has_ids).of(steps)
+    return replace(steps, episode=episode)
