@@ -59,7 +59,7 @@ class _Kernel:
                 from statevalue._support.kernel_cache import KernelCache
 
                 self._resolve_callees()
-                jit = numba.njit(nogil=True, error_model="numpy", **self._options)
+                jit = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **self._options)
                 dispatcher = jit(self._function)
                 with suppress(RuntimeError, OSError):  # with nowhere to write a cache, compile in every process
                     dispatcher._cache = KernelCache(self._function, _PACKAGE_DIGEST)

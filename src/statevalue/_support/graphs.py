@@ -68,12 +68,16 @@ def without_rows(moves: Sparse, rows: Flags) -> Sparse:
     return kept
 
 
-def widest_front(moves: Sparse, start: int) -> int:
-    """Return the most states at one distance from `start`, by moves in either direction. Those out of reach are one."""
-    from scipy.sparse.csgraph import dijkstra
+def widest_front(moves: Sparse) -> int:
+    """Return the most states at one distance from a state of their component, by moves in either direction.
 
-    graph = sp.csr_array(
-        (np.ones(moves.nnz), moves.indices.astype(np.int32), moves.indptr.astype(np.int32)), moves.shape
-    )
-    distance = dijkstra(graph, directed=False, indices=start, unweighted=True)
-    return int(np.unique(distance, return_counts=True)[1].max())
+    Sparse factors take about the cube of that. On a flat mesh it grows only as the root of the number of states.
+    """
+    from scipy.sparse.csgraph import connected_components, dijkstra
+
+    indices, indptr = moves.indices.astype(np.int32), moves.indptr.astype(np.int32)
+    graph = sp.csr_array((np.ones(moves.nnz), indices, indptr), moves.shape)
+    _, component = connected_components(graph, directed=False)
+    _, starts = np.unique(component, return_index=True)
+    distance = dijkstra(graph, directed=False, indices=starts, unweighted=True, min_only=True)
+    return int(np.unique(component * np.int64(len(component)) + distance, return_counts=True)[1].max())

@@ -9,6 +9,7 @@ import numba
 from numba.core import caching, serialize
 from numba.core.runtime import rtsys
 
+from statevalue._support import progress
 from statevalue._support.arrays import NumbaObject
 
 
@@ -55,11 +56,13 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: NumbaObject, context: NumbaObject) -> NumbaObject:
         """Numba would first load all that compiling needs, which takes 0.25 s. Running needs only its allocator."""
-        try:
+        compiled = None
+        with suppress(Exception):  # whatever is wrong with the entry, compiling again mends it
             rtsys.initialize(context)
-            return self._load_overload(signature, context)
-        except Exception:  # whatever is wrong with the entry, compiling again mends it
-            return None
+            compiled = self._load_overload(signature, context)
+        if compiled is None and progress.on_compiling is not None:
+            progress.on_compiling()
+        return compiled
 
     def save_overload(self, signature: NumbaObject, compiled: NumbaObject) -> None:
         with suppress(OSError):

@@ -7,6 +7,9 @@ Listener = Callable[[str, float | None], None]
 
 listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
+# Hears, from any thread, that a kernel has to be compiled.
+on_compiling: Callable[[], None] | None = None
+
 
 def report(stage: str, share_done: float | None = None) -> None:
     listen = listener.get()

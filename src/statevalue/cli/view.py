@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Timer
 from typing import TYPE_CHECKING, NamedTuple
 
 from statevalue._support import progress
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _SECONDS_BEFORE_BAR = 0.5
+_SECONDS_BEFORE_SAYING_WHY = 2
+_COMPILING = "Some of this wait is for compiling code for this machine. The result is kept for later runs."
 _STYLE_OF_COLUMN = {"value": "bold cyan", "note": "dim"}
 _UNWRAPPED_COLUMNS = ("check", "verdict", "method")
 
@@ -130,14 +133,23 @@ class _DelayedBar:
 
 @contextmanager
 def progress_bar() -> Iterator[None]:
-    """Show progress, if standard error is a terminal."""
+    """Show progress, if standard error is a terminal. Say in any case if a long wait is for compiling."""
     bar = _DelayedBar()
     listener = None
     if sys.stderr.isatty():
         listener = bar.show
     token = progress.listener.set(listener)
+    compiling = Timer(_SECONDS_BEFORE_SAYING_WHY, lambda: print(_COMPILING, file=sys.stderr, flush=True))
+
+    def start_once() -> None:
+        if compiling.ident is None:  # Numba compiles on one thread at a time
+            compiling.start()
+
+    progress.on_compiling = start_once
     try:
         yield
     finally:
+        progress.on_compiling = None
+        compiling.cancel()
         progress.listener.reset(token)
         bar.stop()

@@ -58,7 +58,7 @@ class SolvedChain:
         self.chain = chain
         self.discount = discount
         self.options = options
-        seen_part = Chain(chain.moves, chain.ending + chain.unseen)
+        seen_part = Chain(chain.moves, chain.ending + chain.unseen, is_fitted=True)
         self.solver = Solver(
             seen_part, discount=discount, tolerance=options.tolerance, solver=options.solver, threads=options.threads
         )

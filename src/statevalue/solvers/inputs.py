@@ -27,6 +27,7 @@ class Chain:
     moves: Sparse
     ending: Floats
     row_total: Floats | float = 1.0
+    is_fitted: bool = False  # to a log
 
 
 def check_tolerance(tolerance: object) -> float:

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from statevalue._support.arrays import Floats
+from statevalue._support.graphs import widest_front
 from statevalue.solvers.back_substitution import BackSubstitution, off_cycle
 from statevalue.solvers.components import Components
 from statevalue.solvers.direct import DenseLU, SparseLU
@@ -16,6 +18,8 @@ from statevalue.solvers.shape import Shape, measure
 from statevalue.solvers.sweeps import Sweeps
 from statevalue.solvers.system import System
 from statevalue.solvers.tarjan import find_components
+
+_NARROW = 1200  # states in the widest front
 
 
 def candidates(system: System, *, connected: bool, first: bool) -> Iterator[Callable[[], Method]]:
@@ -49,6 +53,16 @@ def candidates(system: System, *, connected: bool, first: bool) -> Iterator[Call
     yield partial(SparseLU, system, "no iterative method made progress")
 
 
+def _without_compiling(system: System) -> Iterator[Callable[[], Method]]:
+    """Yield methods that are a little slower on some chains, and spare a first run many seconds of compiling."""
+    if system.size <= 3000 or system.is_worth_compiling() or system.leak.min() < 0 or measure(system).spreads:
+        return
+    if widest_front(system.matrix) <= _NARROW:
+        yield partial(SparseLU, system, "the system is narrow, so its factors are small")
+    else:
+        yield partial(Sweeps, system, "the system is wide, so its factors would fill in")
+
+
 def _reduction(system: System, shape: Shape, connected: bool) -> Callable[[], Method] | None:
     arrivals = in_degrees(system)
     enough = WORTHWHILE * system.size
@@ -66,6 +80,11 @@ def _reduction(system: System, shape: Shape, connected: bool) -> Callable[[], Me
 
 def automatic(system: System, *, connected: bool = False, first: bool = False) -> "Plan":
     return Plan(candidates(system, connected=connected, first=first))
+
+
+def after_reading(system: System) -> "Plan":
+    """For a chain that was fitted to a log. Reading that took longer than any of these methods will."""
+    return Plan(chain(_without_compiling(system), candidates(system, connected=False, first=True)))
 
 
 class Plan:

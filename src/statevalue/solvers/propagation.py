@@ -20,7 +20,6 @@ _Way: TypeAlias = Callable[[Array], Array | None]  # None if it fails
 _INVERT_UP_TO = 1500  # states
 _TOLERANCE = 1e-3
 _TEST_VECTORS = 3
-# Factors take about the cube of the widest front. On a flat mesh it grows as the root of the states, and no faster.
 _WIDEST_FRONT = 3000
 
 
@@ -52,7 +51,7 @@ class Propagation:
         if mixes_fast or (sweeps.is_precise and sweeps.calibrate(*self._known_solution())):
             yield lambda rows: sweeps.solve(rows) if rows.dtype == np.float32 else self._with_solver(rows)
         iterates = any(stage.iterations for stage in self._solver.stages())
-        if iterates and widest_front(self._moves, int(self._visits.argmax())) <= _WIDEST_FRONT:
+        if iterates and widest_front(self._moves) <= _WIDEST_FRONT:
             with suppress(Stalled, Singular):
                 factors = SparseLU(System.of(discount * self._moves, self._leak, self._workers), "for error bars")
                 yield lambda rows: factors.solve(rows.astype(np.float64), Target(np.zeros(len(rows)), _TOLERANCE))

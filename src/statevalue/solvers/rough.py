@@ -88,7 +88,7 @@ class RoughSweeps:
         earlier_change = np.inf
         for sweeps, x in enumerate(self._iterates(rows), 1):
             after = x[watched] + x[size]
-            change, growth = _change_and_growth(before, after)
+            change, growth = _change_and_growth(before, after, least_size=float(np.linalg.norm(x[size])) or 1e-30)
             rate = change / earlier_change
             is_settled = change < _ROUNDING or (0 < rate < 1 and _is_settled(change, growth, rate / (1 - rate)))
             if is_settled and sweeps >= self._fewest_sweeps:
@@ -108,8 +108,8 @@ class RoughSweeps:
         np.multiply(b, self._inverse[:, None], out=x[:size])
         level_of_b = self._level_of_b @ x[:size]
         for _ in range(_MOST_SWEEPS):
-            self._sweep(x, b)
             x[size] = level_of_b + self._level_of_x @ x[:size]
+            self._sweep(x, b)  # after the constant has moved, so that a state which just ends owes it nothing
             yield x
 
     def _sweep(self, x: Array, b: Array) -> None:
@@ -147,10 +147,10 @@ def _stepped(indptr: Ints, indices: Ints, chances: Array, x: Array, b: Array, in
     return entries
 
 
-def _change_and_growth(before: Array, after: Array) -> tuple[float, float]:
+def _change_and_growth(before: Array, after: Array, least_size: float) -> tuple[float, float]:
+    """A state whose entries are 0 would otherwise seem to change for ever, by what is left of the constant."""
     size_before, size_after, moved = (np.linalg.norm(each, axis=1) for each in (before, after, after - before))
-    size = np.maximum(size_before, size_after)
-    size[size == 0] = 1.0
+    size = np.maximum(np.maximum(size_before, size_after), least_size)
     change = moved / size
     growth = np.mean((size_after - size_before) / size)
     return float(np.quantile(change, _NEARLY_ALL)), abs(float(growth))

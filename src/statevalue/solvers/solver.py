@@ -18,7 +18,7 @@ from statevalue.solvers.classic import Iteration, RowCountLU, dense_lu
 from statevalue.solvers.dense import DenseSystem, is_full, row_sums
 from statevalue.solvers.inputs import Chain, Matrix, as_vectors, check_tolerance, checked_moves, ending_and_total
 from statevalue.solvers.method import Planner, Singular, Stage
-from statevalue.solvers.plan import Plan, automatic
+from statevalue.solvers.plan import Plan, after_reading, automatic
 from statevalue.solvers.random_walks import RandomWalks
 from statevalue.solvers.solution import Solution
 from statevalue.solvers.sweeps import Sweeps
@@ -215,6 +215,8 @@ class Solver:
             self._prepare(self._chain)
 
     def _plan(self, system: System) -> Certified:
+        if self._name == "auto" and isinstance(self._given, Chain) and self._given.is_fitted:
+            return Certified(system, after_reading(system))
         if self._name == "auto":
             return Certified(system, automatic(system, first=True))
         return Certified(system, Plan([partial(_NAMED[self._name], system)]))
