@@ -1,0 +1,90 @@
+"""The files that `commands.py` times."""
+
+import numpy as np
+import polars as pl
+from common import log_pieces
+
+
+def clicks(rows, states):
+    """Episodes one after another, with whole numbers as ids."""
+    log = pl.concat(log_pieces(rows, states, successors=5))
+    return log.with_columns(pl.col("episode").rle_id())
+
+
+def export():
+    """Text ids, timestamps and unused columns, with episodes interleaved in order of time."""
+    log = clicks(5_000_000, 200)
+    random = np.random.default_rng(0)
+    episodes = log["episode"].max() + 1
+    began = 1_700_000_000 + random.integers(300 * 86_400, size=(episodes, 1))
+    seconds = began + random.integers(1, 600, (episodes, log.height // episodes)).cumsum(axis=1)
+    return log.with_columns(
+        episode=pl.format("u{}", pl.col("episode").hash()),
+        time=pl.from_epoch(pl.Series(seconds.ravel())),
+        country=pl.lit("FR"),
+        browser=pl.lit("Mozilla/5.0 (Macintosh, Intel)"),
+    ).sort("time")
+
+
+def flat_walk(side=315, episodes=20_000, length=200):
+    """A walk on a torus that ends in one state of 10,000, and so mixes slowly."""
+    random = np.random.default_rng(0)
+    moves = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]])[random.integers(4, size=(episodes, length + 1))]
+    state = (random.integers(side, size=(episodes, 1, 2)) + moves.cumsum(axis=1)) % side @ [side, 1]
+    following = state[:, 1:].ravel()
+    return pl.DataFrame(
+        {
+            "episode": np.arange(episodes).repeat(length),
+            "state": state[:, :-1].ravel(),
+            "next_state": following,
+            "reward": random.random(len(following)).round(2),
+            "terminated": following % 9973 == 0,
+        }
+    )
+
+
+def model(states, successors=5):
+    random = np.random.default_rng(0)
+    rows = states * successors
+    return pl.DataFrame(
+        {
+            "state": np.arange(states).repeat(successors),
+            "next_state": random.integers(states, size=rows),
+            "probability": np.full(rows, 1 / successors),
+            "reward": random.random(rows).round(2),
+        }
+    )
+
+
+# From a file's name to its description and its table.
+INPUTS = {
+    "small.csv": ("1,000 rows, 20 states", lambda: clicks(1000, 20)),
+    "mid.csv": ("1M rows, 20,000 states", lambda: clicks(1_000_000, 20_000)),
+    "few.csv": ("2M rows, 200 states", lambda: clicks(2_000_000, 200)),
+    "many.csv": ("2M rows, 90,000 states", lambda: clicks(2_000_000, 90_000)),
+    "clicks.csv": ("10M rows, 100,000 states", lambda: clicks(10_000_000, 100_000)),
+    "clicks.parquet": ("The same as Parquet", lambda: clicks(10_000_000, 100_000)),
+    "export.csv": ("An export of 5M rows", export),
+    "shuffled.csv": ("The same, shuffled", lambda: export().sample(fraction=1, shuffle=True, seed=0)),
+    "folder": ("2M rows in 2,000 files", lambda: clicks(2_000_000, 200)),
+    "walk.csv": ("A 2-D walk of 99,000 states", flat_walk),
+    "small-model.csv": ("20 states", lambda: model(20)),
+    "model.csv": ("300,000 states", lambda: model(300_000)),
+}
+
+
+def written(directory, name):
+    """Return the path of an input, which is made at first use."""
+    path = directory / name
+    if path.exists():
+        return path
+    table = INPUTS[name][1]()
+    if path.suffix == ".parquet":
+        table.write_parquet(path)
+    elif path.suffix == ".csv":
+        table.write_csv(path, datetime_format="%Y-%m-%d %H:%M:%S")
+    else:
+        path.mkdir()
+        for number, piece in enumerate(table.iter_slices(table.height // 2000)):
+            piece.write_csv(path / f"part-{number}.csv")
+    return path
