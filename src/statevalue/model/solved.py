@@ -63,7 +63,7 @@ class SolvedChain:
             seen_part, discount=discount, tolerance=options.tolerance, solver=options.solver, threads=options.threads
         )
         answer = self._solve(options.tolerance, warm_start)
-        self.values = answer.values
+        self.values = np.where(chain.is_exact, chain.reward, answer.values)
         self.imputed = answer.imputed
         self.error_bound = answer.error_bound
         self.warm_start = answer.parts  # for a chain much like this one

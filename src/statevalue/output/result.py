@@ -11,6 +11,7 @@ import polars as pl
 from statevalue._support.arrays import Array, Floats
 from statevalue._support.labels import Label, Positions, sort_order, to_python
 from statevalue._support.summary import Summary
+from statevalue._support.threads import read_ahead
 from statevalue.output.formatting import ShownColumn, shown_columns
 from statevalue.tables.typed import UserData, to_series
 
@@ -87,7 +88,7 @@ class Streamed(Tabular):
         return self._rows
 
     def pieces(self) -> Iterator[pl.DataFrame]:
-        return self._make()
+        return read_ahead(self._make(), len)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Tabular, (self._table, self.summary, self.title)

@@ -11,7 +11,7 @@ import polars as pl
 
 from statevalue._support import progress
 from statevalue._support.arrays import Flags, Floats, Ints
-from statevalue._support.threads import Workers, available_cores
+from statevalue._support.threads import Workers
 from statevalue.errors import InputError, StatevalueError, check_choice, for_terminal, plural
 from statevalue.learners.keywords import MethodName
 from statevalue.learners.methods import Method, takes, unused_setting, values_by_code
@@ -19,14 +19,12 @@ from statevalue.logs.log import Log
 from statevalue.logs.thinning import walks_within
 from statevalue.logs.walks import Walks
 from statevalue.output.result import Tabular
-from statevalue.questions.holdout import clustered_mean, folds_of, return_errors, solve_on, units_of
+from statevalue.questions.holdout import clustered_mean, folds_of, return_errors, solve_on, units_of, workers_for
 from statevalue.storage.packing import Fields
 
 FOLDS = 4
 MOST_STEPS = 1 << 21
 
-_FOLDS_AT_ONCE = 2  # each takes memory
-_WORTH_THREADS = 100_000  # steps
 _QUICK_METHODS = ["ml", "mc", "mc-first", "td", "td-replace"]
 _SLOW_METHODS = ["lstd", "ilstd", "mr"]  # a step of the last two costs as much as there are transitions
 _MOST_WORK_FOR_SLOW = 3e8
@@ -84,9 +82,9 @@ def comparison_of(log: Log, discount: float, contest: Contest) -> Tabular:
     if unit.max() + 1 < 2 * FOLDS:
         raise InputError(f"There is too little data to compare: it takes {2 * FOLDS} episodes, or a longer walk.")
     fold = folds_of(unit, FOLDS)
-    workers = Workers(1)
-    if len(fold) >= _WORTH_THREADS and "features" not in contest.settings:  # a user's function may not bear threads
-        workers = Workers(min(_FOLDS_AT_ONCE, available_cores()))
+    workers = workers_for(walks)
+    if "features" in contest.settings:  # a user's function may not bear threads
+        workers = Workers(1)
     returns = _returns(by_history[max(by_history)], discount, unit, fold, workers)
     is_scored = np.isfinite(returns)
     if not is_scored.any():

@@ -6,6 +6,7 @@ import numpy as np
 
 from statevalue._support.arrays import Array, Flags, Floats, Ints, sum_by
 from statevalue._support.labels import sort_order
+from statevalue._support.threads import Workers, available_cores
 from statevalue.counts.counter import count_steps
 from statevalue.errors import InputError
 from statevalue.logs.steps import CUT
@@ -17,6 +18,8 @@ from statevalue.model.surprises import own_step_values
 ALL_STEPS = slice(None)
 FOR_A_TEST = SolverOptions(tolerance=1e-6)  # chance moves the values far more
 
+_FITS_AT_ONCE = 2  # each takes memory
+_WORTH_THREADS = 100_000  # steps
 _UNDISCOUNTED_BLOCK = 200  # steps
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -25,6 +28,13 @@ class ClusteredMean(NamedTuple):
     mean: float
     stderr: float  # with the units taken as independent
     units: int
+
+
+def workers_for(walks: Walks) -> Workers:
+    """Return the threads on which to make several fits to some steps."""
+    if len(walks.steps) < _WORTH_THREADS:
+        return Workers(1)
+    return Workers(min(_FITS_AT_ONCE, available_cores()))
 
 
 def chain_of(walks: Walks, which: Flags | slice, discount: float) -> FittedChain:

@@ -24,6 +24,7 @@ from statevalue.questions.check.shift import shift_between
 from statevalue.questions.check.stationary import stationary
 from statevalue.questions.check.subject import Subject
 from statevalue.questions.check.weighing import Margins, Weighed
+from statevalue.questions.holdout import workers_for
 from statevalue.questions.values import likeliest_values, solve_evidence
 
 _CHECKS: dict[str, Check] = {
@@ -83,12 +84,8 @@ def checks_on(evidence: Evidence, estimate: Estimate, discount: float, types: Ty
     margins = Margins.of(estimate, has_cut_walks=subject.walks.are_cut())
     rows = {}
     by_step = None
-    for done, (name, check) in enumerate(_CHECKS.items()):
+    for done, ((name, check), finding) in enumerate(zip(_CHECKS.items(), _findings(subject, evidence), strict=True)):
         progress.report("Checking", done / len(_CHECKS))
-        if check is stationary and evidence.log is not None and evidence.log.has_counted_paths:
-            finding = Finding("Paths with a count do not say which came early.")
-        else:
-            finding = check(subject)
         rows[name] = _row(finding, check, margins, remedies, tries_types=types == 1)
         if isinstance(finding, Backtested):
             by_step = finding.by_step
@@ -98,6 +95,16 @@ def checks_on(evidence: Evidence, estimate: Estimate, discount: float, types: Ty
     checks = _table(rows, summary, discount)
     checks.backtest = by_step
     return checks
+
+
+def _findings(subject: Subject, evidence: Evidence) -> list[Finding]:
+    def finding_of(check: Check) -> Finding:
+        if check is stationary and evidence.log is not None and evidence.log.has_counted_paths:
+            return Finding("Paths with a count do not say which came early.")
+        return check(subject)
+
+    progress.report("Checking")
+    return workers_for(subject.walks).map(finding_of, list(_CHECKS.values()))
 
 
 def _subject(evidence: Evidence, discount: float, types: int, summary: Summary) -> Subject | Finding:
