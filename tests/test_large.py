@@ -16,6 +16,7 @@ from polars.testing import assert_frame_equal
 import statevalue
 from statevalue import InputError, problems
 from statevalue._support import compiled, progress
+from statevalue._support.graphs import has_small_factors
 from statevalue._support.key_index import KeyIndex
 from statevalue._support.label_codes import Labels
 from statevalue._support.threads import Workers, read_ahead
@@ -171,6 +172,32 @@ def test_a_goal_has_no_error_among_many_states():
     log = problems.random(2000, successors=5).simulate(steps=40_000, time_limit=40).drop("reward")
     found = statevalue.estimate(log, discount=0.9, goal=7, after_end="ignore", types=1).to_polars()
     assert found.filter(state=7).select("value", "stderr").row(0) == (1, 0)
+
+
+@pytest.mark.parametrize("scale", [1, 1e4])
+def test_well_visited_states_have_the_errors_that_the_inverse_gives(monkeypatch, scale):
+    random, step = np.random.default_rng(0), np.arange(40_000)
+    is_large = step // 10 % 2
+    state = random.integers(100, size=len(step)) + 100 * is_large
+    log = {"episode": step // 10, "state": state, "reward": random.normal(size=len(step)) * scale**is_large}
+    exact = statevalue.estimate(log, discount=0.9, last_row="ends")
+    monkeypatch.setattr("statevalue.solvers.propagation._INVERT_UP_TO", 0)
+    assert statevalue.estimate(log, discount=0.9, last_row="ends").stderr == pytest.approx(exact.stderr, rel=0.025)
+
+
+def test_only_a_narrow_chain_is_factored():
+    assert has_small_factors(sp.csr_array(problems.torus(40_000).transitions))
+    assert not has_small_factors(sp.csr_array(sp.block_diag([problems.random(1500, successors=5).transitions] * 8)))
+
+
+@pytest.mark.parametrize("times", ["bursts", "two days"])
+def test_a_sample_of_a_few_long_walks_has_the_size_that_was_asked(monkeypatch, times):
+    log = problems.random(8).simulate(steps=20_000, time_limit=5000).select("episode", "state", "reward")
+    step = pl.int_range(pl.len()).over("episode")
+    log = log.with_columns(time=(step + 10**9 * (step > 0)) if times == "bursts" else step // 2500)
+    monkeypatch.setattr("statevalue.questions.compare.MOST_STEPS", 4000)
+    facts = statevalue.compare(log, discount=0.5, method="ml", last_row="cut", duplicates="keep").summary.facts
+    assert int(facts["Compared on"].split()[3].replace(",", "")) == pytest.approx(4000, rel=0.1)
 
 
 def test_many_columns_are_solved_at_once():

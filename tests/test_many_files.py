@@ -53,6 +53,22 @@ def test_each_file_has_its_own_decimal_mark(cli):
     assert cli("estimate", "logs", *ENDS).values == {"A": 1.5, "B": 2.5, "C": 3.5, "D": 4.5}
 
 
+def test_amounts_that_one_file_leaves_in_doubt_are_not_settled_by_another(cli):
+    saved("episode;state;reward\n1;A;2,5\n", "episode;state;reward\n2;B;$1,500\n3;B;$2,250\n")
+    cli("estimate", "logs", *ENDS).assert_refused("1.csv, line 2", "--decimal")
+
+
+def test_thousands_may_be_marked_otherwise_in_each_file(cli):
+    saved(f'{HEADER}1,A,"1,234.50"\n', f'{HEADER}2,B,"1.234,50"\n2,C,"2.000"\n', f"{HEADER}3,D,2.000\n")
+    assert cli("estimate", "logs", *ENDS).values == {"A": 1234.5, "B": 3234.5, "C": 2000, "D": 2}
+
+
+def test_only_some_files_may_have_row_names(cli):
+    header = '"episode","state","reward"\n'
+    saved(f'{header}"1","A",1\n', f'{header}"1","2","B",2\n')
+    assert cli("estimate", "logs", *ENDS).values == {"A": 1, "B": 2}
+
+
 def test_only_a_file_with_blanks_has_its_next_states_as_floats(cli):
     header = "state,reward,next_state,terminated\n"
     saved(f"{header}1,1,2,0\n", f"{header}2,2,3.0,0\n3,4,,1\n", f"{header}1,1,2,0\n")

@@ -5,11 +5,12 @@ from typing import TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue._support.arrays import Flags, Ints
+from statevalue._support.arrays import Flags, Ints, first_of_runs
 
 Sparse: TypeAlias = sp.csr_array
 
 _QUICK_ROUNDS = 12
+_CUBES_FOR_A_MOVE = 3000
 
 
 def can_reach(moves: Sparse, targets: Flags) -> Flags:
@@ -68,10 +69,11 @@ def without_rows(moves: Sparse, rows: Flags) -> Sparse:
     return kept
 
 
-def widest_front(moves: Sparse) -> int:
-    """Return the most states at one distance from a state of their component, by moves in either direction.
+def has_small_factors(moves: Sparse) -> bool:
+    """Tell whether sparse LU would take no longer than some hundreds of sweeps.
 
-    Sparse factors take about the cube of that. On a flat mesh it grows only as the root of the number of states.
+    In each component it takes about the cube of the most states at one distance from another, by moves in either
+    direction. On a flat mesh that number grows only as the root of the states.
     """
     from scipy.sparse.csgraph import connected_components, dijkstra
 
@@ -80,4 +82,6 @@ def widest_front(moves: Sparse) -> int:
     _, component = connected_components(graph, directed=False)
     _, starts = np.unique(component, return_index=True)
     distance = dijkstra(graph, directed=False, indices=starts, unweighted=True, min_only=True)
-    return int(np.unique(component * np.int64(len(component)) + distance, return_counts=True)[1].max())
+    fronts, widths = np.unique(component * np.int64(len(component)) + distance.astype(np.int64), return_counts=True)
+    widest = np.maximum.reduceat(widths, np.flatnonzero(first_of_runs(fronts // len(component))))
+    return bool((widest.astype(np.float64) ** 3).sum() <= _CUBES_FOR_A_MOVE * moves.nnz)

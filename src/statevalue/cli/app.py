@@ -16,7 +16,6 @@ from statevalue.cli.startup import defer_numpy_tools, prepare_process
 from statevalue.errors import ConvergenceError, InputError, StatevalueError, check_whole, plural
 
 _LOGS = click.Argument(["logs"], nargs=-1, required=True, metavar="LOG...")
-_INTERRUPTED = 130
 
 
 @click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -281,8 +280,6 @@ def run(arguments: list[str]) -> int:
     try:
         app(arguments, prog_name="statevalue")
     except SystemExit as done:
-        if isinstance(done.__context__, click.Abort):
-            return _INTERRUPTED
         return int(done.code or 0)
     except StatevalueError as error:
         message = error.for_command(["statevalue", *arguments])

@@ -10,6 +10,7 @@ import click
 Parsed: TypeAlias = Any  # what Click makes of an option, which is of that option's kind
 
 _WIDEST_OPTION = 32
+_INTERRUPTED = 130
 
 
 class Option(NamedTuple):
@@ -72,6 +73,12 @@ class Program(click.Group):
         """Make a function the command of the same name."""
         options = {name: option for group in groups for name, option in group.items()}
         return lambda function: self.add_command(_Command(function, argument, options))
+
+    def invoke(self, ctx: click.Context) -> Parsed:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # Click would exit with 1, which is the status of a solver that failed
+            ctx.exit(_INTERRUPTED)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Click would sort the commands, and cut their first lines short."""

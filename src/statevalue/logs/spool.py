@@ -109,7 +109,7 @@ class Spool(Generic[Kept]):
         except OSError as error:
             raise InputError(
                 f"The log needs a temporary file of about 20 bytes a row, which cannot be written: {error.strerror}. "
-                "Point TMPDIR at a larger disk. A log that is in order needs none for `estimate --no-stderr`."
+                "Point TMPDIR at a larger disk."
             ) from None
         return _Written(start, len(array), array.dtype)
 

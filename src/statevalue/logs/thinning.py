@@ -1,5 +1,6 @@
 """Takes a bounded number of a log's steps into memory, for jobs that need them all at hand."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from statevalue.logs.steps import Steps
 from statevalue.logs.walks import Walks, in_order
 
 _STRETCHES = 16
+_MARKS = 1 << 16  # of rank
 _FEWEST_EPISODES = 200
 _MOST_EXCESS = 2  # a few long episodes may make a sample of them this many times too large
 
@@ -39,17 +41,23 @@ def when_of(steps: Steps) -> Floats | Ints:
 
 
 def stretches(log: Log, most_steps: int) -> Steps:
-    """Take stretches that are spread evenly from the log's start to its end."""
+    """Take stretches that are spread evenly over the log's steps, by time or, if times are too coarse, by row."""
     share = most_steps / log.overview.rows
-    spans = np.array([(when_of(steps).min(), when_of(steps).max()) for steps in log.batches], np.float64)
-
-    def place(steps: Steps) -> Floats:
-        from_0_to_1: Floats = (when_of(steps) - spans.min()) / (np.ptp(spans) or 1.0)
-        return from_0_to_1 * (_STRETCHES - 1 + min(share, 1) / 2)
-
+    place = _placing(log, when_of, share)
+    taken = sum(np.count_nonzero(place(steps) % 1 < share) for steps in log.batches)
+    if share < 1 and not most_steps / _MOST_EXCESS <= taken <= most_steps * _MOST_EXCESS:
+        place = _placing(log, lambda steps: steps.position, share)
     steps = in_order(Steps.concatenate([steps.take(place(steps) % 1 < share) for steps in log.batches]))
     if share < 1:  # no walk runs on from one stretch into the next
         is_last = np.append(np.diff(place(steps).astype(np.int32)) != 0, True)
         steps = replace(steps, closes=steps.closes | is_last)
     episode = EpisodeNumbers(has_ids=log.has_ids).of(steps)
     return replace(steps, episode=episode)
+
+
+def _placing(log: Log, order: Callable[[Steps], Floats | Ints], share: float) -> Callable[[Steps], Floats]:
+    """Return a function that gives each step its stretch, and as a fraction how far into that it lies."""
+    stride = log.overview.rows // _MARKS + 1
+    marks = np.sort(np.concatenate([np.sort(order(steps))[::stride] for steps in log.batches]))
+    places = np.linspace(0, _STRETCHES - 1 + min(share, 1) * 0.99, len(marks))
+    return lambda steps: np.interp(order(steps), marks, places)

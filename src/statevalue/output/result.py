@@ -50,7 +50,15 @@ class Tabular:
         left_out = ""
         if len(self) > rows:
             left_out = f"The first {rows} of {len(self):,} rows."
-        return next(self.pieces()).head(rows), left_out
+        return self._head(rows), left_out
+
+    def _head(self, rows: int) -> pl.DataFrame:
+        pieces = []
+        for piece in self.pieces():
+            pieces.append(piece)
+            if sum(map(len, pieces)) >= rows:
+                break
+        return pl.concat(pieces).head(rows)
 
     def __repr__(self) -> str:
         table, left_out = self.preview()

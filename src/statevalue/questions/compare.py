@@ -105,11 +105,12 @@ def comparison_of(log: Log, discount: float, contest: Contest) -> Tabular:
         except StatevalueError as error:
             trials[candidate] = _Trial(note=_first_sentence(error))
     summary = log.overview.summary(states)
-    summary.facts["Held out"] = f"{FOLDS} folds of {int(unit.max()) + 1:,} episodes or blocks"
     if len(walks.steps) < log.overview.tally.total and walks.steps.weight is None:
+        summary = log.overview.summary(len(log.states))
         share = len(walks.steps) / log.overview.tally.total
         summary.facts["Compared on"] = f"a sample of {plural(len(walks.steps), 'step')}, {share:.1%} of the log"
         summary.notes.append("A longer history needs more data, so it does better on the whole log than on a sample.")
+    summary.facts["Held out"] = f"{FOLDS} folds of {int(unit.max()) + 1:,} episodes or blocks"
     table = _ranked(trials, unit[is_scored])
     return Tabular(table, summary, f"Error on held-out episodes at discount {discount:g}")
 

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 
 from statevalue._support.arrays import Floats
-from statevalue._support.graphs import widest_front
+from statevalue._support.graphs import has_small_factors
 from statevalue.solvers.back_substitution import BackSubstitution, off_cycle
 from statevalue.solvers.components import Components
 from statevalue.solvers.direct import DenseLU, SparseLU
@@ -18,8 +18,6 @@ from statevalue.solvers.shape import Shape, measure
 from statevalue.solvers.sweeps import Sweeps
 from statevalue.solvers.system import System
 from statevalue.solvers.tarjan import find_components
-
-_NARROW = 1200  # states in the widest front
 
 
 def candidates(system: System, *, connected: bool, first: bool) -> Iterator[Callable[[], Method]]:
@@ -57,7 +55,7 @@ def _without_compiling(system: System) -> Iterator[Callable[[], Method]]:
     """Yield methods that are a little slower on some chains, and spare a first run many seconds of compiling."""
     if system.size <= 3000 or system.is_worth_compiling() or system.leak.min() < 0 or measure(system).spreads:
         return
-    if widest_front(system.matrix) <= _NARROW:
+    if has_small_factors(system.matrix):
         yield partial(SparseLU, system, "the system is narrow, so its factors are small")
     else:
         yield partial(Sweeps, system, "the system is wide, so its factors would fill in")

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from statevalue._support.arrays import Array, Floats
-from statevalue._support.graphs import Sparse, widest_front
+from statevalue._support.graphs import Sparse, has_small_factors
 from statevalue._support.threads import Workers
 from statevalue.solvers.direct import SparseLU
 from statevalue.solvers.method import Singular, Stalled, Target
@@ -20,7 +20,6 @@ _Way: TypeAlias = Callable[[Array], Array | None]  # None if it fails
 _INVERT_UP_TO = 1500  # states
 _TOLERANCE = 1e-3
 _TEST_VECTORS = 3
-_WIDEST_FRONT = 3000
 
 
 class Propagation:
@@ -51,7 +50,7 @@ class Propagation:
         if mixes_fast or (sweeps.is_precise and sweeps.calibrate(*self._known_solution())):
             yield lambda rows: sweeps.solve(rows) if rows.dtype == np.float32 else self._with_solver(rows)
         iterates = any(stage.iterations for stage in self._solver.stages())
-        if iterates and widest_front(self._moves) <= _WIDEST_FRONT:
+        if iterates and has_small_factors(self._moves):
             with suppress(Stalled, Singular):
                 factors = SparseLU(System.of(discount * self._moves, self._leak, self._workers), "for error bars")
                 yield lambda rows: factors.solve(rows.astype(np.float64), Target(np.zeros(len(rows)), _TOLERANCE))

@@ -15,8 +15,10 @@ from statevalue._support.threads import Workers
 # for nearly every state and mostly turns them, which changes no variance. The second is their growth on average.
 _CHANGE_LEFT = 0.1
 _GROWTH_LEFT = 0.01
+_SLOW_TAIL = 5  # sweeps' worth of growth, which may hide behind changes that die fast
 _NEARLY_ALL = 0.99
 _ROUNDING = 1e-5
+_NOTHING = 1e-7
 _ERROR_ALLOWED = 0.2  # at the worst state of all, against a known solution
 _PATIENCE = 8  # sweeps, in which that error must shrink to the share below
 _PROGRESS = 0.7
@@ -85,12 +87,14 @@ class RoughSweeps:
         size = rows.shape[1]
         watched = slice(0, size, size // _STATES_WATCHED + 1)
         before = rows.T[watched] * self._inverse[watched, None]
+        own_size = np.linalg.norm(before, axis=1)
         earlier_change = np.inf
         for sweeps, x in enumerate(self._iterates(rows), 1):
             after = x[watched] + x[size]
-            change, growth = _change_and_growth(before, after, least_size=float(np.linalg.norm(x[size])) or 1e-30)
-            rate = change / earlier_change
-            is_settled = change < _ROUNDING or (0 < rate < 1 and _is_settled(change, growth, rate / (1 - rate)))
+            # A state whose entries are 0 would otherwise seem to change for ever, by what is left of the constant.
+            level = np.linalg.norm(x[size])
+            change, growth = _change_and_growth(before, after, np.where(own_size < _NOTHING * level, level, 1e-30))
+            is_settled = change < _ROUNDING or _is_settled(change, growth, earlier_change)
             if is_settled and sweeps >= self._fewest_sweeps:
                 x[:size] += x[size]
                 return x[:size].T
@@ -147,8 +151,7 @@ def _stepped(indptr: Ints, indices: Ints, chances: Array, x: Array, b: Array, in
     return entries
 
 
-def _change_and_growth(before: Array, after: Array, least_size: float) -> tuple[float, float]:
-    """A state whose entries are 0 would otherwise seem to change for ever, by what is left of the constant."""
+def _change_and_growth(before: Array, after: Array, least_size: Array) -> tuple[float, float]:
     size_before, size_after, moved = (np.linalg.norm(each, axis=1) for each in (before, after, after - before))
     size = np.maximum(np.maximum(size_before, size_after), least_size)
     change = moved / size
@@ -156,5 +159,8 @@ def _change_and_growth(before: Array, after: Array, least_size: float) -> tuple[
     return float(np.quantile(change, _NEARLY_ALL)), abs(float(growth))
 
 
-def _is_settled(change: float, growth: float, sweeps_worth_left: float) -> bool:
-    return change * sweeps_worth_left <= _CHANGE_LEFT and growth * sweeps_worth_left <= _GROWTH_LEFT
+def _is_settled(change: float, growth: float, earlier_change: float) -> bool:
+    if not change < earlier_change < np.inf:
+        return False
+    sweeps_worth_left = change / (earlier_change - change)
+    return change * sweeps_worth_left <= _CHANGE_LEFT and growth * max(sweeps_worth_left, _SLOW_TAIL) <= _GROWTH_LEFT

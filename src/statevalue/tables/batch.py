@@ -54,6 +54,10 @@ class Batch:
         frame = pl.concat([batch.frame for batch in batches], how="diagonal_relaxed")
         return Batch(frame, locator(starts_of(map(len, batches)), [batch.locate for batch in batches]), 1.0)
 
+    def part(self, rows: slice) -> "Batch":
+        """Return some rows as if they were of one file."""
+        return Batch(self.frame[rows], lambda row: self.locate(rows.start + row), self.share_read)
+
     def files(self) -> Iterator[slice]:
         """Yield the rows of each file, or all if they are of one."""
         starts = [0] if self.file_starts is None else self.file_starts.tolist()

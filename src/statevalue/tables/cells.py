@@ -1,6 +1,7 @@
 """Reads numbers and flags as people write them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import NoReturn
@@ -135,7 +136,7 @@ class Numbers:
         self, separator: str | None, mark: str | None, scan: Scan | None = None, columns: Sequence[str] = ()
     ) -> None:
         self._separator = separator
-        self._mark = mark
+        self._mark = self._given_mark = mark
         self._mark_is_assumed = False
         self._usual_mark = "."
         if separator == ";":
@@ -176,6 +177,8 @@ class Numbers:
         if _holds_numbers(column):
             return column.cast(pl.Float64)
         text = _as_string(column)
+        if batch.file_starts is not None:
+            return self._parse_files(batch, text)
         self._plain_type.pop(name, None)
         if self._mark is None:
             whole = text.cast(pl.Int64, strict=False)
@@ -192,6 +195,22 @@ class Numbers:
                 return plain
         digits, unit = undressed(text)
         return self._in_units(batch, self._with_mark(batch, digits, mark), unit)
+
+    def _parse_files(self, batch: Batch, text: pl.Series) -> pl.Series:
+        """Each file has its own mark and unit. They are read together unless that could matter."""
+        plain = text.cast(pl.Float64, strict=False)
+        if self._separator == "," and self._given_mark != "," and plain.null_count() == text.null_count():
+            return plain
+        if not _matches(undressed(text)[0], _AMBIGUOUS).any():
+            with suppress(InputError):
+                return self._parse_alone(batch.part(slice(0, len(batch))), text.name)
+        return pl.concat([self._parse_alone(batch.part(rows), text.name) for rows in batch.files()])
+
+    def _parse_alone(self, batch: Batch, name: str) -> pl.Series:
+        def scan(column: str) -> Iterator[pl.Series]:
+            yield batch.frame[column]
+
+        return Numbers(self._separator, self._given_mark, scan, self._columns).parse(batch, name)
 
     def looking_ahead(self, column: pl.Series) -> Iterator[pl.Series]:
         """Yield a batch's cells as text and then, if still more are asked for, those of the whole column."""

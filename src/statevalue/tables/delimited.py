@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -58,14 +57,10 @@ class Delimited(TextTable):
 
     @property
     def likeness(self) -> Hashable:
-        """Small files that agree in this can be read as one. A comma between digits may be a decimal mark."""
+        """Small files that agree in this can be read as one."""
         if self.size >= SMALL_FILE:
             return None
-        start = self._text.start()
-        if self.separator == ",":
-            start = b" ".join(start.split(b'"')[1::2])  # only a quoted cell can hold one
-        has_commas = b"," in start and bool(re.search(rb"\d,\d", start))
-        return tuple(self.columns), self.separator, self._has_guards, has_commas
+        return tuple(self.columns), self.separator, self._has_guards
 
     def whole_body(self) -> tuple[Block, Marks] | None:
         """Return all that is below the header, if it is one block."""

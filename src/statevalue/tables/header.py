@@ -55,9 +55,14 @@ def find_header(text: Text, wanted: set[str]) -> Header:
 
 def is_plainly_first(header: Header, wanted: set[str]) -> bool:
     """Tell whether any other file that starts with the same line has this header too."""
-    has_row_names = header.cells[:1] == [""]
+    may_have_row_names = header.cells[:1] == [""]
     is_one_line = header.last_line == 1 and header.separator != SPACES
-    return is_one_line and not has_row_names and _merit(header, wanted).wanted_names > 1
+    return is_one_line and not may_have_row_names and _merit(header, wanted).wanted_names > 1
+
+
+def has_row_names(header: Header, text: Text) -> bool:
+    """Judge by the first row alone."""
+    return _with_row_names(header, text.start().decode().splitlines()[:2]) != header
 
 
 def _with_row_names(header: Header, lines: list[str]) -> Header:

@@ -22,7 +22,7 @@ from statevalue.tables.archives import ZIP_SIGNATURES, kind_of_zip, unpack
 from statevalue.tables.batch import Table
 from statevalue.tables.compression import is_compressed, open_content
 from statevalue.tables.delimited import Delimited
-from statevalue.tables.header import SPACES, Header, find_header, is_plainly_first
+from statevalue.tables.header import SPACES, Header, find_header, has_row_names, is_plainly_first
 from statevalue.tables.json_array import JsonArray, refuse_one_object
 from statevalue.tables.json_lines import JsonLines
 from statevalue.tables.kinds import FilePath
@@ -228,7 +228,9 @@ class Sources:
 
     def _rows_of_text(self, text: Text, *, has_guards: bool = True) -> Table:
         first_line = text.start().partition(b"\n")[0]
-        header = self._headers.get(first_line) or find_header(text, self._wanted)
+        header = self._headers.get(first_line)
+        if header is None or has_row_names(header, text):
+            header = find_header(text, self._wanted)
         if is_plainly_first(header, self._wanted):
             self._headers[first_line] = header
         if header.separator == SPACES:
