@@ -42,8 +42,8 @@ class Outcome:
         assert self.status == 0, self.err
         return pl.read_csv(self.out.encode(), schema_overrides={"state": pl.String}, infer_schema_length=None)
 
-    def column(self, name):
-        return dict(zip(self.table["state"], self.table[name].cast(pl.Float64).to_numpy(), strict=True))
+    def column(self, name, key="state"):
+        return dict(zip(self.table[key], self.table[name].cast(pl.Float64).to_numpy(), strict=True))
 
     @property
     def values(self):

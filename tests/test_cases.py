@@ -9,12 +9,14 @@ CASES = tomllib.loads(Path(__file__).with_name("cases.toml").read_text())
 
 @pytest.mark.parametrize("batch", [None, 1], ids=["whole", "a-line-at-a-time"])
 @pytest.mark.parametrize("name", CASES)
-def test_case(name, batch, estimate_text):
+def test_case(name, batch, cli):
     case = CASES[name]
-    outcome = estimate_text(case["log"], *shlex.split(case["args"]), *(["--batch-size", batch] if batch else []))
+    Path("log.csv").write_text(case["log"], encoding="utf-8")
+    options = [*shlex.split(case["args"]), *(["--batch-size", batch] if batch else [])]
+    outcome = cli(case.get("command", "estimate"), "log.csv", *options)
     if "refused" in case and (outcome.status or "values" not in case):  # with both, either outcome is right
         outcome.assert_refused(*case["refused"])
         return
-    assert outcome.values == pytest.approx(case["values"], rel=1e-12, nan_ok=True)
+    assert outcome.column("value", case.get("key", "state")) == pytest.approx(case["values"], rel=1e-12, nan_ok=True)
     for state, weight in case.get("imputed", {}).items():
         assert outcome.column("imputed")[state] == pytest.approx(weight)

@@ -22,7 +22,7 @@ from statevalue._support.label_codes import Labels
 from statevalue._support.threads import Workers, read_ahead
 from statevalue.cli.view import progress_bar
 from statevalue.logs.rows import Rows
-from statevalue.logs.sorting import order_by_time
+from statevalue.logs.sorting import by_episode_and_time
 from statevalue.logs.spool import Spool
 from statevalue.solvers.columns import bicgstab_columns
 from statevalue.solvers.propagation import Propagation
@@ -91,7 +91,7 @@ TIMES = st.floats(allow_nan=False, allow_infinity=False) | st.sampled_from([0.0,
 @given(st.lists(st.tuples(st.sampled_from([0, 1, 2**31 - 1]), TIMES), min_size=1))
 def test_the_packed_sort_is_a_stable_sort(rows):
     episode, time = np.array([row[0] for row in rows], np.int32), np.array([row[1] for row in rows])
-    assert order_by_time(episode, time).tolist() == np.lexsort((time, episode)).tolist()
+    assert by_episode_and_time(episode, time).tolist() == np.lexsort((time, episode)).tolist()
 
 
 @given(st.lists(st.tuples(st.integers(-3, 2**31 - 1) | st.integers(-3, 3), st.integers(1, 9)), min_size=1))

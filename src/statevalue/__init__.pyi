@@ -9,6 +9,7 @@ from .api.jobs import credit as credit
 from .api.jobs import fit as fit
 from .api.jobs import load as load
 from .api.jobs import report as report
+from .api.jobs import score as score
 from .api.model import Model as Model
 from .control.lspi import LSPI as LSPI
 from .control.policy_iteration import policy_iteration as policy_iteration
@@ -38,6 +39,7 @@ from .model.uncertainty import Interval as Interval
 from .output.estimate import Estimate as Estimate
 from .output.result import Result as Result
 from .output.result import Tabular as Tabular
+from .output.scores import Scores as Scores
 from .papers.reproduction import reproduce as reproduce
 from .papers.simulation import simulate as simulate
 from .questions.check.verdicts import Checks as Checks

@@ -57,6 +57,11 @@ def first_of_runs(numbers: Ints) -> Flags:
     return np.append(True, numbers[1:] != numbers[:-1])
 
 
+def places_within(lengths: Ints) -> Ints:
+    """Return 0, 1, … up to each length in turn."""
+    return np.asarray(np.arange(lengths.sum()) - (np.cumsum(lengths) - lengths).repeat(lengths))
+
+
 def sum_by(group: Ints, weights: Array | None, size: int) -> Floats:
     """Add up `weights` within each of `size` groups. No weights means one each."""
     return np.bincount(group, weights, size).astype(np.float64, copy=False)

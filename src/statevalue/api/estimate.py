@@ -15,6 +15,7 @@ from statevalue.learners.keywords import MethodName
 from statevalue.learners.methods import unused_setting, wants_of
 from statevalue.logs.log import read_log
 from statevalue.logs.options import LogOptions
+from statevalue.model.terms import Discount, Horizon, Terms
 from statevalue.model.types.choosing import Types
 from statevalue.model.uncertainty import LEVEL
 from statevalue.output.estimate import Estimate
@@ -24,7 +25,8 @@ from statevalue.output.estimate import Estimate
 def estimate(
     log: LogOrCounts,
     *,
-    discount: float,
+    discount: Discount = None,
+    horizon: Horizon = None,
     method: MethodName | None = None,
     types: Types = "auto",
     stderr: bool = True,
@@ -38,6 +40,9 @@ def estimate(
     This is `fit(log, …).values(…)`, keeping only what this one question needs. `log` is a path, a list of paths, a
     pandas or Polars frame, an Arrow table or a dict of columns, with one row for each step; or stored counts.
 
+    `discount` is a number from 0 to 1, or a rate such as "3%". With `horizon`, only so many steps count, and the
+    discount is 1 unless given. A list of horizons gives a row for each state and horizon.
+
     By default the values are those of `method="ml"`, unless episodes are of hidden types that clearly matter.
     `types` sets their number.
 
@@ -48,7 +53,7 @@ def estimate(
     >>> estimate(log, discount=1, last_row="ends")["home"]
     15.0
     """
-    request = ValuesRequest.checked(discount, method, types, stderr, level, difference, options)
+    request = ValuesRequest.checked(Terms.of(discount, horizon), method, types, stderr, level, difference, options)
     log_options = LogOptions.of(options)
     if request.method.is_ml:
         source = count_on_cluster(log, log_options, cluster) or log

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from statevalue._support.atomic import check_destination
-from statevalue._support.keywords import public, refers_elsewhere
+from statevalue._support.keywords import given, public, refers_elsewhere
 from statevalue.api.keywords import (
     CompareKeywords,
     CreditKeywords,
     LogOrCounts,
+    ScoreKeywords,
+    SolverKeywords,
     ValuesKeywords,
     column_names,
 )
@@ -18,7 +20,7 @@ from statevalue.api.model import Model, contest_of
 from statevalue.counts.cluster import Client, count_on_cluster
 from statevalue.counts.counts import Counts, count_here
 from statevalue.counts.evidence import gather_evidence
-from statevalue.errors import InputError, check_fraction
+from statevalue.errors import InputError
 from statevalue.learners.features import Features
 from statevalue.learners.keywords import MethodName
 from statevalue.learners.methods import Method, wants_of
@@ -26,13 +28,17 @@ from statevalue.logs.inputs import Wants
 from statevalue.logs.keywords import LogKeywords
 from statevalue.logs.log import spool_log
 from statevalue.logs.options import LogOptions
+from statevalue.model.solved import SolverOptions
+from statevalue.model.terms import Discount, Horizon, Terms
 from statevalue.model.types.choosing import Types, check_types
-from statevalue.model.uncertainty import LEVEL, check_level
+from statevalue.model.uncertainty import LEVEL, check_level, level_if_asked
 from statevalue.output.result import Tabular
+from statevalue.output.scores import Scores
 from statevalue.questions.check.verdicts import Checks, checks_of
 from statevalue.questions.compare import comparison_of
 from statevalue.questions.credit import credit_of
 from statevalue.questions.report import Report, check_page_destination, report_of
+from statevalue.questions.score import scores_of
 from statevalue.storage.files import read_stored
 from statevalue.storage.stored import COUNTS
 from statevalue.tables.kinds import FilePath, TableSource
@@ -40,7 +46,7 @@ from statevalue.tables.kinds import FilePath, TableSource
 
 @public
 @refers_elsewhere(
-    ["discount", *ValuesKeywords.__annotations__, "method", "types", "stderr", "level"], "fit(log).values"
+    ["discount", "horizon", *ValuesKeywords.__annotations__, "method", "types", "stderr", "level"], "fit(log).values"
 )
 def fit(
     log: LogOrCounts,
@@ -61,7 +67,7 @@ def fit(
     (15.0, 7.5)
     """
     log_options = LogOptions.of(options)
-    wants = Wants(has_features=True, sample="always")  # a later question may need either
+    wants = Wants(has_features=True, current=True, sample="always")  # a later question may need any
     if columns is None or column_names(columns):
         wants = replace(wants, columns=column_names(columns))
     return Model(gather_evidence(count_on_cluster(log, log_options, cluster) or log, log_options, wants))
@@ -91,23 +97,58 @@ def count(
 
 
 @public
-def check(log: LogOrCounts, *, discount: float, types: Types = "auto", **options: Unpack[LogKeywords]) -> Checks:
+def score(
+    log: LogOrCounts,
+    *,
+    discount: Discount = None,
+    horizon: Horizon = None,
+    types: Types = "auto",
+    stderr: bool = True,
+    level: float = LEVEL,
+    cluster: str | Client | None = None,
+    **options: Unpack[ScoreKeywords],
+) -> Scores:
+    """Say what is still to come from each episode that has not ended, after its last row, and in all.
+
+    With `horizon`, that is over so many more steps. Under hidden types, each episode's own history says which type it
+    is likely of, and how much it spends. Intervals are for what can be expected, not for what will happen.
+
+    >>> log = {"episode": [1, 1, 2], "state": ["plan"] * 3, "reward": [10] * 3, "terminated": [False, True, False]}
+    >>> round(score(log, discount=1)[2])
+    30
+    """
+    terms = Terms.of(discount, horizon)
+    asked = (level_if_asked(stderr, level), check_types(types), SolverOptions(**given(options, SolverKeywords)))
+    log_options = LogOptions.of(options)
+    source = count_on_cluster(log, log_options, cluster) or log
+    return scores_of(gather_evidence(source, log_options, Wants(current=True, sample="always")), terms, *asked)
+
+
+@public
+def check(
+    log: LogOrCounts,
+    *,
+    discount: Discount = None,
+    horizon: Horizon = None,
+    types: Types = "auto",
+    **options: Unpack[LogKeywords],
+) -> Checks:
     """Judge the values that `estimate` gives: how far off they are, whether that matters, and what helps.
 
     The checks ask whether the previous state still matters (`markov`), whether early and late data differ
     (`stationary`), whether held-out episodes earn what was predicted (`calibration`), and whether the earlier part of
     the log predicts the later (`backtest`).
     """
-    discount = check_fraction("discount", discount)
+    terms = Terms.of(discount, horizon)
     types = check_types(types)
-    return checks_of(gather_evidence(log, LogOptions.of(options)), discount, types)
+    return checks_of(gather_evidence(log, LogOptions.of(options)), terms, types)
 
 
 @public
 def compare(
     log: TableSource,
     *,
-    discount: float,
+    discount: float | str,
     method: MethodName | Sequence[MethodName] | None = None,
     history: int | Sequence[int] | None = None,
     **options: Unpack[CompareKeywords],
@@ -116,16 +157,17 @@ def compare(
 
     `error` is the root mean square of prediction less return, and `excess` is that less the best one's.
     """
-    discount = check_fraction("discount", discount)
+    terms = Terms.of(discount)
     contest = contest_of(method, history, options)
-    return comparison_of(spool_log(log, LogOptions.of(options), wants_of(contest.settings)), discount, contest)
+    return comparison_of(spool_log(log, LogOptions.of(options), wants_of(contest.settings)), terms, contest)
 
 
 @public
 def credit(
     log: TableSource,
     *,
-    discount: float,
+    discount: Discount = None,
+    horizon: Horizon = None,
     by: str | Sequence[str] | None = None,
     level: float = LEVEL,
     method: MethodName = "ml",
@@ -135,30 +177,31 @@ def credit(
 
     This is baseball's RE24 and soccer's threat added. Each sum has an interval at `level`.
     """
-    discount = check_fraction("discount", discount)
+    terms = Terms.of(discount, horizon)
     level = check_level(level)
     chosen = Method.of(method, options)
     names = column_names(by)
     wants = replace(wants_of(chosen.settings), columns=names)
-    return credit_of(spool_log(log, LogOptions.of(options), wants), discount, chosen, names, level)
+    return credit_of(spool_log(log, LogOptions.of(options), wants), terms, chosen, names, level)
 
 
 @public
 def report(
     log: TableSource,
     *,
-    discount: float,
+    discount: Discount = None,
+    horizon: Horizon = None,
     output: FilePath | None = None,
     level: float = LEVEL,
     types: Types = "auto",
     **options: Unpack[LogKeywords],
 ) -> Report:
     """Make one HTML page of a log's values, flows, thin data and checks, and write it to `output` if given."""
-    discount = check_fraction("discount", discount)
+    terms = Terms.of(discount, horizon)
     level = check_level(level)
     types = check_types(types)
     check_page_destination(output, log)
-    return report_of(gather_evidence(log, LogOptions.of(options)), discount, level, types, output)
+    return report_of(gather_evidence(log, LogOptions.of(options)), terms, level, types, output)
 
 
 @public

@@ -26,6 +26,10 @@ class EstimateKeywords(LogKeywords, ValuesKeywords, total=False):
     """How to read the log (a column's name may be "" to ignore it), how to solve, and the other methods' settings:"""
 
 
+class ScoreKeywords(LogKeywords, SolverKeywords, total=False):
+    """How to read the log (a column's name may be "" to ignore it), and how to solve:"""
+
+
 class CreditKeywords(LogKeywords, MethodKeywords, total=False):
     """How to read the log (a column's name may be "" to ignore it), and the methods' settings:"""
 

@@ -7,22 +7,26 @@ from typing import Unpack
 from statevalue._support.keywords import given, public, refers_elsewhere
 from statevalue._support.labels import Label, sort_order, to_python
 from statevalue._support.summary import Summary
-from statevalue.api.keywords import ValuesKeywords, column_names, one_or_many
+from statevalue.api.keywords import SolverKeywords, ValuesKeywords, column_names, one_or_many
 from statevalue.api.request import ValuesRequest
 from statevalue.counts.evidence import Evidence
-from statevalue.errors import InputError, check_fraction, plural
+from statevalue.errors import InputError, plural
 from statevalue.learners.keywords import MethodKeywords, MethodName
 from statevalue.learners.methods import Method, wants_of
 from statevalue.logs.keywords import LogKeywords
 from statevalue.logs.options import check_history
+from statevalue.model.solved import SolverOptions
+from statevalue.model.terms import Discount, Horizon, Terms
 from statevalue.model.types.choosing import Types, check_types
-from statevalue.model.uncertainty import LEVEL, check_level
+from statevalue.model.uncertainty import LEVEL, check_level, level_if_asked
 from statevalue.output.estimate import Estimate
 from statevalue.output.result import Tabular
+from statevalue.output.scores import Scores
 from statevalue.questions.check.verdicts import Checks, checks_of
 from statevalue.questions.compare import Contest, comparison_of
 from statevalue.questions.credit import credit_of
 from statevalue.questions.report import Report, check_page_destination, report_of
+from statevalue.questions.score import scores_of
 from statevalue.tables.kinds import FilePath
 
 
@@ -36,7 +40,7 @@ class Model:
     """What `fit` gives. It never changes, and each question can be asked at any discount.
 
     It holds the log's steps, so it is as private as the log.
-    A model of stored counts has no steps, and gives only `values` and `check`.
+    A model of stored counts has no steps, and gives only `values`, `score` and `check`.
     """
 
     _evidence: Evidence
@@ -61,7 +65,8 @@ class Model:
     def values(
         self,
         *,
-        discount: float,
+        discount: Discount = None,
+        horizon: Horizon = None,
         method: MethodName | None = None,
         types: Types = "auto",
         stderr: bool = True,
@@ -77,24 +82,41 @@ class Model:
         Intervals hold the truth with chance `level`, and `stderr=False` skips them. `difference` adds to the
         summary whether one state is worth more than another.
         """
-        request = ValuesRequest.checked(discount, method, types, stderr, level, difference, options)
+        request = ValuesRequest.checked(Terms.of(discount, horizon), method, types, stderr, level, difference, options)
         if request.method.is_ml:
             return request.from_counts(self._evidence_for({}))
         return request.from_steps(self._evidence_for(request.method.settings).whole_log())
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
-    def check(self, *, discount: float, types: Types = "auto") -> Checks:
+    def score(
+        self,
+        *,
+        discount: Discount = None,
+        horizon: Horizon = None,
+        types: Types = "auto",
+        stderr: bool = True,
+        level: float = LEVEL,
+        **options: Unpack[SolverKeywords],
+    ) -> Scores:
+        """Say what is still to come from each episode that has not ended, after its last row, and in all."""
+        terms = Terms.of(discount, horizon)
+        solving = SolverOptions(**given(options, SolverKeywords))
+        return scores_of(self._evidence_for({}), terms, level_if_asked(stderr, level), check_types(types), solving)
+
+    @public
+    @refers_elsewhere(LogKeywords.__annotations__, "fit")
+    def check(self, *, discount: Discount = None, horizon: Horizon = None, types: Types = "auto") -> Checks:
         """Judge the values by `markov`, `stationary`, `calibration` and `backtest`: how far off they are, whether
         that matters, and what helps."""
-        return checks_of(self._evidence_for({}), check_fraction("discount", discount), check_types(types))
+        return checks_of(self._evidence_for({}), Terms.of(discount, horizon), check_types(types))
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
     def compare(
         self,
         *,
-        discount: float,
+        discount: float | str,
         method: MethodName | Sequence[MethodName] | None = None,
         history: int | Sequence[int] | None = None,
         **settings: Unpack[MethodKeywords],
@@ -103,34 +125,41 @@ class Model:
         log = self._evidence_for(given(settings, MethodKeywords)).whole_log()
         if log.overview.history > 1:
             raise InputError("`compare` tries lengths of history itself, so fit the model without `--history`.")
-        return comparison_of(log, check_fraction("discount", discount), contest_of(method, history, settings))
+        return comparison_of(log, Terms.of(discount), contest_of(method, history, settings))
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
     def credit(
         self,
         *,
-        discount: float,
+        discount: Discount = None,
+        horizon: Horizon = None,
         by: str | Sequence[str] | None = None,
         level: float = LEVEL,
         method: MethodName = "ml",
         **settings: Unpack[MethodKeywords],
     ) -> Tabular:
         """Give each step its credit r + γv(s′) − v(s), beside the log's own columns or summed `by` some of them."""
-        discount = check_fraction("discount", discount)
+        terms = Terms.of(discount, horizon)
         chosen = Method.of(method, settings)
         log = self._evidence_for(chosen.settings).whole_log()
-        return credit_of(log, discount, chosen, column_names(by), check_level(level))
+        return credit_of(log, terms, chosen, column_names(by), check_level(level))
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
     def report(
-        self, *, discount: float, output: FilePath | None = None, level: float = LEVEL, types: Types = "auto"
+        self,
+        *,
+        discount: Discount = None,
+        horizon: Horizon = None,
+        output: FilePath | None = None,
+        level: float = LEVEL,
+        types: Types = "auto",
     ) -> Report:
         """Make one HTML page of the values, flows, thin data and checks, and write it to `output` if given."""
         check_page_destination(output, self._evidence.whole_log().origin.paths)
         return report_of(
-            self._evidence_for({}), check_fraction("discount", discount), check_level(level), check_types(types), output
+            self._evidence_for({}), Terms.of(discount, horizon), check_level(level), check_types(types), output
         )
 
     def _evidence_for(self, settings: Mapping[str, object]) -> Evidence:

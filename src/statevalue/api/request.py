@@ -7,22 +7,23 @@ from typing import Self
 from statevalue._support.keywords import given
 from statevalue.api.keywords import SolverKeywords
 from statevalue.counts.evidence import Evidence
-from statevalue.errors import InputError, check_fraction, quoted
+from statevalue.errors import InputError, quoted
 from statevalue.learners.methods import Method, unused_setting
 from statevalue.logs.inputs import Wants
 from statevalue.logs.log import Log
 from statevalue.model.solved import SolverOptions
+from statevalue.model.terms import Terms
 from statevalue.model.types.choosing import Types, check_types
 from statevalue.model.uncertainty import level_if_asked
 from statevalue.output.estimate import Estimate
-from statevalue.questions.values import likeliest_values, solve_evidence
+from statevalue.questions.values import fit_evidence, likeliest_values
 
 
 @dataclass(frozen=True)
 class ValuesRequest:
     """What `estimate` and `Model.values` are asked for."""
 
-    discount: float
+    terms: Terms
     method: Method
     types: Types
     level: float | None
@@ -32,7 +33,7 @@ class ValuesRequest:
     @classmethod
     def checked(
         cls,
-        discount: float,
+        terms: Terms,
         method: str | None,
         types: Types,
         stderr: bool,
@@ -40,7 +41,6 @@ class ValuesRequest:
         difference: Sequence[Hashable] | None,
         keywords: Mapping[str, object],
     ) -> Self:
-        discount = check_fraction("discount", discount)
         if difference is not None and (isinstance(difference, str) or len(difference) != 2):
             raise InputError(f"`--difference` takes two states, not {quoted(difference)}.")
         chosen = Method.of(method or "ml", keywords)
@@ -51,13 +51,13 @@ class ValuesRequest:
             types = 1
         solving = given(keywords, SolverKeywords)
         if not chosen.is_ml:
-            only_for_ml = [name for name in solving if name != "threads"]
+            only_for_ml = [name for name in solving if name != "threads"] + ["horizon"] * bool(terms.horizons)
             if only_for_ml:
                 raise unused_setting(chosen.name, only_for_ml[0])
             from statevalue.questions.learnt_values import check_level_is_used  # it loads every learner
 
-            check_level_is_used(chosen, discount, level)
-        return cls(discount, chosen, types, level_if_asked(stderr, level), difference, SolverOptions(**solving))
+            check_level_is_used(chosen, terms.discount, level)
+        return cls(terms, chosen, types, level_if_asked(stderr, level), difference, SolverOptions(**solving))
 
     @property
     def wants(self) -> Wants:
@@ -66,14 +66,13 @@ class ValuesRequest:
         return Wants(sample="always")
 
     def from_counts(self, evidence: Evidence) -> Estimate:
-        evidence = evidence.in_label_order()
-        solved = solve_evidence(evidence, self.discount, self.solving)
-        return self._with_difference(likeliest_values(evidence, solved, self.level, self.types))
+        fitted = fit_evidence(evidence, self.terms, self.solving)
+        return self._with_difference(likeliest_values(fitted, self.level, self.types))
 
     def from_steps(self, log: Log) -> Estimate:
         from statevalue.questions.learnt_values import learnt_values  # it loads every learner
 
-        return self._with_difference(learnt_values(log, self.discount, self.level, self.method))
+        return self._with_difference(learnt_values(log, self.terms, self.level, self.method))
 
     def _with_difference(self, estimate: Estimate) -> Estimate:
         if self.difference is not None:

@@ -38,14 +38,6 @@ def _limit_threads(options: dict[str, Parsed]) -> None:
         os.environ["POLARS_MAX_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(check_whole("threads", threads))
 
 
-def _need_discount(options: dict[str, Parsed]) -> None:
-    if options["discount"] is None:
-        raise InputError(
-            "`--discount` is needed: it says what a reward one step later is worth now. Use `--discount 1` for a "
-            "plain total or a chance, or a number such as `--discount 0.99` to make the far future count less."
-        )
-
-
 def _run(command: str, inputs: Sequence[str], output: Path | None, options: dict[str, Parsed], **fixed: Parsed) -> None:
     """Make the Python call of the same name as the command, and deliver its result."""
     _limit_threads(options)
@@ -53,7 +45,6 @@ def _run(command: str, inputs: Sequence[str], output: Path | None, options: dict
     from statevalue.cli.view import deliver, progress_bar
     from statevalue.tables.output import check_table_destination
 
-    _need_discount(options)
     if output is not None:
         side_tables = [options[name] for name in ("features", "policy", "start") if options.get(name)]
         check_table_destination(output, [*inputs, *side_tables])
@@ -64,9 +55,9 @@ def _run(command: str, inputs: Sequence[str], output: Path | None, options: dict
 
 @app.job(
     _LOGS,
-    shared.DISCOUNT,
+    shared.TERMS,
     shared.OUTPUT,
-    {"no_stderr": flag("Skip the error bars.")},
+    shared.NO_STDERR,
     shared.HISTORY,
     shared.TYPES,
     shared.LEVEL,
@@ -91,13 +82,41 @@ def estimate(logs: Sequence[str], output: Path | None, no_stderr: bool, **option
         --episode customer --time date --state plan --reward amount
     The chance that a visitor on each page will buy:
       statevalue estimate visits.csv --discount 1 --goal buy --last-row ends
+    The chance of default within 1 and 5 years, from changes of rating:
+      statevalue estimate ratings.csv --goal D --every year --as-of latest \\
+        --horizon 1 --horizon 5
     """
     _run("estimate", logs, output, options, stderr=not no_stderr)
 
 
 @app.job(
+    _LOGS,
+    shared.TERMS,
+    shared.OUTPUT,
+    shared.NO_STDERR,
+    shared.HISTORY,
+    shared.TYPES,
+    shared.LEVEL,
+    shared.CLUSTER,
+    shared.LOG,
+    shared.SOLVER,
+)
+def score(logs: Sequence[str], output: Path | None, no_stderr: bool, **options: Parsed) -> None:
+    """Say what is still to come from each episode that has not ended, and in all.
+
+    \b
+    What each subscriber will pay in the next twelve steps:
+      statevalue score subscribers.csv --horizon 12
+    The same by month, from purchases with no column 'state':
+      statevalue score purchases.csv --episode customer --time date \\
+        --reward amount --every month --horizon 12
+    """
+    _run("score", logs, output, options, stderr=not no_stderr)
+
+
+@app.job(
     click.Argument(["model"]),
-    shared.DISCOUNT,
+    shared.TERMS,
     shared.OUTPUT,
     shared.CONTROL,
     shared.MODEL,
@@ -143,7 +162,7 @@ def count(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
     show_summary(summary)
 
 
-@app.job(_LOGS, shared.DISCOUNT, shared.OUTPUT, shared.HISTORY, shared.TYPES, shared.LOG)
+@app.job(_LOGS, shared.TERMS, shared.OUTPUT, shared.HISTORY, shared.TYPES, shared.LOG)
 def check(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
     """Say whether the values can be trusted, and what helps if not.
 
@@ -169,12 +188,14 @@ def compare(logs: Sequence[str], output: Path | None, **options: Parsed) -> None
       statevalue compare subscribers.csv --discount 1
       statevalue compare log.csv --discount 1 --method ml --history 1 --history 2
     """
+    if options["discount"] is None:
+        raise InputError("`--discount` is needed: it says what a reward one step later is worth now, from 0 to 1.")
     _run("compare", logs, output, options)
 
 
 @app.job(
     _LOGS,
-    shared.DISCOUNT,
+    shared.TERMS,
     shared.OUTPUT,
     {"by": Option(list[str], "COLUMN", "Sum by this column. May repeat.")},
     shared.HISTORY,
@@ -195,7 +216,7 @@ def credit(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
 
 @app.job(
     _LOGS,
-    shared.DISCOUNT,
+    shared.TERMS,
     {"output": Option(Path, "FILE", "Needed. The page to write.")},
     shared.HISTORY,
     shared.TYPES,
@@ -211,7 +232,6 @@ def report(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
     """
     from statevalue.cli.view import progress_bar, show_summary
 
-    _need_discount(options)
     if output is None:
         raise InputError("Name the page to write, as in `--output report.html`.")
     with progress_bar():

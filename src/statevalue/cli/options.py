@@ -8,8 +8,18 @@ OUTPUT: Options = {
     "output": Option(Path, "FILE", "Write the table to a .csv, .tsv, .jsonl, .parquet or .xlsx file."),
 }
 DISCOUNT: Options = {
-    "discount": Option(float, "G", "Needed. What a reward one step later is worth now, from 0 to 1; 1 adds up all."),
+    "discount": Option(
+        str, "G", "What a reward one step later is worth now: 0 to 1, or a rate such as 3%. 1 adds up all."
+    ),
 }
+TERMS: Options = DISCOUNT | {
+    "horizon": Option(
+        list[str],
+        "N",
+        "Count only N steps. May repeat, or be a range such as 1-12. The discount is then 1 unless given.",
+    ),
+}
+NO_STDERR: Options = {"no_stderr": flag("Skip the error bars.")}
 SOLVER: Options = {
     "tolerance": Option(
         float, "T", "Largest numerical error, as a share of the largest value. Default: 1e-8.", "Solver"
@@ -77,7 +87,12 @@ _CELLS: Options = {
     "encoding": Option(str, "NAME", "The text encoding, if the text does not show it.", _READING),
     "sheet": Option(str, "NAME", "Which sheet of a workbook, if several look like the table.", _READING),
 }
+_TIME = "Time"
 LOG: Options = {
+    "every": Option(str, "PERIOD", "One step for each day, week, month, quarter, year or number.", _TIME),
+    "as_of": Option(str, "TIME|latest", "Leave out later rows. Open episodes were watched until then.", _TIME),
+    "per": Option(str, "SPAN", "The discount is for so much elapsed time (1y, 30d, a number), not a step.", _TIME),
+    "measure": Option(str, "steps|time", "In place of a reward, add up steps, or time in units of --per.", _TIME),
     "last_row": Option(str, "ends|cut", "At a last row the process ends, or only the recording is cut.", _ENDINGS),
     "ends_after": Option(str, "GAP", "An episode has ended if no row follows within GAP: 1, 30m, 31d.", _ENDINGS),
     **_STOPS,
@@ -121,6 +136,7 @@ CONTROL: Options = {
     "start": Option(str, "FILE", "Also give the value of starting from this table of state,probability."),
 }
 MODEL: Options = {
+    "measure": Option(str, "steps", "In place of a reward, add up the steps until the end."),
     **_STOPS,
     **_SHARED_COLUMNS,
     "probability": Option(str, "COLUMN", "The chance of this row's transition.", _COLUMNS),

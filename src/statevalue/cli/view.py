@@ -36,6 +36,8 @@ def deliver(result: Tabular, output: Path | None) -> None:
     else:
         write_csv(result.pieces(), sys.stdout.buffer)
         sys.stdout.flush()
+    if output is not None or not sys.stdout.isatty():  # then no title was shown
+        result.summary.lead_with("Result", result.title)
     show_summary(result.summary)
 
 

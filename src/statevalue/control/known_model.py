@@ -52,6 +52,7 @@ class KnownModel:
     action: Ints  # each choice's code among `actions`
     actions: pl.Series | None  # None if the table has no such column
     decides: Flags  # the states whose action matters
+    is_goal: Flags
     summary: Summary
 
 
@@ -163,5 +164,6 @@ def read_model(source: TableSource, options: ModelOptions) -> KnownModel:
         action=keys & 0xFFFFFFFF,
         actions=actions,
         decides=has_rows & is_solved_for & ~has_one_way_out,
+        is_goal=absorbing.is_goal,
         summary=Summary(facts, notes),
     )

@@ -10,14 +10,20 @@ import scipy.sparse as sp
 from statevalue._support.arrays import Floats, Ints
 from statevalue._support.keywords import given, public
 from statevalue._support.labels import Positions, to_python
+from statevalue._support.threads import Workers
+from statevalue.control.horizon import induce, without_choice
 from statevalue.control.known_model import KnownModel, ModelOptions, read_model
 from statevalue.control.policies import ByState, read_policy, read_start
 from statevalue.control.policy_iteration import optimise
-from statevalue.errors import NO_VALUES, InputError, check_choice, check_fraction, option_of, plural, quoted
+from statevalue.errors import NO_VALUES, InputError, check_choice, option_of, plural, quoted
+from statevalue.logs.reckoning import Reckoning
 from statevalue.model.chain import Status
+from statevalue.model.terms import Discount, Horizon, Terms
 from statevalue.output.result import Result
-from statevalue.output.summaries import notes_for, solver_used, title_for
-from statevalue.solvers.inputs import Chain, Matrix
+from statevalue.output.summaries import notes_for
+from statevalue.output.titles import title_for
+from statevalue.solvers.inputs import Chain, Matrix, as_vectors, checked_moves
+from statevalue.solvers.method import Stage, solver_used
 from statevalue.solvers.solver import SOLVERS, Solution, Solver, SolverName
 from statevalue.tables.kinds import TableSource
 
@@ -57,6 +63,7 @@ class _ReadingKeywords(TypedDict, total=False):
     decimal: Literal[".", ","] | None
     encoding: str | None
     sheet: str | None
+    measure: Literal["steps"] | None
 
 
 class MatrixKeywords(_SolverKeywords, _WalkKeywords):
@@ -77,6 +84,7 @@ class SolveKeywords(MatrixKeywords, _PolicyKeywords, _ReadingKeywords):
         state, next_state, probability, reward, terminated, action: the columns, if they are named otherwise.
         terminal: a state, or a list of them, that ends the process.
         goal: a state, or a list of them, that ends it and pays 1, where all else pays 0.
+        measure: "steps" adds up the steps until the end, in place of a reward.
         blank_reward, decimal, encoding, sheet: how to read the cells.
     """
 
@@ -91,31 +99,55 @@ class _Answer(NamedTuple):
 
 
 @overload
-def solve(model: TableSource, rewards: None = None, *, discount: float, **options: Unpack[SolveKeywords]) -> Result: ...
+def solve(
+    model: TableSource,
+    rewards: None = None,
+    *,
+    discount: Discount = None,
+    horizon: Horizon = None,
+    **options: Unpack[SolveKeywords],
+) -> Result: ...
 @overload
-def solve(model: Matrix, rewards: Matrix, *, discount: float, **options: Unpack[MatrixKeywords]) -> Solution: ...
+def solve(
+    model: Matrix,
+    rewards: Matrix,
+    *,
+    discount: Discount = None,
+    horizon: Horizon = None,
+    **options: Unpack[MatrixKeywords],
+) -> Solution: ...
 @public
 def solve(
-    model: TableSource | Matrix, rewards: Matrix | None = None, *, discount: float, **options: Unpack[SolveKeywords]
+    model: TableSource | Matrix,
+    rewards: Matrix | None = None,
+    *,
+    discount: Discount = None,
+    horizon: Horizon = None,
+    **options: Unpack[SolveKeywords],
 ) -> Result | Solution:
     """Solve (I − γP)v = r to within `tolerance` of the largest value, or raise ConvergenceError.
 
     `solve(P, r, discount=…)` takes a sparse or dense matrix, in which what a row lacks of 1 is its chance to end.
     `solve(table, discount=…)` takes a file or frame of `state,next_state,probability,reward[,terminated]`.
-    A table with a column `action` needs `policy=` or `optimal=True`.
+    A table with a column `action` needs `policy=` or `optimal=True`. `discount` may be a rate such as "3%". With
+    `horizon`, only so many steps count, and the best action is that for so many steps left.
 
     >>> solve([[0.5]], [1], discount=1).values
     array([2.])
     """
-    discount = check_fraction("discount", discount)
+    terms = Terms.of(discount, horizon)
+    if terms.horizons:
+        _refuse_solver_keywords(options)
     if options.get("solver") is not None:
         check_choice("solver", options["solver"], (*SOLVERS, _WALKS))
     if rewards is not None:
         _refuse_table_keywords(options)
-        return _solve_matrix(model, rewards, discount, options)
+        if terms.horizon is not None:
+            return _matrix_within(model, rewards, terms.single("With a matrix, solve"))
+        return _solve_matrix(model, rewards, terms.discount, options)
     if sp.issparse(model) or isinstance(model, np.ndarray):
         raise InputError("A transition matrix needs the rewards too: solve(P, r, discount=…).")
-    return _solve_table(cast(TableSource, model), discount, options)
+    return _solve_table(cast(TableSource, model), terms, options)
 
 
 def _refuse_table_keywords(options: SolveKeywords) -> None:
@@ -130,6 +162,25 @@ def _refuse_walk_keywords(options: MatrixKeywords) -> None:
         raise InputError(f"`{option_of(unused[0])}` is only for `--solver {_WALKS}`.")
 
 
+def _refuse_solver_keywords(options: SolveKeywords) -> None:
+    unused = [name for name in (*given(options, _SolverKeywords), *given(options, _WalkKeywords)) if name != "threads"]
+    if unused:
+        raise InputError(f"With `--horizon` the steps are simply added up, so `{option_of(unused[0])}` has no use.")
+
+
+def _matrix_within(transitions: Matrix, rewards: Matrix, terms: Terms) -> Solution:
+    assert terms.horizon is not None
+    chain = checked_moves(transitions, Workers())
+    size = len(chain.ending)
+    found = [
+        induce(without_choice(chain, each), terms.discount, terms.horizons, np.zeros(size))[terms.horizon]
+        for each in as_vectors(rewards, size, "rewards")
+    ]
+    values = found[0].values if np.ndim(rewards) == 1 else np.column_stack([each.values for each in found])
+    stage = Stage("backward induction", size, "there is a horizon", terms.horizon)
+    return Solution(values, max(each.error_bound for each in found), (stage,))
+
+
 def _solve_matrix(transitions: Matrix | Chain, rewards: Matrix, discount: float, options: MatrixKeywords) -> Solution:
     if options.get("solver") != _WALKS:
         _refuse_walk_keywords(options)
@@ -140,8 +191,10 @@ def _solve_matrix(transitions: Matrix | Chain, rewards: Matrix, discount: float,
     return solver.sample(rewards, **given(options, _WalkKeywords))
 
 
-def _solve_table(source: TableSource, discount: float, options: SolveKeywords) -> Result:
+def _solve_table(source: TableSource, terms: Terms, options: SolveKeywords) -> Result:
     model_options = ModelOptions(**given(options, _ReadingKeywords))
+    if model_options.measure == "time":
+        raise InputError("A model has no times, so `--measure time` has no meaning. Use `--measure steps`.")
     known = read_model(source, model_options)
     _check_question(known, options)
     start = options.get("start")
@@ -149,15 +202,27 @@ def _solve_table(source: TableSource, discount: float, options: SolveKeywords) -
     if start is not None:
         start_chances = read_start(start, known)
     shown = _chosen_states(known, options.get("states"))
-    if options.get("optimal"):
-        answer = _best_policy(known, shown, discount, options)
+    answers: dict[int, _Answer]
+    if terms.horizons:
+        answers = _within(known, shown, terms, options)
+    elif options.get("optimal"):
+        answers = {0: _best_policy(known, shown, terms.discount, options)}
     else:
-        answer = _given_policy(known, shown, discount, options)
-    result = _as_result(known, shown, answer, title_for(discount, has_goal=bool(model_options.goals)))
-    if start_chances is not None:
-        result.start_value = _expected(answer.values, start_chances[shown])
-        result.summary.lead_with("From the start", f"{result.start_value:.10g}")
-    return result
+        answers = {0: _given_policy(known, shown, terms.discount, options)}
+
+    def title(terms: Terms) -> str:
+        return title_for(terms, Reckoning(measure=model_options.measure), has_goal=bool(model_options.goals))
+
+    results = {}
+    for each in terms.each():
+        answer = answers[each.horizon or 0]
+        result = results[each.horizon or 0] = _as_result(known, shown, answer, title(each))
+        if start_chances is not None:
+            result.start_value = _expected(answer.values, start_chances[shown])
+            result.summary.lead_with("From the start", f"{result.start_value:.10g}")
+    if len(results) == 1:
+        return result
+    return Result.stacked(results, title(terms))
 
 
 def _check_question(known: KnownModel, options: SolveKeywords) -> None:
@@ -190,15 +255,18 @@ def _chosen_states(known: KnownModel, labels: Collection[Hashable] | None) -> In
     return np.unique(listed[places])
 
 
-def _given_policy(known: KnownModel, shown: Ints, discount: float, options: SolveKeywords) -> _Answer:
+def _chances(known: KnownModel, options: SolveKeywords) -> Floats:
     policy = options.get("policy")
-    chances = np.ones(len(known.action))  # without actions, each state has one row
-    if policy is not None:
-        chances = read_policy(policy, known)
+    if policy is None:
+        return np.ones(len(known.action))  # without actions, each state has one row
+    return read_policy(policy, known)
+
+
+def _given_policy(known: KnownModel, shown: Ints, discount: float, options: SolveKeywords) -> _Answer:
     if options.get("solver") == _WALKS:
         options = options.copy()
         options["states"] = shown
-    chain, rewards = known.choices.under(chances)
+    chain, rewards = known.choices.under(_chances(known, options))
     solution = _solve_matrix(chain, rewards, discount, options)
     method = solver_used(solution.stages, solution.error_bound)
     if solution.stderr is not None:  # random walks valued only the states that are shown
@@ -207,19 +275,35 @@ def _given_policy(known: KnownModel, shown: Ints, discount: float, options: Solv
 
 
 def _best_policy(known: KnownModel, shown: Ints, discount: float, options: SolveKeywords) -> _Answer:
-    assert known.actions is not None
     _refuse_walk_keywords(options)
     best = optimise(known.choices, discount, **given(options, _SolverKeywords))
-    acts = known.decides & (best.rows >= 0)
-    codes = pl.Series(known.action[best.rows]).set(pl.Series(~acts), None)
-    action = known.actions.gather(codes).gather(shown)
     rounds = plural(best.evaluations, "evaluation")
     method = f"policy iteration, {rounds}; numerical error at most {best.error_bound:.1e}"
-    return _Answer(best.values[shown], {"action": action}, best.error_bound, method)
+    return _Answer(best.values[shown], {"action": _actions(known, best.rows)[shown]}, best.error_bound, method)
+
+
+def _actions(known: KnownModel, rows: Ints) -> pl.Series:
+    assert known.actions is not None
+    acts = known.decides & (rows >= 0)
+    return known.actions.gather(pl.Series(known.action[rows]).set(pl.Series(~acts), None))
+
+
+def _within(known: KnownModel, shown: Ints, terms: Terms, options: SolveKeywords) -> dict[int, _Answer]:
+    choices = known.choices
+    if not options.get("optimal"):
+        choices = without_choice(*choices.under(_chances(known, options)))
+    answers = {}
+    for horizon, found in induce(choices, terms.discount, terms.horizons, known.is_goal.astype(np.float64)).items():
+        others: dict[str, Floats | pl.Series] = {}
+        if options.get("optimal"):
+            others["action"] = _actions(known, found.rows)[shown]
+        method = f"backward induction; numerical error at most {found.error_bound:.1e}"
+        answers[horizon] = _Answer(found.values[shown], others, found.error_bound, method)
+    return answers
 
 
 def _as_result(known: KnownModel, shown: Ints, answer: _Answer, title: str) -> Result:
-    summary = known.summary
+    summary = known.summary.copy()
     summary.facts["Solver"] = answer.method
     endless = np.isnan(answer.values)
     if endless.all():

@@ -10,6 +10,7 @@ from statevalue.logs.states import StateCoder
 _OUTCOMES = pl.Enum(["moved", "ended", "went on", "cut"])  # each at the place that is minus its code
 
 COLUMNS = ("state", "outcome", "next_state", "count", "reward_mean", "reward_spread")
+TIMED_COLUMNS = ("elapsed_mean", "elapsed_spread")
 
 
 def labelled(transitions: Transitions, labels: pl.Series) -> pl.DataFrame:
@@ -26,6 +27,8 @@ def labelled(transitions: Transitions, labels: pl.Series) -> pl.DataFrame:
         "reward_mean": pl.Series(transitions.reward).set(pl.Series(~transitions.has_reward), None),
         "reward_spread": transitions.spread,
     }
+    if transitions.elapsed is not None:
+        columns |= dict(zip(TIMED_COLUMNS, (transitions.elapsed, transitions.elapsed_spread), strict=True))
     return pl.DataFrame(columns)
 
 
@@ -33,6 +36,7 @@ def coded(table: pl.DataFrame, states: StateCoder) -> Transitions:
     state = states.encode(table["state"])
     next_state = states.encode(table["next_state"])
     if_no_move = -table["outcome"].cast(_OUTCOMES).to_physical().cast(pl.Int32).to_numpy()
+    elapsed, elapsed_spread = (table[name].to_numpy() if name in table.columns else None for name in TIMED_COLUMNS)
     return Transitions(
         state=state,
         outcome=np.where(next_state == BLANK, if_no_move, next_state),
@@ -40,4 +44,6 @@ def coded(table: pl.DataFrame, states: StateCoder) -> Transitions:
         count=table["count"].to_numpy(),
         reward=table["reward_mean"].fill_null(0.0).to_numpy(),
         spread=table["reward_spread"].to_numpy(),
+        elapsed=elapsed,
+        elapsed_spread=elapsed_spread,
     )

@@ -1,12 +1,14 @@
 """Adds steps up by transition, a batch at a time."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, gathered, grown, ratio, sum_by
 from statevalue._support.compiled import borrowing_kernel, prefetch, read_only, takes_twin
 from statevalue._support.key_index import KeyIndex
 from statevalue.counts.transitions import Transitions
-from statevalue.logs.steps import CUT, Steps
+from statevalue.logs.steps import CUT, Steps, rewarded, weights_of
 from statevalue.storage.packing import Fields
 
 _ROWS_IN_CACHE = 1 << 14
@@ -106,12 +108,21 @@ def _add_each(flat: Floats, entry: Ints, reward: Floats) -> None:
         flat[place + _SQUARES] += deviation * deviation
 
 
-def count_steps(steps: Steps) -> Transitions:
-    """Count steps that are all at hand, for values alone: rewards may be kept by state, and with no spread."""
-    if steps.weight is not None:
+def count_with_spread(steps: Steps) -> Transitions:
+    if steps.factor is None and steps.emphasis is None:
         counter = Counter()
         counter.add(steps)
         return counter.transitions()
+    size = len(steps)  # each has a factor or an emphasis of its own, and so is an entry of its own
+    count = weights_of(steps.weight, size)
+    own = Transitions(steps.state, steps.outcome, rewarded(steps.has_reward, size), count, steps.reward, np.zeros(size))
+    return replace(own, factor=steps.factor, emphasis=steps.emphasis)
+
+
+def count_steps(steps: Steps) -> Transitions:
+    """Count steps that are all at hand, for values alone: rewards may be kept by state, and with no spread."""
+    if steps.weight is not None or steps.factor is not None or steps.emphasis is not None:
+        return count_with_spread(steps)
     keys = _keys_of(steps.state, steps.outcome, steps.has_reward)
     keys.sort()
     starts = np.flatnonzero(first_of_runs(keys)[: len(keys)])

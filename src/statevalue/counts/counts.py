@@ -9,9 +9,10 @@ from typing import Literal, Self
 import polars as pl
 
 from statevalue._support.summary import Summary
-from statevalue.counts.by_label import COLUMNS, coded, labelled
+from statevalue.counts.by_label import COLUMNS, TIMED_COLUMNS, coded, labelled
 from statevalue.counts.counter import Counter
 from statevalue.counts.rules import Made, rules_of, under_stored_rules
+from statevalue.counts.timed_counter import TimedCounter, counter_for
 from statevalue.errors import plural
 from statevalue.logs.columns import columns_used
 from statevalue.logs.inputs import Request, Wants, open_log_sources
@@ -40,7 +41,10 @@ class Counts(Storable):
 
     @cached_property
     def summary(self) -> Summary:
-        sizes = f"{plural(self.rows, 'row')}, {plural(self.transitions.height, 'distinct transition')}"
+        kept = plural(self.transitions.height, "distinct transition")
+        if self.rules.get("every"):
+            kept = f"in {plural(self.ends.rows.height, 'period')} of an episode"
+        sizes = f"{plural(self.rows, 'row')}, {kept}"
         return Summary({"Counted": sizes, "Columns": self.columns})
 
     def __add__(self, other: "Counts") -> "Counts":
@@ -84,7 +88,9 @@ class Counts(Storable):
         stored.check_is_counts()
         described = stored.description
         kind = stored.frame["kind"]
-        transitions = stored.frame.select(COLUMNS).filter(kind == "transition")
+        transitions = stored.frame.select(pl.selectors.by_name(*COLUMNS, *TIMED_COLUMNS, require_all=False)).filter(
+            kind == "transition"
+        )
         rows = stored.frame.select(pl.selectors.starts_with(_ROW)).rename(lambda name: name.removeprefix(_ROW))
         sample = None
         if described["thinnings"] is not None:
@@ -123,9 +129,9 @@ def open_request(source: object, options: LogOptions, wants: Wants) -> Iterator[
         yield Request(groups, options_with(stored, options), wants, sources.passed_over), stored
 
 
-def counter_with(stored: list[Counts], reader: Reader) -> Counter:
+def counter_with(stored: list[Counts], reader: Reader) -> Counter | TimedCounter:
     """Start counting from the transitions of stored counts."""
-    counter = Counter()
+    counter = counter_for(reader.inputs.has_elapsed)
     for counts in stored:
         transitions = coded(counts.transitions, reader.states)
         reader.include(transitions.state, transitions.outcome, transitions.count, counts.rows)

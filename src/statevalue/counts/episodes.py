@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from statevalue._support.arrays import Flags, Ints
+from statevalue._support.arrays import Flags, Ints, first_of_runs
 from statevalue.logs.first_states import EpisodeNumbers
 from statevalue.logs.states import States
 from statevalue.logs.steps import Steps, recoded
@@ -21,13 +21,19 @@ class Sample:
     steps: Steps
     first_states: Ints
     share: float  # of the log's steps
+    codes: Ints  # each episode's number in the log
 
     @classmethod
     def of(cls, walks: Walks, under_way_until: float, steps_in_all: float) -> Self:
         episode = EpisodeNumbers(has_ids=walks.has_ids).of(walks.steps)
         number = np.cumsum(np.diff(episode, prepend=episode[0]) != 0, dtype=np.int32)
         walks = replace(walks, steps=replace(walks.steps, episode=number), has_ids=True)
-        return cls(walks.steps, walks.first_states(under_way_until), len(number) / steps_in_all)
+        return cls(
+            walks.steps,
+            walks.first_states(under_way_until),
+            len(number) / steps_in_all,
+            episode[first_of_runs(episode)],
+        )
 
     @property
     def episodes(self) -> int:

@@ -1,6 +1,6 @@
 """All that a model is fitted to: a log's counts with every last row settled, and the log itself if there is one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -9,17 +9,19 @@ import numpy as np
 from statevalue._support.arrays import Flags, Ints, sum_by
 from statevalue._support.labels import sort_order
 from statevalue._support.summary import Summary
-from statevalue.counts.counter import count_steps
+from statevalue.counts.counter import count_with_spread
 from statevalue.counts.counts import Counts, counter_with, open_request
 from statevalue.counts.episodes import Sample
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import needs_rows
 from statevalue.logs.first_states import NO_STATE, FirstStates, Starts
 from statevalue.logs.inputs import Wants
+from statevalue.logs.last_steps import Current, LastSteps
 from statevalue.logs.log import Log, finished_log
 from statevalue.logs.options import LogOptions
 from statevalue.logs.origin import Origin
 from statevalue.logs.reader import Reader, read
+from statevalue.logs.reckoning import Reckoning
 from statevalue.logs.spool import Spool
 from statevalue.logs.states import States
 from statevalue.logs.steps import Steps, recoded
@@ -51,6 +53,9 @@ class Evidence:
     is_in_no_order: bool = False  # the rows do not form episodes
     history: int = 1  # how many of the rows' states make one state
     clock: Clock = field(default_factory=Clock)
+    reckoning: Reckoning = field(default_factory=Reckoning)
+    current: Current | None = None  # if they were asked for, and the log shows them
+    retimed: Callable[[Steps], Steps] | None = None  # does to the log's steps what was done to the transitions
 
     @property
     def listed(self) -> Flags:
@@ -76,6 +81,8 @@ class Evidence:
         for steps in log.by_episode():
             if self.code_of_logged is not None:
                 steps = steps.recoded(self.code_of_logged)
+            if self.retimed is not None:
+                steps = self.retimed(steps)
             yield steps
 
     def starts(self) -> Starts | None:
@@ -100,7 +107,7 @@ class Evidence:
         """Return the evidence of a log that holds the sample alone."""
         assert self.sample is not None
         sample = replace(self.sample, share=1.0)
-        transitions = count_steps(sample.steps)
+        transitions = count_with_spread(sample.steps)
         return replace(self, transitions=transitions, first_states=sample.first_states, log=None, sample=sample)
 
     def in_label_order(self) -> Self:
@@ -118,6 +125,7 @@ class Evidence:
         return replace(
             self,
             sample=sample,
+            current=self.current and self.current._replace(steps=self.current.steps.recoded(new_code)),
             states=self.states.take(codes),
             transitions=self.transitions.recoded(new_code),
             first_states=first_states,
@@ -131,7 +139,8 @@ def gather_evidence(
     """Read logs, counts or both. Without the steps there are values, but no error bars and no other questions."""
     origin = Origin.of(source, options)
     with open_request(source, options, wants) as (request, stored):
-        return read(request, lambda reader: _gather(reader, stored, origin, keeps_steps=keeps_steps and not stored))
+        has_all_rows = not stored or request.options.period is not None
+        return read(request, lambda reader: _gather(reader, stored, origin, keeps_steps=keeps_steps and has_all_rows))
 
 
 def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps: bool) -> Evidence:
@@ -142,7 +151,10 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
     if not rows_have_counts and (inputs.has_ids or not stored):
         first_states = FirstStates(has_ids=inputs.has_ids)
     spool: Spool[Steps] = Spool()
-    for steps in reader.all_steps(first_states):
+    last_steps = None
+    if inputs.wants.current and inputs.has_ids and not rows_have_counts and (inputs.needs_order or not stored):
+        last_steps = LastSteps()
+    for steps in reader.all_steps([follower for follower in (first_states, last_steps) if follower is not None]):
         counter.add(steps)
         if keeps_steps:
             spool.add(steps)
@@ -158,8 +170,14 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
         shows_last_steps=not {"next_state", "truncated"} <= inputs.roles.keys(),
         refusal_without_features=overview.refusal_without_features,
         history=overview.history,
-        clock=reader.parser.clock,
+        clock=reader.clock,
+        reckoning=overview.reckoning,
     )
+    if last_steps is not None:
+        unended = last_steps.unended(states.absorbing)
+        _, ids = reader.parser.episodes.identify(unended.episode)
+        assert ids is not None
+        evidence = replace(evidence, current=Current(unended, ids))
     evidence = _with_episodes(evidence, reader, first_states)
     if stored:
         evidence = replace(evidence, counts_name=stored[0].ends.name)
@@ -179,7 +197,7 @@ def _with_episodes(evidence: Evidence, reader: Reader, first_states: FirstStates
             until = under_way_until(walks, first_states.first_time)
         sample = Sample.of(walks, until, float(evidence.transitions.count.sum()))
         evidence = replace(evidence, sample=sample)
-        if sample.is_whole:
+        if sample.is_whole and sample.episodes == sample.codes[-1] + 1:
             evidence = replace(evidence, first_states=sample.first_states)
     if first_states is None:
         return evidence

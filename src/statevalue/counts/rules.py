@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from statevalue.errors import InputError, option_of
+from statevalue.logs.as_of import LATEST
 from statevalue.logs.gap import Gap
 from statevalue.logs.options import LogOptions
+from statevalue.logs.spans import Span
 from statevalue.storage.packing import Fields
 from statevalue.tables.times import MICROSECONDS
 
@@ -31,6 +33,10 @@ def rules_of(options: LogOptions) -> Fields:
         "last_row": options.last_row,
         "after_end": options.after_end,
         "duplicates": options.duplicates,
+        "measure": options.measure,
+        "every": options.period and str(options.period),
+        "per": options.discount_span and str(options.discount_span),
+        "as_of": options.as_of,
     }
 
 
@@ -71,12 +77,22 @@ def under_stored_rules(options: LogOptions, stored: Sequence[Made]) -> LogOption
 def _agree(name: str, first: Any, second: Any) -> bool:
     if name == "ends_after" and isinstance(first, str) and isinstance(second, str):
         return Gap.parse(first).size == Gap.parse(second).size  # 24h is 1d
+    if name in ("every", "per") and first and second:
+        return Span.parse(name, first).size == Span.parse(name, second).size
     return bool(first == second)
 
 
 def _can_still_be_chosen(name: str, value: object, made: Made, options: LogOptions) -> bool:
+    has_periods = made.rules.get("every") is not None
+    if name == "per":
+        return has_periods and (value is None or options.per is not None)
+    if name == "as_of":  # if no row was left out, and the counts know how long steps took
+        knows_times = value == LATEST or has_periods or made.rules.get("per") or made.rules.get("ends_after")
+        if options.as_of is not None:
+            return value in (None, LATEST) and bool(knows_times)
+        return value is None and bool(knows_times)
     if name == "last_row":  # last rows that are linked by order are among the open ends
-        return not made.has_next_states and (value is None or options.last_row is not None)
+        return not made.has_next_states and (value is None or options.last_row is not None or options.as_of is not None)
     if name == "terminated_means":
         return value is None and options.terminated_means != "episode"
     return name in ("after_end", "duplicates") and value is None  # the question had not come up

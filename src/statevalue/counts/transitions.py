@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from statevalue._support.arrays import Columns, Flags, Floats, Ints
-from statevalue.logs.steps import recoded
+from statevalue.logs.steps import WENT_ON, recoded
 
 
 @dataclass
@@ -17,6 +17,22 @@ class Transitions(Columns):
     count: Floats
     reward: Floats  # the mean
     spread: Floats | None  # the sum of the reward's squared deviations from that mean, if it was kept
+    elapsed: Floats | None = None  # the mean, as in `Steps`; the steps of one entry then took about equally long
+    elapsed_spread: Floats | None = None
+    factor: Floats | None = None  # by which a move discounts what follows, if that goes by elapsed time
+    emphasis: Floats | None = None  # how much a move weighs among its state's, as it stands for waiting steps too
+
+    @property
+    def weighs_rewards(self) -> bool:
+        """Whether moves stand for the rewards of waiting steps too, since those show none."""
+        return self.emphasis is not None and not self.has_reward[self.outcome == WENT_ON].any()
+
+    @property
+    def shown(self) -> Floats:
+        """How many steps each entry counts for in its state's mean reward."""
+        if self.emphasis is not None and self.weighs_rewards:
+            return self.count * self.has_reward * self.emphasis
+        return self.count * self.has_reward
 
     def recoded(self, new_code: Ints) -> Self:
         return replace(self, state=new_code.take(self.state), outcome=recoded(self.outcome, new_code))

@@ -22,6 +22,8 @@ from statevalue.logs.states import States
 from statevalue.logs.steps import ENDED, Steps, rewarded, weights_of
 from statevalue.model.chain import fit_chain
 from statevalue.model.solved import SolvedChain
+from statevalue.model.terms import Terms
+from statevalue.model.timing import in_time
 from statevalue.model.uncertainty import LEVEL, level_if_asked
 from statevalue.model.valuation import Valuation
 from statevalue.output.estimate import Estimate, estimate_of
@@ -194,7 +196,9 @@ class ML(Learner):
         sizes = f"{plural(evidence.transitions.count.sum(), 'step')}, {plural(evidence.listed.sum(), 'state')}"
         evidence.summary.facts["Read"] = sizes
         asked = level_if_asked(stderr, level)
-        return estimate_of(evidence, solved, Valuation.of(evidence, solved, asked), asked)
+        return estimate_of(
+            in_time(evidence, Terms(self.discount)), solved, Valuation.of(evidence, solved, asked), asked
+        )
 
     def _new_rule(self, space: Space) -> MLRule:
         return MLRule(space=space, discount=self.discount)

@@ -37,6 +37,10 @@ class Absorbing:
     def goal_rewards(self, state: Ints) -> Floats:
         return self.is_goal[state].astype(np.float64)
 
+    def step_rewards(self, state: Ints) -> Floats:
+        """Each step counts 1, but for a terminal state's own."""
+        return (~self.is_terminal[state]).astype(np.float64)
+
     def ends(self, state: Ints, next_state: Ints, flagged: Flags) -> Flags:
         """Mark the steps that end. One that is flagged as ending still gets to its next state, if that is a goal."""
         return self.is_terminal[state] | (flagged & ~self.is_goal[next_state])

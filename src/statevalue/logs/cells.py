@@ -59,6 +59,8 @@ class CellReader:
         return self.table.batches(columns, rows, lambda: self.numbers.plain_types(rewards))
 
     def state(self, batch: Batch) -> Ints:
+        if "state" not in self.roles:  # purchases, whose states are made later
+            return np.zeros(len(batch), np.int32)
         names = self.roles["state"]
         codes = self._encode([batch.frame[name] for name in names])
         batch.refuse(
@@ -77,6 +79,8 @@ class CellReader:
 
     def reward(self, batch: Batch, state: Ints, *, may_be_blank: bool = False) -> Floats:
         """A blank that is let through reads as NaN."""
+        if self._options.measure:
+            return self._states.absorbing.step_rewards(state)
         if "reward" not in self.roles:
             return self._states.absorbing.goal_rewards(state)
         blank = self._options.blank_reward

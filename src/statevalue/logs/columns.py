@@ -141,7 +141,7 @@ def find_roles(table: Table, roles: Sequence[str], needed: Sequence[str], option
     for role in needed:
         if role not in found:
             raise _ask_for(table, role, found, is_a_log="episode" in roles)
-    if "next_state" in found and len(found["next_state"]) != len(found["state"]):
+    if {"state", "next_state"} <= found.keys() and len(found["next_state"]) != len(found["state"]):
         raise InputError(
             f"The state has {len(found['state'])} columns and the next state has {len(found['next_state'])}. Repeat "
             "`--next-state` as often as `--state`, or pass `--next-state ''` to follow the order of the rows."

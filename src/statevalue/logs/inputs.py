@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Literal, cast
 
 from statevalue.errors import InputError
+from statevalue.logs.as_of import LATEST
 from statevalue.logs.asking import Choice, OpenQuestions, Question
 from statevalue.logs.columns import Roles, check_same_roles, find_named, find_roles, unused_columns, wanted_names
-from statevalue.logs.likely_columns import likely_ids, likely_times
+from statevalue.logs.likely_columns import likely_ids, likely_states, likely_times
 from statevalue.logs.open_ends import OpenEnds
 from statevalue.logs.options import LogOptions
 from statevalue.logs.paths import Paths
+from statevalue.logs.reckoning import Reckoning
 from statevalue.tables.batch import Table
 from statevalue.tables.joined import Joined, likeness
 from statevalue.tables.partitions import Partition
@@ -32,6 +34,7 @@ class Wants:
     action: str | None = None  # the name of the column of actions
     columns: Sequence[str] | None = None  # other columns to keep; if empty, all that the log has
     has_features: bool = False  # states that never recur can still be valued
+    current: bool = False  # the last step and the id of each episode that has not ended
     sample: Literal["always", "if it may matter", "never"] = "never"  # of whole episodes
 
 
@@ -84,6 +87,9 @@ class Inputs:
         self._join(request.groups)
         check_same_roles([part.table.name for part in self.parts], [part.roles for part in self.parts])
         self.roles = self.parts[0].roles
+        if self.is_of_purchases and self.options.as_of is None and not self.options.last_row:
+            self.options = replace(self.options, as_of=LATEST)
+        self._check_time_options_fit()
         self._check_options_fit()
 
     @property
@@ -97,6 +103,35 @@ class Inputs:
         return "episode" in self.roles
 
     @property
+    def is_of_purchases(self) -> bool:
+        return "state" not in self.roles
+
+    @property
+    def has_waiting(self) -> bool:
+        """Whether last rows stand for steps that are taking their time."""
+        options = self.options
+        return options.as_of is not None and not (options.period or options.gap or "next_state" in self.roles)
+
+    @property
+    def has_elapsed(self) -> bool:
+        return self.has_waiting or (
+            not self.options.period and bool(self.options.per or self.options.measure == "time")
+        )
+
+    def reckoning(self, as_of: str | None) -> Reckoning:
+        options = self.options
+        return Reckoning(
+            reward=" + ".join(self.roles.get("reward", ["reward"])),
+            measure=options.measure,
+            per=options.discount_span,
+            every=options.period,
+            as_of=as_of,
+            has_elapsed=self.has_elapsed,
+            has_waiting=self.has_waiting,
+            is_of_purchases=self.is_of_purchases,
+        )
+
+    @property
     def resumes(self) -> bool:
         return any(isinstance(part.table, OpenEnds) for part in self.parts)
 
@@ -104,6 +139,8 @@ class Inputs:
     def is_sampled(self) -> bool:
         """Rows with a count have no episodes, and counts of format 1 have no sample."""
         lacking = [part for part in self.parts if isinstance(part.table, OpenEnds) and part.table.sample is None]
+        if self.is_of_purchases:  # their states are chosen by it
+            return True
         if self.wants.sample == "never" or "count" in self.roles or lacking:
             return False
         # With no time and no cut episode, none is under way as the log begins, and types never take over.
@@ -116,7 +153,7 @@ class Inputs:
         options = self.options
         uses_neighbours = options.gap is not None or options.terminated_means == "episode" or options.history > 1
         drops_rows = options.duplicates == "drop" or options.after_end == "ignore"
-        return uses_neighbours or drops_rows or "next_state" not in self.roles
+        return uses_neighbours or drops_rows or self.has_elapsed or "next_state" not in self.roles
 
     def _join(self, groups: Sequence[Sequence[Table | OpenEnds]]) -> None:
         """Make the parts. Neighbours that are small and alike make one, unless their episodes must be kept apart."""
@@ -148,7 +185,8 @@ class Inputs:
             table = Paths(table, self.options)
             roles = {role: [role] for role in table.roles}
         else:
-            roles = find_roles(table, ROLES, ["state", *self.options.reward_roles], self.options)
+            needed = ["state"] * (self.options.period is None) + self.options.reward_roles
+            roles = find_roles(table, ROLES, needed, self.options)
         if self.wants.action is not None:
             roles["action"] = [find_named(table, "action", self.wants.action)]
         return Part(table, roles, starts_source, self._kept_columns(table, roles))
@@ -158,13 +196,53 @@ class Inputs:
         if wanted is None:
             return {}
         if not wanted and isinstance(table, InMemory):
-            return {name: name for name in table.columns_beside(roles["state"][0])}
+            return {name: name for name in table.columns_beside(next(iter(roles.values()))[0])}
         if not wanted:
             return {name: name for name in table.columns}
         found = list(dict.fromkeys(find_named(table, "by", name) for name in wanted))
         if not self.parts:
             return dict(zip(found, found, strict=True))
         return dict(zip(found, self.parts[0].kept_columns.values(), strict=True))
+
+    def _check_time_options_fit(self) -> None:
+        roles = self.roles
+        options = self.options
+        given = {"every": options.every, "per": options.per, "as-of": options.as_of}
+        timed = [name for name, setting in given.items() if setting is not None]
+        timed += ["measure time"] * (options.measure == "time")
+        if timed and options.path:
+            raise InputError(f"Paths have no times, which `--{timed[0]}` needs.")
+        if timed and "time" not in roles:
+            raise self._ask_for_a_time(f"`--{timed[0]}` goes by time")
+        if self.has_elapsed and "count" in roles:
+            raise InputError("Rows with a count do not show how long each step took, which `--per` needs.")
+        if options.period and "next_state" in roles:
+            choices = [Choice("next_state", "", "follow the states in order of time")]
+            raise OpenQuestions(Question("With `--every`, a step leads to the state of the next period.", choices))
+        if options.period and options.terminated_means == "episode":
+            raise InputError(
+                "With `--every`, a flag has to say when an episode ended. Make 'terminated' true on its last row only."
+            )
+        if self.is_of_purchases:
+            self._check_purchases_fit()
+
+    def _check_purchases_fit(self) -> None:
+        options = self.options
+        unused = self.parts[0].unused_columns
+        if options.state is None and likely_states(unused):
+            choices = [Choice("state", name, "take this as the state") for name in likely_states(unused)]
+            choices.append(Choice("state", "", "the rows are purchases: go by how recent and how frequent they are"))
+            raise OpenQuestions(Question("There is no column 'state'.", choices))
+        if options.goals or options.terminals or options.history > 1 or options.measure:
+            raise InputError(
+                "With no column 'state' the rows are purchases, whose states take no `--goal`, `--terminal`, "
+                "`--history` or `--measure`. Leave that out, or name the column with `--state`."
+            )
+        if not self.has_ids:
+            choices = [Choice("episode", name, "the customer") for name in likely_ids(unused) or ["COLUMN"]]
+            raise OpenQuestions(Question("No column says whose purchase a row is.", choices))
+        if options.last_row:
+            raise InputError("Customers were watched after their last purchase too. Use `--as-of`, not `--last-row`.")
 
     def _check_options_fit(self) -> None:
         roles = self.roles

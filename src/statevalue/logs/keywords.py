@@ -1,7 +1,7 @@
 """The keywords that say how to read a table or a log. Each is the option of the same name. None is the default."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import Annotated, Literal, TypedDict
 
 
@@ -10,6 +10,16 @@ class ReadingKeywords(TypedDict, total=False):
 
     last_row: Annotated[Literal["ends", "cut"] | None, "at a last row the process ends, or only the recording does"]
     ends_after: Annotated[float | str | timedelta | None, 'an episode has ended if no row follows within this: "31d"']
+    as_of: Annotated[
+        float | str | date | None, 'leave out later rows; open episodes were watched until it, or "latest"'
+    ]
+    every: Annotated[
+        float | str | timedelta | None, 'one step for each "day", "week", "month", "quarter", "year" or number'
+    ]
+    per: Annotated[
+        float | str | timedelta | None, 'the discount is for so much elapsed time, such as "1y", not for a step'
+    ]
+    measure: Annotated[Literal["steps", "time"] | None, "in place of a reward, add up steps, or time in units of per"]
     terminal: Annotated[Hashable | Iterable[Hashable], "a state that ends the process, or several"]
     goal: Annotated[Hashable | Iterable[Hashable], "a state that ends it and pays 1, where all else pays 0"]
     terminated_means: Annotated[Literal["step", "episode"] | None, "what the flag describes, if it never varies"]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from statevalue._support.arrays import Flags, Floats
+from statevalue.logs.as_of import AsOf
 from statevalue.logs.asking import Choice, OpenQuestions, Question
 from statevalue.logs.blanks import BlankRewards
 from statevalue.logs.doubts.doubt import Doubt
@@ -30,13 +31,16 @@ class Watchers(NamedTuple):
 class Linker:
     """Takes rows in batches and yields steps. It keeps only each episode's last row and the log's last period."""
 
-    def __init__(self, inputs: Inputs, row_states: StateCoder, states: StateCoder, watchers: Watchers) -> None:
+    def __init__(
+        self, inputs: Inputs, row_states: StateCoder, states: StateCoder, watchers: Watchers, as_of: AsOf | None
+    ) -> None:
         """`states` are those of the steps. They differ from the rows' if they have a history."""
         options = inputs.options
         self.pairing = Pairing()
-        self.outcomes = Outcomes(options, row_states)
+        self.outcomes = Outcomes(inputs, row_states, as_of)
         self.last_period = LastPeriod(options, inputs.roles)
         self._inputs = inputs
+        self._as_of = as_of
         self._row_states = row_states
         self._resumed, self._blank_rewards, self._doubts = watchers
         self._history: History | None = None
@@ -56,6 +60,9 @@ class Linker:
 
     def finish(self) -> Iterator[Steps]:
         """Yield the steps of the episodes' last rows. Those of the last period are still held."""
+        if self._as_of is not None and self._inputs.options.gap:
+            self.last_period.latest = self._as_of.last
+            yield from self.last_period.pass_on([])
         for rows in self.pairing.all_last_rows():
             yield from self._release([self._steps_of(rows, None)])
 

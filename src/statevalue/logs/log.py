@@ -19,8 +19,9 @@ from statevalue.logs.reader import Reader, read
 from statevalue.logs.spool import Spool
 from statevalue.logs.states import States
 from statevalue.logs.steps import WENT_ON, Steps
-from statevalue.logs.walks import Walks, in_order
+from statevalue.logs.walks import MOST_REPEATED_STEPS, Walks, in_order
 from statevalue.tables.batch import Table
+from statevalue.tables.times import Clock
 
 _STEPS_ALONE = Wants()
 
@@ -32,6 +33,7 @@ class Log:
     overview: Overview
     origin: Origin
     doubt_about_order: Question | None  # which only a job that follows the order of the steps has to ask
+    clock: Clock
     episode_ids: pl.Series | None = None
     actions: pl.Series | None = None  # the labels of the steps' actions
     columns: OtherColumns | None = None
@@ -54,8 +56,19 @@ class Log:
         """Return all steps in memory. `follows_order` says that the job depends on which step follows which."""
         if follows_order:
             self.check_order_is_known()
-        steps = in_order(Steps.concatenate(list(self.batches)))
+        steps = self.written_out(in_order(Steps.concatenate(list(self.batches))))
         return Walks.of(self.states, steps, has_ids=self.has_ids, episode_ids=self.episode_ids)
+
+    def written_out(self, steps: Steps) -> Steps:
+        """Take some of the steps, in order. If they are periods, give each silent one a step of its own."""
+        if self.overview.reckoning.every is None or steps.weight is None:
+            return steps
+        if steps.weight.sum() > MOST_REPEATED_STEPS:
+            raise InputError(
+                f"This follows each period, and there are {steps.weight.sum():,.0f} where it takes at most "
+                f"{MOST_REPEATED_STEPS:,}. Use a longer `--every`, or fewer episodes."
+            )
+        return steps.one_by_one()
 
     @property
     def has_counted_paths(self) -> bool:
@@ -72,14 +85,17 @@ class Log:
 def finished_log(reader: Reader, batches: Iterable[Steps], overview: Overview, origin: Origin) -> Log:
     """Gather what a reader found. The episodes' ids are left behind, since they may take much memory."""
     parser = reader.parser
-    log = Log(reader.states.states(), batches, overview, origin, parser.doubt_about_order, columns=parser.other_columns)
+    log = Log(reader.states.states(), batches, overview, origin, parser.doubt_about_order, reader.clock)
+    log = replace(log, columns=parser.other_columns)
     if reader.inputs.wants.action is not None:
         log = replace(log, actions=parser.actions.series)
+    if overview.reckoning.every is not None and reader.inputs.wants.columns is not None:
+        log = replace(log, columns=None, episode_ids=parser.episodes.ids)  # a period is no row of the log
     return log
 
 
 def read_log(source: object, options: LogOptions, wants: Wants = _STEPS_ALONE) -> Log:
-    """Read a whole log into memory."""
+    """Read a whole log into memory, for a learner."""
     with open_log_sources(source, options) as sources:
         request = Request(sources.table_groups(), options, wants, sources.passed_over)
         return read(request, partial(_collect, origin=Origin.of(source, options), is_whole=True))
@@ -99,6 +115,7 @@ def spool_log(source: object, options: LogOptions, wants: Wants) -> Log:
 def _collect(reader: Reader, origin: Origin, *, is_whole: bool) -> Log:
     batches = [Steps.concatenate(list(reader.all_steps()))]
     log = finished_log(reader, batches, reader.validate(is_whole=is_whole), origin)
+    log.overview.reckoning.check_steps_are_alike("This method")
     return replace(log, episode_ids=reader.parser.episodes.ids)
 
 
@@ -123,8 +140,10 @@ def _check_follows_on(steps: Steps, resumed_rows: int) -> None:
 def read_piece(
     source: object, options: LogOptions, wants: Wants, earlier: OpenEnds | None, *, follows_order: bool
 ) -> Piece:
-    if options.gap or options.history > 1:
-        raise InputError("`--ends-after` and `--history` need the whole log. Use `fit`, or add up `count`s.")
+    if options.gap or options.history > 1 or options.period or options.as_of is not None:
+        raise InputError(
+            "`--ends-after`, `--history`, `--every` and `--as-of` need the whole log. Use `fit`, or add up `count`s."
+        )
 
     if options.after_end == "ignore" and options.last_row != "ends":
         raise InputError("`--after-end ignore` needs whole episodes. Use `fit`, or add each piece to stored counts.")

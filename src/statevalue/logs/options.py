@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from datetime import timedelta
+from datetime import date, timedelta
 from functools import cached_property
 from typing import Self
 
@@ -12,8 +12,10 @@ import numpy as np
 from statevalue._support.keywords import given
 from statevalue._support.labels import name_of
 from statevalue.errors import InputError, check_choice, check_whole, option_of, quoted
+from statevalue.logs.as_of import AsOf, names_a_date, spelled_as_of
 from statevalue.logs.gap import Gap
 from statevalue.logs.keywords import LogKeywords
+from statevalue.logs.spans import Span
 
 LONGEST_HISTORY = 32
 
@@ -41,6 +43,7 @@ class TableOptions:
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    measure: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("goal", "terminal"):  # the caller's own collection could change, or fail to pickle
@@ -50,6 +53,14 @@ class TableOptions:
             raise InputError("`--blank-reward` must be a finite number, such as 0.")
         if self.goals and self.reward:
             raise InputError("`--goal` pays 1 at the goal and 0 elsewhere, so it cannot be used with `--reward`.")
+        check_choice("measure", self.measure, (None, "steps", "time"))
+        if self.measure and self.goals:
+            raise InputError(
+                "`--goal` asks for a chance and `--measure` for a length. For how long it takes until a state, name "
+                "that with `--terminal`, along with any other that ends the process."
+            )
+        if self.measure and self.reward:
+            raise InputError("`--measure` takes the place of `--reward`. Keep one.")
         try:
             codecs.encode("", self.encoding or "utf-8")
         except (LookupError, TypeError):
@@ -70,8 +81,8 @@ class TableOptions:
 
     @property
     def reward_roles(self) -> list[str]:
-        """The roles that rewards are read from: none, if goals set them."""
-        if self.goals:
+        """The roles that rewards are read from: none, if goals or a measure set them."""
+        if self.goals or self.measure:
             return []
         return ["reward"]
 
@@ -86,7 +97,7 @@ class TableOptions:
 
     def column_names(self, role: str) -> list[str] | None:
         """Return the columns that the user named for a role, or None if the user did not say."""
-        if role == "reward" and self.goals:
+        if role == "reward" and not self.reward_roles:
             return []
         named = getattr(self, role)
         if named is None:
@@ -108,6 +119,9 @@ class LogOptions(TableOptions):
     count: str | None = None
     last_row: str | None = None
     ends_after: float | str | timedelta | None = None
+    as_of: float | str | date | None = None
+    every: float | str | timedelta | None = None
+    per: float | str | timedelta | None = None
     reward_on: str = "leave"
     terminated_means: str | None = None
     after_end: str | None = None
@@ -134,8 +148,29 @@ class LogOptions(TableOptions):
         check_whole("batch-size", self.batch_size)
         if self.gap and self.last_row:
             raise InputError("`--ends-after` and `--last-row` both decide how episodes end. Keep one.")
-        if self.goals and self.reward_on == "arrive":
-            raise InputError("`--goal` sets the rewards itself, so leave out `--reward-on arrive`.")
+        if not self.reward_roles and self.reward_on == "arrive":
+            raise InputError("`--goal` and `--measure` set the rewards themselves, so leave out `--reward-on arrive`.")
+        self._check_time_options()
+
+    def _check_time_options(self) -> None:
+        if self.as_of is not None:
+            object.__setattr__(self, "as_of", spelled_as_of(self.as_of))
+            AsOf(str(self.as_of), self.date_order)
+            if self.last_row:
+                raise InputError("`--as-of` and `--last-row` both say what a last row means. Keep one.")
+        if self.discount_span and self.period and (self.period.unit is None) != (self.discount_span.unit is None):
+            raise InputError("Of `--every` and `--per`, one has a unit and the other has none. Write both one way.")
+        if self.period is None:
+            return
+        if self.period.months % 1:
+            raise InputError(f"`--every {self.period}` is no whole number of months. Give it in days.")
+        if self.gap:
+            raise InputError(
+                "With `--every` a silent period is a step like any other, so `--ends-after` has no meaning. Use "
+                "`--as-of latest`, or `--last-row ends` if episodes end at their last row."
+            )
+        if self.reward_on == "arrive":
+            raise InputError("With `--every` a reward belongs to its period, so leave out `--reward-on arrive`.")
 
     @classmethod
     def of(cls, keywords: Mapping[str, object]) -> Self:
@@ -146,6 +181,34 @@ class LogOptions(TableOptions):
         """Return those that differ from their default."""
         settings = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: setting for name, setting in settings.items() if setting != getattr(LogOptions, name)}
+
+    @cached_property
+    def period(self) -> Span | None:
+        if self.every is None:
+            return None
+        return Span.parse("every", self.every)
+
+    @cached_property
+    def discount_span(self) -> Span | None:
+        if self.per is None:
+            return None
+        return Span.parse("per", self.per)
+
+    @property
+    def spans(self) -> dict[str, Span | Gap]:
+        """The lengths of time that were given, by option."""
+        spans: dict[str, Span | Gap | None] = {"ends-after": self.gap, "every": self.period, "per": self.discount_span}
+        return {option: span for option, span in spans.items() if span is not None}
+
+    @property
+    def needs_dates(self) -> bool:
+        """Whether a time such as 19970101 is a date."""
+        has_units = any(span.unit is not None for span in self.spans.values())
+        return has_units or (self.as_of is not None and names_a_date(str(self.as_of)))
+
+    @property
+    def follows_calendar(self) -> bool:
+        return bool(self.period or self.as_of is not None or (self.gap and self.gap.is_in_days))
 
     @cached_property
     def gap(self) -> Gap | None:

@@ -7,7 +7,8 @@ import numpy as np
 from statevalue._support.arrays import Flags, Floats
 from statevalue._support.labels import BLANK
 from statevalue.errors import plural
-from statevalue.logs.options import LogOptions
+from statevalue.logs.as_of import AsOf
+from statevalue.logs.inputs import Inputs
 from statevalue.logs.rows import ChosenRows, Rows
 from statevalue.logs.states import StateCoder
 from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps
@@ -16,7 +17,10 @@ _AT_A_LAST_ROW = {"ends": ENDED, "cut": CUT, None: WENT_ON}
 
 
 class Outcomes:
-    def __init__(self, options: LogOptions, states: StateCoder) -> None:
+    def __init__(self, inputs: Inputs, states: StateCoder, as_of: AsOf | None) -> None:
+        options = inputs.options
+        self._has_elapsed = inputs.has_elapsed
+        self._waits_until = as_of if inputs.has_waiting else None
         self._options = options
         self._states = states
         self._pays_on_arrival = options.reward_on == "arrive"
@@ -57,9 +61,23 @@ class Outcomes:
 
         steps = Steps(rows.state, outcome, rows.reward, rows.episode, rows.position, closes)
         steps = replace(steps, time=rows.time, weight=rows.count, action=rows.action)
+        if self._options.measure:  # a period may have had several rows, or none
+            steps.reward = self._states.absorbing.step_rewards(rows.state)
+        if self._has_elapsed:
+            steps.elapsed = self._elapsed(steps, following)
         if self._pays_on_arrival:
             return self._paid_on_arrival(steps, following)
         return steps
+
+    def _elapsed(self, steps: Steps, following: ChosenRows | None) -> Floats:
+        assert steps.time is not None
+        span = self._options.discount_span
+        unit = 1.0 if span is None else span.size
+        if following is not None and following.time is not None:
+            return np.where(steps.closes, np.nan, (following.time - steps.time) / unit)
+        if self._waits_until is not None:
+            return np.where(steps.closes, np.nan, (self._waits_until.end - steps.time) / unit)
+        return np.full(len(steps), np.nan)
 
     def _stops(self, rows: Rows, following: ChosenRows | None, truncated: Flags) -> Flags:
         """Mark the rows at which a flag, a terminal state or a silence ends the walk."""

@@ -7,6 +7,7 @@ from statevalue._support.arrays import Floats, Ints
 from statevalue._support.summary import Summary
 from statevalue.errors import plural
 from statevalue.logs.columns import Roles, columns_used
+from statevalue.logs.reckoning import Reckoning
 from statevalue.logs.steps import CUT, ENDED, WENT_ON, total_weight
 
 
@@ -49,6 +50,7 @@ class Overview:
     tally: Tally
     notes: list[str]
     refusal_without_features: str | None
+    reckoning: Reckoning
 
     def summary(self, states: int, *, with_paths: bool = True) -> Summary:
         """A summary that is to be passed on goes without paths, which tell of its maker's machine."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -13,21 +14,24 @@ from statevalue._support.label_codes import Labels
 from statevalue._support.labels import BLANK
 from statevalue._support.threads import read_ahead
 from statevalue.errors import InputError
-from statevalue.logs.asking import OpenQuestions, Question
+from statevalue.logs.as_of import AsOf
+from statevalue.logs.asking import Choice, OpenQuestions, Question
 from statevalue.logs.blanks import BlankRewards, BlankWords
 from statevalue.logs.cells import CellReader, joined_time
 from statevalue.logs.doubts.doubt import Parsed
 from statevalue.logs.doubts.listed import doubts_about
 from statevalue.logs.episodes import EpisodeCoder, FlagWatch
+from statevalue.logs.gap import Gap
 from statevalue.logs.inputs import Inputs, Part
 from statevalue.logs.open_ends import OpenEnds, Resumed, SampledRows
 from statevalue.logs.other_columns import OtherColumns
 from statevalue.logs.rows import Rows
 from statevalue.logs.sample import Sampler
+from statevalue.logs.spans import Span
 from statevalue.logs.states import StateCoder
 from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells import UNKNOWN
-from statevalue.tables.times import NUMBERS, Clock, Times, are_packed_dates
+from statevalue.tables.times import NUMBERS, ZONED, Clock, Times, are_packed_dates
 from statevalue.tables.typed import InMemory, Pieces
 
 
@@ -44,13 +48,15 @@ class Parser:
         self.resumed = Resumed()
         self.doubts = doubts_about(inputs, self.states)
         known_states = [*words_that_are_states, *self._options.goals, *self._options.terminals]
-        self.blank_words = BlankWords(self.states, len(inputs.roles["state"]), known_states)
+        self.blank_words = BlankWords(self.states, len(inputs.roles.get("state", [])), known_states)
         self.blank_rewards = BlankRewards()
         self.rows_read = 0  # resumed rows are not among them
         self.doubt_about_order: Question | None = None  # for any job that follows the order of the steps
-        self._times = Times(
-            self._options.date_order, needs_dates=bool(self._options.gap and self._options.gap.has_unit)
-        )
+        self._times = Times(self._options.date_order, needs_dates=self._options.needs_dates)
+        self._times.shows_offsets |= self._options.follows_calendar
+        self.as_of: AsOf | None = None
+        if self._options.as_of is not None:
+            self.as_of = AsOf(str(self._options.as_of), self._options.date_order)
         self.other_columns: OtherColumns | None = None
         if inputs.wants.columns is not None:
             self.other_columns = OtherColumns()
@@ -128,11 +134,10 @@ class Parser:
             for batch in batches:
                 expect_rows((self.rows_read + batch.frame.height) / (batch.share_read or 1.0))
                 batch = batch.with_scalars(scalars)
-                rows = self._parse(batch, cells)
+                batch, rows = self._parse_with_time(batch, cells)
+                if rows is None:
+                    continue
                 self._follow(rows)
-                if "time" in part.roles:
-                    rows.time = self._read_time(batch, cells)
-                    rows.utc_offset = self._utc_offsets(len(rows), self._times.utc_offsets)
                 self.blank_rewards.see_parsed(batch, rows)
                 parsed = Parsed(batch, part, cells.numbers, rows, self._closes(rows))
                 for doubt in self.doubts:
@@ -169,7 +174,31 @@ class Parser:
             if "time" in part.roles:
                 rows.time = self._times.read_absolute(batch, "time", ends.time_kind)
                 rows.utc_offset = self._utc_offsets(len(rows), batch.frame.get_column("utc_offset", default=None))
+                if self.as_of is not None and not self.as_of.keeps(rows.time, rows.utc_offset, self.clock).all():
+                    raise InputError(
+                        f"{ends.name} holds steps from after {self.as_of.spelled}, which cannot be taken out again. "
+                        "Count the log with that `--as-of`."
+                    )
             yield batch, rows
+
+    def _parse_with_time(self, batch: Batch, cells: CellReader) -> tuple[Batch, Rows | None]:
+        """Return the part of the batch that is not after `--as-of`, and its rows if it has any."""
+        if self.as_of is None:
+            rows = self._parse(batch, cells)
+            if "time" in cells.roles:
+                rows.time = self._read_time(batch, cells)
+                rows.utc_offset = self._utc_offsets(len(rows), self._times.utc_offsets)
+            return batch, rows
+        time = self._read_time(batch, cells)
+        offset = self._utc_offsets(len(time), self._times.utc_offsets)
+        is_kept = self.as_of.keeps(time, offset, self.clock)
+        if not is_kept.any():
+            return batch, None
+        if not is_kept.all():
+            batch = batch.filter(is_kept)
+            time = time[is_kept]
+            offset = None if offset is None else offset[is_kept]
+        return batch, replace(self._parse(batch, cells), time=time, utc_offset=offset)
 
     def _parse(self, batch: Batch, cells: CellReader) -> Rows:
         """Read every role but the time."""
@@ -181,7 +210,9 @@ class Parser:
             next_state = self.blank_words.next_states(next_state)
         return Rows(
             state=state,
-            reward=cells.reward(batch, state, may_be_blank=self._options.reward_on == "leave"),
+            reward=cells.reward(
+                batch, state, may_be_blank=self._options.reward_on == "leave" and not self._options.period
+            ),
             episode=episode,
             position=np.arange(self._position, self._position + len(state)),
             next_state=next_state,
@@ -220,24 +251,19 @@ class Parser:
 
     def _read_time(self, batch: Batch, cells: CellReader) -> Floats:
         time = self._times.read(joined_time(batch, cells.roles["time"]), cells.roles["time"][0], cells.numbers)
-        gap = self._options.gap
-        if gap is None:
-            return time
-        mismatch = f"The times are {self._times.kind}, which `--ends-after` does not match."
-        if gap.has_unit and self._times.kind == NUMBERS:
-            raise InputError(f"{mismatch} Give it in the same numbers, with no unit.")
-        if not gap.has_unit and self._times.kind != NUMBERS:
-            raise InputError(f"{mismatch} Give it a unit, as in 30m or 31d.")
-        if not gap.has_unit and are_packed_dates(time):
-            raise InputError(
-                "The times look like dates written as numbers, such as 202412, and the gap from that to 202501 is not "
-                "one month. Give `--ends-after` a unit, as in 31d."
-            )
+        for option, span in self._options.spans.items():
+            _check_fits(option, span, time, self.clock)
+        if self._options.measure == "time" and not self._options.spans.keys() & {"per", "every"} and self.has_dates:
+            choices = [Choice("per", "1d", "in days"), Choice("per", "1h", "in hours"), Choice("per", "1y", "in years")]
+            raise OpenQuestions(Question("`--measure time` needs a unit.", choices))
         return time
 
     def _utc_offsets(self, size: int, shown: Array | pl.Series | None) -> Array | None:
         gap = self._options.gap
-        if gap is None or not gap.is_in_days:
+        is_needed = (gap is not None and gap.is_in_days) or (
+            self._options.follows_calendar and self.clock.kind == ZONED
+        )
+        if not is_needed:
             return None
         if shown is None:
             return np.zeros(size, np.int16)
@@ -253,3 +279,18 @@ class Parser:
         if self.other_columns is not None:
             kept = pl.DataFrame([batch.frame[own].alias(name) for own, name in part.kept_columns.items()])
             self.other_columns.add(kept, is_text=table.is_text, is_in_memory=isinstance(table, InMemory | Pieces))
+
+
+def _check_fits(option: str, span: Span | Gap, time: Floats, clock: Clock) -> None:
+    mismatch = f"The times are {clock.kind}, which `--{option}` does not match."
+    if span.unit is not None and clock.kind == NUMBERS:
+        raise InputError(f"{mismatch} Give it in the same numbers, with no unit.")
+    if span.unit is None and clock.kind != NUMBERS:
+        raise InputError(f"{mismatch} Give it a unit, as in 30m or 31d.")
+    if span.unit is None and are_packed_dates(time):
+        raise InputError(
+            "The times look like dates written as numbers, such as 202412, and the gap from that to 202501 is not "
+            f"one month. Give `--{option}` a unit, as in 31d."
+        )
+    if option == "every" and isinstance(span, Span) and span.months and not clock.has_dates:
+        raise InputError(f"{mismatch} Months need dates, so give it in days or hours.")

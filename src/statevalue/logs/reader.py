@@ -1,9 +1,9 @@
 """Reads a log once, from its inputs to checked steps. Every job starts here."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -15,18 +15,19 @@ from statevalue.logs.blanks import BlankRewards, WordIsAState
 from statevalue.logs.doubts.doubt import Findings
 from statevalue.logs.dropping import Dropping
 from statevalue.logs.end_keeper import EndKeeper
-from statevalue.logs.first_states import FirstStates
 from statevalue.logs.inputs import Inputs, Request
 from statevalue.logs.linker import Linker, Watchers
 from statevalue.logs.open_ends import OpenEnds, Resumed
 from statevalue.logs.overview import Overview, Tally
 from statevalue.logs.parser import Parser
 from statevalue.logs.rows import OutOfOrder, Rows
-from statevalue.logs.sorting import in_time_order, order_by_time
+from statevalue.logs.sorting import by_episode_and_time, sorted_rows
 from statevalue.logs.states import StateCoder
+from statevalue.logs.stepping import Stepping
 from statevalue.logs.steps import Steps
 from statevalue.logs.validation import LabelUse, blank_word_notes, check_named_labels, lookalike_notes
 from statevalue.tables.cells import AmbiguousCells
+from statevalue.tables.times import Clock
 
 Output = TypeVar("Output")
 
@@ -79,6 +80,12 @@ def _all_questions(request: Request, consume: Callable[["Reader"], object], firs
     return questions
 
 
+class Follower(Protocol):
+    """Sees every step, even one that stored counts hold already."""
+
+    def add(self, steps: Steps) -> None: ...
+
+
 class Reader:
     """Take either `all_steps` or `settled_steps`, and then call `validate`."""
 
@@ -90,9 +97,13 @@ class Reader:
         if inputs.options.history > 1:
             self.states = StateCoder(inputs.options.goals, inputs.options.terminals)
         watchers = Watchers(self.parser.resumed, self.parser.blank_rewards, self.parser.doubts)
-        self._linker = Linker(inputs, self.parser.states, self.states, watchers)
+        self._linker = Linker(inputs, self.parser.states, self.states, watchers, self.parser.as_of)
         self._cleanup = cleanup
-        self._sorts = sorts
+        self._stepping: Stepping | None = None
+        if inputs.options.period is not None:
+            self._stepping = Stepping(inputs.options.period, inputs, self.parser)
+        self._sorts = sorts or self._stepping is not None
+        self._summed_rows: list[Rows] = []
         self._tally = Tally()
         self._earlier_rows = 0
         self._keeper = EndKeeper(inputs.options.history, self._linker.last_period, needs_order=inputs.needs_order)
@@ -107,19 +118,28 @@ class Reader:
         for doubt in self.parser.doubts:
             doubt.see_counted(state, outcome, weight)
 
-    def all_steps(self, first_states: FirstStates | None = None) -> Iterator[Steps]:
+    def all_steps(self, followers: Sequence[Follower] = ()) -> Iterator[Steps]:
         """Yield every step, as if nothing came before or after these inputs."""
-        for rows in self._rows():
-            yield from self._passed_on(self._linker.feed(rows), first_states)
-        yield from self._passed_on(self._linker.finish(), first_states)
+        batches = self._rows()
+        if self._stepping is not None:
+            batches = self._cleanup.enter_context(closing(read_ahead(self._stepping.filled(batches), len)))
+        for rows in batches:
+            yield from self._passed_on(self._linker.feed(rows), followers)
+        yield from self._passed_on(self._linker.finish(), followers)
         last_period = self._linker.last_period.settle(self._tally, self.states.absorbing)
-        yield from self._passed_on(filter(None, [last_period]), first_states)
+        yield from self._passed_on(filter(None, [last_period]), followers)
 
     def settled_steps(self) -> Iterator[Steps]:
-        """Yield the steps that no other piece of the log could change. `kept_ends` then has the rest."""
+        """Yield the steps that no other piece of the log could change. `kept_ends` then has the rest.
+
+        No period is settled, as a later piece may add to it or change what its state is called.
+        """
+        if self._stepping is not None:
+            self._summed_rows = list(self._stepping.summed(self._rows()))
+            return
         for batch in self._rows():
             for rows in self._keeper.feed(batch):
-                yield from self._passed_on(map(self._keeper.settled, self._linker.feed(rows)), None)
+                yield from self._passed_on(map(self._keeper.settled, self._linker.feed(rows)), ())
 
     def sampled_steps(self) -> Steps | None:
         """After `all_steps`, link the sample's rows as those of the whole log were."""
@@ -127,16 +147,30 @@ class Reader:
         if rows is None:
             return None
         if rows.time is not None:
-            rows = rows.take(order_by_time(rows.episode, rows.time))
-        linker = Linker(self.inputs, self.parser.states, self.states, Watchers(Resumed(), BlankRewards(), []))
+            rows = rows.take(by_episode_and_time(rows.episode, rows.time))
+        unwatched = Watchers(Resumed(), BlankRewards(), [])
+        linker = Linker(self.inputs, self.parser.states, self.states, unwatched, self.parser.as_of)
         linker.last_period.latest = self._linker.last_period.latest
         dropping = Dropping(self.inputs, self.parser.states, Resumed())
-        pieces = [steps for kept in dropping.kept(iter([rows])) for steps in linker.feed(kept)]
+        batches = dropping.kept(iter([rows]))
+        if self._stepping is not None:
+            batches = self._stepping.filled(batches)
+        pieces = [steps for kept in batches for steps in linker.feed(kept)]
         pieces += linker.finish()
         pieces += filter(None, [linker.last_period.settle_like(self._linker.last_period, self.states.absorbing)])
+        if self._stepping is not None:
+            return self._stepping.written_out(Steps.concatenate(pieces)) or None
         return Steps.concatenate(pieces)
 
+    @property
+    def clock(self) -> Clock:
+        """What the times of the steps stand for."""
+        return (self._stepping or self.parser).clock
+
     def kept_ends(self, name: str) -> OpenEnds:
+        if self._summed_rows:
+            rows = Rows.concatenate(self._summed_rows)
+            return self.parser.open_ends(name, rows, np.zeros(len(rows), bool))
         rows, gave_step = self._keeper.rows()
         return self.parser.open_ends(name, rows, gave_step | self.parser.resumed.context.holds(rows.position))
 
@@ -171,6 +205,10 @@ class Reader:
         notes += lookalike_notes(self.parser.states.labels)
         notes += blank_word_notes(self.parser.states.labels, self.parser.blank_words.blanked)
         notes += self.inputs.notes
+        if self.parser.as_of is not None:
+            notes += self.parser.as_of.notes
+        if self._stepping is not None:
+            notes += self._stepping.notes
         notes += self._dropping.notes
         notes += self._linker.last_period.notes
         notes += self._linker.outcomes.notes
@@ -188,6 +226,7 @@ class Reader:
             tally=self._tally,
             notes=notes,
             refusal_without_features=refusal,
+            reckoning=self.inputs.reckoning(as_of=self.parser.as_of.spelled if self.parser.as_of else None),
         )
 
     def _sampled_rows(self) -> Rows | None:
@@ -217,16 +256,24 @@ class Reader:
         parsed: Generator[Rows, None, None] = self._cleanup.enter_context(closing(read_ahead(self.parser.rows(), len)))
         if self._sorts:
             parsed = self._cleanup.enter_context(
-                closing(read_ahead(in_time_order(parsed, self.inputs.options.batch_size), len))
+                closing(read_ahead(sorted_rows(parsed, self.inputs.options.batch_size), len))
             )
         yield from self._dropping.kept(parsed)
+        as_of = self.parser.as_of
+        if as_of is not None and as_of.rows_left_out and self.inputs.options.terminated_means == "episode":
+            raise InputError(
+                "'terminated' says that an episode ended at some point, which may be after `--as-of`. Make it true on "
+                "each episode's last row only."
+            )
         if not self._earlier_rows + self.parser.rows_read:
+            if as_of is not None and as_of.rows_left_out:
+                raise as_of.nothing_left()
             raise EmptyTable(f"{self.inputs.names[-1]} is empty: it has a header but no rows.")
 
-    def _passed_on(self, pieces: Iterable[Steps], first_states: FirstStates | None) -> Iterator[Steps]:
+    def _passed_on(self, pieces: Iterable[Steps], followers: Sequence[Follower]) -> Iterator[Steps]:
         for steps in pieces:
-            if first_states is not None:
-                first_states.add(steps)
+            for follower in followers:
+                follower.add(steps)
             context = self.parser.resumed.context
             if context:
                 steps = steps.take(~context.holds(steps.position))

@@ -68,14 +68,18 @@ class Sampler:
             return None
         return replace(Rows.concatenate(self._pieces), position=np.arange(self._rows))
 
+    def draws(self) -> Array:
+        """Return each episode's number. With no ids, they are all 0."""
+        count = self._episodes.count
+        self._draw = grown(self._draw, count)
+        if count > self._drawn and self._has_ids:
+            _, ids = self._episodes.identify(np.arange(self._drawn, count))
+            assert ids is not None
+            self._draw[self._drawn : count] = _draws(ids)
+            self._drawn = count
+        return self._draw
+
     def _chosen(self, rows: Rows) -> Rows:
         if not self._has_ids:
             return rows.take(slice(MOST_ROWS))
-        count = self._episodes.count
-        if count > self._drawn:
-            _, ids = self._episodes.identify(np.arange(self._drawn, count))
-            assert ids is not None
-            self._draw = grown(self._draw, count)
-            self._draw[self._drawn : count] = _draws(ids)
-            self._drawn = count
-        return rows.take(self._draw.take(rows.episode) < _KEPT_BY_A_THINNING**self.thinnings)
+        return rows.take(self.draws().take(rows.episode) < _KEPT_BY_A_THINNING**self.thinnings)

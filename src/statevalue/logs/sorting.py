@@ -16,7 +16,7 @@ _BLOCKS_MERGED_AT_ONCE = 24
 _MOST_TIME_BITS = 50  # fewer than a float has, so that rounding cannot carry beyond them
 
 
-def in_time_order(batches: Iterable[Rows], batch_size: int) -> Generator[Rows, None, None]:
+def sorted_rows(batches: Iterable[Rows], batch_size: int) -> Generator[Rows, None, None]:
     pieces, rows = _sorted_pieces(batches)
     done = 0
     for piece in pieces:
@@ -45,7 +45,7 @@ def _sorted_pieces(batches: Iterable[Rows]) -> tuple[Iterable[Rows], int]:
         if sum(map(len, held)) >= ROWS_IN_MEMORY:
             store()
     if not runs:
-        return [_sorted(held)], rows
+        return [_sorted(held)] if held else [], rows
     if held:
         store()
     return _merged(runs, blocks), rows
@@ -83,10 +83,10 @@ def _time(rows: Rows) -> Floats:
 
 def _sorted(pieces: list[Rows]) -> Rows:
     rows = Rows.concatenate(pieces)
-    return rows.take(order_by_time(rows.episode, _time(rows)))
+    return rows.take(by_episode_and_time(rows.episode, _time(rows)))
 
 
-def order_by_time(episode: Ints, time: Floats) -> Ints:
+def by_episode_and_time(episode: Ints, time: Floats) -> Ints:
     """Return `np.lexsort((time, episode))`, many times as fast.
 
     One number holds the episode, the time's leading bits and the place. Times that it cannot tell apart are then put

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from statevalue._support.arrays import Columns, Flags, Floats, Ints, gathered
+from statevalue._support.arrays import Columns, Flags, Floats, Ints, gathered, places_within
 
 # The outcome of a step is the code of the state that it moved to, or one of these.
 ENDED = -1  # nothing more is earned
@@ -28,6 +28,10 @@ class Steps(Columns):
     # Where the log shows no reward, `reward` is 0. Such a step paid nothing if it ended. If not, it paid unseen.
     has_reward: Flags | None = None
     action: Ints | None = None
+    elapsed: Floats | None = None  # until the next row or, for a step that is waiting, so far; NaN if neither
+    # These two are as in `Transitions`.
+    factor: Floats | None = None
+    emphasis: Floats | None = None
 
     @classmethod
     def concatenate(cls, parts: list[Self]) -> Self:
@@ -41,6 +45,15 @@ class Steps(Columns):
         packed = (self.position - self.position.min()) << len(self).bit_length() | np.arange(len(self))
         packed.sort()  # several times as fast as argsort
         return self.take(packed & (2 ** len(self).bit_length() - 1))
+
+    def one_by_one(self) -> Self:
+        """Write out each run of periods, which is one step with a weight."""
+        assert self.weight is not None
+        assert self.time is not None
+        copies = self.weight.astype(np.int64)
+        steps = self.take(np.arange(len(self)).repeat(copies))
+        time = self.time.repeat(copies) + places_within(copies)
+        return replace(steps, time=time, position=np.arange(len(time)), weight=None)
 
     def recoded(self, new_code: Ints) -> Self:
         return replace(self, state=gathered(new_code, self.state), outcome=recoded(self.outcome, new_code))

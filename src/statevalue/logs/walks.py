@@ -14,7 +14,7 @@ from statevalue.errors import InputError
 from statevalue.logs.first_states import EpisodeNumbers, FirstStates
 from statevalue.logs.history import History
 from statevalue.logs.rows import by_episode
-from statevalue.logs.sorting import order_by_time
+from statevalue.logs.sorting import by_episode_and_time
 from statevalue.logs.states import StateCoder, States
 from statevalue.logs.steps import ENDED, Steps, at_next_state, ends_or_enters, states_in_use
 
@@ -24,7 +24,7 @@ _ENOUGH_EPISODES = 20
 _MOST_BREAKS = 0.3
 _FEWEST_BREAKS = 5
 _MOST_BLOCKS = 200
-_MOST_REPEATED_STEPS = 20_000_000
+MOST_REPEATED_STEPS = 20_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,10 +84,10 @@ class Walks:
         assert self.steps.weight is not None
         first = np.flatnonzero(self.starts)
         copies = self.steps.weight[first]
-        if (copies % 1).any() or not 0 < self.steps.weight.sum() <= _MOST_REPEATED_STEPS:
+        if (copies % 1).any() or not 0 < self.steps.weight.sum() <= MOST_REPEATED_STEPS:
             raise InputError(
                 "This follows each copy of a path, so the counts must be whole numbers that make at most "
-                f"{_MOST_REPEATED_STEPS:,} steps. Scale them down and round them."
+                f"{MOST_REPEATED_STEPS:,} steps. Scale them down and round them."
             )
         walk = np.random.default_rng(0).permutation(np.repeat(np.arange(len(first)), copies.astype(np.int64)))
         lengths = np.diff(first, append=len(self.steps))[walk]
@@ -157,7 +157,7 @@ def in_order(steps: Steps) -> Steps:
     if grouped is not None:
         steps = steps.take(grouped)
     if steps.time is not None and ((np.diff(steps.time) < 0) & (np.diff(steps.episode) == 0)).any():
-        steps = steps.take(order_by_time(steps.episode, steps.time))
+        steps = steps.take(by_episode_and_time(steps.episode, steps.time))
     return steps
 
 

@@ -16,6 +16,7 @@ from statevalue.logs.first_states import NO_STATE
 from statevalue.model.by_step import errors_by_step, longest_stays
 from statevalue.model.chain import FittedChain
 from statevalue.model.influence import Backup, Influence
+from statevalue.model.probes import probes_for
 from statevalue.model.replay import replay
 from statevalue.model.rewards import RewardWatch
 from statevalue.model.solved import SolvedChain
@@ -33,20 +34,23 @@ def value_errors(evidence: Evidence, solved: SolvedChain, level: float) -> Uncer
     return errors.mapped(solved.propagate)
 
 
-def backup_errors(evidence: Evidence, chain: FittedChain, backup: Backup) -> Uncertainty:
+def backup_errors(
+    evidence: Evidence, chain: FittedChain, backup: Backup, most_probes: int | None = None
+) -> Uncertainty:
     progress.report("Error bars")
     influence = Influence(chain, backup, evidence.transitions)
     rewards = RewardWatch(chain.is_exact & chain.is_terminal)
     episodes = evidence.episodes()
     if episodes is not None:
-        powers, by_episode = replay(episodes, influence, rewards)
+        probes = probes_for(len(episodes.first_states), influence.size, most_probes)
+        powers, by_episode = replay(episodes, influence, probes, rewards)
     if episodes is None or episodes.share < 1:
         powers = influence.powers_of(evidence.transitions)
         rewards.see_counts(evidence.transitions, has_seen_a_sample=episodes is not None)
     limits = rewards.limits
     if evidence.states.absorbing.has_goal:
         limits = CHANCE
-    errors = errors_by_step(evidence, chain, backup, powers, influence.unit, limits)
+    errors = errors_by_step(evidence, chain, backup, powers, influence.unit, limits, most_probes)
     if limits == UNBOUNDED and errors.accounts:
         size = np.where(chain.is_exact, 0.0, rewards.sizes(chain.reward, chain.visits))
         errors = replace(errors, size=size, lean=float(ratio(chain.visits @ chain.reward, chain.visits @ size)))
@@ -64,6 +68,7 @@ def backup_errors(evidence: Evidence, chain: FittedChain, backup: Backup) -> Unc
     account = Account(by_episode, scale, min(count - 1, len(by_episode)), is_by_episode=True, shows_skew=shows_skew)
     (by_step,) = errors.accounts
     if limits != CHANCE:  # however many steps there are, they make up only so many independent returns
-        returns = max(count / min(episodes.share, 1) - 1, chain.visits.sum() * (1 - backup.discount), _FEWEST_RETURNS)
+        discounted = chain.visits.sum() * (1 - backup.discount) + chain.visits @ chain.faded
+        returns = max(count / min(episodes.share, 1) - 1, discounted, _FEWEST_RETURNS)
         by_step = replace(by_step, freedom=min(by_step.freedom, returns))
     return replace(errors, accounts=[by_step, account], description=description)

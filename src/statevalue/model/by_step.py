@@ -14,7 +14,13 @@ _MOST_TAILS = 32
 
 
 def errors_by_step(
-    evidence: Evidence, chain: FittedChain, backup: Backup, powers: Powers, unit: float, limits: Limits
+    evidence: Evidence,
+    chain: FittedChain,
+    backup: Backup,
+    powers: Powers,
+    unit: float,
+    limits: Limits,
+    most_probes: int | None = None,
 ) -> Uncertainty:
     known = chain.totals.known
     values = backup.next_values / unit
@@ -29,7 +35,9 @@ def errors_by_step(
 
     onward = backup.discount * chain.successors.mean(values)
     unseen_event = np.abs(backup.counts_rewards * chain.reward / unit + chain.going_on * onward)
-    if limits == CHANCE:
+    if backup.goes_on:  # it cannot end, so all that may not have been seen is a move to a state like any other
+        unseen_event = np.abs(onward - backup.discount * chain.successors.pooled_mean(values)) + 1e-300
+    elif limits == CHANCE:
         unseen_event = np.maximum(unseen_event, 1 / unit - unseen_event)
     variance, reach = spread_of(moments, varies, unseen_event)
     # Where the successors are pooled, the true ones may be worth anything that other states are.
@@ -37,13 +45,13 @@ def errors_by_step(
     variance += spread_of_values * np.where(chain.is_unknown, 1.0, (backup.discount * chain.unseen) ** 2)
     if backup.counts_rewards:
         variance += _variance_if_it_stays(chain, backup.discount, values, unit)
-    variance += _variance_of_guessed_endings(chain) * onward**2
+    variance += _variance_of_guessed_endings(chain) * onward**2 * (not backup.goes_on)
     noise = np.sqrt(variance) * is_estimated
     if not noise.any():
         return NO_SPREAD
 
     size = len(noise)
-    probes = probes_for(size, size)
+    probes = probes_for(size, size, most_probes)
     probe, sign = deal(np.arange(size), probes)
     scale = float(noise.max())
     errors = np.zeros((probes, size), np.float32, order="F")
@@ -62,7 +70,7 @@ def errors_by_step(
 def _variance_if_it_stays(chain: FittedChain, discount: float, values: Floats, unit: float) -> Floats:
     """A state with no successor seen may stay where it is, as often as others do, and go on earning its own reward."""
     totals = chain.totals
-    ending = float(chain.ending @ totals.known / totals.known.sum())
+    ending = float((chain.ending + chain.faded) @ totals.known / totals.known.sum())
     if not chain.unseen.any() or not totals.moved.any() or not (ending or discount < 1):
         return np.zeros(len(values))
     staying = totals.moves.diagonal().sum() / totals.moved.sum()
@@ -84,7 +92,8 @@ def longest_stays(chain: FittedChain, backup: Backup, level: float) -> Account:
     ending = chain.loops.false_ending[states]
     rarest = -np.log((1 + level) / 2) * ending
     discount = backup.discount
-    stretch = (1 - discount + discount * ending) / (1 - discount + discount * rarest)
+    lost = 1 - discount + discount * chain.faded[states]
+    stretch = (lost + discount * ending) / (lost + discount * rarest)
     onward = discount * chain.successors.mean(backup.next_values)[states]
     _, row = np.unique(chain.loops.false_set[states] % _MOST_TAILS, return_inverse=True)
     shifts = np.zeros((row.max() + 1, len(chain.ending)))

@@ -36,10 +36,18 @@ class StateTotals:
     """Each state's steps, by outcome."""
 
     def __init__(self, transitions: Transitions, size: int) -> None:
-        self.moves = count_moves(transitions.state, transitions.outcome, transitions.count, size)
+        count = transitions.count
+        if transitions.emphasis is not None:
+            count = count * transitions.emphasis
+        self.moves = count_moves(transitions.state, transitions.outcome, count, size)
+        self.carried = self.moves  # each move times its factor
+        if transitions.factor is not None:
+            self.carried = count_moves(transitions.state, transitions.outcome, count * transitions.factor, size)
         others = transitions.take(transitions.outcome < 0)
         has_ended = others.outcome == ENDED
         self.moved: Floats = self.moves @ np.ones(size)
+        if transitions.emphasis is not None:  # it keeps each state's total, but for rounding
+            self.moved = sum_by(transitions.state, transitions.count * (transitions.outcome >= 0), size)
         self.ended: Floats = sum_by(others.state, others.count * has_ended, size)
         went_on = sum_by(others.state, others.count * (others.outcome == WENT_ON), size)
         self.known: Floats = self.moved + self.ended + went_on
@@ -69,7 +77,7 @@ class Loops:
 
 @dataclass(frozen=True, eq=False)
 class FittedChain:
-    """P̂ = moves + unseen · poolᵀ. Each row of it, with `ending`, sums to 1."""
+    """P̂ = moves + unseen · poolᵀ. Each row of it, with `ending` and `faded`, sums to 1."""
 
     totals: StateTotals
     successors: Successors
@@ -80,6 +88,7 @@ class FittedChain:
     is_terminal: Flags
     is_exact: Flags  # its value is known without data
     loops: Loops
+    must_end: bool = False  # a loop that never ends was not taken at face value
 
     @cached_property
     def moves(self) -> Sparse:
@@ -88,7 +97,18 @@ class FittedChain:
     @cached_property
     def unseen(self) -> Floats:
         """The chance of going on to a successor that is taken from the pool."""
-        return np.where(self.successors.is_pooled, self.going_on, 0.0)
+        return np.where(self.successors.is_pooled, self.going_on * self.successors.pooled_factor, 0.0)
+
+    @cached_property
+    def faded(self) -> Floats:
+        """What a step loses to the discount for the time that it takes."""
+        return self.going_on * self.successors.faded
+
+    def undiscounted(self) -> "FittedChain":
+        return replace(self, successors=replace(self.successors, factor=None, pooled_factor=1.0))
+
+    def backup(self, values: Floats, discount: float) -> Floats:
+        return self.reward + discount * self.going_on * self.successors.mean(values)
 
     @property
     def pool(self) -> Floats:
@@ -121,6 +141,13 @@ class FittedChain:
 
 def fit_chain(transitions: Transitions, absorbing: Absorbing, discount: float) -> FittedChain:
     """The discount matters only in whether it is 1, where a loop that never ends has no finite sum."""
+    chain = replace(_with_loops_judged(transitions, absorbing, discount), must_end=discount == 1)
+    if transitions.factor is None:
+        return chain
+    return replace(chain, successors=chain.successors.with_factors(chain.totals.carried, chain.totals.moves))
+
+
+def _with_loops_judged(transitions: Transitions, absorbing: Absorbing, discount: float) -> FittedChain:
     size = len(absorbing)
     totals = StateTotals(transitions, size)
     if not totals.known.any():
@@ -170,8 +197,9 @@ def _chain_with(loops: Loops, transitions: Transitions, totals: StateTotals, abs
     known_values = absorbing.known_values(has_rows=totals.visits > 0)
     known_values[loops.free | loops.endless] = 0.0
     is_exact = ~np.isnan(known_values)
-    shown = transitions.count * transitions.has_reward
-    shown_reward = mean_rewards(transitions.state, transitions.reward, shown, in_pool & (~is_exact | loops.free))
+    shown_reward = mean_rewards(
+        transitions.state, transitions.reward, transitions.shown, in_pool & (~is_exact | loops.free)
+    )
     reward = np.where(is_exact, known_values, shown_reward * (1 - ending * totals.unpaid_share))
     return FittedChain(
         totals, successors, ending, going_on, shown_reward, reward, absorbing.is_terminal, is_exact, loops

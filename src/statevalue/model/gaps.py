@@ -3,7 +3,7 @@
 A step takes what its state's other steps were seen to do. If there are none, it takes the pool of all states' steps.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -25,6 +25,8 @@ class Successors:
 
     moves: Sparse  # how often each was seen
     pool: Floats  # the chances for a state that has no moves
+    factor: Floats | None = None  # by which each entry of `moves` discounts what follows, if they differ
+    pooled_factor: float = 1.0
 
     @classmethod
     def of(cls, moves: Sparse, visits: Floats, in_pool: Flags) -> Self:
@@ -49,17 +51,43 @@ class Successors:
 
     def seen_chances(self, going_on: Floats) -> Sparse:
         """Share each state's chance of going on among the successors that it was seen to have."""
-        moves = self.moves
+        moves = self._carried
         chances = moves.data * np.repeat(ratio(going_on, self.moved), np.diff(moves.indptr))
-        return sp.csr_array((chances, moves.indices, moves.indptr), moves.shape)
+        return self._with_entries(chances)
 
     def pooled_mean(self, values: Floats) -> float:
         in_pool = self.pool > 0  # any other state may have no value
         return float(self.pool[in_pool] @ values[in_pool])
 
     def mean(self, values: Floats) -> Floats:
-        """Return the mean value of each state's successors."""
-        return ratio(self.moves @ values, self.moved, self.pooled_mean(values))
+        """Return the mean value of each state's successors, after any factor."""
+        return ratio(self._carried @ values, self.moved, self.pooled_factor * self.pooled_mean(values))
+
+    def with_factors(self, carried: Sparse, moves: Sparse) -> Self:
+        """Take the sums of the factors of the moves that were seen, and their numbers."""
+        pooled = float(ratio(carried.data.sum(), moves.data.sum(), 1.0))
+        factor = np.zeros(0)
+        if self.moves.nnz:
+            entries = (np.arange(len(self.pool)).repeat(np.diff(self.moves.indptr)), self.moves.indices)
+            factor = ratio(carried[entries], moves[entries], pooled)
+        return replace(self, factor=factor, pooled_factor=pooled)
+
+    @property
+    def faded(self) -> Floats:
+        """One less each state's mean factor."""
+        if self.factor is None:
+            return np.zeros(len(self.pool))
+        lost = self._with_entries(self.moves.data * (1 - self.factor)) @ np.ones(len(self.pool))
+        return ratio(lost, self.moved, 1 - self.pooled_factor)
+
+    @cached_property
+    def _carried(self) -> Sparse:
+        if self.factor is None:
+            return self.moves
+        return self._with_entries(self.moves.data * self.factor)
+
+    def _with_entries(self, entries: Floats) -> Sparse:
+        return sp.csr_array((entries, self.moves.indices, self.moves.indptr), self.moves.shape)
 
     def mean_rows(self, states: Ints, features: Sparse) -> tuple[Sparse, Ints]:
         """Return the distinct mean features of the successors of some states, and which row is each state's."""

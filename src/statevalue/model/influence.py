@@ -27,13 +27,14 @@ class Backup:
     next_values: Floats
     discount: float
     counts_rewards: bool = True
+    goes_on: bool = False  # the step is known not to end
     rounding: float = 0.0  # the numerical error in w, which must not be taken for spread
 
 
 def step_influences(chain: FittedChain, backup: Backup, transitions: Transitions, steps: Steps) -> Floats:
     """Return how much each step moves its state's backup."""
     influence = Influence(chain, backup, transitions)
-    return influence.unit * influence.of(steps.state, steps.outcome, steps.reward, steps.has_reward)
+    return influence.unit * influence.of(steps)
 
 
 class Influence:
@@ -47,40 +48,67 @@ class Influence:
         totals = chain.totals
         size = len(totals.known)
         self.size = size
-        self.unit = float(max(np.abs(backup.next_values).max(), np.abs(chain.shown_reward).max())) or 1.0
+        self.unit = self.unit_of(chain, backup.next_values)
+        self._weighs_rewards = transitions.weighs_rewards
         is_estimated = ~chain.is_exact / self.unit
         going_on = ratio(totals.known - totals.ended, totals.known)
+        if backup.goes_on:
+            going_on = np.ones(size)
 
         table = aligned_zeros((size, WIDTH))
         table[:, _MEAN_REWARD] = chain.shown_reward
-        shown = sum_by(transitions.state, transitions.count * transitions.has_reward, size)
+        shown = sum_by(transitions.state, transitions.shown, size)
         paying_share = 1 - (1 - going_on) * totals.unpaid_share
         self._per_reward = ratio(paying_share * is_estimated * backup.counts_rewards, shown)
         table[:, _PER_REWARD] = self._per_reward
 
         # A step that is no move selects one of the zeros at the end.
         self.next_value = np.append(backup.discount * backup.next_values, np.zeros(-CUT))
-        pooled_next = backup.discount * chain.successors.pooled_mean(backup.next_values)
-        mean_next = ratio(totals.moves @ self.next_value[:size], totals.moved, pooled_next)
+        pooled_next = (
+            backup.discount * chain.successors.pooled_factor * chain.successors.pooled_mean(backup.next_values)
+        )
+        mean_next = ratio(totals.carried @ self.next_value[:size], totals.moved, pooled_next)
         per_move = ratio(going_on * is_estimated, totals.moved)
         table[:, _PER_MOVE] = per_move
 
+        self._mean_next = mean_next
+
         worth_of_going_on = mean_next + backup.counts_rewards * totals.unpaid_share * chain.shown_reward
+        worth_of_going_on *= not backup.goes_on
         per_known_step = ratio(worth_of_going_on * is_estimated, totals.known)
         table[:, _OF_KIND] = (1 - going_on) * per_known_step - per_move * mean_next
         table[:, _OF_KIND - WENT_ON] = (1 - going_on) * per_known_step
         table[:, _OF_KIND - ENDED] = -going_on * per_known_step
         self.table = table.reshape(-1)
 
-    def of(self, state: Ints, outcome: Ints, reward: Floats, has_reward: Flags | None) -> Floats:
-        row = state * np.intp(WIDTH)
-        return influence_in(self.table, self.next_value, row, outcome, reward, rewarded(has_reward, len(state)))
+    @staticmethod
+    def unit_of(chain: FittedChain, next_values: Floats) -> float:
+        return float(max(np.abs(next_values).max(), np.abs(chain.shown_reward).max())) or 1.0
+
+    def of(self, steps: Steps | Transitions) -> Floats:
+        """Return the influence of one step of each entry."""
+        row = steps.state * np.intp(WIDTH)
+        is_shown = rewarded(steps.has_reward, len(steps))
+        amounts = influence_in(self.table, self.next_value, row, steps.outcome, steps.reward, is_shown)
+        if steps.factor is None and steps.emphasis is None:
+            return amounts
+        per_move = self.table[row + _PER_MOVE] * (steps.outcome >= 0)
+        onward = self.next_value[steps.outcome]
+        if steps.factor is not None:
+            amounts += per_move * onward * (steps.factor - 1)
+            onward = onward * steps.factor
+        if steps.emphasis is not None:
+            weighted = per_move * (onward - self._mean_next[steps.state])
+            if self._weighs_rewards:
+                weighted += (steps.reward - self.table[row + _MEAN_REWARD]) * self.table[row + _PER_REWARD] * is_shown
+            amounts += (steps.emphasis - 1) * weighted
+        return amounts
 
     def powers_of(self, transitions: Transitions) -> "Powers":
         """Counts keep only the spread of their rewards, which are taken as normal within each transition."""
         assert transitions.spread is not None
         state = transitions.state
-        of_mean = self.of(state, transitions.outcome, transitions.reward, transitions.has_reward) ** 2
+        of_mean = self.of(transitions) ** 2
         of_spread = ratio(transitions.spread, transitions.count) * self._per_reward[state] ** 2
         squares = of_mean + of_spread
         fourth_powers = of_mean**2 + 6 * of_mean * of_spread + 3 * of_spread**2

@@ -7,12 +7,12 @@ import numpy as np
 
 from statevalue._support.arrays import Array, Ints
 
-_FEWEST_PROBES = 64
+FEWEST_PROBES = 64
 _PROBE_ENTRIES = 1 << 21
 
 
-def probes_for(sources: int, states: int) -> int:
-    return max(1, min(sources, max(_FEWEST_PROBES, _PROBE_ENTRIES // states)))
+def probes_for(sources: int, states: int, most: int | None = None) -> int:
+    return max(1, min(sources, most or sources, max(FEWEST_PROBES, _PROBE_ENTRIES // states)))
 
 
 def deal(sources: Ints, probes: int) -> tuple[Ints, Array]:

@@ -1,7 +1,7 @@
 """Goes through a log's steps again, to add up their influences by state and by episode."""
 
 from collections.abc import Callable, Iterator
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from statevalue._support.threads import read_ahead
 from statevalue.counts.evidence import Episodes
 from statevalue.logs.steps import Steps, rewarded
 from statevalue.model.influence import WIDTH, Influence, Powers, influence_in
-from statevalue.model.probes import deal, probes_for
+from statevalue.model.probes import deal
 from statevalue.model.rewards import RewardWatch
 
 _STEPS_IN_CACHE = 1 << 15
@@ -20,13 +20,17 @@ _AHEAD = 48  # steps
 _influence_of_one = inlined(cast(Callable[..., float], influence_in))
 
 
-def replay(episodes: Episodes, influence: Influence, rewards: RewardWatch) -> tuple[Powers, Array]:
-    """Return each state's powers, and a row for each probe with each state's sum over that probe's episodes."""
-    probes = probes_for(len(episodes.first_states), influence.size)
+class Replayed(NamedTuple):
+    powers: Powers
+    sums: Array  # a row for each probe, with each state's sum over that probe's episodes
+
+
+def replay(episodes: Episodes, influence: Influence, probes: int, rewards: RewardWatch | None = None) -> Replayed:
     powers = aligned_zeros((influence.size, 2))
     sums = aligned_zeros((influence.size, probes), np.float32)
     for steps, amounts in read_ahead(_influences(episodes, influence, powers), lambda pair: len(pair[0])):
-        rewards.see_steps(steps.state, steps.outcome, steps.reward)
+        if rewards is not None:
+            rewards.see_steps(steps.state, steps.outcome, steps.reward)
         runs = np.flatnonzero(first_of_runs(steps.episode))
         lengths = np.diff(runs, append=len(steps))
         probe, sign = (each.repeat(lengths) for each in deal(steps.episode[runs], probes))
@@ -37,15 +41,16 @@ def replay(episodes: Episodes, influence: Influence, rewards: RewardWatch) -> tu
             _add_at(sums.reshape(-1), place, amounts)
         else:
             np.add.at(sums.reshape(-1), place, amounts)
-    return Powers(*powers.T), sums.T
+    return Replayed(Powers(*powers.T), sums.T)
 
 
 def _influences(episodes: Episodes, influence: Influence, powers: Floats) -> Iterator[tuple[Steps, Array]]:
     """Yield each step's influence in single precision, and add to the `powers` on the way."""
     for batch in episodes.batches:
         amounts = np.empty(len(batch), np.float32)
-        if takes_twin(len(batch)):
-            columns = (batch.state, batch.outcome, batch.reward, rewarded(batch.has_reward, len(batch)))
+        if takes_twin(len(batch)) and batch.factor is None and batch.emphasis is None:
+            weight = np.zeros(0) if batch.weight is None else batch.weight
+            columns = (batch.state, batch.outcome, batch.reward, rewarded(batch.has_reward, len(batch)), weight)
             _weigh_each(influence.table, influence.next_value, powers, amounts, *map(read_only, columns))
         else:
             for start in range(0, len(batch), _STEPS_IN_CACHE):
@@ -55,11 +60,12 @@ def _influences(episodes: Episodes, influence: Influence, powers: Floats) -> Ite
 
 
 def _weigh_all(influence: Influence, powers: Floats, steps: Steps) -> Floats:
-    amounts = influence.of(steps.state, steps.outcome, steps.reward, steps.has_reward)
+    amounts = influence.of(steps)
     squares = amounts * amounts
-    np.add.at(powers[:, 0], steps.state, squares)
-    np.add.at(powers[:, 1], steps.state, squares * squares)
-    return amounts
+    copies = 1.0 if steps.weight is None else steps.weight
+    np.add.at(powers[:, 0], steps.state, copies * squares)
+    np.add.at(powers[:, 1], steps.state, copies * squares * squares)
+    return copies * amounts
 
 
 @borrowing_kernel
@@ -72,7 +78,9 @@ def _weigh_each(
     outcome: Ints,
     reward: Floats,
     has_reward: Flags,
+    weight: Floats,
 ) -> None:
+    """With no `weight`, each is 1."""
     for step in range(len(state)):
         soon = min(step + _AHEAD, len(state) - 1)
         prefetch(table, np.int64(state[soon]) * WIDTH)
@@ -80,10 +88,11 @@ def _weigh_each(
         prefetch(next_value, outcome[soon])
         row = np.int64(state[step]) * WIDTH
         amount = _influence_of_one(table, next_value, row, outcome[step], reward[step], has_reward[step])
-        amounts[step] = amount
+        copies = weight[step] if len(weight) else 1.0
+        amounts[step] = copies * amount
         square = amount * amount
-        powers[state[step], 0] += square
-        powers[state[step], 1] += square * square
+        powers[state[step], 0] += copies * square
+        powers[state[step], 1] += copies * square * square
 
 
 @borrowing_kernel

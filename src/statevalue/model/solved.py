@@ -1,8 +1,9 @@
 """Solves a chain whose gaps are filled from the pool."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from statevalue._support.threads import Workers
 from statevalue.errors import NO_VALUES, InputError
 from statevalue.model.chain import FittedChain
 from statevalue.solvers.inputs import Chain
+from statevalue.solvers.method import solver_used
 from statevalue.solvers.propagation import Propagation
 from statevalue.solvers.solver import TOLERANCE, Solver, SolverName, check_solver_options
 
@@ -58,7 +60,7 @@ class SolvedChain:
         self.chain = chain
         self.discount = discount
         self.options = options
-        seen_part = Chain(chain.moves, chain.ending + chain.unseen, is_fitted=True)
+        seen_part = Chain(chain.moves, chain.ending + chain.faded + chain.unseen, is_fitted=True)
         self.solver = Solver(
             seen_part, discount=discount, tolerance=options.tolerance, solver=options.solver, threads=options.threads
         )
@@ -73,6 +75,22 @@ class SolvedChain:
     def reported(self) -> Floats:
         return np.where(self.chain.has_value, self.values + 0.0, np.nan)  # adding 0 turns −0 into 0
 
+    @property
+    def next_values(self) -> Floats:
+        return self.values
+
+    @property
+    def method(self) -> str:
+        return solver_used(self.solver.stages(), self.error_bound)
+
+    def like(self, chain: FittedChain) -> Self:
+        return type(self)(chain, self.discount, self.options)
+
+    def shifts(self, chains: Sequence[FittedChain]) -> Floats:
+        """Return, to first order, how much more each state is worth in each of some chains that are much like this."""
+        own = self.chain.backup(self.values, self.discount)
+        return self.propagate(np.stack([chain.backup(self.values, self.discount) - own for chain in chains]))
+
     def propagate(self, rows: Floats) -> Floats:
         """Return (I − γP̂)⁻¹ times each row, to the few digits that a standard error needs."""
         sums = self._propagation(rows)
@@ -84,7 +102,7 @@ class SolvedChain:
     @cached_property
     def _propagation(self) -> Propagation:
         chain = self.chain
-        leak = 1 - self.discount + self.discount * (chain.ending + chain.unseen)
+        leak = 1 - self.discount + self.discount * (chain.ending + chain.faded + chain.unseen)
         return Propagation(self.solver, chain.moves, leak, chain.visits, Workers(self.options.threads))
 
     def _solve_rows(self, sides: Floats, start: Floats | None, tolerance: float) -> tuple[Floats, Floats]:
@@ -103,7 +121,7 @@ class SolvedChain:
             answer = self._combine(*self._solve_rows(sides, start, inner_tolerance))
             if answer is None:
                 # 1 − u has lost its digits. It is also the chance of ending or being discounted first.
-                sides = np.vstack([sides, 1 - self.discount + self.discount * chain.ending])
+                sides = np.vstack([sides, 1 - self.discount + self.discount * (chain.ending + chain.faded)])
                 continue
             allowed = tolerance * np.abs(answer.values).max()
             if answer.error_bound <= allowed or inner_tolerance <= _FINEST_TOLERANCE:

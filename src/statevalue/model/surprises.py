@@ -7,7 +7,7 @@ import numpy as np
 from statevalue._support.arrays import Floats
 from statevalue.logs.steps import CUT, WENT_ON, Steps, at_next_state
 from statevalue.model.chain import FittedChain
-from statevalue.model.solved import SolvedChain
+from statevalue.model.valuation import Solved
 
 
 class StepValues(NamedTuple):
@@ -16,12 +16,18 @@ class StepValues(NamedTuple):
     surprise: Floats
 
 
-def step_values(chain: FittedChain, values: Floats, steps: Steps, discount: float) -> StepValues:
+def step_values(
+    chain: FittedChain, values: Floats, steps: Steps, discount: float, next_values: Floats | None = None
+) -> StepValues:
     """`values` may come from any method. What the log does not show of a step is the chain's mean for it."""
-    next_value = at_next_state(values, steps.outcome)
+    if next_values is None:
+        next_values = values
+    next_value = at_next_state(next_values, steps.outcome)
+    if steps.factor is not None:
+        next_value *= steps.factor
     reward = steps.reward.copy()
     can_go_on = chain.going_on > 0
-    mean_next = np.where(can_go_on, chain.successors.mean(values), 0.0)
+    mean_next = np.where(can_go_on, chain.successors.mean(next_values), 0.0)
     went_on = np.flatnonzero(steps.outcome == WENT_ON)
     cut = np.flatnonzero(steps.outcome == CUT)
     next_value[went_on] = mean_next[steps.state[went_on]]
@@ -35,10 +41,10 @@ def step_values(chain: FittedChain, values: Floats, steps: Steps, discount: floa
     return StepValues(value, next_value, reward + discount * next_value - value)
 
 
-def own_step_values(solved: SolvedChain, steps: Steps) -> StepValues:
+def own_step_values(solved: Solved, steps: Steps) -> StepValues:
     """The same for the chain's own values."""
-    values = np.where(solved.chain.loops.endless, np.nan, solved.values)
-    return step_values(solved.chain, values, steps, solved.discount)
+    values, next_values = np.where(solved.chain.loops.endless, np.nan, [solved.values, solved.next_values])
+    return step_values(solved.chain, values, steps, solved.discount, next_values)
 
 
 def with_unknown_states(chain: FittedChain, values: Floats, discount: float) -> Floats:

@@ -98,6 +98,11 @@ class Account:
         np.divide(errors, scale, out=probes, casting="same_kind")
         return cls(probes, scale, freedom, is_by_episode)
 
+    def __add__(self, other: Self) -> Self:
+        scale = max(self.scale, other.scale)
+        probes = self.probes * np.float32(self.scale / scale) + other.probes * np.float32(other.scale / scale)
+        return replace(self, probes=probes, scale=scale, freedom=min(self.freedom, other.freedom))
+
     def errors(self) -> Floats:
         return self.scale * self.probes.astype(np.float64)
 
@@ -166,6 +171,19 @@ class Uncertainty:
         if self.tails is not None:
             changed = replace(changed, tails=self.tails.mapped(linear))
         return changed
+
+    def __add__(self, other: Self) -> Self:
+        """Return the uncertainty of the sums of two sets of quantities, whose probes were dealt alike."""
+        if not self.accounts or not other.accounts:
+            return self if self.accounts else other
+        accounts = [mine + theirs for mine, theirs in zip(self.accounts, other.accounts, strict=False)]
+        accounts += self.accounts[len(accounts) :] + other.accounts[len(accounts) :]
+        total = replace(self, accounts=accounts)
+        for name in ("reach", "size", "bias", "tails"):
+            both = [each for each in (getattr(self, name), getattr(other, name)) if each is not None]
+            if both:
+                total = replace(total, **{name: sum(both[1:], both[0])})
+        return total
 
     def of_sum(self, weights: Floats) -> Self:
         used = np.flatnonzero(weights)

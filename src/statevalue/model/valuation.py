@@ -1,16 +1,39 @@
 """The values of a fitted model, with their errors, before they are put in a table."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from statevalue._support.arrays import Floats
 from statevalue.counts.evidence import Evidence
 from statevalue.model.accounts import value_errors
-from statevalue.model.solved import SolvedChain
+from statevalue.model.chain import fit_chain
+from statevalue.model.horizon import ChainWithin
+from statevalue.model.horizon_errors import errors_within
+from statevalue.model.solved import SolvedChain, SolverOptions
 from statevalue.model.starts import NewEpisode, new_episode
+from statevalue.model.timing import InTime
 from statevalue.model.uncertainty import NOT_ASKED, Uncertainty
+
+Solved: TypeAlias = SolvedChain | ChainWithin
+
+_DEFAULT_OPTIONS = SolverOptions()
+
+
+def solve_in_time(timed: InTime, options: SolverOptions = _DEFAULT_OPTIONS) -> Solved:
+    evidence = timed.evidence
+    absorbing = evidence.states.absorbing
+    chain = fit_chain(evidence.transitions, absorbing, discount=float(timed.must_end))
+    if timed.terms.horizon is None:
+        return SolvedChain(chain, timed.step_discount, options)
+    return ChainWithin(chain, timed.step_discount, timed.terms.horizon, absorbing.is_goal.astype(np.float64), options)
+
+
+def errors_of(evidence: Evidence, solved: Solved, level: float) -> Uncertainty:
+    if isinstance(solved, ChainWithin):
+        return errors_within(evidence, solved)
+    return value_errors(evidence, solved, level)
 
 
 class Figures(NamedTuple):
@@ -28,11 +51,11 @@ class Valuation:
     error_bound: float
 
     @classmethod
-    def of(cls, evidence: Evidence, solved: SolvedChain, level: float | None) -> Self:
+    def of(cls, evidence: Evidence, solved: Solved, level: float | None) -> Self:
         """With no `level`, there are no errors."""
         uncertainty = NOT_ASKED
         if level is not None:
-            uncertainty = value_errors(evidence, solved, level)
+            uncertainty = errors_of(evidence, solved, level)
         values = np.clip(solved.reported, *evidence.states.absorbing.limits)
         new = new_episode(values, uncertainty, solved.chain.status(), evidence.starts())
         return cls(Figures(values, uncertainty), new, solved.imputed, solved.error_bound)

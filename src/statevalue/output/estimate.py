@@ -8,18 +8,20 @@ import numpy as np
 from statevalue._support.arrays import Array, Flags, Floats, Ints
 from statevalue._support.keywords import public
 from statevalue._support.summary import Summary
-from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, plural, quoted
+from statevalue.logs.reckoning import Reckoning
 from statevalue.logs.states import States
 from statevalue.model.chain import FittedChain, Status
-from statevalue.model.solved import SolvedChain
 from statevalue.model.starts import NewEpisode
+from statevalue.model.terms import Terms
+from statevalue.model.timing import InTime
 from statevalue.model.types.choosing import HiddenType
 from statevalue.model.uncertainty import LEVEL, Interval, Uncertainty
-from statevalue.model.valuation import Valuation
+from statevalue.model.valuation import Solved, Valuation
 from statevalue.output.formatting import percent
 from statevalue.output.result import Result
-from statevalue.output.summaries import notes_for, solver_used, title_for
+from statevalue.output.summaries import notes_for
+from statevalue.output.titles import title_for
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,7 +41,8 @@ class Estimate(Result):
         visits: Floats,
         imputed: Floats,
         new_episode: NewEpisode | None,
-        discount: float,
+        terms: Terms,
+        reckoning: Reckoning,
         level: float,
         summary: Summary,
         error_bound: float = np.nan,
@@ -47,7 +50,7 @@ class Estimate(Result):
         """Every array has an entry for each of `states`. Only the `listed` ones get a row."""
         has_goal = states.absorbing.has_goal
         self.level = level
-        self.is_chance = has_goal and discount == 1
+        self.is_chance = has_goal and terms.discount == 1
         self._values = values
         self.types: list[HiddenType] = []
         self._uncertainty = uncertainty
@@ -56,7 +59,7 @@ class Estimate(Result):
         codes = np.flatnonzero(listed)
         numbers = {"value": values, **bounds._asdict(), "visits": _whole_if_possible(visits), "imputed": imputed}
         columns = {name: column[codes] for name, column in numbers.items()} | {"note": notes_for(status[codes])}
-        title = title_for(discount, has_goal=has_goal)
+        title = title_for(terms, reckoning, has_goal=has_goal)
         super().__init__(states.labels[codes], columns, summary, title, error_bound=error_bound)
         self._codes = codes[self.order]
 
@@ -115,14 +118,15 @@ class Estimate(Result):
         from statevalue.output.pictures import draw_values, new_axes  # Matplotlib is slow to load
 
         if ax is None:
-            ax = new_axes(min(len(self), most))
-        return draw_values(ax, self._table, title=self.title, level=self.level, is_chance=self.is_chance, most=most)
+            ax = new_axes(min(len(self._codes), most))
+        shown = self.at(max(self.horizons)) if self.horizons else self
+        return draw_values(ax, shown._table, title=shown.title, level=self.level, is_chance=self.is_chance, most=most)
 
     def _code_of(self, state: Hashable) -> int:
         row = self.row_of(state)
         if row is None or np.isnan(self[state]):
             raise InputError(f"There is no value for a state {quoted(state)}. Check `--difference`.")
-        return int(self._codes[row])
+        return int(self._codes[row // max(len(self.horizons), 1)])
 
 
 def _whole_if_possible(counts: Floats) -> Array:
@@ -131,13 +135,14 @@ def _whole_if_possible(counts: Floats) -> Array:
     return counts
 
 
-def estimate_of(evidence: Evidence, solved: SolvedChain, valuation: Valuation, level: float | None) -> Estimate:
+def estimate_of(timed: InTime, solved: Solved, valuation: Valuation, level: float | None) -> Estimate:
     """Put values in a table, beside what the plain chain says of each state."""
+    evidence = timed.evidence
     chain = solved.chain
     listed = evidence.listed
     summary = evidence.summary.copy()
     summary.facts["Imputed"] = _imputed_in_words(chain, valuation.imputed)
-    summary.facts["Solver"] = solver_used(solved.solver.stages(), valuation.error_bound)
+    summary.facts["Solver"] = solved.method
     without_value = np.count_nonzero(listed & ~chain.has_value)
     if without_value:
         summary.notes.append(f"No value for {plural(without_value, 'state')}. The column 'note' says why.")
@@ -149,7 +154,8 @@ def estimate_of(evidence: Evidence, solved: SolvedChain, valuation: Valuation, l
         visits=chain.visits,
         imputed=np.where(chain.has_value, valuation.imputed, np.nan),
         new_episode=valuation.new_episode,
-        discount=solved.discount,
+        terms=timed.terms,
+        reckoning=evidence.reckoning,
         level=level or LEVEL,
         summary=summary,
         error_bound=valuation.error_bound,

@@ -107,7 +107,7 @@ def _column_format(column: pl.Series, table: pl.DataFrame) -> str:
 
 
 def spelled(column: pl.Series, table: pl.DataFrame) -> list[str]:
-    if column.name == "state":
+    if column.name in ("state", "episode"):
         return [shortened(text) for text in as_text(column).fill_null("")]
     if column.name in _SPELLING_OF_COLUMN and column.dtype.is_float():
         return _each_number(column, _SPELLING_OF_COLUMN[column.name])
@@ -124,6 +124,6 @@ def shown_columns(table: pl.DataFrame) -> list[ShownColumn]:
     shown = []
     for column in table:
         if column.name == "value" or column.null_count() < len(column):
-            is_number = column.dtype.is_numeric() and column.name != "state"
+            is_number = column.dtype.is_numeric() and column.name not in ("state", "episode")
             shown.append(ShownColumn(printable(column.name), spelled(column, table), is_number))
     return shown

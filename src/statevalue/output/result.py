@@ -2,8 +2,9 @@
 
 import html
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from statevalue._support.arrays import Array, Floats
 from statevalue._support.labels import Label, Positions, sort_order, to_python
 from statevalue._support.summary import Summary
 from statevalue._support.threads import read_ahead
+from statevalue.errors import InputError, quoted
 from statevalue.output.formatting import ShownColumn, shown_columns
 from statevalue.tables.typed import UserData, to_series
 
@@ -123,6 +125,17 @@ def _html_cells(column: ShownColumn) -> list[str]:
     return [head, *body]
 
 
+def with_horizons(tables: Mapping[int, pl.DataFrame], after: str) -> pl.DataFrame:
+    """Interleave tables that have the same rows, and add the column `horizon`."""
+    marked = [
+        table.clone().insert_column(table.get_column_index(after) + 1, pl.lit(horizon, pl.Int64).alias("horizon"))
+        for horizon, table in tables.items()
+    ]
+    return pl.concat(marked, how="vertical_relaxed")[
+        np.arange(len(marked) * marked[0].height).reshape(len(marked), -1).T.ravel()
+    ]
+
+
 class Result(Tabular):
     """One row for each state, in order of label. `result[state]` is a value, or NaN if the state has none."""
 
@@ -143,6 +156,32 @@ class Result(Tabular):
         super().__init__(table, summary, title)
         self.error_bound = error_bound
         self.start_value = start_value
+        self._by_horizon: dict[int, Self] = {}
+
+    @classmethod
+    def stacked(cls, by_horizon: Mapping[int, Self], title: str) -> Self:
+        """Return one result with a row for each state and horizon. All else in it is the longest horizon's."""
+        horizons = sorted(by_horizon)
+        whole = copy(by_horizon[horizons[-1]])
+        whole._table = with_horizons({horizon: by_horizon[horizon]._table for horizon in horizons}, after="state")
+        whole._by_horizon = dict(sorted(by_horizon.items()))
+        whole.title = title
+        for cached in ("states", "_positions"):
+            vars(whole).pop(cached, None)
+        return whole
+
+    @property
+    def horizons(self) -> list[int]:
+        """Empty unless there are several."""
+        return list(self._by_horizon)
+
+    def at(self, horizon: int) -> Self:
+        """Return the result for one of several horizons."""
+        if horizon not in self._by_horizon:
+            raise InputError(
+                f"This result has no horizon {quoted(horizon)} among several. Its own are {self.horizons}."
+            )
+        return self._by_horizon[horizon]
 
     @cached_property
     def states(self) -> list[Label]:
@@ -194,4 +233,6 @@ class Result(Tabular):
         left_out = ""
         if len(self) > rows:
             left_out = f"The {rows} most visited of {len(self):,} states."
+        if len(self) > rows and self.horizons:
+            left_out = f"The first {rows} of {len(self):,} rows, by how often their state was visited."
         return table, left_out

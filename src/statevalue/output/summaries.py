@@ -1,7 +1,6 @@
 """Puts what was solved into words."""
 
 import math
-from collections.abc import Sequence
 
 import polars as pl
 
@@ -11,7 +10,6 @@ from statevalue.model.chain import Status
 from statevalue.model.types.choosing import HiddenType
 from statevalue.model.uncertainty import Interval
 from statevalue.output.formatting import about, percent
-from statevalue.solvers.method import Stage
 
 NOTES = {
     Status.ENDLESS: "no value: can reach a loop that never ends and keeps paying",
@@ -30,13 +28,6 @@ def notes_for(status: Ints) -> pl.Series:
     return pl.Series("note", [NOTES[each] for each in Status], pl.String)[status]
 
 
-def solver_used(stages: Sequence[Stage], error_bound: float) -> str:
-    methods = " + ".join(dict.fromkeys(stage.method for stage in stages if not stage.abandoned))
-    if math.isfinite(error_bound):
-        return f"{methods}; numerical error at most {error_bound:.1e}"
-    return methods
-
-
 def types_in_words(types: list[HiddenType], if_alike: Interval, sampled_episodes: int | None) -> dict[str, str]:
     found = f"{len(types)} hidden types of episode"
     if sampled_episodes is not None:
@@ -50,9 +41,3 @@ def types_in_words(types: list[HiddenType], if_alike: Interval, sampled_episodes
             f"{percent(each.share)} of new episodes, which {lasts} and are worth {about(each.value)}"
         )
     return facts
-
-
-def title_for(discount: float, *, has_goal: bool) -> str:
-    if has_goal and discount == 1:
-        return "Chance of reaching the goal"
-    return f"Value at discount {discount:.12g}"

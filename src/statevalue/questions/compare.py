@@ -18,7 +18,9 @@ from statevalue.learners.methods import Method, takes, unused_setting, values_by
 from statevalue.logs.log import Log
 from statevalue.logs.thinning import walks_within
 from statevalue.logs.walks import Walks
+from statevalue.model.terms import Terms
 from statevalue.output.result import Tabular
+from statevalue.output.titles import title_for
 from statevalue.questions.holdout import clustered_mean, folds_of, return_errors, solve_on, units_of, workers_for
 from statevalue.storage.packing import Fields
 
@@ -73,7 +75,9 @@ class Contest:
         return list(dict.fromkeys(candidates))
 
 
-def comparison_of(log: Log, discount: float, contest: Contest) -> Tabular:
+def comparison_of(log: Log, terms: Terms, contest: Contest) -> Tabular:
+    log.overview.reckoning.check_steps_are_alike("compare")
+    discount = terms.discount
     walks = walks_within(log, MOST_STEPS)
     states = int(walks.listed().sum())
     candidates = contest.candidates(len(walks.steps), states)
@@ -111,8 +115,9 @@ def comparison_of(log: Log, discount: float, contest: Contest) -> Tabular:
         summary.facts["Compared on"] = f"a sample of {plural(len(walks.steps), 'step')}, {share:.1%} of the log"
         summary.notes.append("A longer history needs more data, so it does better on the whole log than on a sample.")
     summary.facts["Held out"] = f"{FOLDS} folds of {int(unit.max()) + 1:,} episodes or blocks"
+    measured = title_for(terms, log.overview.reckoning, has_goal=log.states.absorbing.has_goal)
     table = _ranked(trials, unit[is_scored])
-    return Tabular(table, summary, f"Error on held-out episodes at discount {discount:g}")
+    return Tabular(table, summary, f"Error on held-out episodes in: {measured}")
 
 
 def _first_sentence(error: StatevalueError) -> str:

@@ -9,26 +9,33 @@ import polars as pl
 
 from statevalue._support.arrays import Array, Ints, ratio, sum_by
 from statevalue._support.summary import Summary
-from statevalue.counts.counter import Counter
+from statevalue.counts.evidence import Evidence
+from statevalue.counts.timed_counter import counter_for
 from statevalue.errors import InputError
-from statevalue.learners.methods import Method, values_by_code
+from statevalue.learners.methods import Method, unused_setting, values_by_code
 from statevalue.logs.log import Log
 from statevalue.logs.row_order import InRowOrder
 from statevalue.logs.steps import WENT_ON, Steps, weights_of
 from statevalue.logs.walks import Walks
-from statevalue.model.chain import fit_chain
 from statevalue.model.solved import SolvedChain
 from statevalue.model.surprises import StepValues, own_step_values, step_values, with_unknown_states
+from statevalue.model.terms import Terms
+from statevalue.model.timing import in_time
 from statevalue.model.uncertainty import LEVEL
+from statevalue.model.valuation import solve_in_time
 from statevalue.output.result import Streamed, Tabular
+from statevalue.output.titles import title_for
 from statevalue.questions.credit_errors import half_widths
 from statevalue.questions.holdout import ALL_STEPS, chain_of
 
 _ROUNDING = 1e-8  # of a step's credit, as a share of the values
 
 
-def credit_of(log: Log, discount: float, method: Method, by: list[str], level: float) -> Tabular:
+def credit_of(log: Log, terms: Terms, method: Method, by: list[str], level: float) -> Tabular:
     """Put each step's credit beside the columns that the log kept, or sum it by some of them."""
+    reckoning = log.overview.reckoning
+    if by and reckoning.every is not None:
+        raise InputError("With `--every` a step is a period, which has no other columns to sum `--by`. Leave one out.")
     if by and log.columns is None:
         raise InputError(
             "`--by` needs a column of the log, and this model has none: it was fitted with columns=[], or pickled. "
@@ -36,11 +43,11 @@ def credit_of(log: Log, discount: float, method: Method, by: list[str], level: f
         )
     if level != LEVEL and not (by and method.is_ml):
         raise InputError("`--level` is for the intervals of `--by`, which only `--method ml` has. Leave it out.")
-    title = f"Value added at discount {discount:g}"
-    valuing = _by_the_chain(log, discount) if method.is_ml else _by_a_learner(log, discount, method)
+    title = f"What each step added to: {title_for(terms, reckoning, has_goal=log.states.absorbing.has_goal)}"
+    valuing = _by_the_chain(log, terms.single("credit")) if method.is_ml else _by_a_learner(log, terms, method)
     summary = log.overview.summary(valuing.states)
     rows = lacking = 0
-    for steps in log.batches:
+    for steps in _learnt_from(log):
         rows += len(steps)
         lacking += int(np.count_nonzero(np.isnan(valuing.of(steps).surprise)))
     result: Tabular
@@ -52,10 +59,19 @@ def credit_of(log: Log, discount: float, method: Method, by: list[str], level: f
             _summed(labels, walks, valuing.of(walks.steps), valuing.solved, level, summary), summary, title
         )
     else:
-        result = Streamed(partial(_of_each_step, log, InRowOrder(log.batches), valuing), rows, summary, title)
+        result = Streamed(partial(_of_each_step, log, InRowOrder(_learnt_from(log)), valuing), rows, summary, title)
     if lacking:
         summary.notes.append(f"Steps with no credit, because a state or the next one has no value: {lacking:,}.")
     return result
+
+
+def _learnt_from(log: Log) -> Iterator[Steps]:
+    """An unfinished period has no credit yet."""
+    for steps in log.batches:
+        if log.overview.reckoning.every is None or steps.weight is None:
+            yield steps
+        elif steps.weight.any():
+            yield steps.take(steps.weight > 0)
 
 
 class _Valuing(NamedTuple):
@@ -64,18 +80,37 @@ class _Valuing(NamedTuple):
     solved: SolvedChain | None = None
 
 
-def _by_the_chain(log: Log, discount: float) -> _Valuing:
-    counter = Counter()
+def _by_the_chain(log: Log, terms: Terms) -> _Valuing:
+    reckoning = log.overview.reckoning
+    counter = counter_for(reckoning.has_elapsed)
     for steps in log.batches:
         counter.add(steps)
-    transitions = counter.transitions()
-    absorbing = log.states.absorbing
-    solved = SolvedChain(fit_chain(transitions, absorbing, discount), discount)
-    states = int(absorbing.listed(transitions.state, transitions.outcome).sum())
-    return _Valuing(partial(own_step_values, solved), states, solved)
+    timed = in_time(Evidence(log.states, counter.transitions(), Summary(), reckoning=reckoning), terms)
+    solved = solve_in_time(timed)
+
+    def of(steps: Steps) -> StepValues:
+        found = own_step_values(solved, timed.timing.applied(steps, as_they_were=True))
+        if not reckoning.has_waiting:
+            return found
+        onward, time = timed.timing.ahead_of(steps, solved.next_values, from_now=False)
+        is_known = np.isfinite(onward)  # the wait so far says more than the state alone
+        reward = found.surprise + found.value - solved.discount * found.next_value
+        if reckoning.measure == "time":
+            reward = np.where(is_known, time, reward)
+        next_value = np.where(is_known, onward, found.next_value)
+        return StepValues(found.value, next_value, reward + solved.discount * next_value - found.value)
+
+    states = int(timed.evidence.listed.sum())
+    if isinstance(solved, SolvedChain) and not reckoning.has_elapsed:
+        return _Valuing(of, states, solved)
+    return _Valuing(of, states)
 
 
-def _by_a_learner(log: Log, discount: float, method: Method) -> _Valuing:
+def _by_a_learner(log: Log, terms: Terms, method: Method) -> _Valuing:
+    if terms.horizons:
+        raise unused_setting(method.name, "horizon")
+    log.overview.reckoning.check_steps_are_alike(f"`--method {method.name}`")
+    discount = terms.discount
     walks = log.walks(follows_order=method.follows_order)
     listed = walks.listed()
     learner = method.learner(discount, walks).fit_walks(walks)
@@ -99,12 +134,26 @@ def _by_a_learner(log: Log, discount: float, method: Method) -> _Valuing:
 
 def _of_each_step(log: Log, in_row_order: InRowOrder, valuing: _Valuing) -> Iterator[pl.DataFrame]:
     for steps in in_row_order:
-        if log.columns is None:
+        if log.overview.reckoning.every is not None:
+            columns = _periods(log, steps)
+        elif log.columns is None:
             columns = pl.DataFrame({"state": log.states.labels.gather(steps.state), "reward": steps.reward})
         else:
             columns = log.columns.at(steps.position)
         found = valuing.of(steps)
         yield _beside(columns, {"state_value": found.value, "next_value": found.next_value, "credit": found.surprise})
+
+
+def _periods(log: Log, steps: Steps) -> pl.DataFrame:
+    """A run of silent periods is one row. Its credit is that of each."""
+    assert steps.time is not None
+    assert steps.weight is not None
+    periods, which = np.unique(steps.time, return_inverse=True)
+    columns = {"period": pl.Series(list(map(log.clock.spelled, periods))).gather(which)}
+    if log.episode_ids is not None:
+        columns = {"episode": log.episode_ids.gather(steps.episode), **columns}
+    others = {"periods": steps.weight.astype(np.int64), "state": log.states.labels.gather(steps.state)}
+    return pl.DataFrame({**columns, **others, "reward": steps.reward})
 
 
 def _summed(
@@ -136,7 +185,7 @@ def _summed(
             "state's steps. They show only how far the values are from that."
         )
     elif solved is None:
-        summary.facts["Intervals"] = "none, as only `--method ml` has them"
+        summary.facts["Intervals"] = "none, as only `--method ml` has them, with no horizon, `--per` or waiting steps"
     else:
         half_width = half_widths(walks, solved, group, level)
         half_width[half_width <= rounding * steps] = np.nan  # the log shows no spread

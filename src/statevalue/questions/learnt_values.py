@@ -16,6 +16,7 @@ from statevalue.logs.walks import Walks
 from statevalue.model.chain import Status
 from statevalue.model.rewards import RewardWatch
 from statevalue.model.starts import new_episode
+from statevalue.model.terms import Terms
 from statevalue.model.types.choosing import types_would_be_fitted
 from statevalue.model.uncertainty import CHANCE, LEVEL, NOT_ASKED, Limits
 from statevalue.output.estimate import Estimate
@@ -27,8 +28,10 @@ def check_level_is_used(method: Method, discount: float, level: float) -> None:
         raise InputError(f"`--method {method.name}` gives no intervals here, so it does not use `--level`.")
 
 
-def learnt_values(log: Log, discount: float, level: float | None, method: Method) -> Estimate:
+def learnt_values(log: Log, terms: Terms, level: float | None, method: Method) -> Estimate:
     """The values that a learner gets from the log's steps."""
+    log.overview.reckoning.check_steps_are_alike(f"`--method {method.name}`")
+    discount = terms.discount
     walks = log.walks(follows_order=method.follows_order)
     learner = method.learner(discount, walks)
     completion = None
@@ -89,7 +92,8 @@ def learnt_values(log: Log, discount: float, level: float | None, method: Method
         visits=sum_by(walks.steps.state, walks.steps.weight, size),
         imputed=np.full(size, np.nan),
         new_episode=new_episode(values, uncertainty, status, starts),
-        discount=discount,
+        terms=terms,
+        reckoning=log.overview.reckoning,
         level=level or LEVEL,
         summary=summary,
     )

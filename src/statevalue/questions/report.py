@@ -10,11 +10,12 @@ from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, option_of, plural
 from statevalue.logs.origin import Origin
 from statevalue.model.solved import SolverOptions
+from statevalue.model.terms import Terms
 from statevalue.model.types.choosing import Types
 from statevalue.model.uncertainty import LEVEL
 from statevalue.output.estimate import Estimate
 from statevalue.questions.check.verdicts import checks_on
-from statevalue.questions.values import likeliest_values, solve_evidence
+from statevalue.questions.values import fit_evidence, likeliest_values
 from statevalue.tables.kinds import FilePath
 
 
@@ -39,30 +40,30 @@ def check_page_destination(output: FilePath | None, inputs: object) -> None:
         raise InputError(f"A report is a web page, so end the name of {output} in .html.")
 
 
-def report_of(evidence: Evidence, discount: float, level: float, types: Types, output: FilePath | None) -> Report:
+def report_of(evidence: Evidence, terms: Terms, level: float, types: Types, output: FilePath | None) -> Report:
     from statevalue.output.page import render  # Matplotlib is slow to load
 
     log = evidence.whole_log()
-    evidence = evidence.in_label_order()
-    solved = solve_evidence(evidence, discount, SolverOptions())
-    estimate = likeliest_values(evidence, solved, level, types)
-    checks = checks_on(evidence, estimate, discount, types)
+    fitted = fit_evidence(evidence, terms.single("report"), SolverOptions())
+    estimate = likeliest_values(fitted, level, types)
+    checks = checks_on(fitted.timed, estimate, types)
 
     # The page is meant to be passed on, so what was read is told again without paths.
     reading = log.overview.summary(len(estimate), with_paths=False)
     later_notes = estimate.summary.notes[len(evidence.summary.notes) :]
     summary = Summary(estimate.summary.facts | reading.facts, reading.notes + later_notes)
     summary.facts |= {name: fact for name, fact in checks.summary.facts.items() if name not in summary.facts}
-    command = _command(log.origin, discount, level, types, output)
-    page = render(estimate, solved.chain, checks.to_polars(), summary, command)
+    command = _command(log.origin, terms, level, types, output)
+    page = render(estimate, fitted.solved.chain.undiscounted(), checks.to_polars(), summary, command)
     if output is not None:
         with replacing(Path(output)) as file:
             file.write(page.encode())
     return Report(page, estimate)
 
 
-def _command(origin: Origin, discount: float, level: float, types: Types, output: FilePath | None) -> str:
-    options = {"discount": discount, **origin.options.as_keywords()}
+def _command(origin: Origin, terms: Terms, level: float, types: Types, output: FilePath | None) -> str:
+    options: dict[str, object] = {"discount": terms.rate or terms.discount, "horizon": terms.horizons}
+    options |= origin.options.as_keywords()
     if level != LEVEL:
         options["level"] = level
     if types != "auto":

@@ -1,30 +1,86 @@
 """`values`: what is each state worth?"""
 
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
 from statevalue.counts.evidence import Evidence
-from statevalue.model.chain import fit_chain
-from statevalue.model.solved import SolvedChain, SolverOptions
+from statevalue.model.horizon import ChainWithin
+from statevalue.model.solved import SolverOptions
+from statevalue.model.terms import Terms
+from statevalue.model.timing import InTime, in_time
 from statevalue.model.types.choosing import Types, are_worth_fitting
 from statevalue.model.uncertainty import LEVEL
-from statevalue.model.valuation import Valuation
+from statevalue.model.valuation import Solved, Valuation, solve_in_time
 from statevalue.output.estimate import Estimate, estimate_of
 from statevalue.output.summaries import types_in_words
+from statevalue.output.titles import title_for
+from statevalue.questions.time_notes import notes_on_time
+
+if TYPE_CHECKING:
+    from statevalue.model.types.valuation import FittedTypes
 
 
-def solve_evidence(evidence: Evidence, discount: float, options: SolverOptions) -> SolvedChain:
-    return SolvedChain(fit_chain(evidence.transitions, evidence.states.absorbing, discount), discount, options)
+class Fitted(NamedTuple):
+    """Evidence whose states are in order of label, with its chain solved for the longest horizon."""
+
+    timed: InTime
+    solved: Solved
+
+    def at(self, terms: Terms) -> "Fitted":
+        """Take another horizon."""
+        solved = self.solved
+        if isinstance(solved, ChainWithin) and terms.horizon not in (None, solved.steps):
+            solved = solved.with_steps(terms.horizon or 0)
+        return Fitted(replace(self.timed, terms=terms), solved)
+
+    def types(self, types: Types) -> "FittedTypes | None":
+        if not are_worth_fitting(self.timed.evidence, types):
+            return None
+        from statevalue.model.types.valuation import FittedTypes  # most runs never need it
+
+        return FittedTypes(self.timed.evidence, self.solved.chain, types)
 
 
-def likeliest_values(evidence: Evidence, solved: SolvedChain, level: float | None, types: Types) -> Estimate:
+def fit_evidence(evidence: Evidence, terms: Terms, options: SolverOptions) -> Fitted:
+    timed = in_time(evidence.in_label_order(), terms)
+    return Fitted(timed, solve_in_time(timed, options))
+
+
+def likeliest_values(fitted: Fitted, level: float | None, types: Types) -> Estimate:
     """The values of the maximum-likelihood chain, or of a mixture of chains. With no `level`, no error bars."""
-    plain = Valuation.of(evidence, solved, level)
-    if not are_worth_fitting(evidence, types):
-        return estimate_of(evidence, solved, plain, level)
-    from statevalue.model.types.valuation import mixed  # most runs never need it
+    terms = fitted.timed.terms
+    evidence = fitted.timed.evidence
+    fitted_types = fitted.types(types)
+    longest, *shorter = terms.each()
+    estimate = _for_one_horizon(fitted.at(longest), level, fitted_types, None)
+    estimate.summary.notes += notes_on_time(fitted.timed)
+    if not shorter:
+        return estimate
+    by_horizon = {
+        each.horizons[0]: _for_one_horizon(fitted.at(each), level, fitted_types, bool(estimate.types))
+        for each in shorter
+    }
+    title = title_for(terms, evidence.reckoning, has_goal=evidence.states.absorbing.has_goal)
+    whole = Estimate.stacked(by_horizon | {longest.horizons[0]: estimate}, title)
+    whole.summary = estimate.summary.copy()
+    if "New episode" in whole.summary.facts:
+        whole.summary.facts["New episode"] += f" at horizon {terms.horizon}"
+    return whole
 
-    found = mixed(evidence, solved, plain, types, level or LEVEL)
+
+def _for_one_horizon(
+    fitted: Fitted, level: float | None, types: "FittedTypes | None", types_take_over: bool | None
+) -> Estimate:
+    timed, solved = fitted
+    plain = Valuation.of(timed.evidence, solved, level)
+    if types is None:
+        return estimate_of(timed, solved, plain, level)
+    from statevalue.model.types.valuation import mixed
+
+    found = mixed(types, solved, plain, level or LEVEL, types_take_over)
     if found is None:
-        return estimate_of(evidence, solved, plain, level)
-    estimate = estimate_of(evidence, solved, found.valuation, level)
+        return estimate_of(timed, solved, plain, level)
+    estimate = estimate_of(timed, solved, found.valuation, level)
     if not found.types:
         estimate.summary.notes.append(
             "The log shows signs of hidden types, too weak for them to take over. Intervals reach to "

@@ -1,6 +1,7 @@
 """What all solving methods have in common."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -47,6 +48,13 @@ class Stage:
         if self.abandoned:
             parts.append("abandoned")
         return f"{', '.join(parts)}: {self.reason}"
+
+
+def solver_used(stages: Sequence[Stage], error_bound: float) -> str:
+    methods = " + ".join(dict.fromkeys(stage.method for stage in stages if not stage.abandoned))
+    if math.isfinite(error_bound):
+        return f"{methods}; numerical error at most {error_bound:.1e}"
+    return methods
 
 
 class Method(Protocol):

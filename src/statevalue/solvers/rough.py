@@ -6,10 +6,10 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue._support.arrays import Array, Floats, Ints, aligned_zeros
-from statevalue._support.compiled import kernel, prefetch, takes_twin
+from statevalue._support.arrays import Array, Floats, aligned_zeros
 from statevalue._support.graphs import Sparse
 from statevalue._support.threads import Workers
+from statevalue.solvers.products import add_product
 
 # What all later sweeps may still do to the vectors' entries for a state, as a share of their size. The first is
 # for nearly every state and mostly turns them, which changes no variance. The second is their growth on average.
@@ -26,8 +26,6 @@ _MOST_SWEEPS = 40
 _STATES_WATCHED = 2000
 _LEAST_LEAK = 1e-4  # below this, single precision loses the constant part
 _BLOCKS = 6
-_AHEAD = 10  # moves
-_IN_A_CACHE_LINE = 16
 
 
 class RoughSweeps:
@@ -119,36 +117,13 @@ class RoughSweeps:
     def _sweep(self, x: Array, b: Array) -> None:
         def updated(piece: tuple[slice, Sparse]) -> Array:
             states, step = piece
-            if takes_twin(step.nnz):
-                return _stepped(step.indptr, step.indices, step.data, x, b[states], self._inverse[states])
-            entries: Array = step @ x
-            entries += b[states] * self._inverse[states, None]
+            entries: Array = b[states] * self._inverse[states, None]
+            add_product(step, x, entries)
             return entries
 
         for pieces in self._blocks:
             for (states, _), entries in zip(pieces, self._workers.map(updated, pieces), strict=True):
                 x[states] = entries
-
-
-@kernel
-def _stepped(indptr: Ints, indices: Ints, chances: Array, x: Array, b: Array, inverse: Array) -> Array:
-    width = x.shape[1]
-    entries = np.empty(b.shape, np.float32)
-    for state in range(len(b)):
-        row = entries[state]
-        for column in range(width):
-            row[column] = 0
-        for move in range(indptr[state], indptr[state + 1]):
-            soon = np.int64(indices[min(move + _AHEAD, len(indices) - 1)]) * width
-            for column in range(0, width, _IN_A_CACHE_LINE):
-                prefetch(x, soon + column)
-            chance = chances[move]
-            onward = x[indices[move]]
-            for column in range(width):
-                row[column] += chance * onward[column]
-        for column in range(width):
-            row[column] += b[state, column] * inverse[state]
-    return entries
 
 
 def _change_and_growth(before: Array, after: Array, least_size: Array) -> tuple[float, float]:

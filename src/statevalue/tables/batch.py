@@ -58,6 +58,14 @@ class Batch:
         """Return some rows as if they were of one file."""
         return Batch(self.frame[rows], lambda row: self.locate(rows.start + row), self.share_read)
 
+    def filter(self, is_kept: Flags) -> "Batch":
+        kept = np.flatnonzero(is_kept)
+        starts = self.file_starts
+        if starts is not None:
+            starts = np.unique(np.searchsorted(kept, starts))
+            starts = starts[starts < len(kept)]
+        return Batch(self.frame[kept], lambda row: self.locate(int(kept[row])), self.share_read, starts)
+
     def files(self) -> Iterator[slice]:
         """Yield the rows of each file, or all if they are of one."""
         starts = [0] if self.file_starts is None else self.file_starts.tolist()

@@ -21,7 +21,8 @@ MICROSECONDS = {"ms": 1e3, "s": 1e6, "m": 60e6, "h": 3600e6, "d": 86400e6, "w": 
 
 NUMBERS = "numbers"
 _TIMES_OF_DAY = "times of day"
-_DATES = {True: "dates with a time zone", False: "dates with no time zone"}
+ZONED = "dates with a time zone"
+_DATES = {True: ZONED, False: "dates with no time zone"}
 
 _NUMBER = r"[+-]?[\d.,]+([eE][+-]?\d+)?"
 _DAYS_AND_CLOCK = r"^(?P<days>-?[0-9]{1,5}) days?(?:,? \+?(?P<clock>.+))?$"  # how pandas writes a timedelta
@@ -38,6 +39,10 @@ class Clock:
 
     kind: str | None = None
     origin: int = 0
+
+    @property
+    def has_dates(self) -> bool:
+        return self.kind in _DATES.values()
 
     def spelled(self, time: float) -> str:
         if self.kind in (None, NUMBERS):
@@ -56,13 +61,14 @@ class Clock:
 class Times:
     """Reads the time column of one log. Dates become microseconds; all must be of one kind.
 
-    With `needs_dates`, 19970101 is a date, and `utc_offsets` has the last batch's minutes ahead of UTC, if its
-    times have a zone.
+    With `needs_dates`, 19970101 is a date. With `shows_offsets`, `utc_offsets` has the last batch's minutes ahead of
+    UTC, if its times have a zone.
     """
 
     def __init__(self, date_order: str | None, needs_dates: bool = False) -> None:
         self.kind: str | None = None
         self.utc_offsets: Ints | None = None
+        self.shows_offsets = needs_dates
         self._needs_dates = needs_dates
         self._dates = DateReader(date_order)
         self._origin: int | None = None
@@ -133,7 +139,7 @@ class Times:
         self._keep_kind(batch, text.name, _DATES[has_zone])
         if dates.has_zone.any() != dates.has_zone.all():
             self._keep_kind(batch, text.name, _DATES[not has_zone], row=int(np.argmax(dates.has_zone != has_zone)))
-        if has_zone and self._needs_dates:
+        if has_zone and self.shows_offsets:
             self.utc_offsets = utc_offsets(text)
         return self._with_nanoseconds(batch, pl.Series(text.name, dates.microseconds), nanoseconds(text))
 
@@ -153,7 +159,7 @@ class Times:
             self._keep_kind(batch, name, _TIMES_OF_DAY)
         else:
             self._keep_kind(batch, name, _DATES[has_zone])
-        if has_zone and self._needs_dates:
+        if has_zone and self.shows_offsets:
             offsets = column.dt.base_utc_offset() + column.dt.dst_offset()
             self.utc_offsets = offsets.dt.total_minutes().cast(pl.Int16).to_numpy()
         return self._with_nanoseconds(batch, *_microseconds(column))

@@ -51,7 +51,7 @@ class LastRows(Doubt):
         self._gaps = 0
 
     def applies(self) -> bool:
-        return not self.options.last_row and not self.options.gap
+        return not self.options.last_row and not self.options.gap and self.options.as_of is None
 
     def see_parsed(self, parsed: Parsed) -> None:
         rows = parsed.rows
@@ -94,7 +94,13 @@ class LastRows(Doubt):
             Choice("last_row", "cut", "only the recording stopped; the process went on unseen"),
         ]
         by_time = "decide by time: it ended if no row follows within that"
-        if self._stopped_amid_episodes(findings):
+        if "time" in self.inputs.roles and "next_state" not in self.inputs.roles:
+            choices.append(
+                Choice("as_of", "latest", "each was watched until the log's end, and is still in that state")
+            )
+        if self.options.period:
+            choices.insert(0, choices.pop())
+        elif self._stopped_amid_episodes(findings):
             choices.insert(0, Choice("ends_after", spelled_gap(self._longest_gap, findings.has_dates), by_time))
         else:
             choices.append(Choice("ends_after", "GAP", f"{by_time}, such as 31d"))
@@ -208,7 +214,7 @@ class NeverLeft(Doubt):
 
     def applies(self) -> bool:
         options = self.options
-        if options.has_no_other_terminals or options.gap:
+        if options.has_no_other_terminals or options.gap or self.inputs.is_of_purchases:
             return False
         if self.inputs.resumes and options.history > 1:  # stored counts do not know the plain states
             return False

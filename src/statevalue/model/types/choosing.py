@@ -40,6 +40,8 @@ def are_worth_fitting(evidence: Evidence, types: Types) -> bool:
         return types > 1
     if evidence.sample is None:
         return False
+    if evidence.reckoning.is_of_purchases:  # nothing ends there, and buyers always differ
+        return evidence.sample.episodes >= _FEWEST_EPISODES
     return types_would_be_fitted(evidence.sample.walks(evidence.states))
 
 

@@ -15,6 +15,7 @@ _MOST_TYPES_TRIED = 4
 # As in `em`, from types that differ by their leans alone to types whose every cell goes its own way.
 _PRIORS = np.array([[1e4, 1e4, 0.0], [5.0, 100.0, 0.0], [1.0, 1.0, 0.0]]).T
 _EPISODES_FOR_A_FREE_CELL = 20
+_EPISODES_FOR_A_DEGREE = 200
 _MORE_ENDINGS = np.array([0.5, 1, 1.5, 2.2, 3.3, 5, 7.5])
 _MOST_ENTRIES_IN_A_TRIAL = 40_000
 _LEAST_GAIN = 3.0  # in log-likelihood
@@ -65,6 +66,11 @@ class Fitter:
         self._priors = _PRIORS[:, 1:]
         if self._tried.sum() < _EPISODES_FOR_A_FREE_CELL * len(cells):
             self._priors = _PRIORS[:, :-1]
+
+    def finest(self) -> Mixture:
+        """For episodes that are known to differ by degrees, where too few types would miss the keenest."""
+        supported = len(self._patterns.of_episode) // _EPISODES_FOR_A_DEGREE
+        return self.with_types(min(max(supported, 2), _MOST_TYPES_TRIED))
 
     def likeliest(self) -> Mixture:
         """Start from two types, and add more while they clearly predict held-out episodes better."""

@@ -15,6 +15,7 @@ from statevalue.model.types.choosing import HiddenType
 from statevalue.model.types.em import times
 from statevalue.model.types.mixture import Fits
 from statevalue.model.types.type_rewards import TypeRewards
+from statevalue.model.valuation import Solved
 
 _LEAST_SHARE_LATER = 0.1
 
@@ -26,7 +27,7 @@ class Blend(NamedTuple):
     of_new: Floats  # weighted by the new episodes that start in it
 
 
-class _Shares(NamedTuple):
+class Shares(NamedTuple):
     """By state, type and fit."""
 
     of_rows: Floats
@@ -46,14 +47,14 @@ class Tilting:
         self._rows = sp.csr_array((np.ones(len(steps)), (steps.state, steps.episode)), shape)
         self._new = sp.csr_array((is_new.astype(np.float64), (steps.state, steps.episode)), shape)
 
-    def shares(self, membership: Floats) -> _Shares:
+    def shares(self, membership: Floats) -> Shares:
         """A state that the sample hardly saw has the shares of all states."""
         found = []
         for matrix in (self._rows, self._new):
             seen = times(matrix, membership)
             seen += ratio(seen.sum(axis=0), seen.sum(axis=(0, 1)), 1.0) / len(seen)
             found.append(seen / seen.sum(axis=1, keepdims=True))
-        return _Shares(*found)
+        return Shares(*found)
 
     def chains_of(self, fits: Fits, fit: int) -> list[FittedChain]:
         *levels, for_ending = self._rewards.levels(fits.membership[..., fit]).T
@@ -80,31 +81,31 @@ def _new_episodes(sample: Sample) -> Flags:
 
 
 class SolvedMixture:
-    def __init__(self, tilting: Tilting, fit: Fits, plain: SolvedChain) -> None:
+    def __init__(self, tilting: Tilting, fit: Fits, plain: Solved) -> None:
         self._tilting = tilting
         self._options = plain.options
-        self.types = [SolvedChain(chain, plain.discount, plain.options) for chain in tilting.chains_of(fit, 0)]
-        self._shares = _Shares(*(shares[..., 0] for shares in tilting.shares(fit.membership)))
+        self.types = [plain.like(chain) for chain in tilting.chains_of(fit, 0)]
+        self.shares = Shares(*(shares[..., 0] for shares in tilting.shares(fit.membership)))
         self._values = np.column_stack([solved.values for solved in self.types])
         self.values = self.blend(self._values)
 
     def blend(self, by_type: Floats) -> Blend:
-        return Blend(*((shares * by_type).sum(axis=1) for shares in self._shares))
+        return Blend(*((shares * by_type).sum(axis=1) for shares in self.shares))
 
     def changes(self, refits: Fits) -> Blend:
         """Return how far each refit would move the values, to first order. There is a row for each refit."""
         of_rows, of_new = (
             np.einsum("stf,st->fs", refitted - own[..., None], self._values)
-            for refitted, own in zip(self._tilting.shares(refits.membership), self._shares, strict=True)
+            for refitted, own in zip(self._tilting.shares(refits.membership), self.shares, strict=True)
         )
-        backups = [list(map(_backup, self._tilting.chains_of(refits, fit), self.types)) for fit in range(len(of_rows))]
+        refitted = [self._tilting.chains_of(refits, fit) for fit in range(len(of_rows))]
         for kind, solved in enumerate(self.types):
-            moved = solved.propagate(np.stack([each[kind] for each in backups]) - _backup(solved.chain, solved))
-            of_rows += moved * self._shares.of_rows[:, kind]
-            of_new += moved * self._shares.of_new[:, kind]
+            moved = solved.shifts([chains[kind] for chains in refitted])
+            of_rows += moved * self.shares.of_rows[:, kind]
+            of_new += moved * self.shares.of_new[:, kind]
         return Blend(of_rows, of_new)
 
-    def longer_by(self, plain: SolvedChain) -> float:
+    def longer_by(self, plain: Solved) -> float:
         """Return how many times as long as in the plain chain a typical row's episode goes on, with discounting."""
         ones = np.ones((1, len(plain.values)))
         lives = self.blend(np.column_stack([solved.propagate(ones)[0] for solved in self.types])).of_rows
@@ -113,10 +114,10 @@ class SolvedMixture:
     def described(self, starts: Floats) -> list[HiddenType]:
         """`starts` counts the new episodes in each state. The shortest-lived type comes first."""
         described = []
-        for solved, shares in zip(self.types, self._shares.of_new.T, strict=True):
+        for solved, shares in zip(self.types, self.shares.of_new.T, strict=True):
             weights = starts * shares / (starts @ shares)
             share = float(starts @ shares / starts.sum())
-            lifetime = float(weights @ self._lifetimes(solved.chain))
+            lifetime = float(weights @ self._lifetimes(solved.chain.undiscounted()))
             described.append(HiddenType(share, lifetime, float(weights @ solved.values)))
         return sorted(described, key=lambda each: (np.nan_to_num(each.lifetime), each.value))
 
@@ -124,7 +125,3 @@ class SolvedMixture:
         if not always_ends(chain):
             return np.full(len(chain.ending), np.nan)
         return SolvedChain(replace(chain, reward=(~chain.is_terminal).astype(np.float64)), 1.0, self._options).values
-
-
-def _backup(chain: FittedChain, solved: SolvedChain) -> Floats:
-    return chain.reward + solved.discount * chain.going_on * chain.successors.mean(solved.values)

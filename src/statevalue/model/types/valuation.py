@@ -1,7 +1,7 @@
 """Decides whether hidden types take over from the plain chain, and values the states if they do."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -10,15 +10,14 @@ from statevalue.counts.episodes import Sample
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError
 from statevalue.logs.sample import MOST_ROWS
-from statevalue.model.chain import fit_chain
-from statevalue.model.solved import SolvedChain
+from statevalue.model.chain import FittedChain, fit_chain
 from statevalue.model.starts import new_episode
 from statevalue.model.types.choices import Cells, Patterns
 from statevalue.model.types.choosing import HiddenType, Types
-from statevalue.model.types.mixture import Fits, Fitter
+from statevalue.model.types.mixture import Fits, Fitter, Mixture
 from statevalue.model.types.solved import Blend, SolvedMixture, Tilting
 from statevalue.model.uncertainty import LEVEL, Account, Uncertainty
-from statevalue.model.valuation import Figures, Valuation
+from statevalue.model.valuation import Figures, Solved, Valuation
 
 _EPISODES_FOR_A_TYPE = 5
 _WITH_TYPES = "by episode, with the doubt about the types"
@@ -32,27 +31,66 @@ class Mixed:
     valuation: Valuation
     types: list[HiddenType]  # none if they matter too little to take over, and only widen the intervals
     sampled_episodes: int | None  # None if it was fitted to all
-    chains: list[SolvedChain]  # one for each type
+    chains: list[Solved]  # one for each type
+
+
+class FittedTypes:
+    """The mixture that suits some evidence. It is fitted at first use, and then serves at any horizon."""
+
+    def __init__(self, evidence: Evidence, chain: FittedChain, number: Types) -> None:
+        self.evidence = evidence
+        self.number = number
+        self.sample = _sample_for(evidence, number)
+        self._chain = chain
+
+    @cached_property
+    def cells(self) -> Cells:
+        cells = Cells(self.sample, self._chain, self.evidence.states.absorbing)
+        if not len(cells):
+            raise InputError("`--types` has nothing to go by, since no step could have gone another way.")
+        return cells
+
+    @cached_property
+    def fitter(self) -> Fitter:
+        return Fitter(self.cells, Patterns.of(self.sample, self.cells))
+
+    @cached_property
+    def tilting(self) -> Tilting:
+        return Tilting(self._chain, self.sample, self.cells)
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        if self.number != "auto":
+            return self.fitter.with_types(self.number)
+        if self.evidence.reckoning.is_of_purchases:
+            return self.fitter.finest()
+        return self.fitter.likeliest()
+
+    @cached_property
+    def refits(self) -> tuple[Fits, float]:
+        return self.fitter.refits(self.mixture)
+
+    @cached_property
+    def are_shown(self) -> bool:
+        return self.number != "auto" or self.fitter.beats_one_type(self.mixture)
 
 
 def mixed(
-    evidence: Evidence, plain: SolvedChain, of_plain: Valuation, types: Types, level: float = LEVEL
+    types: FittedTypes, plain: Solved, of_plain: Valuation, level: float = LEVEL, takes_over: bool | None = None
 ) -> Mixed | None:
-    """Return None if the number of types is open, and there is no new episode to judge them by."""
-    sample = _sample_for(evidence, types)
+    """Return None if the number of types is open, and there is no new episode to judge them by.
+
+    `takes_over` says whether they do, if that has been decided already.
+    """
+    evidence = types.evidence
+    sample = types.sample
     if of_plain.new_episode is None:
-        if types == "auto":
+        if types.number == "auto":
             return None
         raise InputError("`--types` needs episodes that start in states with a value. Try a `--discount` below 1.")
-    cells = Cells(sample, plain.chain, evidence.states.absorbing)
-    if not len(cells):
-        raise InputError("`--types` has nothing to go by, since no step could have gone another way.")
-    fitter = Fitter(cells, Patterns.of(sample, cells))
-    tilting = Tilting(plain.chain, sample, cells)
-    if types == "auto":
-        mixture = fitter.likeliest()
-    else:
-        mixture = fitter.with_types(types)
+    fitter = types.fitter
+    tilting = types.tilting
+    mixture = types.mixture
     solved = SolvedMixture(tilting, fitter.fit_of(mixture), plain)
     starts = of_plain.new_episode.shares
     moves = Blend(*(values - plain.values for values in solved.values))
@@ -60,7 +98,10 @@ def mixed(
     errors = of_plain.of_states.uncertainty
 
     shift = float(starts @ moves.of_new)
-    if types == "auto" and (not fitter.beats_one_type(mixture) or _is_within_noise(shift, evidence, plain.discount)):
+    if takes_over is None:
+        always_matter = types.number != "auto" or evidence.reckoning.is_of_purchases
+        takes_over = types.are_shown and (always_matter or not _is_within_noise(shift, evidence, plain))
+    if not takes_over:
         of_rows, of_new = map(partial(_reaching, errors), moves, still_to_come)
         valuation = _valued(evidence, plain, of_plain, Blend(plain.values, plain.values), of_rows, of_new)
         return Mixed(valuation, [], None, [plain])
@@ -68,7 +109,7 @@ def mixed(
     of_rows = of_new = errors
     if errors.accounts:
         shortest = SolvedMixture(tilting, fitter.fit_of(fitter.shortest_lived(mixture, level)), plain)
-        with_refits = _with_refits(errors, plain, solved, *fitter.refits(mixture))
+        with_refits = _with_refits(errors, plain, solved, *types.refits)
         of_rows, of_new = map(_reaching, with_refits, np.subtract(shortest.values, solved.values), still_to_come)
     imputed = solved.blend(np.column_stack([each.imputed for each in solved.types])).of_rows
     rest = replace(of_plain, imputed=imputed, error_bound=max(each.error_bound for each in solved.types))
@@ -93,10 +134,10 @@ def _sample_for(evidence: Evidence, types: Types) -> Sample:
     return sample
 
 
-def _is_within_noise(shift: float, evidence: Evidence, discount: float) -> bool:
+def _is_within_noise(shift: float, evidence: Evidence, plain: Solved) -> bool:
     """The sample's own interval decides, so that no option about error bars can change the values."""
     evidence = evidence.of_sample()
-    solved = SolvedChain(fit_chain(evidence.transitions, evidence.states.absorbing, discount), discount)
+    solved = plain.like(fit_chain(evidence.transitions, evidence.states.absorbing, float(plain.chain.must_end)))
     new = Valuation.of(evidence, solved, LEVEL).new_episode
     if new is None:
         return True
@@ -106,7 +147,7 @@ def _is_within_noise(shift: float, evidence: Evidence, discount: float) -> bool:
 
 
 def _with_refits(
-    errors: Uncertainty, plain: SolvedChain, solved: SolvedMixture, refits: Fits, factor: float
+    errors: Uncertainty, plain: Solved, solved: SolvedMixture, refits: Fits, factor: float
 ) -> list[Uncertainty]:
     """A rare state is at least as uncertain, for its lifetime, as it is in the plain chain."""
     growth = max(1.0, solved.longer_by(plain))
@@ -123,7 +164,7 @@ def _reaching(errors: Uncertainty, tail: Floats, bias: Floats) -> Uncertainty:
 
 
 def _valued(
-    evidence: Evidence, plain: SolvedChain, rest: Valuation, values: Blend, of_rows: Uncertainty, of_new: Uncertainty
+    evidence: Evidence, plain: Solved, rest: Valuation, values: Blend, of_rows: Uncertainty, of_new: Uncertainty
 ) -> Valuation:
     limits = evidence.states.absorbing.limits
     values = Blend(*(np.where(plain.chain.has_value, np.clip(each, *limits) + 0.0, np.nan) for each in values))

@@ -49,7 +49,9 @@ class Sampled:
 
     def as_sample(self) -> Sample:
         steps = self.walks.steps
-        return Sample(steps, np.where(self.is_new, steps.state, np.int32(UNDER_WAY))[self.is_first], 1.0)
+        return Sample(
+            steps, np.where(self.is_new, steps.state, np.int32(UNDER_WAY))[self.is_first], 1.0, np.arange(self.episodes)
+        )
 
     def split(self, share: float) -> float:
         """Return the time or row up to which about this share of the steps lie, leaving some after it if it can."""
@@ -99,4 +101,6 @@ def _from_the_log(evidence: Evidence) -> Walks:
         steps = stretches(log, MOST_ROWS)
     if evidence.code_of_logged is not None:
         steps = steps.recoded(evidence.code_of_logged)
+    if evidence.retimed is not None:
+        steps = evidence.retimed(steps)
     return Walks.of(evidence.states, steps, has_ids=True)

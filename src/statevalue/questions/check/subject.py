@@ -14,14 +14,14 @@ from statevalue.counts.counter import count_steps
 from statevalue.counts.evidence import Evidence
 from statevalue.logs.steps import CUT, ENDED, at_next_state, rewarded
 from statevalue.logs.walks import Walks
+from statevalue.model.chain import fit_chain
 from statevalue.model.solved import SolvedChain
 from statevalue.model.surprises import own_step_values
-from statevalue.model.valuation import Valuation
+from statevalue.model.valuation import Solved, Valuation
 from statevalue.questions.check.ages import age_bands, less_age_effects
 from statevalue.questions.check.beliefs import Beliefs, beliefs_of
 from statevalue.questions.check.sampled import FEWEST_EPISODES, Sampled
 from statevalue.questions.holdout import FOR_A_TEST, folds_of, units_of
-from statevalue.questions.values import solve_evidence
 
 _ROUNDING = 1e-12  # as a share of what is rounded
 
@@ -30,7 +30,7 @@ _ROUNDING = 1e-12  # as a share of what is rounded
 class Subject:
     sampled: Sampled
     plain: SolvedChain
-    chains: list[SolvedChain]  # one for each type
+    chains: list[Solved]  # one for each type
     valuation: Valuation
 
     @classmethod
@@ -38,13 +38,13 @@ class Subject:
         sample = sampled.as_sample()
         transitions = count_steps(sample.steps)
         evidence = Evidence(sampled.walks.states, transitions, Summary(), sample.first_states, sample=sample)
-        plain = solve_evidence(evidence, discount, FOR_A_TEST)
+        plain = SolvedChain(fit_chain(transitions, evidence.states.absorbing, discount), discount, FOR_A_TEST)
         valuation = Valuation.of(evidence, plain, None)
         if types == 1:
             return cls(sampled, plain, [plain], valuation)
-        from statevalue.model.types.valuation import mixed  # most runs never need it
+        from statevalue.model.types.valuation import FittedTypes, mixed  # most runs never need it
 
-        found = mixed(evidence, plain, valuation, types)
+        found = mixed(FittedTypes(evidence, plain.chain, types), plain, valuation)
         assert found is not None
         return cls(sampled, plain, found.chains, found.valuation)
 

@@ -10,6 +10,8 @@ from statevalue._support.summary import Summary
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError
 from statevalue.model.solved import SolverOptions
+from statevalue.model.terms import Terms
+from statevalue.model.timing import InTime
 from statevalue.model.types.choosing import Types
 from statevalue.model.uncertainty import LEVEL
 from statevalue.output.estimate import Estimate
@@ -23,9 +25,10 @@ from statevalue.questions.check.sampled import sampled_from
 from statevalue.questions.check.shift import shift_between
 from statevalue.questions.check.stationary import stationary
 from statevalue.questions.check.subject import Subject
+from statevalue.questions.check.untimed import as_plain_steps, step_discount
 from statevalue.questions.check.weighing import Margins, Weighed
 from statevalue.questions.holdout import workers_for
-from statevalue.questions.values import likeliest_values, solve_evidence
+from statevalue.questions.values import fit_evidence, likeliest_values
 
 _CHECKS: dict[str, Check] = {
     "markov": markov,
@@ -63,22 +66,23 @@ class Checks(Tabular):
         return self._table.drop(_FOR_PROGRAMS), ""
 
 
-def checks_of(evidence: Evidence, discount: float, types: Types) -> Checks:
-    evidence = evidence.in_label_order()
-    solved = solve_evidence(evidence, discount, SolverOptions())
-    return checks_on(evidence, likeliest_values(evidence, solved, LEVEL, types), discount, types)
+def checks_of(evidence: Evidence, terms: Terms, types: Types) -> Checks:
+    fitted = fit_evidence(evidence, terms.single("check"), SolverOptions())
+    return checks_on(fitted.timed, likeliest_values(fitted, LEVEL, types), types)
 
 
-def checks_on(evidence: Evidence, estimate: Estimate, discount: float, types: Types) -> Checks:
+def checks_on(timed: InTime, estimate: Estimate, types: Types) -> Checks:
     """Judge the values that were estimated from this evidence."""
+    evidence = timed.evidence
+    title = f"Checks of: {estimate.title}"
     summary = evidence.summary.copy()
     if estimate.types:
         summary.lead_with("Types", f"the values checked are those of {len(estimate.types)} hidden types")
     if estimate.has_several_episodes:
         summary.lead_with("New episode", str(estimate.new_episode()))
-    subject = _subject(evidence, discount, len(estimate.types) or 1, summary)
+    subject = _subject(timed, len(estimate.types) or 1, summary)
     if isinstance(subject, Finding):
-        return _table({name: _too_little(subject) for name in _CHECKS}, summary, discount)
+        return _table({name: _too_little(subject) for name in _CHECKS}, summary, title)
 
     remedies = Remedies(subject, evidence.history, evidence.clock)
     margins = Margins.of(estimate, has_cut_walks=subject.walks.are_cut())
@@ -92,7 +96,7 @@ def checks_on(evidence: Evidence, estimate: Estimate, discount: float, types: Ty
             summary.facts["Backtest"] = f"fitted up to time {evidence.clock.spelled(finding.split)}"
     if evidence.log is None and any("--history" in (row.remedy or "") for row in rows.values()):
         summary.notes.append("To change `--history`, count the log again.")
-    checks = _table(rows, summary, discount)
+    checks = _table(rows, summary, title)
     checks.backtest = by_step
     return checks
 
@@ -107,23 +111,26 @@ def _findings(subject: Subject, evidence: Evidence) -> list[Finding]:
     return workers_for(subject.walks).map(finding_of, list(_CHECKS.values()))
 
 
-def _subject(evidence: Evidence, discount: float, types: int, summary: Summary) -> Subject | Finding:
+def _subject(timed: InTime, types: int, summary: Summary) -> Subject | Finding:
     """Return what is to be checked, or why nothing can be."""
-    sampled, described = sampled_from(evidence)
+    sampled, described = sampled_from(timed.evidence)
     if sampled is None:
         return Finding("The rows have no order to test: they have a count, or do not follow one another.")
     if described:
         summary.facts["Checked on"] = described
+    discount = step_discount(timed)
+    if discount != timed.terms.discount:
+        summary.facts["Checked at"] = f"a discount of {discount:.4g} for every step, which counts about the same"
     try:
-        return Subject.fit(sampled, discount, types)
+        return Subject.fit(as_plain_steps(sampled, timed), discount, types)
     except InputError:
         return Finding("The sample of the log gives no values.")
 
 
-def _table(rows: dict[str, _Row], summary: Summary, discount: float) -> Checks:
+def _table(rows: dict[str, _Row], summary: Summary, title: str) -> Checks:
     types = _FIGURES | {"effect_on": pl.String, "remedy": pl.String}
     table = pl.DataFrame([{"check": name, **asdict(row)} for name, row in rows.items()], schema_overrides=types)
-    return Checks(table, summary, f"Checks at discount {discount:g}")
+    return Checks(table, summary, title)
 
 
 def _too_little(finding: Finding) -> _Row:

@@ -1,0 +1,45 @@
+"""The values of a known model over only so many steps, by backward induction."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from statevalue._support import progress
+from statevalue._support.arrays import EPSILON, Floats, Ints
+from statevalue.control.policy_iteration import Choices
+from statevalue.solvers.inputs import Chain
+
+
+class Induced(NamedTuple):
+    values: Floats
+    rows: Ints  # the best first choice of each state
+    error_bound: float
+
+
+def induce(choices: Choices, discount: float, horizons: Collection[int], start: Floats) -> dict[int, Induced]:
+    """`start` is what a state is worth with no step left. Of choices that tie, the first is taken."""
+    found = {}
+    values = start
+    terms_in_a_sum = int(np.diff(choices.moves.indptr).max()) + 3
+    error_bound = 0.0
+    for steps in range(1, max(horizons) + 1):
+        progress.report("Solving", steps / max(horizons))
+        rounding = terms_in_a_sum * EPSILON * np.abs(values).max()
+        worth = choices.reward + discount * (choices.moves @ values)
+        values = worth if len(worth) == choices.size else np.maximum.reduceat(worth, choices.first_rows)
+        error_bound = discount * error_bound + float(rounding + EPSILON * np.abs(values).max())
+        if steps in horizons:
+            is_best = worth >= (values - 8 * EPSILON * np.abs(values))[choices.state]
+            rows = np.minimum.reduceat(np.where(is_best, np.arange(len(worth)), len(worth)), choices.first_rows)
+            found[steps] = Induced(values, rows, error_bound)
+    return found
+
+
+def without_choice(chain: Chain, rewards: Floats) -> Choices:
+    """A chain is a model with one action in each state."""
+    moves = chain.moves
+    if np.ndim(chain.row_total):
+        moves = sp.csr_array(sp.diags_array(1 / chain.row_total) @ moves)
+    return Choices(np.arange(len(rewards)), moves, chain.ending, rewards)

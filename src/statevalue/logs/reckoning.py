@@ -1,0 +1,42 @@
+"""What a log's rewards and steps stand for. It is all that later stages know of the options about time."""
+
+from dataclasses import dataclass
+
+from statevalue.errors import InputError
+from statevalue.logs.spans import Span
+
+
+@dataclass(frozen=True)
+class Reckoning:
+    reward: str = "reward"  # the name of its column
+    measure: str | None = None  # "steps" or "time", in place of that
+    per: Span | None = None  # what the discount applies to, if not to a step
+    every: Span | None = None  # how long a step is
+    as_of: str | None = None
+    has_elapsed: bool = False  # steps say how long they took, in units of `per` if there is one
+    has_waiting: bool = False  # a step that went on out of sight says how long it has taken so far
+    is_of_purchases: bool = False  # states say how recently and how often an episode had rows
+
+    @property
+    def discounts_elapsed(self) -> bool:
+        return self.has_elapsed and self.per is not None
+
+    @property
+    def time_of_a_step(self) -> float:
+        """In units of `per`, where steps do not say."""
+        if self.per is None or self.every is None:
+            return 1.0
+        return self.every.size / self.per.size
+
+    def check_steps_are_alike(self, job: str) -> None:
+        """Refuse what only a fitted chain can allow for."""
+        if self.per is not None or self.measure == "time":
+            raise InputError(
+                f"{job} counts time in steps, so it takes no `--per` or `--measure time`. Use `--method ml` in "
+                "estimate, or make steps of equal length with `--every` and give the discount for one."
+            )
+        if self.has_waiting:
+            raise InputError(
+                f"{job} cannot allow for the slow steps that are still waiting at `--as-of`. Use `--method ml` in "
+                "estimate, or add `--every`."
+            )

@@ -1,0 +1,85 @@
+"""Makes the rows that `--every` asks for, of a whole log and of its sample alike."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from statevalue._support.arrays import sum_by
+from statevalue.errors import InputError
+from statevalue.logs.inputs import Inputs
+from statevalue.logs.parser import Parser
+from statevalue.logs.periods import Ageing, Calendar, Filling, Staying, by_period
+from statevalue.logs.purchases import Bands
+from statevalue.logs.rows import Rows
+from statevalue.logs.sorting import by_episode_and_time
+from statevalue.logs.spans import PeriodClock, Span
+from statevalue.logs.steps import Steps
+from statevalue.logs.walks import in_order
+
+MOST_SAMPLED_PERIODS = 1 << 19
+
+
+class Stepping:
+    """Its rows must come from the sort, which yields none until the parser has seen them all."""
+
+    def __init__(self, every: Span, inputs: Inputs, parser: Parser) -> None:
+        self._every = every
+        self._inputs = inputs
+        self._parser = parser
+
+    @property
+    def clock(self) -> PeriodClock:
+        return PeriodClock(self._parser.clock.kind, every=self._every)
+
+    @property
+    def notes(self) -> list[str]:
+        calendar = self._calendar
+        if calendar.unfinished is None or not calendar.share_watched:
+            return []
+        return [
+            f"The {self._every.name} from {self.clock.spelled(calendar.unfinished)} is unfinished, so nothing was "
+            "learnt from it."
+        ]
+
+    def summed(self, batches: Iterable[Rows]) -> Iterator[Rows]:
+        """Yield a row for each episode and period that has any."""
+        rest = iter(batches)
+        for first in rest:
+            yield from by_period(chain([first], rest), self._calendar, self._parser.states)
+
+    def filled(self, batches: Iterable[Rows]) -> Iterator[Rows]:
+        summed = self.summed(batches)
+        for first in summed:
+            yield from Filling(self._calendar, self._parser.states, self._ageing).filled(chain([first], summed))
+
+    def written_out(self, sampled: Steps) -> Steps:
+        """Return the sample with a step for each period. If those are too many, it keeps fewer episodes."""
+        assert self._parser.sampler is not None
+        assert sampled.weight is not None
+        steps = in_order(sampled)
+        periods = sum_by(steps.episode, steps.weight, 0)
+        if periods.sum() > MOST_SAMPLED_PERIODS:
+            order = np.argsort(self._parser.sampler.draws()[: len(periods)], kind="stable")
+            is_kept = np.zeros(len(periods), bool)
+            is_kept[order] = np.cumsum(periods[order]) <= MOST_SAMPLED_PERIODS
+            steps = steps.take(is_kept[steps.episode])
+        return steps.one_by_one()
+
+    @cached_property
+    def _calendar(self) -> Calendar:
+        return Calendar(self._every, self._parser.clock, self._parser.as_of)
+
+    @cached_property
+    def _ageing(self) -> Ageing:
+        if not self._inputs.is_of_purchases:
+            return Staying(self._inputs.options.history)
+        assert self._parser.sampler is not None
+        rows = self._parser.sampler.rows()
+        if rows is None or rows.time is None:
+            raise InputError(
+                "Each episode has too many purchases to learn from. Check that `--episode` names the customer."
+            )
+        sample = Rows.concatenate(list(self.summed([rows.take(by_episode_and_time(rows.episode, rows.time))])))
+        return Bands.of(sample, self._calendar, self._parser.states)

@@ -1,0 +1,101 @@
+"""What is still to come after the last row of an episode that has not ended, and how sure that is."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from statevalue._support.arrays import Array, Flags, Floats, Ints
+from statevalue.counts.evidence import Evidence
+from statevalue.logs.steps import CUT, WENT_ON, Steps
+from statevalue.model.accounts import backup_errors
+from statevalue.model.chain import FittedChain, fit_chain
+from statevalue.model.horizon import ChainWithin
+from statevalue.model.influence import Backup
+from statevalue.model.surprises import step_values
+from statevalue.model.timing import InTime
+from statevalue.model.uncertainty import Uncertainty
+from statevalue.model.valuation import Solved
+
+
+class Kind(NamedTuple):
+    """The last steps of which the same is known."""
+
+    is_member: Flags
+    quantity: Ints  # for each of them, which of the errors are its own
+    errors: Uncertainty
+    values: Floats  # of those quantities
+
+
+class Outlook:
+    def __init__(self, timed: InTime, last_steps: Steps) -> None:
+        self._timed = timed
+        self._steps = timed.timing.applied(last_steps, as_they_were=True)
+        # A reward that the last rows do not show, such as one that is paid on arrival, is still to come.
+        self._shows_rewards = self._steps.has_reward is None or bool(self._steps.has_reward.any())
+
+    def onward(self, solved: Solved) -> Solved:
+        """Return the values of the next state. The step to it is the first of a horizon, if it can itself pay."""
+        has_goal = self._timed.evidence.states.absorbing.has_goal
+        if isinstance(solved, ChainWithin) and (has_goal or not self._shows_rewards):
+            return solved.with_steps(solved.steps - 1)
+        return solved
+
+    def expected(self, chain: FittedChain, values: Floats) -> Floats:
+        """Return what each episode can expect, if the next states have these values."""
+        steps = self._steps
+        discount = self._timed.step_discount
+        values = np.where(chain.loops.endless, np.nan, values)
+        found = step_values(chain, np.zeros(len(values)), steps, discount, values)
+        expected = found.surprise - steps.reward
+        if self._timed.timing.waiting is None:
+            return expected
+        onward, time = self._timed.timing.ahead_of(steps, values, from_now=True)
+        if self._timed.evidence.reckoning.measure != "time":
+            time = expected - discount * found.next_value
+        return np.where(np.isnan(onward), expected, time + discount * onward)
+
+    def kinds(self, chain: FittedChain, values: Floats, errors: Uncertainty) -> Iterator[Kind]:
+        """Take the errors of the next states' values, and add those of the step that leads there."""
+        steps = self._steps
+        discount = self._timed.step_discount
+        has_moved = steps.outcome >= 0
+        if has_moved.any():
+            yield Kind(has_moved, steps.outcome[has_moved], errors, values)
+        for outcome in (WENT_ON, CUT):
+            is_member = steps.outcome == outcome
+            if not is_member.any():
+                continue
+            evidence, own = self._as_it_goes_on(chain) if outcome == WENT_ON else (self._timed.evidence, chain)
+            going_on = np.ones(len(values)) if outcome == WENT_ON else own.going_on
+            backup = Backup(values, discount, not self._shows_rewards, goes_on=outcome == WENT_ON)
+            most_probes = max((len(account.probes) for account in errors.accounts), default=None)
+            of_step = backup_errors(evidence, own, backup, most_probes)
+            of_next = errors.mapped(partial(_of_successors, own, discount * going_on))
+            typical = discount * going_on * own.successors.mean(values) + backup.counts_rewards * own.reward
+            yield Kind(is_member, steps.state[is_member], of_next + of_step, typical)
+
+    def _as_it_goes_on(self, chain: FittedChain) -> tuple[Evidence, FittedChain]:
+        """Steps that are waiting go the way of the slow moves that stand for them."""
+        evidence = self._timed.evidence
+        waiting = self._timed.timing.waiting
+        if waiting is None:
+            return evidence, chain
+        retimed = self._timed.timing.applied
+
+        def emphasised(steps: Steps) -> Steps:
+            return replace(steps, emphasis=waiting.emphasis_for_the_waiting(steps))
+
+        transitions = replace(evidence.transitions, emphasis=waiting.emphasis_for_the_waiting(evidence.transitions))
+        sample = evidence.sample and replace(evidence.sample, steps=emphasised(evidence.sample.steps))
+        evidence = replace(evidence, transitions=transitions, sample=sample, retimed=lambda s: emphasised(retimed(s)))
+        return evidence, fit_chain(transitions, evidence.states.absorbing, float(chain.must_end))
+
+
+def _of_successors(chain: FittedChain, weights: Floats, rows: Array) -> Array:
+    successors = chain.successors
+    means = (successors.seen_chances(np.ones(rows.shape[1])).astype(np.float32) @ rows.T).T
+    means[:, successors.is_pooled] = successors.pooled_factor * (rows @ successors.pool)[:, None]
+    return np.asarray(means * weights.astype(np.float32))

@@ -1,0 +1,178 @@
+"""Brings time into the evidence: the discount for elapsed time, time as the reward, and the steps that are waiting."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from statevalue._support.arrays import Floats, ratio, sum_by
+from statevalue.counts.evidence import Evidence
+from statevalue.counts.transitions import Transitions
+from statevalue.logs.reckoning import Reckoning
+from statevalue.logs.steps import Steps, at_next_state
+from statevalue.model.terms import Terms
+from statevalue.model.waiting import Waiting
+
+Timed = TypeVar("Timed", Steps, Transitions)
+
+_LEAST_FACTOR = 1e-300  # so that a move stays a move
+
+
+class _Took(NamedTuple):
+    time: Floats  # NaN for a step that is no move, or whose next row is not in the log
+    variance: Floats | float  # among the steps of one entry
+
+
+def _rate_of(discount: float) -> float:
+    return -math.log(max(discount, _LEAST_FACTOR))
+
+
+def _factor(took: _Took, rate: float) -> Floats:
+    return np.maximum(np.exp(-rate * took.time) * (1 + rate**2 * took.variance / 2), _LEAST_FACTOR)
+
+
+def _time_passed(took: _Took, rate: float) -> Floats:
+    """Time is discounted as it passes."""
+    if not rate:
+        return took.time
+    return np.asarray(-np.expm1(-rate * took.time) / rate - np.exp(-rate * took.time) * rate * took.variance / 2)
+
+
+class Timing:
+    """Rewrites steps and transitions alike, so that a chain can be fitted to them and their errors replayed."""
+
+    def __init__(self, evidence: Evidence, discount: float) -> None:
+        self._reckoning = evidence.reckoning
+        self._size = len(evidence.states)
+        self._transitions = evidence.transitions
+        self._rate = _rate_of(discount)
+        self._has_factors = self._reckoning.discounts_elapsed and discount < 1
+        self.waiting = None
+        if self._reckoning.has_waiting:
+            self.waiting = Waiting(evidence.transitions, self._size)
+        self._usual_factor = np.ones(self._size)
+        if self._has_factors:
+            self._usual_factor = self._mean_by_state(_factor(self._took(evidence.transitions), self._rate))
+
+    @property
+    def mean_factor(self) -> float:
+        moves = self._transitions.take(self._transitions.outcome >= 0)
+        return float(ratio(moves.count @ self._usual_factor[moves.state], moves.count.sum(), 1.0))
+
+    def applied(self, steps: Timed, *, as_they_were: bool = False) -> Timed:
+        """`as_they_were` leaves the finished steps standing for themselves alone."""
+        reckoning = self._reckoning
+        if reckoning.measure == "time" and not reckoning.has_elapsed:
+            length = _time_passed(_Took(np.array(reckoning.time_of_a_step), 0.0), self._rate_while_passing)
+            return replace(steps, reward=steps.reward * length)
+        if not reckoning.has_elapsed:
+            return steps
+        took = self._took(steps, is_stretched=not as_they_were)
+        is_known = np.isfinite(took.time)
+        if self.waiting is not None and not as_they_were:
+            place = self.waiting.place(steps)
+            steps = replace(steps, emphasis=np.where(place.is_move, self.waiting.emphasis[place.cell], 1.0))
+        if self._has_factors:
+            steps = replace(
+                steps, factor=np.where(is_known, _factor(took, self._rate), self._usual_factor[steps.state])
+            )
+        if reckoning.measure != "time":
+            return steps
+        rate = self._rate_while_passing
+        steps = replace(steps, reward=np.where(is_known, _time_passed(took, rate), 0.0), has_reward=is_known)
+        if isinstance(steps, Transitions):
+            steps.spread = np.where(is_known, steps.count * took.variance * np.exp(-2 * rate * took.time), 0.0)
+        return steps
+
+    def ahead_of(self, waiting: Steps, values: Floats, *, from_now: bool) -> tuple[Floats, Floats]:
+        """Return the discounted value of the next state, and the discounted time until then, given how long some steps
+        have taken so far. Both count from the step's row, or `from_now`. They are NaN if the log cannot say."""
+        assert self.waiting is not None
+        assert waiting.elapsed is not None
+        moves = self._transitions
+        of_moves = self.waiting.place(moves)
+        place = self.waiting.place(waiting)
+        weight = moves.count * of_moves.is_move * self.waiting.weight[of_moves.cell]
+        took = self._took(moves)
+        # Counting from the start of each cell's own band would need a sum for each, so the wait is taken off after.
+        rate = self._rate * self._has_factors
+        factor = np.nan_to_num(_factor(took, rate))
+
+        def mean_of(amounts: Floats) -> Floats:
+            assert self.waiting is not None
+            total, mass = (
+                self.waiting.from_here_on(self.waiting.sum(of_moves, each)) for each in (weight * amounts, weight)
+            )
+            return np.where(place.is_waiting, ratio(total, mass, np.nan)[place.cell], np.nan)
+
+        onward = mean_of(factor * at_next_state(values, moves.outcome))
+        passed = mean_of(np.nan_to_num(_time_passed(took, rate)))
+        # Those means hold from where a step entered the tail, in which the time already taken says nothing more.
+        before = _Took(waiting.elapsed - place.overdue, 0.0)
+        onward_now = onward / _factor(before, rate)
+        passed_now = np.maximum(passed - _time_passed(before, rate), 0) / _factor(before, rate)
+        if from_now:
+            return onward_now, passed_now
+        so_far = _Took(waiting.elapsed, 0.0)
+        return _factor(so_far, rate) * onward_now, _time_passed(so_far, rate) + _factor(so_far, rate) * passed_now
+
+    @property
+    def _rate_while_passing(self) -> float:
+        """With no `--per`, the discount is for a step, and all of a step's time counts alike."""
+        return self._rate * (self._reckoning.per is not None)
+
+    def _took(self, steps: Steps | Transitions, *, is_stretched: bool = True) -> _Took:
+        assert steps.elapsed is not None
+        time = np.where(steps.outcome >= 0, steps.elapsed, np.nan)
+        variance: Floats | float = 0.0
+        if isinstance(steps, Transitions) and steps.elapsed_spread is not None:
+            variance = ratio(steps.elapsed_spread, steps.count)
+        if self.waiting is None or not is_stretched:
+            return _Took(time, variance)
+        place = self.waiting.place(steps)
+        stretch = self.waiting.stretch[place.cell]
+        return _Took(time + place.overdue * (stretch - 1), variance * stretch**2)
+
+    def _mean_by_state(self, amounts: Floats) -> Floats:
+        count = self._transitions.count * np.isfinite(amounts)
+        totals = sum_by(self._transitions.state, count * np.nan_to_num(amounts), self._size)
+        counts = sum_by(self._transitions.state, count, self._size)
+        return ratio(totals, counts, float(ratio(totals.sum(), counts.sum(), 1.0)))
+
+
+@dataclass(frozen=True, eq=False)
+class InTime:
+    """Evidence that is ready to be fitted under some terms."""
+
+    evidence: Evidence
+    terms: Terms
+    timing: Timing
+
+    @property
+    def step_discount(self) -> float:
+        """What applies to every step alike, beside any factor of its own."""
+        reckoning = self.evidence.reckoning
+        if reckoning.discounts_elapsed:
+            return 1.0
+        return float(self.terms.discount**reckoning.time_of_a_step)
+
+    @property
+    def must_end(self) -> bool:
+        """Whether a loop that pays for ever has no finite sum."""
+        return self.terms.discount == 1 and self.terms.horizon is None
+
+
+def in_time(evidence: Evidence, terms: Terms) -> InTime:
+    reckoning: Reckoning = evidence.reckoning
+    timing = Timing(evidence, terms.discount)
+    if reckoning.measure is None and not reckoning.has_elapsed:
+        return InTime(evidence, terms, timing)
+    transitions = timing.applied(evidence.transitions)
+    if reckoning.measure is not None:  # a terminal state is then worth exactly 0, like one that has no rows
+        own_row = evidence.states.absorbing.is_terminal[transitions.state]
+        transitions = replace(transitions, count=transitions.count * ~own_row)
+    sample = evidence.sample
+    if sample is not None:
+        sample = replace(sample, steps=timing.applied(sample.steps))
+    return InTime(replace(evidence, transitions=transitions, sample=sample, retimed=timing.applied), terms, timing)

@@ -1,0 +1,165 @@
+"""`score`: what is still to come from each episode that has not ended?"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from statevalue._support.arrays import Floats, ratio, sum_by
+from statevalue._support.labels import sort_order
+from statevalue.counts.evidence import Evidence
+from statevalue.errors import InputError, plural
+from statevalue.logs.last_steps import Current
+from statevalue.model.outlook import Kind, Outlook
+from statevalue.model.solved import SolverOptions
+from statevalue.model.terms import Terms
+from statevalue.model.types.choosing import Types
+from statevalue.model.types.histories import Histories, histories_of
+from statevalue.model.types.valuation import FittedTypes, Mixed, mixed
+from statevalue.model.uncertainty import LEVEL, NO_SPREAD, Interval, Limits
+from statevalue.model.valuation import Valuation
+from statevalue.output.scores import Scores
+from statevalue.output.titles import title_for
+from statevalue.questions.time_notes import notes_on_time
+from statevalue.questions.values import Fitted, fit_evidence
+
+_STILL_TO_COME = " still to come"
+
+
+def scores_of(evidence: Evidence, terms: Terms, level: float | None, types: Types, options: SolverOptions) -> Scores:
+    _check_has_current(evidence)
+    fitted = fit_evidence(evidence, terms, options)
+    scoring = _Scoring(fitted, level, fitted.types(types))
+    longest, *shorter = terms.each()
+    scores = scoring.scores(longest)
+    if not shorter:
+        return scores
+    by_horizon = {longest.horizons[0]: scores} | {each.horizons[0]: scoring.scores(each) for each in shorter}
+    scores.summary.facts["Total"] += f" at horizon {terms.horizon}"
+    return Scores.stacked(by_horizon, scoring.title(terms))
+
+
+def _check_has_current(evidence: Evidence) -> None:
+    if evidence.current is None:
+        raise InputError(
+            "score needs each episode's last row. Name the column that says whose row it is with `--episode`. Rows "
+            "with a count have no last one, and stored counts keep none if the log has a column 'next_state'."
+        )
+    if not len(evidence.current.ids):
+        raise InputError(
+            "Every episode has ended, so nothing is still to come. If the log stops while some go on, use "
+            "`--as-of latest` or `--ends-after` in place of `--last-row ends`."
+        )
+
+
+class _Scoring:
+    """Whether types take over, and what they say of each episode, is settled at the first horizon that is asked."""
+
+    def __init__(self, fitted: Fitted, level: float | None, types: FittedTypes | None) -> None:
+        assert fitted.timed.evidence.current is not None
+        self._fitted = fitted
+        self._evidence = fitted.timed.evidence
+        self._current: Current = fitted.timed.evidence.current
+        self._level = level
+        self._types = types
+        self._types_take_over: bool | None = None
+        self._histories: Histories | None = None
+
+    def title(self, terms: Terms) -> str:
+        has_goal = self._evidence.states.absorbing.has_goal
+        return title_for(terms, self._evidence.reckoning, has_goal=has_goal, whose=_STILL_TO_COME * (not has_goal))
+
+    def scores(self, terms: Terms) -> Scores:
+        timed, solved = self._fitted.at(terms)
+        outlook = Outlook(timed, self._current.steps)
+        onward = outlook.onward(solved)
+        valuation = Valuation.of(self._evidence, onward, self._level)
+        found = None
+        if self._types is not None:
+            found = mixed(self._types, onward, valuation, self._level or LEVEL, self._types_take_over)
+        if found is not None:
+            valuation = found.valuation
+            self._types_take_over = bool(found.types)
+        next_values = np.where(np.isnan(valuation.of_states.values), onward.values, valuation.of_states.values)
+
+        typical = outlook.expected(onward.chain, next_values)
+        values = self._own_values(outlook, found) if found is not None and found.types else typical
+        values = np.clip(values, *self._evidence.states.absorbing.limits) + 0.0
+        kinds: Iterable[Kind] = []
+        if self._level is not None:
+            kinds = outlook.kinds(onward.chain, next_values, valuation.of_states.uncertainty)
+        lower, upper, total = _intervals(values, kinds, self._level or LEVEL)
+
+        ids = self._current.ids
+        states = self._evidence.states.labels[self._current.steps.state]
+        table = pl.DataFrame(
+            {"episode": ids, "state": states, "value": values, "lower": lower, "upper": upper}, nan_to_null=True
+        )
+        scores = Scores(table[sort_order(ids)], total, self._evidence.summary.copy(), self.title(terms))
+        scores.types = found.types if found else []
+        self._describe(scores, values)
+        scores.summary.notes += notes_on_time(timed)
+        return scores
+
+    def _own_values(self, outlook: Outlook, found: Mixed) -> Floats:
+        assert self._types is not None
+        if self._histories is None:
+            chains = [solved.chain for solved in found.chains]
+            self._histories = histories_of(self._types, chains, self._current.steps.episode)
+        by_type = np.column_stack([outlook.expected(solved.chain, solved.values) for solved in found.chains])
+        of_type = (by_type * self._histories.chances).sum(axis=1)
+        own = of_type * self._histories.level
+        # The levels share out the model's total, which already allows for some spending more than others.
+        return np.asarray(own * (np.nansum(of_type) / np.nansum(own) if np.nansum(own) > 0 else 1.0))
+
+    def _describe(self, scores: Scores, values: Floats) -> None:
+        summary = scores.summary
+        as_of = self._evidence.reckoning.as_of
+        facts = {"Total": f"{scores.total}, from {plural(len(values), 'episode')} not ended"}
+        if as_of is not None:
+            facts["Total"] += f" as of {as_of}"
+        if self._level is not None:
+            facts["Intervals"] = (
+                f"{self._level * 100:g}%, for the expected total and each expected value. What is actually earned "
+                "varies more"
+            )
+        if scores.types and self._histories is not None:
+            facts["Types"] = f"{len(scores.types)} hidden types. Each episode's own history says which it is likely of"
+            if (self._histories.level != 1).any():
+                facts["Types"] += ", and how much it spends"
+            if not self._histories.are_all_known:
+                summary.notes.append("Counts keep the histories of a sample only. Pass the log to use those of all.")
+        summary.facts = facts | summary.facts
+        lacking = int(np.count_nonzero(np.isnan(values)))
+        if lacking:
+            summary.notes.append(
+                f"No value for {plural(lacking, 'episode')} that can reach a loop that never ends and keeps paying. "
+                "The total leaves them out. Use a `--horizon`, or a `--discount` below 1."
+            )
+
+
+def _intervals(values: Floats, kinds: Iterable[Kind], level: float) -> tuple[Floats, Floats, Interval]:
+    """An episode's own value is taken to be as uncertain, for its size, as that of a typical one in its state."""
+    lower, upper = np.full((2, len(values)), np.nan)
+    has_value = np.isfinite(values)
+    episodes = max(int(np.count_nonzero(has_value)), 1)
+    of_mean = NO_SPREAD
+    for kind in kinds:
+        typical = kind.values[kind.quantity]
+        own = values[kind.is_member]
+        scale = _scale(own, typical, kind.errors.limits)
+        bounds = kind.errors.bounds(kind.values, level)
+        lower[kind.is_member] = np.clip(own + scale * (bounds.lower[kind.quantity] - typical), *kind.errors.limits)
+        upper[kind.is_member] = np.clip(own + scale * (bounds.upper[kind.quantity] - typical), *kind.errors.limits)
+        weights = sum_by(kind.quantity, np.where(np.isnan(own), 0.0, scale), len(kind.values))
+        of_mean += kind.errors.of_sum(weights / episodes)
+    mean = of_mean.interval(float(values[has_value].sum()) / episodes, level)
+    figures = {name: episodes * getattr(mean, name) for name in ("stderr", "lower", "upper")}
+    return lower, upper, replace(mean, value=float(values[has_value].sum()), **figures)
+
+
+def _scale(own: Floats, typical: Floats, limits: Limits) -> Floats:
+    if np.isinf(limits).sum() != 1:  # a chance has a size of its own, and a sum of gains and losses has none
+        return np.ones(len(own))
+    return np.abs(ratio(own, typical, 1.0))

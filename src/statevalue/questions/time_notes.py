@@ -1,0 +1,51 @@
+"""What a summary should say about how time was taken."""
+
+import numpy as np
+
+from statevalue.errors import plural
+from statevalue.logs.steps import WENT_ON
+from statevalue.model.timing import InTime
+from statevalue.output.formatting import about
+
+_VERY_UNEVEN = 10  # times, from the shortest tenth of the gaps to the longest
+_FEWEST_GAPS = 20
+_MUCH_WAITING = 0.3
+
+
+def notes_on_time(timed: InTime) -> list[str]:
+    return [note for note in (_uneven_gaps(timed), _much_waiting(timed)) if note]
+
+
+def _uneven_gaps(timed: InTime) -> str | None:
+    evidence = timed.evidence
+    reckoning = evidence.reckoning
+    if timed.terms.discount == 1 or reckoning.per or reckoning.every or evidence.sample is None:
+        return None
+    steps = evidence.sample.steps
+    if steps.time is None:
+        return None
+    gaps = np.diff(steps.time)[(np.diff(steps.episode) == 0) & ~steps.closes[:-1]]
+    gaps = gaps[gaps > 0]
+    if len(gaps) < _FEWEST_GAPS:
+        return None
+    short, long = np.quantile(gaps, [0.1, 0.9])
+    if long < _VERY_UNEVEN * short:
+        return None
+    span = "30d" if evidence.clock.has_dates else "SPAN"
+    return (
+        f"The gaps between rows are very uneven: long ones are {about(long / short)} times the short ones. The "
+        f"discount is for each step, however long it took. To discount by elapsed time, add `--per {span}`."
+    )
+
+
+def _much_waiting(timed: InTime) -> str | None:
+    if not timed.evidence.reckoning.has_waiting:
+        return None
+    counted = timed.evidence.transitions
+    waiting = counted.count[counted.outcome == WENT_ON].sum()
+    if waiting <= _MUCH_WAITING * (waiting + counted.count[counted.outcome >= 0].sum()):
+        return None
+    return (
+        f"{plural(waiting, 'step')} had not finished by {timed.evidence.reckoning.as_of}. They are taken to go the "
+        "way of the slowest steps that did. If some never will, use `--every` and a `--horizon`."
+    )
