@@ -9,8 +9,8 @@ from typing import SupportsFloat
 
 NO_VALUES = (
     "No state has a value at discount 1: each can reach a loop that never ends and keeps paying, so its total has "
-    "no limit. Use a `--discount` below 1. If episodes do end, say how: with a column 'terminated' or, for a log, "
-    "`--ends-after`."
+    "no limit. Use a `--discount` below 1, or a `--horizon`. If episodes do end, say how: with a column 'terminated', "
+    "with `--terminal` or, for a log without `--every`, with `--ends-after`."
 )
 NO_KNOWN_OUTCOME = (
     "No step has a known outcome: every row is the last of its episode, and cut. Check that the episode column "

@@ -221,6 +221,11 @@ def _solve_table(source: TableSource, terms: Terms, options: SolveKeywords) -> R
             result.start_value = _expected(answer.values, start_chances[shown])
             result.summary.lead_with("From the start", f"{result.start_value:.10g}")
     if len(results) == 1:
+        if options.get("optimal") and (terms.horizon or 0) > 1:
+            result.summary.notes.append(
+                f"Each action is the best with {terms.horizon} steps left. `--horizon 1-{terms.horizon}` gives those "
+                "for the later steps too."
+            )
         return result
     return Result.stacked(results, title(terms))
 

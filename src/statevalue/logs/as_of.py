@@ -67,7 +67,7 @@ class AsOf:
         """The first time that was not watched."""
         if self._names_a_day:
             return self._named + DAY - self._offset_at_latest
-        return self._last_named + self._tick
+        return self._last_named + self.tick
 
     @property
     def local_end(self) -> float:
@@ -76,7 +76,7 @@ class AsOf:
     @property
     def last(self) -> float:
         """The last time at which the log could have had a row."""
-        return max(self.end - self._tick, self._latest)
+        return max(self.end - self.tick, self._latest)
 
     @property
     def spelled(self) -> str:
@@ -90,7 +90,7 @@ class AsOf:
         if self.rows_left_out:
             notes.append(f"Left out: {plural(self.rows_left_out, 'row')} after {self.spelled}.")
         span = self._latest - self._first_time
-        if self.end - self._latest > max(span, self._tick):
+        if self.end - self._latest > max(span, self.tick):
             notes.append(
                 f"The log's last row is at {self._clock.spelled(self._latest)}, long before {self.spelled}. Episodes "
                 "count as watched and silent all that time. If the log just stops, use `--as-of latest`."
@@ -117,7 +117,8 @@ class AsOf:
         return 1.0 if self._clock.kind == NUMBERS else DAY
 
     @property
-    def _tick(self) -> float:
+    def tick(self) -> float:
+        """The least step between the log's times, or 0 if they are not whole."""
         is_whole = (self._last_named + self._offset_at_latest + self._clock.origin) % self._unit == 0
         return self._unit * (self._are_whole and (is_whole or self._names_a_day))
 
@@ -158,7 +159,7 @@ def _parsed(text: str, date_order: str | None) -> tuple[Clock, float]:
         raise InputError(f"`--as-of` {quoted(text)} could be either of two days. Write it as 2024-01-31.") from None
     except InputError:
         raise InputError(
-            f"`--as-of` takes a date such as 2024-01-31, a number or 'latest', not {quoted(text)}."
+            f"`--as-of` takes a day that exists, such as 2024-01-31, a number or 'latest', not {quoted(text)}."
         ) from None
     if times.clock.has_dates and not _has_a_day(text):
         raise InputError(f"`--as-of` {quoted(text)} names no day. Give the last one to include, as in 2024-01-31.")

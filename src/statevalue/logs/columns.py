@@ -93,11 +93,14 @@ def _ask_for(table: Table, role: str, found: Roles, *, is_a_log: bool) -> OpenQu
         choices = paths
     if role == "reward":
         likely += likely_rewards(unused)
-        choices = [Choice("goal", "LABEL", "no reward: ask for the chance of reaching this state")]
+        if "state" in found:
+            choices = [Choice("goal", "LABEL", "no reward: ask for the chance of reaching this state")]
     named = [Choice(role, name, f"take this as the {role}") for name in list(dict.fromkeys(likely))[:_CHOICES_LISTED]]
     choices = named + choices
     if not named:
         choices.append(Choice(role, "COLUMN", f"this column holds the {role}"))
+    if role == "state" and is_a_log and {"episode", "time"} <= found.keys():
+        choices.append(Choice("every", "month", "the rows are purchases: go by how recent and how frequent they are"))
     namesake = _find_by_usual_name(table, role)
     for other_role, columns in found.items():
         if namesake in columns:

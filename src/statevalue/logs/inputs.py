@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, cast
 
 from statevalue.errors import InputError
-from statevalue.logs.as_of import LATEST
+from statevalue.logs.as_of import LATEST, AsOf
 from statevalue.logs.asking import Choice, OpenQuestions, Question
 from statevalue.logs.columns import Roles, check_same_roles, find_named, find_roles, unused_columns, wanted_names
 from statevalue.logs.likely_columns import likely_ids, likely_states, likely_times
@@ -118,14 +118,16 @@ class Inputs:
             not self.options.period and bool(self.options.per or self.options.measure == "time")
         )
 
-    def reckoning(self, as_of: str | None) -> Reckoning:
+    def reckoning(self, as_of: AsOf | None) -> Reckoning:
         options = self.options
+        unit = options.discount_span.size if options.discount_span else 1.0
         return Reckoning(
             reward=" + ".join(self.roles.get("reward", ["reward"])),
             measure=options.measure,
             per=options.discount_span,
             every=options.period,
-            as_of=as_of,
+            as_of=as_of.spelled if as_of else None,
+            overhang=(as_of.end - as_of.last) / unit if as_of else 0.0,
             has_elapsed=self.has_elapsed,
             has_waiting=self.has_waiting,
             is_of_purchases=self.is_of_purchases,

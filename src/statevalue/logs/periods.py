@@ -62,12 +62,10 @@ class Calendar:
         return int(self.every.periods_of(np.array([self.as_of.local_end + self.clock.origin]))[0])
 
     @property
-    def share_watched(self) -> float:
-        """Of that period."""
-        assert self.as_of is not None
-        assert self.unfinished is not None
-        start, end = map(self.every.start_of, (self.unfinished, self.unfinished + 1))
-        return (self.as_of.local_end + self.clock.origin - start) / (end - start)
+    def stops_within_a_period(self) -> bool:
+        if self.as_of is None or self.unfinished is None:
+            return False
+        return self.as_of.local_end + self.clock.origin > self.every.start_of(self.unfinished)
 
 
 def closes_walk(rows: Rows, states: StateCoder) -> Flags:
@@ -91,6 +89,20 @@ def by_period(batches: Iterable[Rows], calendar: Calendar, states: StateCoder) -
             yield summed.take(slice(-1))
     if held is not None:
         yield held
+
+
+def without_late_returns(batches: Iterable[Rows], calendar: Calendar) -> Iterator[Rows]:
+    """Leave out the rows of an unfinished period, unless an episode has no other.
+
+    Those who have not bought in it yet may still do so. To count the others' purchases alone would flatter the total.
+    """
+    previous = -1
+    for rows in batches:
+        is_first = np.diff(rows.episode, prepend=previous) != 0
+        previous = rows.episode[-1]
+        is_kept = is_first | (calendar.periods_of(rows) != calendar.unfinished)
+        if is_kept.any():
+            yield rows if is_kept.all() else rows.take(is_kept)
 
 
 class Filling:
@@ -126,10 +138,7 @@ class Filling:
         rows = rows.take(slice(size))
         period = period[:size]
         unfinished = self._calendar.unfinished
-        if unfinished is None:
-            stop = np.where(is_followed, stop, period)
-        else:  # once most of the unfinished period has passed, a silence in it counts as one
-            stop = np.where(is_followed, stop, unfinished + (self._calendar.share_watched > 0.5))
+        stop = np.where(is_followed, stop, period if unfinished is None else unfinished)
         periods = np.where(closes_walk(rows, self._states), 1, np.maximum(stop - period, 1))
 
         row, stretch, first, count = self._stretches(periods)
@@ -137,9 +146,7 @@ class Filling:
         is_own = first == 0
         is_last_seen = np.zeros(len(row), bool)
         if unfinished is not None:
-            is_last_seen = (time == unfinished - 1) & (
-                (gathered(periods, row) > first + 1) | gathered(is_followed, row)
-            )
+            is_last_seen = (time == unfinished - 1) & gathered(is_followed, row)
             is_last_seen &= ~gathered(closes_walk(rows, self._states), row)
             count[time >= unfinished] = 0
         self._position += len(row)
@@ -157,8 +164,7 @@ class Filling:
     def _stretches(self, periods: Ints) -> tuple[Ints, Ints, Ints, Floats]:
         """Cut each row's periods into runs. Return each run's row, stretch, first period after the row's, and length.
 
-        A run repeats one step, so the step that leaves a stretch is a run of its own. So is the one before, if the
-        period after it may be unfinished.
+        A run repeats one step, so the step that leaves a stretch is a run of its own.
         """
         edges = self._ageing.edges
         stretches = np.searchsorted(edges, periods)
@@ -166,8 +172,7 @@ class Filling:
         stretch = places_within(stretches)
         first = gathered(edges, stretch)
         length = np.minimum(gathered(np.append(edges[1:], periods.max()), stretch), gathered(periods, row)) - first
-        singles = 1 + (self._calendar.unfinished is not None and self._calendar.share_watched > 0.5)
-        runs = np.minimum(length, singles + 1)
+        runs = np.minimum(length, 2)
         if runs.max() == 1:
             return row, stretch, first, np.ones(len(row))
         place = places_within(runs)

@@ -226,7 +226,7 @@ class Reader:
             tally=self._tally,
             notes=notes,
             refusal_without_features=refusal,
-            reckoning=self.inputs.reckoning(as_of=self.parser.as_of.spelled if self.parser.as_of else None),
+            reckoning=self.inputs.reckoning(self.parser.as_of),
         )
 
     def _sampled_rows(self) -> Rows | None:

@@ -13,6 +13,7 @@ class Reckoning:
     per: Span | None = None  # what the discount applies to, if not to a step
     every: Span | None = None  # how long a step is
     as_of: str | None = None
+    overhang: float = 0.0  # by how much waiting steps count as watched past it, since whole times last until the next
     has_elapsed: bool = False  # steps say how long they took, in units of `per` if there is one
     has_waiting: bool = False  # a step that went on out of sight says how long it has taken so far
     is_of_purchases: bool = False  # states say how recently and how often an episode had rows

@@ -78,8 +78,8 @@ class Span:
     def name(self) -> str:
         """A noun for one of them."""
         if self.unit is None:
-            return "unit of time" if self.number == 1 else f"span of {self}"
-        return self.unit if self.number == 1 else f"span of {self}"
+            return "unit of time" if self.number == 1 else f"period of length {self}"
+        return self.unit if self.number == 1 else f"period of {self}"
 
     def counted(self, number: int | None = None) -> str:
         """Spell so many of them or, with no number, the plural."""
@@ -117,4 +117,4 @@ class PeriodClock(Clock):
     every: Span
 
     def spelled(self, time: float) -> str:
-        return Clock(self.kind).spelled(self.every.start_of(int(time)))
+        return Clock(self.kind).spelled(self.every.start_of(int(time))).removesuffix("Z").removesuffix("T00:00:00")

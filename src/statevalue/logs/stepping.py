@@ -10,7 +10,7 @@ from statevalue._support.arrays import sum_by
 from statevalue.errors import InputError
 from statevalue.logs.inputs import Inputs
 from statevalue.logs.parser import Parser
-from statevalue.logs.periods import Ageing, Calendar, Filling, Staying, by_period
+from statevalue.logs.periods import Ageing, Calendar, Filling, Staying, by_period, without_late_returns
 from statevalue.logs.purchases import Bands
 from statevalue.logs.rows import Rows
 from statevalue.logs.sorting import by_episode_and_time
@@ -36,12 +36,13 @@ class Stepping:
     @property
     def notes(self) -> list[str]:
         calendar = self._calendar
-        if calendar.unfinished is None or not calendar.share_watched:
+        if calendar.unfinished is None or not calendar.stops_within_a_period:
             return []
-        return [
-            f"The {self._every.name} from {self.clock.spelled(calendar.unfinished)} is unfinished, so nothing was "
-            "learnt from it."
-        ]
+        start = self.clock.spelled(calendar.unfinished)
+        note = f"The {self._every.name} from {start} is unfinished, so nothing was learnt from it."
+        if self._inputs.is_of_purchases:
+            note += " Customers are taken as they stood at its start, and what is still to come counts from there."
+        return [note]
 
     def summed(self, batches: Iterable[Rows]) -> Iterator[Rows]:
         """Yield a row for each episode and period that has any."""
@@ -52,7 +53,10 @@ class Stepping:
     def filled(self, batches: Iterable[Rows]) -> Iterator[Rows]:
         summed = self.summed(batches)
         for first in summed:
-            yield from Filling(self._calendar, self._parser.states, self._ageing).filled(chain([first], summed))
+            rows: Iterator[Rows] = chain([first], summed)
+            if self._inputs.is_of_purchases:
+                rows = without_late_returns(rows, self._calendar)
+            yield from Filling(self._calendar, self._parser.states, self._ageing).filled(rows)
 
     def written_out(self, sampled: Steps) -> Steps:
         """Return the sample with a step for each period. If those are too many, it keeps fewer episodes."""
@@ -69,7 +73,14 @@ class Stepping:
 
     @cached_property
     def _calendar(self) -> Calendar:
-        return Calendar(self._every, self._parser.clock, self._parser.as_of)
+        as_of = self._parser.as_of
+        if as_of is not None and self._every.size < as_of.tick:
+            unit = "day" if self._every.unit else "1"
+            raise InputError(
+                f"`--every {self._every}` is shorter than the log's times can tell. Use at least `--every {unit}`. A "
+                "month is 'month' or 1mo."
+            )
+        return Calendar(self._every, self._parser.clock, as_of)
 
     @cached_property
     def _ageing(self) -> Ageing:

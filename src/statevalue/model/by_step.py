@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from statevalue._support.arrays import Floats, ratio, sum_by
+from statevalue._support.arrays import Flags, Floats, ratio, sum_by
 from statevalue.counts.evidence import Evidence
 from statevalue.model.chain import FittedChain
 from statevalue.model.influence import Backup, Powers
@@ -11,6 +11,7 @@ from statevalue.model.spread import Moments, spread_of
 from statevalue.model.uncertainty import CHANCE, NO_SPREAD, Account, Limits, Uncertainty
 
 _MOST_TAILS = 32
+_STEPS_TO_SHOW_REST = 30
 
 
 def errors_by_step(
@@ -27,6 +28,7 @@ def errors_by_step(
     is_estimated = ~chain.is_exact & evidence.listed
     if evidence.states.absorbing.has_goal:
         is_estimated &= ~chain.is_terminal
+    is_estimated &= ~_is_at_rest(chain)
     steps = np.where(is_estimated, known, 0.0)
     moments = Moments(steps, steps**2 * powers.squares, steps**4 * powers.fourth_powers)
     varies = (steps > 1) & (moments.squares > steps * (4 * backup.rounding / unit + 1e-14) ** 2)
@@ -65,6 +67,15 @@ def errors_by_step(
     return Uncertainty(
         [account], "by step only, as too few whole episodes were kept", limits, unit * reach * is_estimated
     )
+
+
+def _is_at_rest(chain: FittedChain) -> Flags:
+    """A state that was long seen only to stay and pay nothing is worth 0 under a discount, as it is under none."""
+    totals = chain.totals
+    is_idle = (chain.reward == 0) & (chain.ending == 0) & (totals.moved >= _STEPS_TO_SHOW_REST)
+    if not is_idle.any():
+        return np.asarray(is_idle)
+    return np.asarray(is_idle & (totals.moves.diagonal() >= totals.moved))
 
 
 def _variance_if_it_stays(chain: FittedChain, discount: float, values: Floats, unit: float) -> Floats:

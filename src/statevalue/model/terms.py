@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Self, TypeAlias
 
+import numpy as np
+
 from statevalue.errors import InputError, check_fraction, quoted
 
 Discount: TypeAlias = float | str | None
@@ -33,7 +35,7 @@ class Terms:
             )
         if isinstance(discount, str):
             return cls._of_text(discount.strip(), horizons)
-        return cls(check_fraction("discount", 1 if discount is None else discount), horizons)
+        return cls(_checked_factor(1 if discount is None else discount), horizons)
 
     @classmethod
     def _of_text(cls, text: str, horizons: tuple[int, ...]) -> Self:
@@ -44,7 +46,7 @@ class Terms:
                 f"`--discount` must be a number from 0 to 1, or a rate such as 3%, not {quoted(text)}."
             ) from None
         if not text.endswith("%"):
-            return cls(check_fraction("discount", number), horizons)
+            return cls(_checked_factor(number), horizons)
         if not 0 <= number < math.inf:
             raise InputError(f"`--discount` as a rate must be 0% or more, not {quoted(text)}.")
         return cls(1 / (1 + number / 100), horizons, f"{number:.12g}%")
@@ -64,9 +66,19 @@ class Terms:
         return self
 
 
+def _checked_factor(discount: object) -> float:
+    if isinstance(discount, int | float) and 1 < discount < math.inf:
+        raise InputError(
+            f"`--discount` must be a number from 0 to 1, not {discount:g}. For a rate, write {discount:g}%."
+        )
+    return check_fraction("discount", discount)
+
+
 def _checked_horizons(horizon: object) -> tuple[int, ...]:
     if horizon is None:
         return ()
+    if isinstance(horizon, np.ndarray):
+        horizon = horizon.tolist()
     named = list(horizon) if isinstance(horizon, Iterable) and not isinstance(horizon, str) else [horizon]
     horizons = sorted({steps for each in named for steps in _steps_in(each)})
     if len(horizons) > _MOST_HORIZONS:

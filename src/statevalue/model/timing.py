@@ -9,6 +9,7 @@ import numpy as np
 from statevalue._support.arrays import Floats, ratio, sum_by
 from statevalue.counts.evidence import Evidence
 from statevalue.counts.transitions import Transitions
+from statevalue.errors import InputError
 from statevalue.logs.reckoning import Reckoning
 from statevalue.logs.steps import Steps, at_next_state
 from statevalue.model.terms import Terms
@@ -112,9 +113,7 @@ class Timing:
         before = _Took(waiting.elapsed - place.overdue, 0.0)
         onward_now = onward / _factor(before, rate)
         passed_now = np.maximum(passed - _time_passed(before, rate), 0) / _factor(before, rate)
-        if from_now:
-            return onward_now, passed_now
-        so_far = _Took(waiting.elapsed, 0.0)
+        so_far = _Took(np.array(self._reckoning.overhang) if from_now else waiting.elapsed, 0.0)
         return _factor(so_far, rate) * onward_now, _time_passed(so_far, rate) + _factor(so_far, rate) * passed_now
 
     @property
@@ -165,6 +164,11 @@ class InTime:
 
 def in_time(evidence: Evidence, terms: Terms) -> InTime:
     reckoning: Reckoning = evidence.reckoning
+    if reckoning.discounts_elapsed and reckoning.measure != "time" and terms.discount == 1 and terms.horizon:
+        raise InputError(
+            f"`--horizon` counts steps, and `--per` only says what the discount applies to. For a horizon in time, use "
+            f"`--every {reckoning.per}` in place of `--per`."
+        )
     timing = Timing(evidence, terms.discount)
     if reckoning.measure is None and not reckoning.has_elapsed:
         return InTime(evidence, terms, timing)

@@ -18,9 +18,9 @@ def _measured(reckoning: Reckoning) -> str:
     unit = reckoning.every
     if reckoning.measure == "time":
         unit = reckoning.per or reckoning.every
-        return "Time" if unit is None else f"Time in {unit.counted()}"
+        return "Time" if unit is None or str(unit) == "1" else f"Time in {unit.counted()}"
     if reckoning.measure == "steps":
-        return "Steps" if unit is None else f"Number of {unit.counted()}"
+        return "Number of steps" if unit is None else f"Number of {unit.counted()}"
     if reckoning.reward.casefold() == "reward":
         return "Total reward"
     return f"Total {quoted(reckoning.reward)}"

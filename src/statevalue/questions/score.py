@@ -119,6 +119,8 @@ class _Scoring:
         facts = {"Total": f"{scores.total}, from {plural(len(values), 'episode')} not ended"}
         if as_of is not None:
             facts["Total"] += f" as of {as_of}"
+        if self._evidence.states.absorbing.has_goal:
+            facts["Total"] += ". That many are expected to reach the goal"
         if self._level is not None:
             facts["Intervals"] = (
                 f"{self._level * 100:g}%, for the expected total and each expected value. What is actually earned "

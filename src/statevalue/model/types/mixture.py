@@ -18,7 +18,7 @@ _EPISODES_FOR_A_FREE_CELL = 20
 _EPISODES_FOR_A_DEGREE = 200
 _MORE_ENDINGS = np.array([0.5, 1, 1.5, 2.2, 3.3, 5, 7.5])
 _MOST_ENTRIES_IN_A_TRIAL = 40_000
-_LEAST_GAIN = 3.0  # in log-likelihood
+LEAST_GAIN = 3.0  # in log-likelihood
 _RANDOM_STARTS = 2
 _FOLDS = 4
 _REFITS = 32
@@ -79,14 +79,14 @@ class Fitter:
             richer = self._try(best.types + 1)
             gains = richer.held_out - best.held_out
             noise = np.sqrt((gains**2 / self._tried[:, 0]).sum())
-            if gains.sum() <= max(2 * noise, _LEAST_GAIN):
+            if gains.sum() <= max(2 * noise, LEAST_GAIN):
                 break
             best = richer
         return self._finished(best)
 
-    def beats_one_type(self, mixture: Mixture) -> bool:
+    def gain_over_one_type(self, mixture: Mixture) -> float:
         trained = self._trial.pooled(self._tried - self._tested)
-        return bool(mixture.held_out.sum() > (self._trial.posterior(trained).log_likelihood * self._tested).sum())
+        return float(mixture.held_out.sum() - (self._trial.posterior(trained).log_likelihood * self._tested).sum())
 
     def with_types(self, types: int) -> Mixture:
         return self._finished(self._try(types))

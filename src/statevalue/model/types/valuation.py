@@ -14,7 +14,7 @@ from statevalue.model.chain import FittedChain, fit_chain
 from statevalue.model.starts import new_episode
 from statevalue.model.types.choices import Cells, Patterns
 from statevalue.model.types.choosing import HiddenType, Types
-from statevalue.model.types.mixture import Fits, Fitter, Mixture
+from statevalue.model.types.mixture import LEAST_GAIN, Fits, Fitter, Mixture
 from statevalue.model.types.solved import Blend, SolvedMixture, Tilting
 from statevalue.model.uncertainty import LEVEL, Account, Uncertainty
 from statevalue.model.valuation import Figures, Solved, Valuation
@@ -72,7 +72,10 @@ class FittedTypes:
 
     @cached_property
     def are_shown(self) -> bool:
-        return self.number != "auto" or self.fitter.beats_one_type(self.mixture)
+        if self.number != "auto":
+            return True
+        # Purchases get types unasked, so nothing has yet shown that they differ.
+        return self.fitter.gain_over_one_type(self.mixture) > LEAST_GAIN * self.evidence.reckoning.is_of_purchases
 
 
 def mixed(
