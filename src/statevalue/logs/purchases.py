@@ -13,19 +13,15 @@ from statevalue.logs.rows import Rows
 from statevalue.logs.states import StateCoder
 
 _FEWEST_PERIODS = 3
-_GROWTH = 1.5  # from one band of recency to the next
+_FINE_BANDS = 4  # of recency, after which each is as long as all before it
 _OLDEST_BAND = 0.6  # of the time for which a typical episode was watched: later silences are too little seen
-_FREQUENCIES = (1, 2, 3, 5, 8, 13, 21)
-_FEWEST_EPISODES = 30  # that reach a band of frequency, for it to be told from the one before
-_MOST_OF_THE_TIME = (
-    0.3  # a band that takes longer to reach holds only the keenest, and later ones would not be like them
-)
+_FEWEST_RETURNERS = 30  # for them to be told from those who came once
 
 
 @dataclass(frozen=True, eq=False)
 class Bands:
     edges: Ints  # of recency
-    _band_of_frequency: Ints
+    _frequencies: int
     _codes: Ints  # by frequency and recency
 
     @classmethod
@@ -38,20 +34,15 @@ class Bands:
         _check_shows_enough(int(watched.max()), times_active, calendar)
         typical = float(np.quantile(watched, 0.75))
         edges = [0, 1]
-        while (edge := max(edges[-1] + 1, round(edges[-1] * _GROWTH))) <= _OLDEST_BAND * typical:
+        while (edge := edges[-1] + 1 if edges[-1] < _FINE_BANDS else 2 * edges[-1]) <= _OLDEST_BAND * typical:
             edges.append(edge)
-        frequencies = [1]
-        for times in _FREQUENCIES[1:]:
-            if np.count_nonzero(times_active > times) >= _FEWEST_EPISODES and times <= max(
-                2, _MOST_OF_THE_TIME * typical
-            ):
-                frequencies.append(times)
+        # Finer bands of frequency would be learnt from the keenest, who reach them first, and flatter everyone after.
+        frequencies = [1, 2] if np.count_nonzero(times_active > 2) >= _FEWEST_RETURNERS else [1]
         labels = [f"recency {ago}, frequency {often}" for often in _names(frequencies) for ago in _names(edges)]
-        band = np.searchsorted(frequencies, np.arange(frequencies[-1] + 1), side="right") - 1
-        return cls(np.array(edges), band, states.encode(pl.Series(labels)))
+        return cls(np.array(edges), frequencies[-1], states.encode(pl.Series(labels)))
 
     def state(self, own: Ints, times_active: Ints, stretch: Ints) -> Ints:
-        band = self._band_of_frequency.take(times_active, mode="clip")
+        band = np.minimum(times_active, self._frequencies) - 1
         return gathered(self._codes, band * len(self.edges) + stretch)
 
 
