@@ -34,3 +34,23 @@ def test_soccer_expected_threat(cli, data):
 def test_sepsis_survival(cli, data):
     outcome = cli("solve", data / "icu_sepsis" / "model.csv.gz", "--discount", 1)
     assert outcome.values == expected(data / "icu_sepsis" / "expected.csv", "value")
+
+
+def test_default_chances_from_raw_ratings(cli, data):
+    columns = ["--episode", "CustomerId", "--time", "Date", "--state", "Rating"]
+    reading = ["--goal", "D", "--terminal", "NR", "--after-end", "ignore", "--every", "year", "--as-of", "2005-12-31"]
+    horizons = ["--horizon", 1, "--horizon", 3, "--horizon", 5]
+    table = cli("estimate", data / "credit_ratings" / "ratings.csv", *columns, *reading, *horizons).table
+    answers = pl.read_csv(data / "credit_ratings" / "expected.csv").join(table, on=["state", "horizon"], how="left")
+    assert answers["value_right"].to_list() == pytest.approx(answers["value"].to_list(), abs=1e-8, rel=0)
+
+
+def test_cdnow_is_forecast_about_as_well_as_by_bg_nbd(cli, data):
+    columns = ["--episode", "customer_id", "--time", "date", "--reward", "dollar_value"]
+    asked = ["--every", "month", "--as-of", "1997-09-30", "--horizon", 9]
+    outcome = cli("score", data / "purchases_cdnow" / "purchases.csv.gz", *columns, *asked)
+    answers = pl.read_csv(data / "purchases_cdnow" / "expected.csv.gz")
+    table = answers.join(outcome.table, left_on="customer_id", right_on="episode")
+    ours, standard = (((table[name] - table["actual"]) ** 2).mean() ** 0.5 for name in ("value", "bgnbd"))
+    assert table["value"].sum() == pytest.approx(answers["actual"].sum(), rel=0.1)
+    assert ours < 1.02 * standard

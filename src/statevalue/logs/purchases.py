@@ -15,6 +15,7 @@ from statevalue.logs.states import StateCoder
 _FEWEST_PERIODS = 3
 _FINE_BANDS = 4  # of recency, after which each is as long as all before it
 _OLDEST_BAND = 0.6  # of the time for which a typical episode was watched: later silences are too little seen
+_FEWEST_SILENCES = 5
 _FEWEST_RETURNERS = 30  # for them to be told from those who came once
 
 
@@ -28,22 +29,37 @@ class Bands:
     def of(cls, sample: Rows, calendar: Calendar, states: StateCoder) -> Self:
         """Choose bands that the log shows enough of. `sample` has a row for each episode and period with rows."""
         assert calendar.unfinished is not None
-        first = np.flatnonzero(first_of_runs(sample.episode))
-        watched = calendar.unfinished - calendar.periods_of(sample)[first]
+        period = calendar.periods_of(sample)
+        is_first = first_of_runs(sample.episode)
+        first = np.flatnonzero(is_first)
+        watched = calendar.unfinished - period[first]
         times_active = np.diff(first, append=len(sample))
         _check_shows_enough(int(watched.max()), times_active, calendar)
-        typical = float(np.quantile(watched, 0.75))
-        edges = [0, 1]
-        while (edge := edges[-1] + 1 if edges[-1] < _FINE_BANDS else 2 * edges[-1]) <= _OLDEST_BAND * typical:
-            edges.append(edge)
+        # After each row, for how many periods the log shows what came next.
+        last_seen = calendar.unfinished - 1
+        shown = np.minimum(np.where(np.roll(is_first, -1), last_seen, np.roll(period, -1)), last_seen) - period
+
         # Finer bands of frequency would be learnt from the keenest, who reach them first, and flatter everyone after.
-        frequencies = [1, 2] if np.count_nonzero(times_active > 2) >= _FEWEST_RETURNERS else [1]
+        frequencies, groups = [1], [shown]
+        if np.count_nonzero(times_active > 2) >= _FEWEST_RETURNERS and _is_shown(1, [shown[~is_first]]):
+            frequencies, groups = [1, 2], [shown[is_first], shown[~is_first]]
+        oldest = _OLDEST_BAND * np.quantile(watched, 0.75)
+        edges = [0, 1]
+        while (edge := edges[-1] + 1 if edges[-1] < _FINE_BANDS else 2 * edges[-1]) <= oldest and _is_shown(
+            edge, groups
+        ):
+            edges.append(edge)
         labels = [f"recency {ago}, frequency {often}" for often in _names(frequencies) for ago in _names(edges)]
         return cls(np.array(edges), frequencies[-1], states.encode(pl.Series(labels)))
 
     def state(self, own: Ints, times_active: Ints, stretch: Ints) -> Ints:
         band = np.minimum(times_active, self._frequencies) - 1
         return gathered(self._codes, band * len(self.edges) + stretch)
+
+
+def _is_shown(recency: int, groups: list[Ints]) -> bool:
+    """A state that is never seen to move on would be valued like a typical one, though its customers have lapsed."""
+    return all(np.count_nonzero(shown > recency) >= _FEWEST_SILENCES for shown in groups)
 
 
 def _check_shows_enough(periods: int, times_active: Ints, calendar: Calendar) -> None:

@@ -1,0 +1,232 @@
+"""Horizons, elapsed time, periods and `score`."""
+
+import datetime as dt
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import timed_logs
+from hypothesis import given
+from hypothesis import strategies as st
+from reference import values_of
+
+import statevalue
+from statevalue import InputError
+
+PLANS = timed_logs.plans(np.random.default_rng(0), 200, 24, is_irregular=False)
+IRREGULAR = timed_logs.plans(np.random.default_rng(0), 200, 60, is_irregular=True)
+PURCHASES = timed_logs.shop(0, 300, 0.5, 1, 0.1, 4, 12, 1)[0]
+
+walks = st.lists(
+    st.lists(st.tuples(st.sampled_from("abc"), st.integers(-3, 9), st.integers(1, 7)), min_size=1, max_size=6),
+    min_size=2,
+    max_size=6,
+)
+
+
+def log_of(episodes):
+    """Each step is a state, a reward and the time since the step before."""
+    rows = [
+        (episode, int(time), state, reward)
+        for episode, steps in enumerate(episodes)
+        for (state, reward, _), time in zip(steps, np.cumsum([gap for *_, gap in steps]), strict=True)
+    ]
+    return pd.DataFrame(rows, columns=["episode", "time", "state", "reward"])
+
+
+def backed_up(log, factor, steps):
+    """Take the mean of reward + factor × next value by state, again and again. Last rows end."""
+    following = log.groupby("episode")["state"].shift(-1)
+    values = pd.Series(0.0, log["state"].unique())
+    for _ in range(steps):
+        values = (log["reward"] + (factor * following.map(values)).fillna(0)).groupby(log["state"]).mean()
+    return pytest.approx(values.to_dict(), abs=1e-6)
+
+
+def estimated(log, **options):
+    return values_of(statevalue.estimate(log, last_row="ends", types=1, stderr=False, **options))
+
+
+@given(walks, st.integers(1, 6), st.sampled_from([1, 0.5]))
+def test_a_horizon_is_so_many_backups(episodes, horizon, discount):
+    log = log_of(episodes)
+    assert estimated(log, horizon=horizon, discount=discount) == backed_up(log, discount, horizon)
+
+
+@given(walks)
+def test_per_discounts_each_step_by_the_time_that_it_took(episodes):
+    log = log_of(episodes)
+    elapsed = -log.groupby("episode")["time"].diff(-1)
+    assert estimated(log, discount="300%", per=2) == backed_up(log, 0.25 ** (elapsed / 2), 30)
+
+
+@given(walks, st.integers(1, 4))
+def test_periods_are_the_log_written_out(episodes, every):
+    log = log_of(episodes)
+    parts = []
+    for episode, rows in log.groupby("episode"):
+        periods = rows.groupby(rows["time"] // every).agg(state=("state", "last"), reward=("reward", "sum"))
+        periods = periods.reindex(range(periods.index.min(), periods.index.max() + 1))
+        parts.append(
+            periods.assign(episode=episode, state=periods["state"].ffill(), reward=periods["reward"].fillna(0))
+        )
+    assert estimated(log, every=every, horizon=4) == backed_up(pd.concat(parts, ignore_index=True), 1, 4)
+
+
+def test_several_horizons_are_each_one_alone():
+    model = statevalue.fit(PLANS, terminal="gone", last_row="cut")
+    several = model.values(horizon=np.array([1, 4]))
+    assert several.horizons == [1, 4]
+    assert several.at(4).values == pytest.approx(model.values(horizon=np.array(4)).values)
+    assert pickle.loads(pickle.dumps(model.score(horizon="1-3"))).totals[2].value == pytest.approx(
+        model.score(horizon=2).total.value
+    )
+
+
+def test_a_score_is_the_value_of_the_next_state():
+    log = {"episode": [1, 1, 1, 2, 2, 3], "state": list("abxaba"), "reward": [1, 4, 0, 1, 6, 1]}
+    scores = statevalue.score(log, terminal="x", last_row="cut", discount=0.5)
+    assert scores.to_polars().select("episode", "state", "value").rows() == [(2, "b", 0), (3, "a", 2.5)]
+    assert scores.total.value == 2.5
+
+
+def test_steps_that_all_take_one_unit_are_discounted_alike_with_per():
+    options = {"terminal": "gone", "as_of": "latest", "discount": "50%", "types": 1}
+    by_step, by_time = (statevalue.score(PLANS, **options, **more).total.value for more in ({}, {"per": 1}))
+    assert by_time == pytest.approx(by_step, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("log", "reading"),
+    [
+        (IRREGULAR, {"terminal": "gone", "as_of": 60, "per": 12}),
+        (IRREGULAR, {"terminal": "gone", "as_of": 60, "every": 5}),
+        (PURCHASES, {"as_of": 12, "every": 1}),
+    ],
+)
+def test_counts_of_pieces_remember_their_options_and_score_like_the_log(log, reading, tmp_path):
+    is_early = log["time"] < log["time"].median()
+    paths = [tmp_path / "early.counts", tmp_path / "late.counts"]
+    for path, piece in zip(paths, (log.filter(is_early), log.filter(~is_early)), strict=True):
+        statevalue.count(piece, **reading).save(path)
+    asked = {"discount": "10%", "types": 1}
+    expected = statevalue.score(log, **reading, **asked).total.value
+    assert statevalue.score(paths, files="one-log", **asked).total.value == pytest.approx(expected, rel=1e-3)
+
+
+def billed(day_of):
+    """Members pay 10 a month through 2023, and 3% of them leave each month."""
+    months = np.minimum(np.random.default_rng(0).geometric(0.03, 400), 12)
+    rows = [(each, dt.date(2023, month + 1, day_of(each)), 10) for each in range(400) for month in range(months[each])]
+    return pl.DataFrame(rows, ["episode", "time", "reward"], orient="row")
+
+
+@pytest.mark.parametrize("day_of", [lambda _: 25, lambda member: member % 28 + 1])
+@pytest.mark.parametrize("as_of", ["2023-06-02", "2023-06-16", "2023-06-29"])
+def test_those_who_have_yet_to_pay_this_month_have_not_lapsed(day_of, as_of):
+    log = billed(day_of)
+    paid_in_may = log.filter(pl.col("time").dt.month() == 5).height
+    scores = statevalue.score(log, every="month", as_of=as_of, horizon=6)
+    assert scores.total.value == pytest.approx(paid_in_may * 10 * sum(0.97**month for month in range(1, 7)), rel=0.03)
+    assert not scores.types
+
+
+def test_a_state_at_rest_does_not_widen_a_long_horizon():
+    model = statevalue.fit(billed(lambda _: 28), every="month")
+    for_ever, nearly = model.score(discount=1).total, model.score(horizon=600).total
+    assert (nearly.lower, nearly.upper) == pytest.approx((for_ever.lower, for_ever.upper), rel=0.05)
+
+
+def test_a_long_silence_is_not_written_out():
+    log = {"episode": [1, 1, 2], "time": [0, 10**9, 10**9], "state": ["a", "b", "b"], "reward": [0, 0, 0]}
+    steps = statevalue.estimate(log, every=1, measure="steps", terminal="b", discount=1)
+    assert steps["a"] == pytest.approx(1e9)
+
+
+def test_months_are_those_of_the_logs_own_zone():
+    times = pd.to_datetime(["2023-01-31 23:00", "2023-02-01 01:00"]).tz_localize("America/New_York")
+    log = pd.DataFrame({"episode": 1, "time": times, "state": ["a", "b"], "reward": [1, 2]})
+    assert estimated(log, every="month", discount=1) == {"a": 3, "b": 2}
+
+
+@pytest.mark.parametrize(
+    ("options", "title"),
+    [
+        ({"discount": 0.01}, "Total reward until the end, discounted so that one step later counts for 1%"),
+        ({"horizon": 12}, "Total reward over 12 steps, with no discount"),
+        ({"discount": "3%", "per": 12}, "Total reward until the end, discounted at 3% for each period of length 12"),
+    ],
+)
+def test_the_title_says_what_was_asked(options, title):
+    assert statevalue.estimate(PLANS, terminal="gone", last_row="cut", **options).title == title
+
+
+def test_uneven_gaps_name_per():
+    def notes(log):
+        return " ".join(statevalue.estimate(log, terminal="gone", last_row="cut", discount=0.9).summary.notes)
+
+    assert "--per" in notes(IRREGULAR)
+    assert "--per" not in notes(PLANS)
+
+
+@pytest.mark.parametrize(
+    ("log", "options", "words"),
+    [
+        (PLANS, {"horizon": 0}, "whole number of steps"),
+        (PLANS, {"horizon": 1.5}, "whole number of steps"),
+        (PLANS, {"horizon": 10**6}, "at most 10,000"),
+        (PLANS, {"discount": 3}, "write 3%"),
+        (PLANS, {"horizon": 5, "per": 1, "last_row": "cut"}, "every"),
+        (PLANS.drop("time"), {"discount": 0.9, "per": 1}, "goes by time"),
+        (PLANS.drop("time"), {"discount": 0.9, "every": 1}, "goes by time"),
+        (PLANS, {"discount": 0.9, "as_of": -1}, "before the log's first row"),
+        (PLANS, {"discount": 0.9, "last_row": "ends"}, "Every episode has ended"),
+        (PURCHASES, {"horizon": 3, "every": 10}, "shorter period"),
+        (billed(lambda _: 1), {"horizon": 3, "every": "1m"}, "1mo"),
+        (billed(lambda _: 1), {"horizon": 3, "every": 7}, "unit"),
+        (billed(lambda _: 1), {"horizon": 3}, "every='month'"),
+    ],
+)
+def test_bad_input_is_told_the_cause(log, options, words):
+    with pytest.raises(InputError, match=words):
+        statevalue.score(log, **options, **({"terminal": "gone"} if "state" in log.columns else {}))
+
+
+def test_the_best_action_depends_on_the_steps_left(cli, tmp_path):
+    rows = "state,action,next_state,probability,reward\na,take,a,1,1\na,invest,b,1,0\nb,take,b,1,3\n"
+    (tmp_path / "model.csv").write_text(rows)
+    table = cli("solve", "model.csv", "--optimal", "--horizon", "1-2").table.filter(state="a")
+    assert table.select("horizon", "value", "action").rows() == [(1, 1, "take"), (2, 3, "invest")]
+    assert "--horizon 1-2" in cli("solve", "model.csv", "--optimal", "--horizon", 2).err
+
+
+@pytest.mark.parametrize("reading", [{"as_of": 60, "per": 12}, {"as_of": 60, "every": 5}])
+def test_the_other_questions_take_time_too(reading):
+    model = statevalue.fit(IRREGULAR, terminal="gone", **reading)
+    asked = {"discount": "10%", "horizon": 4}
+    values = model.values(**asked, types=1)
+    credit = model.credit(**asked).to_polars()
+    assert credit.filter(state="a")["state_value"].unique().to_list() == pytest.approx([values["a"]])
+    assert model.report(**asked, types=1).estimate.values == pytest.approx(values.values)
+
+
+def test_a_sound_log_passes_the_checks_though_steps_are_waiting():
+    checks = statevalue.check(IRREGULAR, terminal="gone", as_of=60, per=12, discount="10%")
+    assert "fail" not in checks.to_polars()["verdict"].to_list()
+
+
+@pytest.mark.slow
+def test_intervals_over_time_cover():
+    coverage = pd.DataFrame(map(timed_logs.covered, range(40))).mean()
+    assert coverage.min() >= 0.85
+    assert 0.92 <= coverage.mean() <= 0.99
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", timed_logs.SHOPS)
+def test_shops_with_other_rhythms_are_forecast(name):
+    total, ours, by_own_rate = timed_logs.forecast_errors(name, 0)
+    assert abs(total) < 0.15
+    assert ours < by_own_rate
