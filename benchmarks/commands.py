@@ -1,4 +1,4 @@
-"""One table of every command and main Python call. Usage: commands.py [race|commands|hard|python ...]
+"""One table of every command and main Python call. Usage: commands.py [race|commands|hard|time|python ...]
 
 Where a user could write a script instead, the script is the measure. Elsewhere it is our own plainer run.
 """
@@ -100,6 +100,25 @@ def hard_cases(directory):
         show(job, name, runs["job"], measure, runs["plainer"])
 
 
+def over_time(directory):
+    for name in ("few.csv", "clicks.csv"):
+        plain = ours("estimate", written(directory, name))
+        score = [*STATEVALUE, "score", written(directory, name), "--discount", DISCOUNT, "--last-row", "cut"]
+        runs = race({"estimate": plain, "estimate --horizon 12": [*plain, "--horizon", 12], "score": score}, REPEATS)
+        for job in ("estimate --horizon 12", "score"):
+            show(job, name, runs[job], "`estimate`", runs["estimate"])
+    path = written(directory, "purchases.csv")
+    asked = [
+        "estimate --every month --horizon 12",
+        "score --every month --horizon 12",
+        "score --every day --horizon 365",
+    ]
+    jobs = {job: [*STATEVALUE, *job.split(), path] for job in asked}
+    runs = race(jobs | {"estimate": ours("estimate", path, "--state", "shelf")}, REPEATS)
+    for job in jobs:
+        show(job, "purchases.csv", runs[job], "`estimate`", runs["estimate"])
+
+
 def python_calls(directory):
     for name in ("small.csv", "few.csv", "many.csv"):
         frame = pl.read_csv(written(directory, name))
@@ -129,7 +148,13 @@ def _show_call(job, name, seconds, ratio):
     print_row(f"`{job}`", INPUTS[name][0], f"{seconds:.2g}", "", ratio)
 
 
-PARTS = {"race": against_scripts, "commands": other_commands, "hard": hard_cases, "python": python_calls}
+PARTS = {
+    "race": against_scripts,
+    "commands": other_commands,
+    "hard": hard_cases,
+    "time": over_time,
+    "python": python_calls,
+}
 
 if __name__ == "__main__":
     print_header("Job", "Input", "Seconds", "Peak MB", "Ratio")

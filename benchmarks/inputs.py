@@ -43,6 +43,18 @@ def flat_walk(side=315, episodes=20_000, length=200):
     )
 
 
+def purchases(rows=10_000_000, customers=1_000_000, days=3650):
+    """In order of date. `shelf` can serve as a state, for a plain `estimate` of the same file."""
+    random = np.random.default_rng(0)
+    keenness = random.gamma(0.8, 1, customers)
+    customer = np.arange(customers).repeat(random.multinomial(rows, keenness / keenness.sum()))
+    joined = random.integers(days, size=customers)
+    stays = np.minimum(random.exponential(900, customers), days - joined)
+    day = (joined[customer] + random.random(rows) * stays[customer]).astype(np.int32)
+    columns = {"reward": random.gamma(3, 10, rows).round(2), "shelf": random.integers(50, size=rows)}
+    return pl.DataFrame({"episode": customer, "time": pl.Series(day).cast(pl.Date), **columns}).sort("time")
+
+
 def model(states, successors=5):
     random = np.random.default_rng(0)
     rows = states * successors
@@ -68,6 +80,7 @@ INPUTS = {
     "shuffled.csv": ("The same, shuffled", lambda: export().sample(fraction=1, shuffle=True, seed=0)),
     "folder": ("2M rows in 2,000 files", lambda: clicks(2_000_000, 200)),
     "walk.csv": ("A 2-D walk of 99,000 states", flat_walk),
+    "purchases.csv": ("10M purchases over ten years", purchases),
     "small-model.csv": ("20 states", lambda: model(20)),
     "model.csv": ("300,000 states", lambda: model(300_000)),
 }

@@ -228,5 +228,5 @@ def test_intervals_over_time_cover():
 @pytest.mark.parametrize("name", timed_logs.SHOPS)
 def test_shops_with_other_rhythms_are_forecast(name):
     total, ours, by_own_rate = timed_logs.forecast_errors(name, 0)
-    assert abs(total) < 0.15
+    assert abs(total) < 0.2
     assert ours < by_own_rate

@@ -13,8 +13,8 @@ from statevalue.logs.rows import Rows
 from statevalue.logs.states import StateCoder
 
 _FEWEST_PERIODS = 3
-_FINE_BANDS = 4  # of recency, after which each is as long as all before it
-_OLDEST_BAND = 0.6  # of the time for which a typical episode was watched: later silences are too little seen
+_FINE_BANDS = 6  # of recency, after which each is as long as all before it
+_OLDEST_BAND = 0.8  # of the time for which a typical episode was watched: later silences are too little seen
 _FEWEST_SILENCES = 5
 _FEWEST_RETURNERS = 30  # for them to be told from those who came once
 
