@@ -43,18 +43,22 @@ class Bands:
         frequencies, groups = [1], [shown]
         if np.count_nonzero(times_active > 2) >= _FEWEST_RETURNERS and _is_shown(1, [shown[~is_first]]):
             frequencies, groups = [1, 2], [shown[is_first], shown[~is_first]]
-        oldest = _OLDEST_BAND * np.quantile(watched, 0.75)
-        edges = [0, 1]
-        while (edge := edges[-1] + 1 if edges[-1] < _FINE_BANDS else 2 * edges[-1]) <= oldest and _is_shown(
-            edge, groups
-        ):
-            edges.append(edge)
+        edges = _edges(_OLDEST_BAND * float(np.quantile(watched, 0.75)), groups)
         labels = [f"recency {ago}, frequency {often}" for often in _names(frequencies) for ago in _names(edges)]
         return cls(np.array(edges), frequencies[-1], states.encode(pl.Series(labels)))
 
     def state(self, own: Ints, times_active: Ints, stretch: Ints) -> Ints:
         band = np.minimum(times_active, self._frequencies) - 1
         return gathered(self._codes, band * len(self.edges) + stretch)
+
+
+def _edges(oldest: float, groups: list[Ints]) -> list[int]:
+    edges = [0, 1]
+    while True:
+        edge = edges[-1] + 1 if edges[-1] < _FINE_BANDS else 2 * edges[-1]
+        if edge > oldest or not _is_shown(edge, groups):
+            return edges
+        edges.append(edge)
 
 
 def _is_shown(recency: int, groups: list[Ints]) -> bool:
