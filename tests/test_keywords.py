@@ -30,7 +30,7 @@ statevalue.TD(discount=1).fit({"state": ["A"], "reward": [1]}, last_row="cut").p
 statevalue.estimate("log.csv", discount=1, lastrow="ends")  # wrong
 statevalue.estimate("log.csv", discount=1, last_row="end")  # wrong
 statevalue.estimate("log.csv", discount=1, method="sarsa")  # wrong
-statevalue.estimate("log.csv")  # wrong
+statevalue.estimate("log.csv", horizon=1.5)  # wrong
 statevalue.estimat("log.csv", discount=1)  # wrong
 model.values(discount=1, last_row="ends")  # wrong
 statevalue.check("log.csv", discount=1, step_size=0.1)  # wrong
@@ -76,7 +76,7 @@ def test_the_declared_keywords_are_the_reading_options():
     assert set(LogKeywords.__annotations__) == {field.name for field in dataclasses.fields(LogOptions) if field.init}
 
 
-@pytest.mark.parametrize("name", ["estimate", "solve", "count", "check", "compare", "credit", "report"])
+@pytest.mark.parametrize("name", ["estimate", "score", "solve", "count", "check", "compare", "credit", "report"])
 def test_help_shows_a_keyword_for_each_option_of_the_command(name):
     command = app.commands[name]
     options = {parameter.name for parameter in command.params if parameter.opts[0].startswith("-")}

@@ -17,7 +17,12 @@ discounts = st.sampled_from([0, 0.5, 0.9, 0.999])
 
 
 def estimate(rows, discount=0.9, **options):
-    return values_of(statevalue.estimate(as_columns(rows), discount=discount, **NO_QUESTIONS, **options))
+    try:
+        return values_of(statevalue.estimate(as_columns(rows), discount=discount, **NO_QUESTIONS, **options))
+    except statevalue.InputError as error:
+        # A tiny first batch can hold one episode whose clock seems to restart, which is asked about.
+        assume("batch_size" not in options or "The time starts again" not in str(error))
+        raise
 
 
 def usable(rows, **options):
