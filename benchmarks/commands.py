@@ -1,11 +1,13 @@
-"""One table of every command and main Python call. Usage: commands.py [race|commands|hard|time|python ...]
+"""One table of every command and main Python call. Usage: commands.py [race|commands|hard|time|python|first ...]
 
 Where a user could write a script instead, the script is the measure. Elsewhere it is our own plainer run.
 """
 
+import os
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import polars as pl
 import scripts
@@ -119,6 +121,18 @@ def over_time(directory):
         show(job, "purchases.csv", runs[job], "`estimate`", runs["estimate"])
 
 
+def first_runs(directory):
+    """An empty cache of compiled code is what a new install has."""
+    path = written(directory, "mid.csv")
+    page = f"report --output {directory / 'report.html'}"
+    methods = [f"estimate --method {each}" for each in ("td", "mc", "lstd")]
+    for job in ("estimate", "estimate --horizon 12", "credit", "check", page, *methods, "compare"):
+        command, *options = job.split()
+        with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, NUMBA_CACHE_DIR=cache):
+            first, second = (race({"job": ours(command, path, *options)}, 1)["job"].seconds for _ in range(2))
+        _show_call(job.partition(" --output")[0], "mid.csv", first, f"{first - second:.1f} s more than the second run")
+
+
 def python_calls(directory):
     for name in ("small.csv", "few.csv", "many.csv"):
         frame = pl.read_csv(written(directory, name))
@@ -154,6 +168,7 @@ PARTS = {
     "hard": hard_cases,
     "time": over_time,
     "python": python_calls,
+    "first": first_runs,
 }
 
 if __name__ == "__main__":

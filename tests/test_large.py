@@ -103,7 +103,7 @@ def test_a_spool_gives_back_what_it_was_given(runs):
         patch.setattr("statevalue.logs.spool._IN_MEMORY", 0)
         for back in Spool([rows, rows]):
             for name, array in rows.arrays().items():
-                np.testing.assert_array_equal(getattr(back, name), array, strict=True)
+                assert (getattr(back, name).dtype, getattr(back, name).tolist()) == (array.dtype, array.tolist())
 
 
 def test_reading_ahead_keeps_the_order_and_passes_errors_on():
