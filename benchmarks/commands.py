@@ -3,11 +3,9 @@
 Where a user could write a script instead, the script is the measure. Elsewhere it is our own plainer run.
 """
 
-import os
 import sys
 import tempfile
 from pathlib import Path
-from unittest.mock import patch
 
 import polars as pl
 import scripts
@@ -128,8 +126,9 @@ def first_runs(directory):
     methods = [f"estimate --method {each}" for each in ("td", "mc", "lstd")]
     for job in ("estimate", "estimate --horizon 12", "credit", "check", page, *methods, "compare"):
         command, *options = job.split()
-        with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, NUMBA_CACHE_DIR=cache):
-            first, second = (race({"job": ours(command, path, *options)}, 1)["job"].seconds for _ in range(2))
+        with tempfile.TemporaryDirectory() as cache:
+            runs = race(dict.fromkeys(("first", "second"), ours(command, path, *options)), 1, NUMBA_CACHE_DIR=cache)
+        first, second = (run.seconds for run in runs.values())
         _show_call(job.partition(" --output")[0], "mid.csv", first, f"{first - second:.1f} s more than the second run")
 
 
