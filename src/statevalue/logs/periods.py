@@ -139,15 +139,15 @@ class Filling:
         period = period[:size]
         unfinished = self._calendar.unfinished
         stop = np.where(is_followed, stop, period if unfinished is None else unfinished)
-        periods = np.where(closes_walk(rows, self._states), 1, np.maximum(stop - period, 1))
+        closes = closes_walk(rows, self._states)
+        periods = np.where(closes, 1, np.maximum(stop - period, 1))
 
         row, stretch, first, count = self._stretches(periods)
         time = gathered(period, row) + first
         is_own = first == 0
         is_last_seen = np.zeros(len(row), bool)
         if unfinished is not None:
-            is_last_seen = (time == unfinished - 1) & gathered(is_followed, row)
-            is_last_seen &= ~gathered(closes_walk(rows, self._states), row)
+            is_last_seen = (time == unfinished - 1) & gathered(is_followed & ~closes, row)
             count[time >= unfinished] = 0
         self._position += len(row)
         return Rows(
