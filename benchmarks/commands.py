@@ -1,4 +1,4 @@
-"""One table of every command and main Python call. Usage: commands.py [race|commands|hard|time|python|first ...]
+"""One table of every command and main Python call. Usage: commands.py [PART ...], as named in PARTS
 
 Where a user could write a script instead, the script is the measure. Elsewhere it is our own plainer run.
 """
@@ -119,17 +119,27 @@ def over_time(directory):
         show(job, "purchases.csv", runs[job], "`estimate`", runs["estimate"])
 
 
+def memory(directory):
+    page = f"report --output {directory / 'report.html'}"
+    for job in ("check", page, "compare", f"credit --output {directory / 'credit.parquet'}"):
+        command, *options = job.split()
+        runs = race({name: ours(command, written(directory, name), *options) for name in ("long.csv", "longer.csv")}, 1)
+        short, long = runs.values()
+        growth = f"{long.megabytes / short.megabytes:.2f}× the memory of a tenth of the rows"
+        print_row(f"`{command}`", INPUTS["longer.csv"][0], f"{long.seconds:.2f}", f"{long.megabytes:,.0f}", growth)
+
+
 def first_runs(directory):
     """An empty cache of compiled code is what a new install has."""
-    path = written(directory, "mid.csv")
     page = f"report --output {directory / 'report.html'}"
-    methods = [f"estimate --method {each}" for each in ("td", "mc", "lstd")]
+    methods = [f"estimate --method {each}" for each in ("td", "mc", "lstd", "ilstd", "mr")]
     for job in ("estimate", "estimate --horizon 12", "credit", "check", page, *methods, "compare"):
         command, *options = job.split()
+        path = written(directory, "small.csv" if job.endswith(("ilstd", "mr")) else "mid.csv")  # they cost K a step
         with tempfile.TemporaryDirectory() as cache:
             runs = race(dict.fromkeys(("first", "second"), ours(command, path, *options)), 1, NUMBA_CACHE_DIR=cache)
         first, second = (run.seconds for run in runs.values())
-        _show_call(job.partition(" --output")[0], "mid.csv", first, f"{first - second:.1f} s more than the second run")
+        _show_call(job.partition(" --output")[0], path.name, first, f"{first - second:.1f} s more than the second run")
 
 
 def python_calls(directory):
@@ -166,6 +176,7 @@ PARTS = {
     "commands": other_commands,
     "hard": hard_cases,
     "time": over_time,
+    "memory": memory,
     "python": python_calls,
     "first": first_runs,
 }

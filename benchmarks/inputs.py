@@ -5,9 +5,9 @@ import polars as pl
 from common import log_pieces
 
 
-def clicks(rows, states):
+def clicks(rows, states, length=20):
     """Episodes one after another, with whole numbers as ids."""
-    log = pl.concat(log_pieces(rows, states, successors=5))
+    log = pl.concat(log_pieces(rows, states, successors=5, length=length))
     return log.with_columns(pl.col("episode").rle_id())
 
 
@@ -74,6 +74,8 @@ INPUTS = {
     "mid.csv": ("1M rows, 20,000 states", lambda: clicks(1_000_000, 20_000)),
     "few.csv": ("2M rows, 200 states", lambda: clicks(2_000_000, 200)),
     "many.csv": ("2M rows, 90,000 states", lambda: clicks(2_000_000, 90_000)),
+    "long.csv": ("4M rows, 90,000 states", lambda: clicks(4_000_000, 90_000)),
+    "longer.csv": ("40M rows of 200,000 episodes, 90,000 states", lambda: clicks(40_000_000, 90_000, 200)),
     "clicks.csv": ("10M rows, 100,000 states", lambda: clicks(10_000_000, 100_000)),
     "clicks.parquet": ("The same as Parquet", lambda: clicks(10_000_000, 100_000)),
     "export.csv": ("An export of 5M rows", export),
