@@ -17,6 +17,8 @@ def test_case(name, batch, cli):
     if "refused" in case and (outcome.status or "values" not in case):  # with both, either outcome is right
         outcome.assert_refused(*case["refused"])
         return
-    assert outcome.column("value", case.get("key", "state")) == pytest.approx(case["values"], rel=1e-12, nan_ok=True)
+    assert outcome.column(case.get("column", "value"), case.get("key", "state")) == pytest.approx(
+        case["values"], rel=1e-12, nan_ok=True
+    )
     for state, weight in case.get("imputed", {}).items():
         assert outcome.column("imputed")[state] == pytest.approx(weight)

@@ -1,7 +1,7 @@
 """`estimate`, the main job. It stands apart so that a run loads no other question."""
 
 from collections.abc import Hashable, Sequence
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack, overload
 
 from statevalue._support.keywords import public
 from statevalue.api.keywords import (
@@ -20,13 +20,17 @@ from statevalue.model.types.choosing import Types
 from statevalue.model.uncertainty import LEVEL
 from statevalue.output.estimate import Estimate
 
+if TYPE_CHECKING:
+    from statevalue.output.segments import Segments
 
-@public
+
+@overload
 def estimate(
     log: LogOrCounts,
     *,
     discount: Discount = None,
     horizon: Horizon = None,
+    by: None = None,
     method: MethodName | None = None,
     types: Types = "auto",
     stderr: bool = True,
@@ -34,7 +38,37 @@ def estimate(
     difference: Sequence[Hashable] | None = None,
     cluster: str | Client | None = None,
     **options: Unpack[EstimateKeywords],
-) -> Estimate:
+) -> Estimate: ...
+@overload
+def estimate(
+    log: LogOrCounts,
+    *,
+    discount: Discount = None,
+    horizon: Horizon = None,
+    by: str | Sequence[str],
+    method: MethodName | None = None,
+    types: Types = "auto",
+    stderr: bool = True,
+    level: float = LEVEL,
+    difference: Sequence[Hashable] | None = None,
+    cluster: str | Client | None = None,
+    **options: Unpack[EstimateKeywords],
+) -> "Segments": ...
+@public
+def estimate(
+    log: LogOrCounts,
+    *,
+    discount: Discount = None,
+    horizon: Horizon = None,
+    by: str | Sequence[str] | None = None,
+    method: MethodName | None = None,
+    types: Types = "auto",
+    stderr: bool = True,
+    level: float = LEVEL,
+    difference: Sequence[Hashable] | None = None,
+    cluster: str | Client | None = None,
+    **options: Unpack[EstimateKeywords],
+) -> "Estimate | Segments":
     """Say what each state of a log is worth: the expected sum of discounted rewards from there on.
 
     This is `fit(log, …).values(…)`, keeping only what this one question needs. `log` is a path, a list of paths, a
@@ -49,15 +83,22 @@ def estimate(
     Intervals hold the truth with chance `level`, and `stderr=False` skips them. `difference` adds to the summary
     whether one state is worth more than another. `cluster` is a Dask address, cluster or client, or "local".
 
+    `by` names a column of segments, such as countries or the arms of a test. Each gets a model of its own, and
+    `difference` then compares two of them.
+
     >>> log = {"episode": [1, 1, 2], "state": ["home", "cart", "home"], "reward": [0, 30, 0]}
     >>> estimate(log, discount=1, last_row="ends")["home"]
     15.0
     """
     request = ValuesRequest.checked(Terms.of(discount, horizon), method, types, stderr, level, difference, options)
-    log_options = LogOptions.of(options)
+    log_options = LogOptions.of({**options, "by": by})
     if request.method.is_ml:
         source = count_on_cluster(log, log_options, cluster) or log
-        return request.from_counts(gather_evidence(source, log_options, request.wants, keeps_steps=stderr))
+        evidence = gather_evidence(source, log_options, request.wants, keeps_steps=stderr)
+        return request.by_segment(evidence) if log_options.segment_columns else request.from_counts(evidence)
     if cluster is not None:
         raise unused_setting(request.method.name, "cluster")
-    return request.from_steps(read_log(log, log_options, wants_of(request.method.settings)))
+    wants = wants_of(request.method.settings)
+    if log_options.segment_columns:
+        return request.by_segment(gather_evidence(log, log_options, wants))
+    return request.from_steps(read_log(log, log_options, wants))

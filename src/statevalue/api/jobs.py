@@ -10,6 +10,7 @@ from statevalue._support.keywords import given, public, refers_elsewhere
 from statevalue.api.keywords import (
     CompareKeywords,
     CreditKeywords,
+    FitKeywords,
     LogOrCounts,
     ScoreKeywords,
     SolverKeywords,
@@ -53,7 +54,7 @@ def fit(
     *,
     columns: str | Sequence[str] | None = None,
     cluster: str | Client | None = None,
-    **options: Unpack[LogKeywords],
+    **options: Unpack[FitKeywords],
 ) -> Model:
     """Read and check a log once. The model then answers any question, at any discount.
 
@@ -70,7 +71,7 @@ def fit(
     wants = Wants(has_features=True, current=True, sample="always")  # a later question may need any
     if columns is None or column_names(columns):
         wants = replace(wants, columns=column_names(columns))
-    return Model(gather_evidence(count_on_cluster(log, log_options, cluster) or log, log_options, wants))
+    return Model.of(gather_evidence(count_on_cluster(log, log_options, cluster) or log, log_options, wants))
 
 
 @public
@@ -79,11 +80,12 @@ def count(
     *,
     output: FilePath | None = None,
     cluster: str | Client | None = None,
-    **options: Unpack[LogKeywords],
+    **options: Unpack[FitKeywords],
 ) -> Counts:
     """Count logs, counts or both, and save the result to `output` if given.
 
-    `cluster` is a Dask address, cluster or client, or "local".
+    `cluster` is a Dask address, cluster or client, or "local". Counts that are made `by` a column serve for its
+    segments too.
     """
     if output is not None:
         check_destination(Path(output), log)

@@ -1,13 +1,15 @@
 """The types of the public calls' arguments."""
 
-from collections.abc import Iterable, Sequence
-from typing import Annotated, TypeAlias, TypedDict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, TypeAlias, TypedDict
 
+from statevalue.counts.cluster import Client
 from statevalue.counts.counts import Counts
 from statevalue.learners.keywords import MethodKeywords
-from statevalue.logs.keywords import LogKeywords, ReadingKeywords
+from statevalue.logs.keywords import LogKeywords, ReadingKeywords, SegmentKeywords
+from statevalue.model.types.choosing import Types
 from statevalue.solvers.solver import SolverName
-from statevalue.tables.kinds import OneSource
+from statevalue.tables.kinds import OneSource, TableSource
 
 LogOrCounts: TypeAlias = OneSource | Counts | Sequence[OneSource | Counts]
 
@@ -25,9 +27,34 @@ class ValuesKeywords(SolverKeywords, MethodKeywords, total=False):
 class EstimateKeywords(LogKeywords, ValuesKeywords, total=False):
     """How to read the log (a column's name may be "" to ignore it), how to solve, and the other methods' settings:"""
 
+    segment_from: Annotated[Literal["first"] | None, "if `by` changes within an episode, its first row decides"]
+
 
 class ScoreKeywords(LogKeywords, SolverKeywords, total=False):
     """How to read the log (a column's name may be "" to ignore it), and how to solve:"""
+
+
+class AskingKeywords(SolverKeywords, total=False):
+    """Where episodes start, hidden types, intervals and the solver:"""
+
+    start: Annotated[
+        Hashable | Mapping[Any, float] | TableSource,
+        "where new episodes start, if not as in the log: a state, {state: number} or a table of state,probability",
+    ]
+    types: Annotated[Types | None, 'how many hidden types of episode; by default "auto"']
+    stderr: Annotated[bool | None, "False skips the intervals"]
+    level: Annotated[float | None, "how often an interval should hold the truth; by default 0.95"]
+
+
+class ChainKeywords(AskingKeywords, LogKeywords, total=False):
+    """Where episodes start, hidden types, intervals, the solver, and how to read the log:"""
+
+    probability: Annotated[str | None, "the table is a known model, and this is its column of chances"]
+    cluster: Annotated[str | Client | None, 'count on a Dask address, cluster or client, or "local"']
+
+
+class FitKeywords(LogKeywords, SegmentKeywords, total=False):
+    """How to read the log (a column's name may be "" to ignore it):"""
 
 
 class CreditKeywords(LogKeywords, MethodKeywords, total=False):

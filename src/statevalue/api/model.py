@@ -1,15 +1,20 @@
 """`Model`: one fit of a log, which answers every question."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Unpack
+from typing import Self, Unpack, cast, overload
 
 from statevalue._support.keywords import given, public, refers_elsewhere
 from statevalue._support.labels import Label, sort_order, to_python
 from statevalue._support.summary import Summary
-from statevalue.api.keywords import SolverKeywords, ValuesKeywords, column_names, one_or_many
+from statevalue.api.asking import asked_by
+from statevalue.api.keywords import AskingKeywords, SolverKeywords, ValuesKeywords, column_names, one_or_many
 from statevalue.api.request import ValuesRequest
+from statevalue.control.as_evidence import evidence_of_matrix, evidence_of_table
+from statevalue.control.known_model import ModelOptions
+from statevalue.control.policies import ByState
+from statevalue.control.solve import ModelKeywords, is_a_matrix
 from statevalue.counts.evidence import Evidence
+from statevalue.counts.splitting import segmented, split
 from statevalue.errors import InputError, plural
 from statevalue.learners.keywords import MethodKeywords, MethodName
 from statevalue.learners.methods import Method, wants_of
@@ -19,15 +24,24 @@ from statevalue.model.solved import SolverOptions
 from statevalue.model.terms import Discount, Horizon, Terms
 from statevalue.model.types.choosing import Types, check_types
 from statevalue.model.uncertainty import LEVEL, check_level, level_if_asked
+from statevalue.output.answers import Attribution, ChainTable, Forecast, Visits, WhatIf
 from statevalue.output.estimate import Estimate
 from statevalue.output.result import Tabular
 from statevalue.output.scores import Scores
+from statevalue.output.segments import Segments
+from statevalue.questions.attribute import attribution_of
+from statevalue.questions.changes import NamedChanges, changes_of
 from statevalue.questions.check.verdicts import Checks, checks_of
 from statevalue.questions.compare import Contest, comparison_of
 from statevalue.questions.credit import credit_of
+from statevalue.questions.forecast import check_steps, forecast_of
 from statevalue.questions.report import Report, check_page_destination, report_of
 from statevalue.questions.score import scores_of
-from statevalue.tables.kinds import FilePath
+from statevalue.questions.transitions import transitions_of
+from statevalue.questions.visits import visits_of
+from statevalue.questions.what_if import what_if_of
+from statevalue.solvers.inputs import Matrix
+from statevalue.tables.kinds import FilePath, TableSource
 
 
 def contest_of(method: object, history: object, keywords: Mapping[str, object]) -> Contest:
@@ -35,15 +49,39 @@ def contest_of(method: object, history: object, keywords: Mapping[str, object]) 
     return Contest(list(map(str, one_or_many(method))), histories, given(keywords, MethodKeywords))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """What `fit` gives. It never changes, and each question can be asked at any discount.
+    """What `fit` gives, or a known model. It never changes, and each question can be asked at any discount.
 
-    It holds the log's steps, so it is as private as the log.
-    A model of stored counts has no steps, and gives only `values`, `score` and `check`.
+    A fitted one holds the log's steps, so it is as private as the log. One of stored counts has none, and so no
+    `compare`, `credit` or `report`. A known one has no intervals, and no `score` or `check` either.
     """
 
     _evidence: Evidence
+
+    @public
+    def __init__(
+        self,
+        model: TableSource | Matrix,
+        rewards: Matrix | None = None,
+        *,
+        policy: TableSource | ByState | None = None,
+        **options: Unpack[ModelKeywords],
+    ) -> None:
+        """Take a known model as `solve` does: a table of `state,next_state,probability,reward`, or a matrix and its
+        rewards. One with actions needs a `policy`. For a log, use `fit`."""
+        reading = given(options, ModelKeywords)
+        if rewards is None and not is_a_matrix(model):
+            self._evidence = evidence_of_table(cast(TableSource, model), ModelOptions(**reading), policy)
+        elif rewards is None or reading or policy is not None:
+            raise InputError("A transition matrix takes its rewards, as in Model(P, r), and no keywords.")
+        else:
+            self._evidence = evidence_of_matrix(model, rewards)
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> Self:
+        model = cls.__new__(cls)
+        model._evidence = evidence
+        return model
 
     @property
     def states(self) -> list[Label]:
@@ -58,34 +96,122 @@ class Model:
 
     def __repr__(self) -> str:
         states = plural(self._evidence.listed.sum(), "state")
+        if self._evidence.is_known:
+            return f"<Known model of {states}>"
         return f"<Model of {states}, fitted to {plural(self._evidence.transitions.count.sum(), 'step')}>"
 
-    @public
-    @refers_elsewhere(LogKeywords.__annotations__, "fit")
+    @overload
     def values(
         self,
         *,
         discount: Discount = None,
         horizon: Horizon = None,
+        by: None = None,
         method: MethodName | None = None,
         types: Types = "auto",
         stderr: bool = True,
         level: float = LEVEL,
         difference: Sequence[Hashable] | None = None,
         **options: Unpack[ValuesKeywords],
-    ) -> Estimate:
+    ) -> Estimate: ...
+    @overload
+    def values(
+        self,
+        *,
+        discount: Discount = None,
+        horizon: Horizon = None,
+        by: str | Sequence[str],
+        method: MethodName | None = None,
+        types: Types = "auto",
+        stderr: bool = True,
+        level: float = LEVEL,
+        difference: Sequence[Hashable] | None = None,
+        **options: Unpack[ValuesKeywords],
+    ) -> Segments: ...
+    @public
+    @refers_elsewhere([*LogKeywords.__annotations__, "segment_from"], "fit")
+    def values(
+        self,
+        *,
+        discount: Discount = None,
+        horizon: Horizon = None,
+        by: str | Sequence[str] | None = None,
+        method: MethodName | None = None,
+        types: Types = "auto",
+        stderr: bool = True,
+        level: float = LEVEL,
+        difference: Sequence[Hashable] | None = None,
+        **options: Unpack[ValuesKeywords],
+    ) -> Estimate | Segments:
         """Say what each state is worth: the expected sum of discounted rewards from there on.
 
         By default the values are those of `method="ml"`, unless episodes are of hidden types that clearly matter.
         `types` sets their number.
 
         Intervals hold the truth with chance `level`, and `stderr=False` skips them. `difference` adds to the
-        summary whether one state is worth more than another.
+        summary whether one state is worth more than another or, with `by`, one segment.
         """
         request = ValuesRequest.checked(Terms.of(discount, horizon), method, types, stderr, level, difference, options)
-        if request.method.is_ml:
-            return request.from_counts(self._evidence_for({}))
-        return request.from_steps(self._evidence_for(request.method.settings).whole_log())
+        evidence = self._evidence_for(request.method.settings)
+        if column_names(by):
+            return request.by_segment(segmented(evidence, column_names(by)))
+        return request.from_evidence(evidence)
+
+    def segments(self, by: str | Sequence[str]) -> dict[Label, Self]:
+        """Give the model of each segment, for any other question."""
+        return {label: self.of(own) for label, own in split(segmented(self._evidence, column_names(by)))}
+
+    @public
+    @refers_elsewhere(LogKeywords.__annotations__, "fit")
+    def attribute(
+        self,
+        *,
+        discount: Discount = 1,
+        horizon: Horizon = None,
+        states: Hashable | Sequence[Hashable] = None,
+        **options: Unpack[AskingKeywords],
+    ) -> Attribution:
+        """Say what share of a new episode's value is lost if a state becomes a dead end, and share out the total."""
+        terms = Terms.of(discount, horizon)
+        return attribution_of(self._evidence_for({}), terms, one_or_many(states), asked_by(options))
+
+    @public
+    @refers_elsewhere(LogKeywords.__annotations__, "fit")
+    def what_if(
+        self,
+        *,
+        discount: Discount = None,
+        horizon: Horizon = None,
+        chance: NamedChanges = None,
+        ending: NamedChanges = None,
+        pay: NamedChanges = None,
+        **options: Unpack[AskingKeywords],
+    ) -> WhatIf:
+        """Say what each state would be worth after some changes. With none, rank the small ones that would add most.
+
+        `chance` is like {("home", "cart"): "+10%"}, and `ending` and `pay` like {"basic": "-10%"}.
+        """
+        changes = changes_of(chance, ending, pay)
+        return what_if_of(self._evidence_for({}), Terms.of(discount, horizon), changes, asked_by(options))
+
+    @public
+    @refers_elsewhere(LogKeywords.__annotations__, "fit")
+    def forecast(self, *, steps: int | None = None, new: float = 0, **options: Unpack[AskingKeywords]) -> Forecast:
+        """Say where the open episodes will be, and what they will pay, in each coming step. `new` adds some in each."""
+        return forecast_of(self._evidence_for({}), *check_steps(steps, new), asked_by(options))
+
+    @public
+    @refers_elsewhere(LogKeywords.__annotations__, "fit")
+    def transitions(self, *, square: bool = False, **options: Unpack[AskingKeywords]) -> ChainTable:
+        """Give the chain as a table that `solve` reads back or, with `square`, as a matrix with labels."""
+        table = transitions_of(self._evidence_for({}), asked_by(options))
+        return table.square() if square else table
+
+    @public
+    @refers_elsewhere(LogKeywords.__annotations__, "fit")
+    def visits(self, *, horizon: Horizon = None, **options: Unpack[AskingKeywords]) -> Visits:
+        """Give a new episode's steps in each state, its chance of ending in each, and its shares of the long run."""
+        return visits_of(self._evidence_for({}), Terms.of(1, horizon).single("visits").horizon, asked_by(options))
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
@@ -102,14 +228,14 @@ class Model:
         """Say what is still to come from each episode that has not ended, after its last row, and in all."""
         terms = Terms.of(discount, horizon)
         solving = SolverOptions(**given(options, SolverKeywords))
-        return scores_of(self._evidence_for({}), terms, level_if_asked(stderr, level), check_types(types), solving)
+        return scores_of(self._of_a_log("score"), terms, level_if_asked(stderr, level), check_types(types), solving)
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
     def check(self, *, discount: Discount = None, horizon: Horizon = None, types: Types = "auto") -> Checks:
         """Judge the values by `markov`, `stationary`, `calibration` and `backtest`: how far off they are, whether
         that matters, and what helps."""
-        return checks_of(self._evidence_for({}), Terms.of(discount, horizon), check_types(types))
+        return checks_of(self._of_a_log("check"), Terms.of(discount, horizon), check_types(types))
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
@@ -161,6 +287,11 @@ class Model:
         return report_of(
             self._evidence_for({}), Terms.of(discount, horizon), check_level(level), check_types(types), output
         )
+
+    def _of_a_log(self, job: str) -> Evidence:
+        if self._evidence.is_known:
+            raise InputError(f"`{job}` is about a log's episodes, and a known model has none. Use `fit` on a log.")
+        return self._evidence_for({})
 
     def _evidence_for(self, settings: Mapping[str, object]) -> Evidence:
         """A log whose states never recur can be fitted, but only a method with features can value it."""

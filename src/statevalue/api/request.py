@@ -1,8 +1,8 @@
 """A request for values, checked before any log is read."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
 
 from statevalue._support.keywords import given
 from statevalue.api.keywords import SolverKeywords
@@ -17,6 +17,9 @@ from statevalue.model.types.choosing import Types, check_types
 from statevalue.model.uncertainty import level_if_asked
 from statevalue.output.estimate import Estimate
 from statevalue.questions.values import fit_evidence, likeliest_values
+
+if TYPE_CHECKING:
+    from statevalue.output.segments import Segments
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class ValuesRequest:
         keywords: Mapping[str, object],
     ) -> Self:
         if difference is not None and (isinstance(difference, str) or len(difference) != 2):
-            raise InputError(f"`--difference` takes two states, not {quoted(difference)}.")
+            raise InputError(f"`--difference` takes two states or segments, not {quoted(difference)}.")
         chosen = Method.of(method or "ml", keywords)
         types = check_types(types)
         if method is not None:
@@ -65,9 +68,25 @@ class ValuesRequest:
             return Wants(sample="if it may matter")
         return Wants(sample="always")
 
+    def from_evidence(self, evidence: Evidence) -> Estimate:
+        if self.method.is_ml:
+            return self.from_counts(evidence)
+        return self.from_steps(evidence.whole_log())
+
+    def by_segment(self, evidence: Evidence) -> "Segments":
+        from statevalue.questions.segments import segments_of  # most runs never need it
+
+        def values_of(own: Evidence, types: Types) -> Estimate:
+            return replace(self, types=types, difference=None).from_evidence(own)
+
+        segments = segments_of(evidence, values_of, self.types)
+        if self.difference is not None:
+            segments.summary.lead_with("Difference", segments.difference_in_words(*self.difference))
+        return segments
+
     def from_counts(self, evidence: Evidence) -> Estimate:
         fitted = fit_evidence(evidence, self.terms, self.solving)
-        return self._with_difference(likeliest_values(fitted, self.level, self.types))
+        return self._with_difference(likeliest_values(fitted, None if evidence.is_known else self.level, self.types))
 
     def from_steps(self, log: Log) -> Estimate:
         from statevalue.questions.learnt_values import learnt_values  # it loads every learner

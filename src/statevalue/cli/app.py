@@ -61,6 +61,7 @@ def _run(command: str, inputs: Sequence[str], output: Path | None, options: dict
     shared.HISTORY,
     shared.TYPES,
     shared.LEVEL,
+    shared.SEGMENTS,
     shared.QUESTIONS,
     shared.CLUSTER,
     shared.LOG,
@@ -85,6 +86,8 @@ def estimate(logs: Sequence[str], output: Path | None, no_stderr: bool, **option
     The chance of default within 1 and 5 years, from changes of rating:
       statevalue estimate ratings.csv --goal D --every year --as-of latest \\
         --horizon 1 --horizon 5
+    Whether one arm of a test is worth more than the other:
+      statevalue estimate subscribers.csv --discount 1 --by arm --difference B A
     """
     _run("estimate", logs, output, options, stderr=not no_stderr)
 
@@ -115,6 +118,84 @@ def score(logs: Sequence[str], output: Path | None, no_stderr: bool, **options: 
 
 
 @app.job(
+    _LOGS,
+    {
+        "steps": Option(int, "N", "Needed. How many steps to look ahead."),
+        "new": Option(float, "K", "Add so many new episodes in each step."),
+    },
+    shared.START,
+    shared.OF_A_CHAIN,
+)
+def forecast(logs: Sequence[str], output: Path | None, no_stderr: bool, **options: Parsed) -> None:
+    """Say where the open episodes will be, and what they will pay, in each coming step.
+
+    \b
+    Twelve months of today's subscribers, and of 100 new ones a month:
+      statevalue forecast subscribers.csv --steps 12 --new 100
+    """
+    _run("forecast", logs, output, options, stderr=not no_stderr)
+
+
+@app.job(
+    _LOGS,
+    shared.TERMS,
+    {"states": Option(list[str], "LABEL", "Remove only this state. May repeat.")},
+    shared.START,
+    shared.OF_A_CHAIN,
+)
+def attribute(logs: Sequence[str], output: Path | None, no_stderr: bool, **options: Parsed) -> None:
+    """Share the conversions or the revenue among the states that led to them.
+
+    A state's removal effect is the share of a new episode's value that is lost if it becomes a dead end. That is the
+    model's answer, and no experiment's. The discount is 1 unless given.
+
+    \b
+    From events, and from paths with their outcomes:
+      statevalue attribute visits.csv --goal buy --last-row ends
+      statevalue attribute paths.csv --path path --conversions total_conversions \\
+        --failures total_null --reward total_conversion_value
+    """
+    _run("attribute", logs, output, options, stderr=not no_stderr)
+
+
+@app.job(_LOGS, shared.TERMS, shared.CHANGES, shared.START, shared.OF_A_CHAIN)
+def what_if(logs: Sequence[str], output: Path | None, no_stderr: bool, **options: Parsed) -> None:
+    """Say what a change would be worth, or rank the changes that would add most.
+
+    A CHANGE is a proportion (-10%), an amount to add (+0.02) or a new figure (0.3). A state's other chances keep
+    their proportions, and the state '*' is every state. This is the model's answer, and no experiment's.
+
+    \b
+    The best levers, and then less churn with a higher price:
+      statevalue what-if subscribers.csv --discount 1
+      statevalue what-if subscribers.csv --discount 1 --ending basic -10% --pay plus +2
+    """
+    _run("what_if", logs, output, options, stderr=not no_stderr)
+
+
+@app.job(_LOGS, {"square": flag("Give a row and a column for each state.")}, shared.OF_A_CHAIN)
+def transitions(logs: Sequence[str], output: Path | None, no_stderr: bool, **options: Parsed) -> None:
+    """Give the fitted chances of each move, as a table that solve reads back.
+
+    \b
+    A yearly matrix of changes of rating:
+      statevalue transitions ratings.csv --goal D --every year --as-of latest --square
+    """
+    _run("transitions", logs, output, options, stderr=not no_stderr)
+
+
+@app.job(_LOGS, {"horizon": Option(str, "N", "Count only N steps.")}, shared.START, shared.OF_A_CHAIN)
+def visits(logs: Sequence[str], output: Path | None, no_stderr: bool, **options: Parsed) -> None:
+    """Say how long a new episode spends in each state, and where it ends or stays.
+
+    \b
+    Example:
+      statevalue visits subscribers.csv
+    """
+    _run("visits", logs, output, options, stderr=not no_stderr)
+
+
+@app.job(
     click.Argument(["model"]),
     shared.TERMS,
     shared.OUTPUT,
@@ -140,6 +221,7 @@ def solve(model: str, output: Path | None, **options: Parsed) -> None:
 @app.job(
     _LOGS,
     {"output": Option(Path, "FILE.counts", "Needed. The file to write.")},
+    shared.SEGMENTS,
     shared.HISTORY,
     shared.CLUSTER,
     shared.LOG,

@@ -37,7 +37,8 @@ def given(options: dict[str, Parsed]) -> dict[str, Parsed]:
 class _Command(click.Command):
     def __init__(self, callback: Callable[..., None], argument: click.Argument, options: Options) -> None:
         parameters = [argument, *map(_parameter, options, options.values())]
-        super().__init__(callback.__name__, callback=callback, params=parameters, help=callback.__doc__)
+        name = callback.__name__.replace("_", "-")
+        super().__init__(name, callback=callback, params=parameters, help=callback.__doc__)
         self._sections = {name: option.section for name, option in options.items()}
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -61,7 +62,7 @@ def _parameter(keyword: str, option: Option) -> click.Option:
     repeats = get_origin(kind) is list
     if repeats:
         (kind,) = get_args(kind)
-    elif get_origin(kind) is tuple:
+    if get_origin(kind) is tuple:
         kind = get_args(kind)
     elif kind is Path:
         kind = click.Path(path_type=Path, readable=False)

@@ -110,6 +110,8 @@ LOG: Options = {
     ),
     "path": Option(str, "COLUMN", "Each row is a whole path, such as 'search > email > buy'.", _READING),
     "path_separator": Option(str, "TEXT", "What stands between a path's states. Default: >.", _READING),
+    "conversions": Option(str, "COLUMN", "With --path: how often each path converted.", _READING),
+    "failures": Option(str, "COLUMN", "With --path: how often each did not.", _READING),
     "files": Option(str, "one-log|separate", "Whether an episode id in two files is the same episode.", _READING),
     "duplicates": Option(str, "drop|keep", "For rows that repeat an episode, time, state and reward.", _READING),
     "date_order": Option(str, "day-first|month-first", "How to read 01/02/2024.", _READING),
@@ -123,7 +125,32 @@ TYPES: Options = {
 }
 LEVEL: Options = {"level": Option(float, "P", "How often an interval should hold the truth. Default: 0.95.")}
 QUESTIONS: Options = {
-    "difference": Option(tuple[str, str], "A B", "Also say whether state A is worth more than state B."),
+    "difference": Option(
+        tuple[str, str], "A B", "Also say whether state A is worth more than B. With --by, segment A."
+    ),
+}
+SEGMENTS: Options = {
+    "by": Option(list[str], "COLUMN", "One model for each segment that this column names. May repeat."),
+    "segment_from": Option(str, "first", "If that changes within an episode, its first row decides."),
+}
+CHANGES: Options = {
+    "chance": Option(list[tuple[str, str, str]], "FROM TO CHANGE", "Change the chance of a move. May repeat."),
+    "ending": Option(list[tuple[str, str]], "STATE CHANGE", "Change a state's chance of ending. May repeat."),
+    "pay": Option(list[tuple[str, str]], "STATE CHANGE", "Change what a state pays. May repeat."),
+}
+START: Options = {
+    "start": Option(str, "STATE|FILE", "Where new episodes start: a state, or a table of state,probability."),
+}
+OF_A_CHAIN: Options = {
+    **OUTPUT,
+    **NO_STDERR,
+    **HISTORY,
+    **TYPES,
+    **LEVEL,
+    **CLUSTER,
+    "probability": Option(str, "COLUMN", "The table is no log but a known model, and this holds its chances."),
+    **LOG,
+    **SOLVER,
 }
 CANDIDATES: Options = {
     "method": Option(list[str], "NAME", "A method of estimate. May repeat. Default: those that are quick.", _METHOD),

@@ -11,7 +11,9 @@ from statevalue._support.label_codes import Labels
 from statevalue._support.labels import BLANK
 from statevalue._support.summary import Summary
 from statevalue.control.policy_iteration import Choices
+from statevalue.counts.transitions import Transitions
 from statevalue.errors import InputError, plural, quoted
+from statevalue.logs.absorbing import Absorbing
 from statevalue.logs.cells import CellReader
 from statevalue.logs.columns import columns_used, find_shared_roles, wanted_names
 from statevalue.logs.options import TableOptions
@@ -52,8 +54,9 @@ class KnownModel:
     action: Ints  # each choice's code among `actions`
     actions: pl.Series | None  # None if the table has no such column
     decides: Flags  # the states whose action matters
-    is_goal: Flags
+    absorbing: Absorbing
     summary: Summary
+    entries: Transitions  # the table's rows, with their chances as counts and their choices in place of states
 
 
 class _Reader:
@@ -164,6 +167,7 @@ def read_model(source: TableSource, options: ModelOptions) -> KnownModel:
         action=keys & 0xFFFFFFFF,
         actions=actions,
         decides=has_rows & is_solved_for & ~has_one_way_out,
-        is_goal=absorbing.is_goal,
+        absorbing=absorbing,
         summary=Summary(facts, notes),
+        entries=Transitions(choice, entries.outcome, np.ones(len(chance), bool), chance, entries.reward, None),
     )

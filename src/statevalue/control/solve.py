@@ -48,7 +48,7 @@ class _PolicyKeywords(TypedDict, total=False):
     start: TableSource | ByState | None
 
 
-class _ReadingKeywords(TypedDict, total=False):
+class ModelKeywords(TypedDict, total=False):
     """The fields of `ModelOptions`."""
 
     state: str | Sequence[str] | None
@@ -70,7 +70,7 @@ class MatrixKeywords(_SolverKeywords, _WalkKeywords):
     """The keywords that apply to a matrix."""
 
 
-class SolveKeywords(MatrixKeywords, _PolicyKeywords, _ReadingKeywords):
+class SolveKeywords(MatrixKeywords, _PolicyKeywords, ModelKeywords):
     """For any model:
         tolerance: the largest error, as a share of the largest value. Default: 1e-8.
         solver: "auto" (default), "dense-lu", "row-count-lu", "iteration" or "random-walks".
@@ -145,13 +145,17 @@ def solve(
         if terms.horizon is not None:
             return _matrix_within(model, rewards, terms.single("With a matrix, solve"))
         return _solve_matrix(model, rewards, terms.discount, options)
-    if sp.issparse(model) or isinstance(model, np.ndarray):
+    if is_a_matrix(model):
         raise InputError("A transition matrix needs the rewards too: solve(P, r, discount=…).")
     return _solve_table(cast(TableSource, model), terms, options)
 
 
+def is_a_matrix(model: object) -> bool:
+    return sp.issparse(model) or isinstance(model, np.ndarray)
+
+
 def _refuse_table_keywords(options: SolveKeywords) -> None:
-    unused = [*given(options, _PolicyKeywords), *given(options, _ReadingKeywords)]
+    unused = [*given(options, _PolicyKeywords), *given(options, ModelKeywords)]
     if unused:
         raise InputError(f"`{option_of(unused[0])}` is only for a model that is given as a table, not as a matrix.")
 
@@ -192,7 +196,7 @@ def _solve_matrix(transitions: Matrix | Chain, rewards: Matrix, discount: float,
 
 
 def _solve_table(source: TableSource, terms: Terms, options: SolveKeywords) -> Result:
-    model_options = ModelOptions(**given(options, _ReadingKeywords))
+    model_options = ModelOptions(**given(options, ModelKeywords))
     if model_options.measure == "time":
         raise InputError("A model has no times, so `--measure time` has no meaning. Use `--measure steps`.")
     known = read_model(source, model_options)
@@ -298,7 +302,9 @@ def _within(known: KnownModel, shown: Ints, terms: Terms, options: SolveKeywords
     if not options.get("optimal"):
         choices = without_choice(*choices.under(_chances(known, options)))
     answers = {}
-    for horizon, found in induce(choices, terms.discount, terms.horizons, known.is_goal.astype(np.float64)).items():
+    for horizon, found in induce(
+        choices, terms.discount, terms.horizons, known.absorbing.is_goal.astype(np.float64)
+    ).items():
         others: dict[str, Floats | pl.Series] = {}
         if options.get("optimal"):
             others["action"] = _actions(known, found.rows)[shown]

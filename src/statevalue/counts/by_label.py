@@ -5,15 +5,17 @@ import polars as pl
 
 from statevalue._support.labels import BLANK
 from statevalue.counts.transitions import Transitions
+from statevalue.logs.segments import SegmentCoder
 from statevalue.logs.states import StateCoder
 
 _OUTCOMES = pl.Enum(["moved", "ended", "went on", "cut"])  # each at the place that is minus its code
 
 COLUMNS = ("state", "outcome", "next_state", "count", "reward_mean", "reward_spread")
 TIMED_COLUMNS = ("elapsed_mean", "elapsed_spread")
+SEGMENT = "segment"
 
 
-def labelled(transitions: Transitions, labels: pl.Series) -> pl.DataFrame:
+def labelled(transitions: Transitions, labels: pl.Series, segments: SegmentCoder | None = None) -> pl.DataFrame:
     """A transition whose steps show no reward has no mean."""
     labels = labels.rechunk()
     if labels.dtype == pl.Null:
@@ -29,10 +31,12 @@ def labelled(transitions: Transitions, labels: pl.Series) -> pl.DataFrame:
     }
     if transitions.elapsed is not None:
         columns |= dict(zip(TIMED_COLUMNS, (transitions.elapsed, transitions.elapsed_spread), strict=True))
+    if segments is not None and transitions.segment is not None:
+        columns[SEGMENT] = segments.labels_of(transitions.segment)
     return pl.DataFrame(columns)
 
 
-def coded(table: pl.DataFrame, states: StateCoder) -> Transitions:
+def coded(table: pl.DataFrame, states: StateCoder, segments: SegmentCoder | None = None) -> Transitions:
     state = states.encode(table["state"])
     next_state = states.encode(table["next_state"])
     if_no_move = -table["outcome"].cast(_OUTCOMES).to_physical().cast(pl.Int32).to_numpy()
@@ -46,4 +50,5 @@ def coded(table: pl.DataFrame, states: StateCoder) -> Transitions:
         spread=table["reward_spread"].to_numpy(),
         elapsed=elapsed,
         elapsed_spread=elapsed_spread,
+        segment=None if segments is None else segments.encode([table[SEGMENT]], strip=False),
     )

@@ -9,9 +9,10 @@ from typing import Literal, Self
 import polars as pl
 
 from statevalue._support.summary import Summary
-from statevalue.counts.by_label import COLUMNS, TIMED_COLUMNS, coded, labelled
+from statevalue.counts.by_label import COLUMNS, SEGMENT, TIMED_COLUMNS, coded, labelled
 from statevalue.counts.counter import Counter
 from statevalue.counts.rules import Made, rules_of, under_stored_rules
+from statevalue.counts.segmented_counter import SegmentedCounter
 from statevalue.counts.timed_counter import TimedCounter, counter_for
 from statevalue.errors import plural
 from statevalue.logs.columns import columns_used
@@ -88,9 +89,9 @@ class Counts(Storable):
         stored.check_is_counts()
         described = stored.description
         kind = stored.frame["kind"]
-        transitions = stored.frame.select(pl.selectors.by_name(*COLUMNS, *TIMED_COLUMNS, require_all=False)).filter(
-            kind == "transition"
-        )
+        transitions = stored.frame.select(
+            pl.selectors.by_name(*COLUMNS, *TIMED_COLUMNS, SEGMENT, require_all=False)
+        ).filter(kind == "transition")
         rows = stored.frame.select(pl.selectors.starts_with(_ROW)).rename(lambda name: name.removeprefix(_ROW))
         sample = None
         if described["thinnings"] is not None:
@@ -129,11 +130,12 @@ def open_request(source: object, options: LogOptions, wants: Wants) -> Iterator[
         yield Request(groups, options_with(stored, options), wants, sources.passed_over), stored
 
 
-def counter_with(stored: list[Counts], reader: Reader) -> Counter | TimedCounter:
+def counter_with(stored: list[Counts], reader: Reader) -> Counter | TimedCounter | SegmentedCounter:
     """Start counting from the transitions of stored counts."""
-    counter = counter_for(reader.inputs.has_elapsed)
+    plain = counter_for(reader.inputs.has_elapsed)
+    counter = plain if reader.parser.segments is None else SegmentedCounter(plain)
     for counts in stored:
-        transitions = coded(counts.transitions, reader.states)
+        transitions = coded(counts.transitions, reader.states, reader.parser.segments)
         reader.include(transitions.state, transitions.outcome, transitions.count, counts.rows)
         counter.add_transitions(transitions)
     return counter
@@ -149,7 +151,7 @@ def count_here(source: object, options: LogOptions, *, checks_flag: bool = True)
                 counter.add(steps)
             overview = reader.validate(is_whole=False, checks_flag=checks_flag)
             return Counts(
-                transitions=labelled(counter.transitions(), reader.states.labels),
+                transitions=labelled(counter.transitions(), reader.states.labels, reader.parser.segments),
                 ends=reader.kept_ends(_IN_MEMORY),
                 rules=rules_of(reader.inputs.options),
                 rows=overview.rows,

@@ -13,7 +13,7 @@ from statevalue.counts.counter import count_with_spread
 from statevalue.counts.counts import Counts, counter_with, open_request
 from statevalue.counts.episodes import Sample
 from statevalue.counts.transitions import Transitions
-from statevalue.errors import needs_rows
+from statevalue.errors import InputError, needs_rows
 from statevalue.logs.first_states import NO_STATE, FirstStates, Starts
 from statevalue.logs.inputs import Wants
 from statevalue.logs.last_steps import Current, LastSteps
@@ -22,6 +22,7 @@ from statevalue.logs.options import LogOptions
 from statevalue.logs.origin import Origin
 from statevalue.logs.reader import Reader, read
 from statevalue.logs.reckoning import Reckoning
+from statevalue.logs.segments import SegmentCoder
 from statevalue.logs.spool import Spool
 from statevalue.logs.states import States
 from statevalue.logs.steps import Steps, recoded
@@ -56,12 +57,16 @@ class Evidence:
     reckoning: Reckoning = field(default_factory=Reckoning)
     current: Current | None = None  # if they were asked for, and the log shows them
     retimed: Callable[[Steps], Steps] | None = None  # does to the log's steps what was done to the transitions
+    segments: SegmentCoder | None = None
+    is_known: bool = False  # it is no log but a model, whose counts are chances
 
     @property
     def listed(self) -> Flags:
         return self.states.absorbing.listed(self.transitions.state, self.transitions.outcome)
 
     def whole_log(self) -> Log:
+        if self.is_known:
+            raise InputError("This needs a log's rows, and a known model has none. Use `fit` on a log.")
         if self.log is None:
             raise needs_rows(self.counts_name)
         return self.log
@@ -69,16 +74,17 @@ class Evidence:
     def episodes(self) -> Episodes | None:
         """Return the log's episodes if they were kept, or else the sample's if those are enough to go by."""
         if self.log is not None and self.first_states is not None:
-            return Episodes(self._replayed(self.log), self.first_states, 1.0)
+            return Episodes(self.replayed(), self.first_states, 1.0)
         if self.log is not None and self.is_in_no_order:  # as one episode, which leaves the errors by step
-            return Episodes(self._replayed(self.log), np.zeros(1, np.int32), 1.0)
+            return Episodes(self.replayed(), np.zeros(1, np.int32), 1.0)
         sample = self.sample
         if sample is not None and (sample.is_whole or sample.episodes > 1):
             return Episodes([sample.steps], sample.first_states, sample.share)
         return None
 
-    def _replayed(self, log: Log) -> Iterator[Steps]:
-        for steps in log.by_episode():
+    def replayed(self) -> Iterator[Steps]:
+        """Yield the log's steps as the transitions have them."""
+        for steps in self.whole_log().by_episode():
             if self.code_of_logged is not None:
                 steps = steps.recoded(self.code_of_logged)
             if self.retimed is not None:
@@ -172,6 +178,7 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
         history=overview.history,
         clock=reader.clock,
         reckoning=overview.reckoning,
+        segments=reader.parser.segments,
     )
     if last_steps is not None:
         unended = last_steps.unended(states.absorbing)

@@ -37,6 +37,8 @@ def rules_of(options: LogOptions) -> Fields:
         "every": options.period and str(options.period),
         "per": options.discount_span and str(options.discount_span),
         "as_of": options.as_of,
+        "by": options.segment_columns or None,
+        "segment_from": options.segment_from,
     }
 
 
@@ -95,7 +97,7 @@ def _can_still_be_chosen(name: str, value: object, made: Made, options: LogOptio
         return not made.has_next_states and (value is None or options.last_row is not None or options.as_of is not None)
     if name == "terminated_means":
         return value is None and options.terminated_means != "episode"
-    return name in ("after_end", "duplicates") and value is None  # the question had not come up
+    return name in ("after_end", "duplicates", "segment_from") and value is None  # the question had not come up
 
 
 def _spelled(name: str, value: object) -> str:

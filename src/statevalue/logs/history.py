@@ -114,6 +114,11 @@ class History:
         return len(self._coder) + int((~names.is_in(self._coder.labels.cast(pl.String).implode())).sum())
 
 
+def last_states(labels: pl.Series) -> pl.Series:
+    """Return the plain state that each history ends in."""
+    return as_text(labels).str.split(_JOINER).list.last().str.replace_many(["\\\\", "\\>"], ["\\", ">"])
+
+
 def _bytes_in_names(paths: Ints, plain: States) -> int:
     uses = np.bincount(paths[paths != _NONE])
     used = np.flatnonzero(uses)

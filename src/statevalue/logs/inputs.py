@@ -35,6 +35,7 @@ class Wants:
     columns: Sequence[str] | None = None  # other columns to keep; if empty, all that the log has
     has_features: bool = False  # states that never recur can still be valued
     current: bool = False  # the last step and the id of each episode that has not ended
+    refuses_models: bool = False  # the job takes a known model too, which must not be mistaken for a log
     sample: Literal["always", "if it may matter", "never"] = "never"  # of whole episodes
 
 
@@ -58,6 +59,7 @@ def open_log_sources(source: object, options: LogOptions) -> AbstractContextMana
     wanted = wanted_names(ROLES, options)
     if options.path:
         wanted.add(options.path.casefold())
+    wanted.update(name.casefold() for name in options.segment_columns)
     return open_sources(source, wanted, options.encoding, options.sheet)
 
 
@@ -70,6 +72,15 @@ class Request:
     wants: Wants
     passed_over: Sequence[Path]
     is_trial: bool = False  # some options are guesses, made to see which questions would follow
+
+
+def _check_is_no_model(table: Table, roles: Roles) -> None:
+    chances = [name for name in unused_columns(table, roles) if name.strip().casefold() == "probability"]
+    if chances and "next_state" in roles and "episode" not in roles:
+        raise InputError(
+            f"{table.name} has a column {chances[0]!r}, as a known model does. If it is one, pass "
+            f"`--probability {chances[0]}`. If each row is a step that happened, pass `--probability ''`."
+        )
 
 
 class Inputs:
@@ -155,6 +166,7 @@ class Inputs:
         options = self.options
         uses_neighbours = options.gap is not None or options.terminated_means == "episode" or options.history > 1
         drops_rows = options.duplicates == "drop" or options.after_end == "ignore"
+        uses_neighbours |= options.segment_from is not None
         return uses_neighbours or drops_rows or self.has_elapsed or "next_state" not in self.roles
 
     def _join(self, groups: Sequence[Sequence[Table | OpenEnds]]) -> None:
@@ -189,6 +201,10 @@ class Inputs:
         else:
             needed = ["state"] * (self.options.period is None) + self.options.reward_roles
             roles = find_roles(table, ROLES, needed, self.options)
+            if self.options.segment_columns:
+                roles["segment"] = [find_named(table, "by", name) for name in self.options.segment_columns]
+            if self.wants.refuses_models:
+                _check_is_no_model(table, roles)
         if self.wants.action is not None:
             roles["action"] = [find_named(table, "action", self.wants.action)]
         return Part(table, roles, starts_source, self._kept_columns(table, roles))
@@ -273,6 +289,8 @@ class Inputs:
             likely = likely_ids(self.parts[0].unused_columns) or ["COLUMN"]
             text = "`--after-end ignore` drops the rest of an episode, and there is no column 'episode'."
             raise OpenQuestions(Question(text, [Choice("episode", name) for name in likely]))
+        if options.segment_from and not {"episode", "segment"} <= roles.keys():
+            raise InputError("`--segment-from` needs `--by`, and a column 'episode'.")
         if options.terminated_means == "episode" and not {"episode", "terminated"} <= roles.keys():
             raise InputError("`--terminated-means episode` needs the columns 'episode' and 'terminated'.")
 

@@ -36,6 +36,8 @@ class ReadingKeywords(TypedDict, total=False):
     reward_on: Annotated[Literal["leave", "arrive"] | None, "a row's reward is earned on leaving it, or on arriving"]
     path: Annotated[str | None, 'the column of whole paths, such as "search > email > buy"']
     path_separator: Annotated[str | None, 'what stands between the states of a path; by default ">"']
+    conversions: Annotated[str | None, "with path, the column of how often each converted"]
+    failures: Annotated[str | None, "with path, the column of how often each did not"]
     files: Annotated[Literal["one-log", "separate"] | None, "whether an id in two files is the same episode"]
     date_order: Annotated[Literal["day-first", "month-first"] | None, "how to read 01/02/2024"]
     batch_size: Annotated[int | None, "about how many rows to read at a time"]
@@ -43,6 +45,11 @@ class ReadingKeywords(TypedDict, total=False):
     decimal: Annotated[Literal[".", ","] | None, "the decimal mark, if the numbers do not show it"]
     encoding: Annotated[str | None, "the text encoding, if the text does not show it"]
     sheet: Annotated[str | None, "which sheet of a workbook, if several look like the table"]
+
+
+class SegmentKeywords(TypedDict, total=False):
+    by: Annotated[str | Sequence[str] | None, "the column that says which segment an episode is in, or several"]
+    segment_from: Annotated[Literal["first"] | None, "if that changes within an episode, its first row decides"]
 
 
 class LogKeywords(ReadingKeywords, total=False):

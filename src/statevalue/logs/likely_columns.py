@@ -34,6 +34,8 @@ _REWARD = (
     r"(.* )?(reward|rew|amount|revenue|mrr|value|price|payment|paid|profit|margin|cost|sales|spend|fee|points|"
     r"runs|score|usd|eur|gbp)( .*)?|r|(.* )?total"
 )
+_CONVERSIONS = r"(total |n |num |is |has )?(conversions?|converted|conv|convs)( (count|flag))?"
+_FAILURES = r"(total |n |num )?(nulls?|failures?|failed|fails|(non|not|no) ?(conversions?|converted|conv))( count)?"
 _PATH = r"(.* )?(path|paths|journey|sequence)"
 
 
@@ -93,6 +95,14 @@ def likely_states(columns: Sequence[str]) -> list[str]:
 
 def likely_rewards(columns: Sequence[str]) -> list[str]:
     return _named(_REWARD, columns)
+
+
+def likely_conversions(columns: Sequence[str]) -> list[str]:
+    return _named(_CONVERSIONS, columns)
+
+
+def likely_failures(columns: Sequence[str]) -> list[str]:
+    return _named(_FAILURES, columns)
 
 
 def likely_paths(columns: Sequence[str]) -> list[str]:

@@ -14,12 +14,13 @@ from statevalue._support.labels import name_of
 from statevalue.errors import InputError, check_choice, check_whole, option_of, quoted
 from statevalue.logs.as_of import AsOf, names_a_date, spelled_as_of
 from statevalue.logs.gap import Gap
-from statevalue.logs.keywords import LogKeywords
+from statevalue.logs.keywords import LogKeywords, SegmentKeywords
 from statevalue.logs.spans import Span
 
 LONGEST_HISTORY = 32
+CONVERSION = "(conversion)"  # the state that a path with `--conversions` leads to
 
-_MAY_HAVE_SEVERAL_COLUMNS = ("state", "next_state", "episode", "time", "reward")
+_MAY_HAVE_SEVERAL_COLUMNS = ("state", "next_state", "episode", "time", "reward", "by")
 
 
 def check_history(history: object) -> int:
@@ -129,12 +130,19 @@ class LogOptions(TableOptions):
     history: int = 1
     path: str | None = None
     path_separator: str = ">"
+    conversions: str | None = None
+    failures: str | None = None
+    by: str | Sequence[str] | None = None
+    segment_from: str | None = None
     files: str | None = None
     date_order: str | None = None
     batch_size: int = 1 << 18
 
     def __post_init__(self) -> None:
+        if self.conversions or self.failures:
+            self._take_conversions_as_the_end()
         super().__post_init__()
+        check_choice("segment-from", self.segment_from, (None, "first"))
         check_choice("last-row", self.last_row, (None, "ends", "cut"))
         check_choice("reward-on", self.reward_on, ("leave", "arrive"))
         check_choice("terminated-means", self.terminated_means, (None, "step", "episode"))
@@ -151,6 +159,20 @@ class LogOptions(TableOptions):
         if not self.reward_roles and self.reward_on == "arrive":
             raise InputError("`--goal` and `--measure` set the rewards themselves, so leave out `--reward-on arrive`.")
         self._check_time_options()
+
+    def _take_conversions_as_the_end(self) -> None:
+        if not self.path or not self.conversions:
+            raise InputError(
+                "`--conversions` and `--failures` count whole paths, so they need `--path COLUMN`, and the second "
+                "needs the first. In a log of events, name the state that converts with `--goal`."
+            )
+        named = {*self._labels(self.goal), *self._labels(self.terminal)} - {CONVERSION}
+        if named or self.last_row == "cut" or self.terminated or self.truncated or self.reward_on == "arrive":
+            raise InputError(
+                "`--conversions` says how each path ends, so it takes no `--goal`, `--terminal`, flags, "
+                "`--last-row cut` or `--reward-on arrive`."
+            )
+        object.__setattr__(self, "terminal" if self.reward or self.measure else "goal", CONVERSION)
 
     def _check_time_options(self) -> None:
         if self.as_of is not None:
@@ -175,7 +197,11 @@ class LogOptions(TableOptions):
     @classmethod
     def of(cls, keywords: Mapping[str, object]) -> Self:
         """Take the reading keywords from among a call's."""
-        return cls(**given(keywords, LogKeywords))
+        return cls(**given(keywords, LogKeywords), **given(keywords, SegmentKeywords))
+
+    @property
+    def segment_columns(self) -> list[str]:
+        return self.column_names("by") or []
 
     def as_keywords(self) -> dict[str, object]:
         """Return those that differ from their default."""

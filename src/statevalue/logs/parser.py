@@ -25,8 +25,10 @@ from statevalue.logs.gap import Gap
 from statevalue.logs.inputs import Inputs, Part
 from statevalue.logs.open_ends import OpenEnds, Resumed, SampledRows
 from statevalue.logs.other_columns import OtherColumns
+from statevalue.logs.periods import closes_walk
 from statevalue.logs.rows import Rows
 from statevalue.logs.sample import Sampler
+from statevalue.logs.segments import SegmentCoder
 from statevalue.logs.spans import Span
 from statevalue.logs.states import StateCoder
 from statevalue.tables.batch import Batch, Table
@@ -44,6 +46,9 @@ class Parser:
         self.states = StateCoder(self._options.goals, self._options.terminals)
         self.episodes = EpisodeCoder()
         self.actions = Labels()
+        self.segments: SegmentCoder | None = None
+        if "segment" in inputs.roles:
+            self.segments = SegmentCoder(self._options.segment_columns, takes_first=bool(self._options.segment_from))
         self.flag = FlagWatch()
         self.resumed = Resumed()
         self.doubts = doubts_about(inputs, self.states)
@@ -115,6 +120,8 @@ class Parser:
                 columns[role] = self._times.to_absolute(cells)
             elif role in ("state", "next_state"):
                 columns[role] = labels.gather(pl.Series(cells).replace(BLANK, None))
+            elif role == "segment" and self.segments is not None:
+                columns[role] = self.segments.labels_of(cells)
             elif role in ("terminated", "truncated"):
                 columns[role] = pl.Series(cells).replace(UNKNOWN, None).cast(pl.Boolean)
             else:
@@ -127,7 +134,7 @@ class Parser:
         cells = CellReader(table, part.roles, self._options, self.states)
         in_doubt = [column for doubt in self.doubts for column in doubt.columns(part)]
         columns = list(dict.fromkeys([*cells.columns, *part.kept_columns, *in_doubt]))
-        labels = {name for role in ("state", "next_state", "action") for name in part.roles.get(role, [])}
+        labels = {name for role in ("state", "next_state", "action", "segment") for name in part.roles.get(role, [])}
         scalars = [name for name in cells.columns if name not in labels]
         as_written = [*part.kept_columns, *in_doubt]
         with closing(read_ahead(cells.batches(columns, self._options.batch_size, as_written), len)) as batches:
@@ -139,7 +146,7 @@ class Parser:
                     continue
                 self._follow(rows)
                 self.blank_rewards.see_parsed(batch, rows)
-                parsed = Parsed(batch, part, cells.numbers, rows, self._closes(rows))
+                parsed = Parsed(batch, part, cells.numbers, rows, closes_walk(rows, self.states))
                 for doubt in self.doubts:
                     doubt.see_parsed(parsed)
                 self._keep_columns(batch, table, part)
@@ -208,6 +215,10 @@ class Parser:
         next_state = cells.next_state(batch)
         if next_state is not None:
             next_state = self.blank_words.next_states(next_state)
+        segment = None
+        if self.segments is not None:
+            columns = [batch.frame[name] for name in cells.roles["segment"]]
+            segment = self.segments.encode(columns, strip=cells.table.is_text)
         return Rows(
             state=state,
             reward=cells.reward(
@@ -220,11 +231,12 @@ class Parser:
             truncated=cells.flag(batch, "truncated"),
             count=cells.amount(batch, "count"),
             action=cells.action(batch, self.actions),
+            segment=segment,
         )
 
     def _follow(self, rows: Rows) -> None:
         self._position += len(rows)
-        self._walk_is_open = not self._closes(rows.take(slice(-1, None)))[0]
+        self._walk_is_open = not closes_walk(rows.take(slice(-1, None)), self.states)[0]
         may_describe_episodes = self._inputs.has_ids and self._options.terminated_means != "step"
         if may_describe_episodes and rows.terminated is not None and not self.flag.varies:
             self.flag.add(rows.episode, rows.is_terminated(), self.episodes.count)
@@ -268,12 +280,6 @@ class Parser:
         if shown is None:
             return np.zeros(size, np.int16)
         return np.asarray(shown, np.int16)
-
-    def _closes(self, rows: Rows) -> Flags:
-        closes = rows.is_terminated() | rows.is_truncated()
-        if self._options.goals or self._options.terminals:
-            closes |= self.states.absorbing.is_terminal[rows.state]
-        return closes
 
     def _keep_columns(self, batch: Batch, table: Table, part: Part) -> None:
         if self.other_columns is not None:

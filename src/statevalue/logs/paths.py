@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 import polars as pl
 
-from statevalue.errors import InputError
+from statevalue._support.arrays import Ints, first_of_runs, places_within
+from statevalue._support.labels import as_text, combine
+from statevalue.errors import InputError, quoted
+from statevalue.logs.asking import Choice, OpenQuestions, Question
 from statevalue.logs.columns import find_named, find_roles, unused_columns
-from statevalue.logs.likely_columns import likely_endings
-from statevalue.logs.options import LogOptions
+from statevalue.logs.conversions import Conversions
+from statevalue.logs.likely_columns import likely_conversions, likely_endings
+from statevalue.logs.options import CONVERSION, LogOptions
 from statevalue.tables.batch import Batch, Table
 
 _AT_THE_END = ("reward", "terminated", "truncated")  # what a path's row says of its last step
@@ -30,43 +35,102 @@ class Paths:
             raise InputError(
                 "With `--path`, each row is an episode in order, so it takes no other state, episode or time."
             )
-        found = find_roles(table, (*_AT_THE_END, "count"), options.reward_roles, options)
-        self._own = {role: columns[0] for role, columns in found.items()}
-        # Counted steps need their next state. Without counts, episodes keep every method and check open.
-        self.roles = ["state", "episode", *self._own]
-        if "count" in self._own:
-            self.roles = ["state", "next_state", *self._own]
-        flags = likely_endings(unused_columns(table, found))  # shown so that they can be asked about
-        self._own |= {name: name for name in flags}
-        self.columns = [*self.roles, *flags]
+        self._segments = [find_named(table, "by", name) for name in options.segment_columns]
         self._last_states = []
         if options.after_end == "ignore":
             self._last_states = options.goals + options.terminals
+        self._conversions = None
+        self._own: dict[str, str] = {}
+        flags = []
+        if options.conversions:
+            self._conversions = Conversions(table, options, find_roles(table, ("reward", "count"), [], options))
+            self.roles = ["state", "next_state", *options.reward_roles, "terminated", "count"]
+        else:
+            found = find_roles(table, (*_AT_THE_END, "count"), [], options)
+            if options.conversions is None:
+                _ask_about_conversions(unused_columns(table, found), options)
+            found = find_roles(table, (*_AT_THE_END, "count"), options.reward_roles, options)
+            self._own = {role: columns[0] for role, columns in found.items()}
+            # Counted steps need their next state. Without counts, episodes keep every method and check open.
+            self.roles = ["state", "next_state" if "count" in found else "episode", *self._own]
+            flags = likely_endings(unused_columns(table, found))  # shown so that they can be asked about
+            self._own |= {name: name for name in flags}
+        self.roles += ["segment"] * bool(self._segments)
+        self.columns = [*self.roles, *flags]
 
     @property
     def encoding(self) -> str | None:
         return self._table.encoding
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
+        wanted = [self._path, *self._own.values(), *self._segments]
+        if self._conversions is not None:
+            wanted += self._conversions.columns
         done = 0
-        for batch in self._table.batches(list(dict.fromkeys([self._path, *self._own.values()])), rows // 4 + 1):
-            frame = self._steps(batch.frame).with_columns(episode=pl.col("row").cast(pl.Int64) + done)
+        for batch in self._table.batches(list(dict.fromkeys(wanted)), rows // 4 + 1):
+            states, lengths = self._states(batch.frame[self._path])
+            if self._conversions is None:
+                row = np.arange(len(lengths)).repeat(lengths)
+                frame = self._plain_steps(batch.frame, states, row).with_columns(episode=pl.Series(row + done))
+            else:
+                frame, row = _converting_steps(self._conversions.of(batch), states, lengths)
+            if self._segments:
+                segments = combine([batch.frame[name] for name in self._segments], strip=self._table.is_text)
+                frame = frame.with_columns(segment=segments.gather(row))
             done += batch.frame.height
-            yield Batch(frame.select(columns), partial(_locate, batch, frame["row"]), batch.share_read)
+            yield Batch(frame.select(columns), partial(_locate, batch, row), batch.share_read)
 
-    def _steps(self, paths: pl.DataFrame) -> pl.DataFrame:
-        path = paths[self._path]
-        if not path.dtype.is_nested():
-            path = path.cast(pl.String).str.split(self._between)
-        own = {role: paths[name].cast(pl.String) for role, name in self._own.items()}
-        steps = pl.DataFrame({"state": path.cast(pl.List(pl.String)), **own}).with_row_index("row").explode("state")
-        if self._last_states:
-            is_end = pl.col("state").str.strip_chars().is_in(self._last_states).fill_null(False)
-            steps = steps.filter((is_end.cum_sum() - is_end).over("row") == 0)
-        is_last = pl.col("row").is_last_distinct()
-        at_the_end = {role: pl.when(is_last).then(role).otherwise(pl.lit("0")) for role in own if role != "count"}
-        return steps.with_columns(**at_the_end, next_state=pl.when(~is_last).then(pl.col("state").shift(-1)))
+    def _states(self, paths: pl.Series) -> tuple[pl.Series, Ints]:
+        """Return the states of all the paths, and how many each has. An empty path has one blank."""
+        if not paths.dtype.is_nested():
+            paths = paths.cast(pl.String).str.split(self._between)
+        paths = paths.cast(pl.List(pl.String))
+        lengths = np.maximum(paths.list.len().fill_null(0).to_numpy().astype(np.int64), 1)
+        states = paths.explode(empty_as_null=True, keep_nulls=True)
+        if not self._last_states:
+            return states, lengths
+        is_end = states.str.strip_chars().is_in(self._last_states).fill_null(False).to_numpy()
+        ends_before = np.cumsum(is_end) - is_end
+        first = np.cumsum(lengths) - lengths
+        is_kept = ends_before == ends_before[first].repeat(lengths)
+        return states.filter(is_kept), np.add.reduceat(is_kept.astype(np.int64), first)
+
+    def _plain_steps(self, paths: pl.DataFrame, states: pl.Series, row: Ints) -> pl.DataFrame:
+        is_last = pl.Series(np.roll(first_of_runs(row), -1))
+        steps = {"state": states, "next_state": states.shift(-1).set(is_last, None)}
+        for role, name in self._own.items():
+            cells = paths[name].cast(pl.String).gather(row)
+            steps[role] = cells if role == "count" else cells.set(~is_last, "0")
+        return pl.DataFrame(steps)
 
 
-def _locate(paths: Batch, row_of_step: pl.Series, step: int) -> str:
-    return paths.locate(row_of_step[step])
+def _converting_steps(walks: pl.DataFrame, states: pl.Series, lengths: Ints) -> tuple[pl.DataFrame, Ints]:
+    """A conversion is one more state, and the step into it earns the reward. Return each step's row too."""
+    row, converts = walks["row"].to_numpy(), walks["converts"].to_numpy()
+    steps = lengths[row] + converts
+    walk = np.arange(len(row)).repeat(steps)
+    place = places_within(steps)
+    beyond = place - lengths[row][walk]
+    state = np.where(beyond == 0, len(states), (np.cumsum(lengths) - lengths)[row][walk] + place)
+    labels = as_text(states).append(pl.Series([CONVERSION])).rechunk().gather(state)
+    is_last = pl.Series(place == steps[walk] - 1)
+    columns = {
+        "state": labels,
+        "next_state": labels.shift(-1).set(is_last, None),
+        "reward": walks["reward"].to_numpy()[walk] * (beyond == -1),
+        "terminated": is_last,
+        "count": walks["count"].gather(walk),
+    }
+    return pl.DataFrame(columns), row[walk]
+
+
+def _ask_about_conversions(unused: list[str], options: LogOptions) -> None:
+    """A goal or a terminal state shows that the paths hold their own outcomes."""
+    likely = likely_conversions(unused)
+    if likely and not options.goals and not options.terminals:
+        choices = [Choice("conversions", likely[0], "it does"), Choice("conversions", "", "ignore it")]
+        raise OpenQuestions(Question(f"{quoted(likely[0])} may say how often each path converted.", choices))
+
+
+def _locate(paths: Batch, row_of_step: Ints, step: int) -> str:
+    return paths.locate(int(row_of_step[step]))

@@ -69,7 +69,10 @@ class Calendar:
 
 
 def closes_walk(rows: Rows, states: StateCoder) -> Flags:
-    return states.absorbing.is_terminal.take(rows.state) | rows.is_terminated() | rows.is_truncated()
+    closes = rows.is_terminated() | rows.is_truncated()
+    if states.has_terminals:
+        closes |= states.absorbing.is_terminal[rows.state]
+    return closes
 
 
 def by_period(batches: Iterable[Rows], calendar: Calendar, states: StateCoder) -> Iterator[Rows]:
@@ -159,6 +162,7 @@ class Filling:
             terminated=None if rows.terminated is None else gathered(rows.terminated, row),
             truncated=((gathered(rows.is_truncated(), row) & is_own) | is_last_seen).view(np.int8),
             count=count,
+            segment=None if rows.segment is None else gathered(rows.segment, row),
         )
 
     def _stretches(self, periods: Ints) -> tuple[Ints, Ints, Ints, Floats]:

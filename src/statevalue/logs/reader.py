@@ -20,6 +20,7 @@ from statevalue.logs.linker import Linker, Watchers
 from statevalue.logs.open_ends import OpenEnds, Resumed
 from statevalue.logs.overview import Overview, Tally
 from statevalue.logs.parser import Parser
+from statevalue.logs.periods import closes_walk
 from statevalue.logs.rows import OutOfOrder, Rows
 from statevalue.logs.sorting import by_episode_and_time, sorted_rows
 from statevalue.logs.states import StateCoder
@@ -258,7 +259,7 @@ class Reader:
             parsed = self._cleanup.enter_context(
                 closing(read_ahead(sorted_rows(parsed, self.inputs.options.batch_size), len))
             )
-        yield from self._dropping.kept(parsed)
+        yield from map(self._in_one_segment, self._dropping.kept(parsed))
         as_of = self.parser.as_of
         if as_of is not None and as_of.rows_left_out and self.inputs.options.terminated_means == "episode":
             raise InputError(
@@ -269,6 +270,22 @@ class Reader:
             if as_of is not None and as_of.rows_left_out:
                 raise as_of.nothing_left()
             raise EmptyTable(f"{self.inputs.names[-1]} is empty: it has a header but no rows.")
+
+    def _in_one_segment(self, rows: Rows) -> Rows:
+        segments = self.parser.segments
+        if segments is None or rows.segment is None:
+            return rows
+        if not self.inputs.has_ids:
+            if "next_state" not in self.inputs.roles:
+                segments.check_walks(rows.segment, closes_walk(rows, self.parser.states))
+            return rows
+        settled = segments.by_episode(rows)
+        if self.parser.resumed.context.holds(rows.position[settled.segment != rows.segment]).any():
+            raise InputError(
+                "Stored counts have some steps of an episode in another segment than its first. Count the logs "
+                "together, or add each log to the counts of those before it."
+            )
+        return settled
 
     def _passed_on(self, pieces: Iterable[Steps], followers: Sequence[Follower]) -> Iterator[Steps]:
         for steps in pieces:

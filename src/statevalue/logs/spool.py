@@ -38,7 +38,9 @@ class _Column(NamedTuple):
 class Spool(Generic[Kept]):
     """Yields the batches that were added, as often as asked. The file goes when the spool does."""
 
-    def __init__(self, batches: Iterable[Kept] = ()) -> None:
+    def __init__(self, batches: Iterable[Kept] = (), *, one_of: int = 1) -> None:
+        """If it is `one_of` several, they share the memory that one would have."""
+        self._most_in_memory = _IN_MEMORY // one_of
         self._file: BufferedRandom | None = None
         self._lock = threading.Lock()
         self._bytes = 0
@@ -51,7 +53,7 @@ class Spool(Generic[Kept]):
         arrays = batch.arrays()
         self._bytes += sum(array.nbytes for array in arrays.values())
         columns = {}
-        if self._bytes > _IN_MEMORY:
+        if self._bytes > self._most_in_memory:
             arrays["position"] = batch.position - np.arange(len(batch))  # which makes runs of rows in order
             columns = {name: self._packed(array) for name, array in arrays.items()}
             batch = batch.take(slice(0))

@@ -47,6 +47,10 @@ class StateCoder:
         return len(self._labels)
 
     @property
+    def has_terminals(self) -> bool:
+        return bool(self._terminals)
+
+    @property
     def labels(self) -> pl.Series:
         return self._labels.series
 

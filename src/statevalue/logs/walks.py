@@ -37,7 +37,7 @@ class Walks:
 
     @classmethod
     def of(cls, states: States, steps: Steps, *, has_ids: bool = False, episode_ids: pl.Series | None = None) -> Self:
-        return cls(states, steps, _walk_starts(steps), has_ids, episode_ids)
+        return cls(states, steps, walk_starts(steps), has_ids, episode_ids)
 
     @property
     def labels(self) -> pl.Series:
@@ -141,10 +141,10 @@ class Walks:
         return self._with_steps(steps), dict(zip(labels, worth[is_rowless].tolist(), strict=True))
 
     def _with_steps(self, steps: Steps) -> Self:
-        return replace(self, steps=steps, starts=_walk_starts(steps))
+        return replace(self, steps=steps, starts=walk_starts(steps))
 
 
-def _walk_starts(steps: Steps) -> Flags:
+def walk_starts(steps: Steps) -> Flags:
     starts = np.ones(len(steps), bool)
     starts[1:] = (steps.episode[1:] != steps.episode[:-1]) | steps.closes[:-1] | (steps.outcome[:-1] != steps.state[1:])
     return starts

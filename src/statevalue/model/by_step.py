@@ -47,7 +47,7 @@ def errors_by_step(
     variance += spread_of_values * np.where(chain.is_unknown, 1.0, (backup.discount * chain.unseen) ** 2)
     if backup.counts_rewards:
         variance += _variance_if_it_stays(chain, backup.discount, values, unit)
-    variance += _variance_of_guessed_endings(chain) * onward**2 * (not backup.goes_on)
+    variance += variance_of_guessed_endings(chain) * onward**2 * (not backup.goes_on)
     noise = np.sqrt(variance) * is_estimated
     if not noise.any():
         return NO_SPREAD
@@ -89,7 +89,7 @@ def _variance_if_it_stays(chain: FittedChain, discount: float, values: Floats, u
     return np.asarray((staying * discount * chain.unseen * gain) ** 2)
 
 
-def _variance_of_guessed_endings(chain: FittedChain) -> Floats:
+def variance_of_guessed_endings(chain: FittedChain) -> Floats:
     """A prior worth one ending is as uncertain as it is large. The states of a set share that by their steps."""
     loops = chain.loops
     known = chain.totals.known * loops.false

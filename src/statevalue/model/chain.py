@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
-from statevalue._support.graphs import Sparse, can_reach, closed_sets
+from statevalue._support.graphs import Sparse, can_reach, closed_sets, without_rows
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import NO_KNOWN_OUTCOME, NO_VALUES, InputError
 from statevalue.logs.absorbing import Absorbing
@@ -107,6 +107,34 @@ class FittedChain:
     def undiscounted(self) -> "FittedChain":
         return replace(self, successors=replace(self.successors, factor=None, pooled_factor=1.0))
 
+    def stopped(self, states: Flags) -> "FittedChain":
+        """Make dead ends of some states: nothing is earned in them or after them."""
+        return replace(
+            self,
+            successors=self.successors.without(states),
+            ending=np.where(states, 1.0, self.ending),
+            going_on=np.where(states, 0.0, self.going_on),
+            reward=np.where(states, 0.0, self.reward),
+            is_exact=self.is_exact | states,
+        )
+
+    def with_loops_open(self) -> "FittedChain":
+        """Give back their own steps to the states that were stopped for being in or before a loop that never ends."""
+        states = self.loops.free | self.loops.endless
+        if not states.any():
+            return self
+        totals = self.totals
+        ending = np.where(states, ratio(totals.ended, totals.known), self.ending)
+        return replace(
+            self,
+            successors=self.successors.with_rows(states, sp.coo_array(without_rows(totals.moves, ~states))),
+            ending=ending,
+            going_on=np.where(states, 1 - ending, self.going_on),
+            reward=np.where(states, self.shown_reward * (1 - ending * totals.unpaid_share), self.reward),
+            is_exact=self.is_exact & ~states,
+            loops=replace(self.loops, free=np.zeros_like(states), endless=np.zeros_like(states)),
+        )
+
     def backup(self, values: Floats, discount: float) -> Floats:
         return self.reward + discount * self.going_on * self.successors.mean(values)
 
@@ -139,21 +167,36 @@ class FittedChain:
         return np.select(list(conditions.values()), list(conditions), Status.SEEN)
 
 
-def fit_chain(transitions: Transitions, absorbing: Absorbing, discount: float) -> FittedChain:
-    """The discount matters only in whether it is 1, where a loop that never ends has no finite sum."""
-    chain = replace(_with_loops_judged(transitions, absorbing, discount), must_end=discount == 1)
+def fit_chain(
+    transitions: Transitions, absorbing: Absorbing, discount: float, *, is_known: bool = False
+) -> FittedChain:
+    """The discount matters only in whether it is 1, where a loop that never ends has no finite sum.
+
+    If the chain `is_known`, the counts are its chances, and every loop is real.
+    """
+    chain = replace(_with_loops_judged(transitions, absorbing, discount, is_known), must_end=discount == 1)
     if transitions.factor is None:
         return chain
     return replace(chain, successors=chain.successors.with_factors(chain.totals.carried, chain.totals.moves))
 
 
-def _with_loops_judged(transitions: Transitions, absorbing: Absorbing, discount: float) -> FittedChain:
+def with_loops_stopped(chain: FittedChain) -> FittedChain:
+    """Undo `with_loops_open`, for a chain that may have other loops by now."""
+    while chain.must_end:
+        loops = _judge_loops(chain, ending_rate=0.0, discount=1.0)
+        if loops is None:
+            break
+        chain = replace(chain.stopped(loops.free | loops.endless), loops=loops)
+    return chain
+
+
+def _with_loops_judged(transitions: Transitions, absorbing: Absorbing, discount: float, is_known: bool) -> FittedChain:
     size = len(absorbing)
     totals = StateTotals(transitions, size)
     if not totals.known.any():
         raise InputError(NO_KNOWN_OUTCOME)
     loops = Loops.none(size)
-    rate = _ending_rate(totals, absorbing)
+    rate = 0.0 if is_known else _ending_rate(totals, absorbing)
     while True:  # each change to the pool can close a set that was open only through it
         chain = _chain_with(loops, transitions, totals, absorbing)
         if rate == 0 and discount < 1:
@@ -222,7 +265,7 @@ def _with_guessed_endings(
 def _judge_loops(chain: FittedChain, ending_rate: float, discount: float) -> Loops | None:
     """Decide about the chain's closed sets, or return None if it can stay as it is."""
     loops = chain.loops
-    number = _closed_sets(chain)
+    number = closed_sets_of(chain)
     closed = number >= 0
     if not closed.any():
         return None
@@ -243,15 +286,16 @@ def _judge_loops(chain: FittedChain, ending_rate: float, discount: float) -> Loo
         return None
     pays = in_set_with(np.abs(chain.reward)) > 0
     if pays.any():
-        return replace(loops, endless=loops.endless | can_reach(chain.totals.moves, pays))
+        return replace(loops, endless=loops.endless | can_reach(chain.moves, pays))
     return replace(loops, free=loops.free | closed)
 
 
 def always_ends(chain: FittedChain) -> bool:
-    return not (chain.loops.free | chain.loops.endless | (_closed_sets(chain) >= 0)).any()
+    return not (chain.loops.free | chain.loops.endless | (closed_sets_of(chain) >= 0)).any()
 
 
-def _closed_sets(chain: FittedChain) -> Ints:
+def closed_sets_of(chain: FittedChain) -> Ints:
+    """Number the sets of states that are never left. Other states get −1."""
     can_end = chain.ending > 0
     if can_reach(chain.moves, can_end).all():
         return np.full(len(can_end), -1)

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
-from statevalue._support.graphs import Sparse, without_rows
+from statevalue._support.graphs import Sparse
 
 
 def count_moves(state: Ints, outcome: Ints, count: Floats, size: int) -> Sparse:
@@ -47,7 +47,29 @@ class Successors:
         """Give some states the pool in place of their own moves."""
         if not self.moved[states].any():
             return self
-        return type(self)(without_rows(self.moves, states), self.pool)
+        return self.with_rows(states, sp.coo_array(self.moves.shape))
+
+    def with_rows(self, states: Flags, moves: sp.coo_array, factor: Floats | None = None) -> Self:
+        """Replace some states' moves. Unless their factors are given, each has the pooled one."""
+        own = self.moves.tocoo()
+        is_kept = ~states[own.row]
+        rows = np.append(own.row[is_kept], moves.row)
+        order = np.argsort(rows, kind="stable")
+        indptr = np.append(0, np.cumsum(np.bincount(rows, minlength=len(states)))).astype(self.moves.indptr.dtype)
+        columns = np.append(own.col[is_kept], moves.col).astype(indptr.dtype)[order]
+        joined = sp.csr_array((np.append(own.data[is_kept], moves.data)[order], columns, indptr), self.moves.shape)
+        if self.factor is None:
+            return replace(self, moves=joined)
+        if factor is None:
+            factor = np.full(moves.nnz, self.pooled_factor)
+        return replace(self, moves=joined, factor=np.append(self.factor[is_kept], factor)[order])
+
+    def with_pool_in(self, states: Flags) -> Self:
+        """Write the pool out as the own moves of those of some states that have none."""
+        states = states & self.is_pooled
+        if not states.any():
+            return self
+        return self.with_rows(states, sp.coo_array(sp.csr_array(states[:, None] * 1.0) @ sp.csr_array(self.pool[None])))
 
     def seen_chances(self, going_on: Floats) -> Sparse:
         """Share each state's chance of going on among the successors that it was seen to have."""

@@ -77,15 +77,19 @@ class ChainWithin:
 
     def summed(self, earned_at: Earnings, width: int) -> Array:
         """Add up columns that are earned with 1, 2, … steps left, each a weighted sum of some arrays."""
-        chain = self.chain
         sums = np.zeros((len(self.values), width), np.float32)
         for step in range(self.steps):
             progress.report("Error bars", step / self.steps)
-            earlier = sums
-            sums = self._product.plus(earlier if step else None, *earned_at(step))
-            if step and chain.unseen.any():
-                pooled = np.flatnonzero(chain.unseen)
-                sums[pooled] += np.outer(self.discount * chain.unseen[pooled], chain.pool.astype(np.float32) @ earlier)
+            sums = self.backed_up(sums if step else None, *earned_at(step))
+        return sums
+
+    def backed_up(self, later: Array | None, terms: Sequence[Array], weights: Sequence[float]) -> Array:
+        """Return γP̂ times some columns, plus a weighted sum of some arrays."""
+        chain = self.chain
+        sums = self._product.plus(later, terms, weights)
+        if later is not None and chain.unseen.any():
+            pooled = np.flatnonzero(chain.unseen)
+            sums[pooled] += np.outer(self.discount * chain.unseen[pooled], chain.pool.astype(np.float32) @ later)
         return sums
 
     @cached_property

@@ -34,12 +34,12 @@ class Outlook:
         self._timed = timed
         self._steps = timed.timing.applied(last_steps, as_they_were=True)
         # A reward that the last rows do not show, such as one that is paid on arrival, is still to come.
-        self._shows_rewards = self._steps.has_reward is None or bool(self._steps.has_reward.any())
+        self.shows_rewards = self._steps.has_reward is None or bool(self._steps.has_reward.any())
 
     def onward(self, solved: Solved) -> Solved:
         """Return the values of the next state. The step to it is the first of a horizon, if it can itself pay."""
         has_goal = self._timed.evidence.states.absorbing.has_goal
-        if isinstance(solved, ChainWithin) and (has_goal or not self._shows_rewards):
+        if isinstance(solved, ChainWithin) and (has_goal or not self.shows_rewards):
             return solved.with_steps(solved.steps - 1)
         return solved
 
@@ -68,16 +68,16 @@ class Outlook:
             is_member = steps.outcome == outcome
             if not is_member.any():
                 continue
-            evidence, own = self._as_it_goes_on(chain) if outcome == WENT_ON else (self._timed.evidence, chain)
+            evidence, own = self.as_it_goes_on(chain) if outcome == WENT_ON else (self._timed.evidence, chain)
             going_on = np.ones(len(values)) if outcome == WENT_ON else own.going_on
-            backup = Backup(values, discount, not self._shows_rewards, goes_on=outcome == WENT_ON)
+            backup = Backup(values, discount, not self.shows_rewards, goes_on=outcome == WENT_ON)
             most_probes = max((len(account.probes) for account in errors.accounts), default=None)
             of_step = backup_errors(evidence, own, backup, most_probes)
             of_next = errors.mapped(partial(_of_successors, own, discount * going_on))
             typical = discount * going_on * own.successors.mean(values) + backup.counts_rewards * own.reward
             yield Kind(is_member, steps.state[is_member], of_next + of_step, typical)
 
-    def _as_it_goes_on(self, chain: FittedChain) -> tuple[Evidence, FittedChain]:
+    def as_it_goes_on(self, chain: FittedChain) -> tuple[Evidence, FittedChain]:
         """Steps that are waiting go the way of the slow moves that stand for them."""
         evidence = self._timed.evidence
         waiting = self._timed.timing.waiting

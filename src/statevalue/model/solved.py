@@ -1,13 +1,13 @@
 """Solves a chain whose gaps are filled from the pool."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from statevalue._support.arrays import Floats
+from statevalue._support.arrays import Array, Floats
 from statevalue._support.threads import Workers
 from statevalue.errors import NO_VALUES, InputError
 from statevalue.model.chain import FittedChain
@@ -83,6 +83,10 @@ class SolvedChain:
     def method(self) -> str:
         return solver_used(self.solver.stages(), self.error_bound)
 
+    def each_next_values(self) -> Iterator[Floats]:
+        """With no horizon, one backup stands for all."""
+        yield self.values
+
     def like(self, chain: FittedChain) -> Self:
         return type(self)(chain, self.discount, self.options)
 
@@ -93,7 +97,33 @@ class SolvedChain:
 
     def propagate(self, rows: Floats) -> Floats:
         """Return (I − γP̂)⁻¹ times each row, to the few digits that a standard error needs."""
-        sums = self._propagation(rows)
+        return self._with_the_pool(self._propagation(rows))
+
+    def propagate_back(self, rows: Array) -> Array:
+        """The same for the transpose."""
+        return self._propagation.back(self._through_the_pool(rows))
+
+    def sums(self, rows: Floats) -> Floats:
+        """Like `propagate`, to the full tolerance."""
+        return self._with_the_pool(self.solver.solve_rows(rows, None, self.options.tolerance)[0])
+
+    def visits_from(self, starts: Floats) -> Floats:
+        """Return the discounted number of steps in each state, from so many episodes that start in each."""
+        rows = self._through_the_pool(starts[None])
+        visits, _ = self.solver.solve_rows(rows, None, self.options.tolerance, transposed=True)
+        return np.maximum(visits.ravel(), 0)
+
+    def inverse(self) -> Floats:
+        """Return (I − γP̂)⁻¹, for a chain of few states."""
+        return self._with_the_pool(self._propagation.inverse.T.copy()).T
+
+    def _through_the_pool(self, rows: Floats) -> Floats:
+        """Add to each row all that it will send into the pool."""
+        if not self.chain.unseen.any():
+            return rows
+        return rows + np.outer(rows @ self.imputed / self._pool_leak, self.chain.pool).astype(rows.dtype)
+
+    def _with_the_pool(self, sums: Floats) -> Floats:
         if self.chain.unseen.any():
             pooled = sums @ (self.chain.pool / self._pool_leak).astype(sums.dtype)
             sums += np.multiply(pooled[:, None], self.imputed.astype(sums.dtype), out=np.empty_like(sums))

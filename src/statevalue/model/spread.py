@@ -11,7 +11,7 @@ import numpy as np
 from statevalue._support.arrays import Flags, Floats, ratio
 
 _EVENTS_THAT_WOULD_SHOW = 4.6  # steps that should hold so many events hold none only 1 time in 100
-_UNSEEN_EVENTS = 0.5  # Jeffreys' prior
+UNSEEN_EVENTS = 0.5  # Jeffreys' prior
 
 
 class Moments(NamedTuple):
@@ -41,8 +41,8 @@ def spread_of(moments: Moments, varies: Flags, unseen_event: Floats) -> Spread:
         rate = np.average(own_rate, weights=squares[varies])
         is_thin = (steps - 1) * rate < _EVENTS_THAT_WOULD_SHOW
         unseen_event = np.where(unseen_event > 0, unseen_event, np.exp(np.log(own_event).mean()))
-    reach = np.where(varies, 0.0, _UNSEEN_EVENTS * unseen_event / np.maximum(steps, 1))
-    variance = np.where(varies, own, reach**2 / _UNSEEN_EVENTS)
+    reach = np.where(varies, 0.0, UNSEEN_EVENTS * unseen_event / np.maximum(steps, 1))
+    variance = np.where(varies, own, reach**2 / UNSEEN_EVENTS)
     if not is_thin.any():
         return Spread(variance, reach)
 

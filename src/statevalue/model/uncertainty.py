@@ -72,6 +72,10 @@ class Bounds(NamedTuple):
     lower: Floats
     upper: Floats
 
+    def interval(self, values: Floats, place: int, level: float) -> Interval:
+        value, stderr, lower, upper = (float(each[place]) for each in (values, *self))
+        return Interval(value, stderr, lower, upper, level)
+
 
 class _Arms(NamedTuple):
     """How far an interval reaches on either side."""
@@ -200,8 +204,8 @@ class Uncertainty:
 
     def interval(self, value: float, level: float) -> Interval:
         """The same for one quantity."""
-        stderr, lower, upper = self.bounds(np.array([value]), level)
-        return Interval(value, stderr.item(), lower.item(), upper.item(), level)
+        values = np.array([value])
+        return self.bounds(values, level).interval(values, 0, level)
 
     def difference(self, first: int, second: int, values: Floats, level: float) -> Interval:
         """A difference takes on the skew of each quantity, by the share of its variance that goes with that one.

@@ -24,7 +24,7 @@ _DEFAULT_OPTIONS = SolverOptions()
 def solve_in_time(timed: InTime, options: SolverOptions = _DEFAULT_OPTIONS) -> Solved:
     evidence = timed.evidence
     absorbing = evidence.states.absorbing
-    chain = fit_chain(evidence.transitions, absorbing, discount=float(timed.must_end))
+    chain = fit_chain(evidence.transitions, absorbing, discount=float(timed.must_end), is_known=evidence.is_known)
     if timed.terms.horizon is None:
         return SolvedChain(chain, timed.step_discount, options)
     return ChainWithin(chain, timed.step_discount, timed.terms.horizon, absorbing.is_goal.astype(np.float64), options)

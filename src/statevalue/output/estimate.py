@@ -99,18 +99,20 @@ class Estimate(Result):
             raise InputError("The log does not show where episodes start, or they start in states with no value.")
         return self._new_episode.interval(self.level)
 
+    def interval(self, state: Hashable) -> Interval:
+        """What is one state worth?"""
+        self._code_of(state)
+        row = self._table[self.row_of(state) or 0].select("value", "stderr", "lower", "upper").fill_null(np.nan)
+        value, stderr, lower, upper = row.row(0)
+        return Interval(value, stderr, lower, upper, self.level)
+
     def difference(self, state: Hashable, other: Hashable) -> Interval:
         """Is one state worth more than another? It is, at the result's level, if `lower` is above 0."""
         return self._uncertainty.difference(self._code_of(state), self._code_of(other), self._values, self.level)
 
     def difference_in_words(self, state: Hashable, other: Hashable) -> str:
         found = self.difference(state, other)
-        verdict = "may be worth more or less"
-        if found.lower > 0:
-            verdict = "is worth more"
-        elif found.upper < 0:
-            verdict = "is worth less"
-        return f"{quoted(state)} {verdict} than {quoted(other)}; the first less the second is {found}"
+        return f"{quoted(state)} {verdict_on(found)} than {quoted(other)}; the first less the second is {found}"
 
     @public
     def plot(self, ax: "Axes | None" = None, *, most: int = 25) -> "Axes":
@@ -129,6 +131,14 @@ class Estimate(Result):
         return int(self._codes[row // max(len(self.horizons), 1)])
 
 
+def verdict_on(difference: Interval) -> str:
+    if difference.lower > 0:
+        return "is worth more"
+    if difference.upper < 0:
+        return "is worth less"
+    return "may be worth more or less"
+
+
 def _whole_if_possible(counts: Floats) -> Array:
     if (counts == np.floor(counts)).all() and counts.max() < 2**62:
         return counts.astype(np.int64)
@@ -141,7 +151,8 @@ def estimate_of(timed: InTime, solved: Solved, valuation: Valuation, level: floa
     chain = solved.chain
     listed = evidence.listed
     summary = evidence.summary.copy()
-    summary.facts["Imputed"] = _imputed_in_words(chain, valuation.imputed)
+    if not evidence.is_known:
+        summary.facts["Imputed"] = _imputed_in_words(chain, valuation.imputed)
     summary.facts["Solver"] = solved.method
     without_value = np.count_nonzero(listed & ~chain.has_value)
     if without_value:
@@ -151,7 +162,7 @@ def estimate_of(timed: InTime, solved: Solved, valuation: Valuation, level: floa
         listed,
         *valuation.of_states,
         status=chain.status(),
-        visits=chain.visits,
+        visits=chain.visits * (np.nan if evidence.is_known else 1),
         imputed=np.where(chain.has_value, valuation.imputed, np.nan),
         new_episode=valuation.new_episode,
         terms=timed.terms,

@@ -9,7 +9,8 @@ import polars as pl
 from statevalue._support.labels import as_text
 
 _LONGEST_LABEL = 60
-_IN_UNITS_OF_VALUE = ("value", "stderr", "lower", "upper")
+_BOUNDED = ("difference", "removal_effect", "probability", "value")  # the first that a table has is what bounds are of
+_LABELS = ("state", "next_state", "episode")
 
 
 class ShownColumn(NamedTuple):
@@ -85,7 +86,8 @@ def _p_value(p: float) -> str:
     return f"{p:.3f}"
 
 
-_SPELLING_OF_COLUMN: dict[str, Callable[[float], str]] = {"effect": about, "imputed": percent, "p_value": _p_value}
+_SPELLING_OF_COLUMN: dict[str, Callable[[float], str]] = {"effect": about, "now": about, "p_value": _p_value}
+_SPELLING_OF_COLUMN |= dict.fromkeys(["imputed", "share", "first_touch", "last_touch", "even"], percent)
 
 
 def _each_number(column: pl.Series, spell: Callable[[float], str]) -> list[str]:
@@ -101,13 +103,16 @@ def _each_number(column: pl.Series, spell: Callable[[float], str]) -> list[str]:
 def _column_format(column: pl.Series, table: pl.DataFrame) -> str:
     if column.dtype.is_integer():
         return ","
-    if column.name in _IN_UNITS_OF_VALUE and table.schema.get("value") == pl.Float64:
-        return number_format(table["value"])
-    return number_format(column)
+    figures = [column.name.removesuffix("_lower").removesuffix("_upper")]
+    if column.name in ("stderr", "lower", "upper"):
+        figures = list(_BOUNDED)
+    elif column.name == "changed":
+        figures = ["value"]
+    return number_format(next((table[name] for name in figures if table.schema.get(name) == pl.Float64), column))
 
 
 def spelled(column: pl.Series, table: pl.DataFrame) -> list[str]:
-    if column.name in ("state", "episode"):
+    if column.name in _LABELS:
         return [shortened(text) for text in as_text(column).fill_null("")]
     if column.name in _SPELLING_OF_COLUMN and column.dtype.is_float():
         return _each_number(column, _SPELLING_OF_COLUMN[column.name])
@@ -124,6 +129,6 @@ def shown_columns(table: pl.DataFrame) -> list[ShownColumn]:
     shown = []
     for column in table:
         if column.name == "value" or column.null_count() < len(column):
-            is_number = column.dtype.is_numeric() and column.name not in ("state", "episode")
+            is_number = column.dtype.is_numeric() and column.name not in _LABELS
             shown.append(ShownColumn(printable(column.name), spelled(column, table), is_number))
     return shown

@@ -48,7 +48,7 @@ def plain_style(ax: Axes, grid: Literal["x", "y", "both"]) -> None:
     ax.set_axisbelow(True)
 
 
-def _with_commas() -> FuncFormatter:
+def with_commas() -> FuncFormatter:
     return FuncFormatter(lambda number, _: f"{number:,.10g}")
 
 
@@ -63,12 +63,12 @@ def draw_values(ax: Axes, table: pl.DataFrame, *, title: str, level: float, is_c
     ax.set_yticks(rows, [shortened(label, 32) for label in as_text(shown["state"])], parse_math=False)
     ax.set_ylim(-0.6, shown.height - 0.4)
     if is_chance:
-        _write_at_right(ax, [percent(value) for value in shown["value"]])
+        write_at_right(ax, [percent(value) for value in shown["value"]])
         ax.xaxis.set_major_formatter(PercentFormatter(1))
     else:
         form = number_format(shown["value"])
-        _write_at_right(ax, [format(value, form) for value in shown["value"]])
-        ax.xaxis.set_major_formatter(_with_commas())
+        write_at_right(ax, [format(value, form) for value in shown["value"]])
+        ax.xaxis.set_major_formatter(with_commas())
     caption = title
     if shown["lower"].count():
         caption += f", with {level * 100:g}% intervals"
@@ -79,7 +79,7 @@ def draw_values(ax: Axes, table: pl.DataFrame, *, title: str, level: float, is_c
     return ax
 
 
-def _write_at_right(ax: Axes, texts: list[str]) -> None:
+def write_at_right(ax: Axes, texts: list[str]) -> None:
     for row, text in enumerate(texts):
         ax.annotate(
             text,
@@ -102,8 +102,8 @@ def draw_range(ax: Axes, table: pl.DataFrame) -> None:
     upper = medians["upper"].to_numpy()
     ax.fill_between(rank, lower, upper, color=ACCENT, alpha=0.25, linewidth=0)
     ax.plot(rank, medians["value"].to_numpy(), color=ACCENT)
-    ax.xaxis.set_major_formatter(_with_commas())
-    ax.yaxis.set_major_formatter(_with_commas())
+    ax.xaxis.set_major_formatter(with_commas())
+    ax.yaxis.set_major_formatter(with_commas())
     ax.set_xlabel(f"All {table.height:,} states that have a value, from the lowest to the highest", color=MUTED)
     plain_style(ax, "y")
 

@@ -4,7 +4,7 @@ import html
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from functools import cached_property
-from typing import TYPE_CHECKING, Self, cast
+from typing import TYPE_CHECKING, ClassVar, Literal, Self, cast
 
 import numpy as np
 import polars as pl
@@ -79,6 +79,41 @@ class Tabular:
             f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(self.title)}</b><table><thead>{head}</thead>'
             f"<tbody>{''.join(rows)}</tbody></table><small>{below}</small></div>"
         )
+
+
+class Keyed(Tabular):
+    """`result[label]` is the main figure of that label's row, or NaN if it has none."""
+
+    _key: ClassVar[str] = "state"
+    _figure: ClassVar[str] = "value"
+    _row_of_several: ClassVar[Literal["first", "last"]] = "first"
+
+    @cached_property
+    def _positions(self) -> Positions:
+        return Positions(to_python(self._rows_by_label[self._key]))
+
+    @cached_property
+    def _rows_by_label(self) -> pl.DataFrame:
+        return self._table.unique(self._key, keep=self._row_of_several, maintain_order=True)
+
+    def __getitem__(self, label: object) -> float:
+        row = self._positions.get(label)
+        if row is None:
+            raise KeyError(label)
+        figure = self._rows_by_label[self._figure][row]
+        return np.nan if figure is None else float(figure)
+
+    def __contains__(self, label: object) -> bool:
+        return self._positions.get(label) is not None
+
+    def __iter__(self) -> Iterator[Label]:
+        return iter(self._positions.labels)
+
+    def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
+        ranked = self._table.sort(pl.col(self._figure).abs(), descending=True, nulls_last=True, maintain_order=True)
+        if len(self) <= rows:
+            return ranked, ""
+        return ranked.head(rows), f"The {rows} largest of {len(self):,} rows."
 
 
 class Streamed(Tabular):
@@ -226,13 +261,17 @@ class Result(Tabular):
         if "visits" not in self._table.columns:
             return super().preview(rows)
         table = self._table.sort("visits", descending=True, maintain_order=True).head(rows)
-        if "imputed" in table.columns and not table["imputed"].max():
-            table = table.drop("imputed")
-        if "lower" in table.columns:
-            table = table.drop("stderr")  # the interval says it better
         left_out = ""
         if len(self) > rows:
             left_out = f"The {rows} most visited of {len(self):,} states."
         if len(self) > rows and self.horizons:
             left_out = f"The first {rows} of {len(self):,} rows, by how often their state was visited."
-        return table, left_out
+        return without_the_obvious(table), left_out
+
+
+def without_the_obvious(table: pl.DataFrame) -> pl.DataFrame:
+    if "imputed" in table.columns and not table["imputed"].max():
+        table = table.drop("imputed")
+    if "lower" in table.columns:
+        table = table.drop("stderr")  # the interval says it better
+    return table

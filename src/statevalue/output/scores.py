@@ -1,25 +1,25 @@
 """The result of `score`."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Self
 
-import numpy as np
 import polars as pl
 
-from statevalue._support.labels import Positions, to_python
 from statevalue._support.summary import Summary
 from statevalue.model.types.choosing import HiddenType
 from statevalue.model.uncertainty import Interval
-from statevalue.output.result import ROWS_SHOWN, Tabular, with_horizons
+from statevalue.output.result import ROWS_SHOWN, Keyed, with_horizons
 
 
-class Scores(Tabular):
+class Scores(Keyed):
     """A table of `episode,state,value,lower,upper`, in order of id. `scores[episode]` is a value.
 
     `total` is the sum that they can be expected to bring. With several horizons it is the longest one's, and `totals`
     has each.
     """
+
+    _key = "episode"
+    _row_of_several = "last"
 
     def __init__(self, table: pl.DataFrame, total: Interval, summary: Summary, title: str) -> None:
         super().__init__(table, summary, title)
@@ -36,20 +36,6 @@ class Scores(Tabular):
         whole.totals = {horizon: by_horizon[horizon].total for horizon in horizons}
         whole.types = longest.types
         return whole
-
-    @cached_property
-    def _positions(self) -> Positions:
-        return Positions(to_python(self._table["episode"]))
-
-    def __getitem__(self, episode: object) -> float:
-        row = self._positions.get(episode)
-        if row is None:
-            raise KeyError(episode)
-        value = self._table["value"][row]
-        return np.nan if value is None else float(value)
-
-    def __contains__(self, episode: object) -> bool:
-        return self._positions.get(episode) is not None
 
     def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
         if len(self) <= rows:

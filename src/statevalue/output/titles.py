@@ -11,10 +11,10 @@ def title_for(terms: Terms, reckoning: Reckoning, *, has_goal: bool, whose: str 
         chance = f"Chance of reaching the goal{whose} {_extent(terms, reckoning, 'within', 'move') or 'at any time'}"
         return chance if terms.discount == 1 else f"{chance}, {_discounting(terms, reckoning)}"
     extent = _extent(terms, reckoning, "over", "step") or "until the end"
-    return f"{_measured(reckoning)}{whose} {extent}, {_discounting(terms, reckoning)}"
+    return f"{measured(reckoning)}{whose} {extent}, {_discounting(terms, reckoning)}"
 
 
-def _measured(reckoning: Reckoning) -> str:
+def measured(reckoning: Reckoning) -> str:
     unit = reckoning.every
     if reckoning.measure == "time":
         unit = reckoning.per or reckoning.every

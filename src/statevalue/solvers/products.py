@@ -36,7 +36,7 @@ class Product:
 
     def plus(self, x: Array | None, terms: Sequence[Array], weights: Sequence[float]) -> Array:
         """Return the matrix times x, plus a weighted sum of some arrays."""
-        out = aligned_zeros(terms[0].shape, np.float32)
+        out = aligned_zeros((terms[0] if x is None else x).shape, np.float32)
 
         def fill(piece: tuple[slice, Sparse]) -> None:
             rows, matrix = piece

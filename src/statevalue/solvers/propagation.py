@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -40,11 +41,16 @@ class Propagation:
             self._way = next(self._ways)
         return solved
 
+    def back(self, rows: Array) -> Array:
+        """The same for the transpose."""
+        if len(self._leak) <= _INVERT_UP_TO:
+            return rows @ self.inverse
+        return self._solver.solve_rows(np.ascontiguousarray(rows, np.float64), None, _TOLERANCE, transposed=True)[0]
+
     def _each_way(self) -> Iterator[_Way]:
         discount = self._solver.discount
         if len(self._leak) <= _INVERT_UP_TO:
-            inverse = self._inverse()
-            yield lambda rows: rows @ inverse.T
+            yield lambda rows: rows @ self.inverse.T
         sweeps = RoughSweeps(self._moves, discount, self._leak, self._visits, self._workers)
         mixes_fast = [stage.method for stage in self._solver.stages()] == ["sweeps"]
         if mixes_fast or (sweeps.is_precise and sweeps.calibrate(*self._known_solution())):
@@ -65,7 +71,8 @@ class Propagation:
         rows = signs / np.sqrt(np.maximum(self._visits, 1))
         return rows, self._with_solver(rows)
 
-    def _inverse(self) -> Floats:
+    @cached_property
+    def inverse(self) -> Floats:
         matrix = -self._solver.discount * self._moves.toarray()
         np.fill_diagonal(matrix, 0.0)
         np.fill_diagonal(matrix, self._leak - matrix.sum(axis=1))

@@ -63,6 +63,10 @@ def flags(batch: Batch, name: str) -> Array:
     return _flags_from_words(batch, column)
 
 
+def is_a_flag_word(cell: object) -> bool:
+    return isinstance(cell, str) and cell.strip().isalpha() and _FLAG_WORDS.get(cell.strip().lower()) in (TRUE, FALSE)
+
+
 def _flags_from_words(batch: Batch, column: pl.Series) -> Array:
     """A column uses few spellings, so comparing it with each is faster than cleaning every cell."""
     text = _as_string(column).fill_null("")

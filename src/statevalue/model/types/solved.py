@@ -113,13 +113,18 @@ class SolvedMixture:
 
     def described(self, starts: Floats) -> list[HiddenType]:
         """`starts` counts the new episodes in each state. The shortest-lived type comes first."""
+        return [described for described, _ in self.in_order(starts)]
+
+    def in_order(self, starts: Floats) -> list[tuple[HiddenType, int]]:
+        """The same, with each one's place among `types`."""
         described = []
         for solved, shares in zip(self.types, self.shares.of_new.T, strict=True):
             weights = starts * shares / (starts @ shares)
             share = float(starts @ shares / starts.sum())
             lifetime = float(weights @ self._lifetimes(solved.chain.undiscounted()))
             described.append(HiddenType(share, lifetime, float(weights @ solved.values)))
-        return sorted(described, key=lambda each: (np.nan_to_num(each.lifetime), each.value))
+        numbered = zip(described, range(len(described)), strict=True)
+        return sorted(numbered, key=lambda pair: (np.nan_to_num(pair[0].lifetime), pair[0].value))
 
     def _lifetimes(self, chain: FittedChain) -> Floats:
         if not always_ends(chain):

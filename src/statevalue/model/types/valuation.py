@@ -20,10 +20,10 @@ from statevalue.model.uncertainty import LEVEL, Account, Uncertainty
 from statevalue.model.valuation import Figures, Solved, Valuation
 
 _EPISODES_FOR_A_TYPE = 5
-_WITH_TYPES = "by episode, with the doubt about the types"
+WITH_TYPES = "by episode, with the doubt about the types"
 # A few types may stand for customers who differ by degrees, the most loyal of whom they miss. Over the number of types,
 # this is the share of their move from the plain value that may be missing.
-_MOVE_STILL_TO_COME = 2.0
+MOVE_STILL_TO_COME = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,7 @@ class Mixed:
     types: list[HiddenType]  # none if they matter too little to take over, and only widen the intervals
     sampled_episodes: int | None  # None if it was fitted to all
     chains: list[Solved]  # one for each type
+    mixture: SolvedMixture  # even if it does not take over
 
 
 class FittedTypes:
@@ -97,7 +98,7 @@ def mixed(
     solved = SolvedMixture(tilting, fitter.fit_of(mixture), plain)
     starts = of_plain.new_episode.shares
     moves = Blend(*(values - plain.values for values in solved.values))
-    still_to_come = Blend(*(_MOVE_STILL_TO_COME / mixture.types * move for move in moves))
+    still_to_come = Blend(*(MOVE_STILL_TO_COME / mixture.types * move for move in moves))
     errors = of_plain.of_states.uncertainty
 
     shift = float(starts @ moves.of_new)
@@ -105,21 +106,21 @@ def mixed(
         always_matter = types.number != "auto" or evidence.reckoning.is_of_purchases
         takes_over = types.are_shown and (always_matter or not _is_within_noise(shift, evidence, plain))
     if not takes_over:
-        of_rows, of_new = map(partial(_reaching, errors), moves, still_to_come)
+        of_rows, of_new = map(partial(reaching, errors), moves, still_to_come)
         valuation = _valued(evidence, plain, of_plain, Blend(plain.values, plain.values), of_rows, of_new)
-        return Mixed(valuation, [], None, [plain])
+        return Mixed(valuation, [], None, [plain], solved)
 
     of_rows = of_new = errors
     if errors.accounts:
         shortest = SolvedMixture(tilting, fitter.fit_of(fitter.shortest_lived(mixture, level)), plain)
         with_refits = _with_refits(errors, plain, solved, *types.refits)
-        of_rows, of_new = map(_reaching, with_refits, np.subtract(shortest.values, solved.values), still_to_come)
+        of_rows, of_new = map(reaching, with_refits, np.subtract(shortest.values, solved.values), still_to_come)
     imputed = solved.blend(np.column_stack([each.imputed for each in solved.types])).of_rows
     rest = replace(of_plain, imputed=imputed, error_bound=max(each.error_bound for each in solved.types))
     valuation = _valued(evidence, plain, rest, solved.values, of_rows, of_new)
     if sample.is_whole:
-        return Mixed(valuation, solved.described(starts), None, solved.types)
-    return Mixed(valuation, solved.described(starts), sample.episodes, solved.types)
+        return Mixed(valuation, solved.described(starts), None, solved.types, solved)
+    return Mixed(valuation, solved.described(starts), sample.episodes, solved.types, solved)
 
 
 def _sample_for(evidence: Evidence, types: Types) -> Sample:
@@ -154,12 +155,12 @@ def _with_refits(
 ) -> list[Uncertainty]:
     """A rare state is at least as uncertain, for its lifetime, as it is in the plain chain."""
     growth = max(1.0, solved.longer_by(plain))
-    errors = replace(errors.mapped(lambda rows: growth * rows), description=_WITH_TYPES)
+    errors = replace(errors.mapped(lambda rows: growth * rows), description=WITH_TYPES)
     accounts = [Account.of(factor * changes, len(changes)) for changes in solved.changes(refits)]
     return [replace(errors, accounts=[*errors.accounts, account]) for account in accounts]
 
 
-def _reaching(errors: Uncertainty, tail: Floats, bias: Floats) -> Uncertainty:
+def reaching(errors: Uncertainty, tail: Floats, bias: Floats) -> Uncertainty:
     tails = tail[None]
     if errors.tails is not None:
         tails = np.vstack([tails, errors.tails.errors()])

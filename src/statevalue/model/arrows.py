@@ -1,0 +1,132 @@
+"""A chain as a table, with a row for each thing that can happen in each state."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from statevalue._support.arrays import Columns, Flags, Floats, Ints, first_of_runs, ratio, sum_by
+from statevalue.counts.transitions import Transitions
+from statevalue.logs.steps import CUT, ENDED, WENT_ON
+from statevalue.model.chain import FittedChain
+
+POOLED = WENT_ON  # the outcome of going on to a successor that is taken from the pool
+
+_TERMINALS_ALLOWED_FOR = 2
+_ROUNDING = 1e-12
+
+
+def keys_of(state: Ints, outcome: Ints) -> Ints:
+    return state.astype(np.int64) << 32 | (outcome - CUT)
+
+
+def parts_of(keys: Ints) -> tuple[Ints, Ints]:
+    return keys >> 32, (keys & 0xFFFFFFFF) + CUT
+
+
+@dataclass
+class Arrows(Columns):
+    """In order of state and outcome. Some have no chance: every state's ending, and its way to the main terminals."""
+
+    state: Ints
+    outcome: Ints  # a state, ENDED or POOLED
+    count: Floats
+    seen_reward: Floats  # the mean over its own steps, or a guess if it has none
+    chance: Floats
+    factor: Floats  # by which it discounts what follows, for the time that it takes
+    reward: Floats  # they add up to the state's, which also has the steps of unknown outcome
+
+    @classmethod
+    def of(cls, chain: FittedChain, transitions: Transitions, more_keys: Ints | None = None) -> Self:
+        moves = chain.successors.moves.tocoo()
+        states = np.arange(len(chain.ending))
+        going = states[~chain.is_terminal]
+        pieces = [keys_of(moves.row, moves.col), keys_of(states, np.array(ENDED))]
+        pieces.append(keys_of(np.flatnonzero(chain.unseen), np.array(POOLED)))
+        pieces += [keys_of(going, terminal) for terminal in main_terminals(chain)]
+        if more_keys is not None:
+            pieces.append(more_keys)
+        keys = np.sort(np.concatenate(pieces), kind="stable")  # which merges the pieces, as each is in order
+        keys = keys[first_of_runs(keys)]
+        state, outcome = parts_of(keys)
+        count, reward = _counts_and_rewards(chain, transitions, keys)
+        unset = np.zeros(len(keys))
+        return cls(state, outcome, count, reward, unset, unset, unset).under(chain)
+
+    def under(self, chain: FittedChain) -> Self:
+        """Take the chances of another chain over the same states. A state's arrows must all be here, side by side."""
+        is_move = self.outcome >= 0
+        chance = np.where(self.outcome == ENDED, chain.ending[self.state], 0.0)
+        factor = np.full(len(self), chain.successors.pooled_factor)
+        is_pooled = self.outcome == POOLED
+        chance[is_pooled] = chain.unseen[self.state[is_pooled]] / chain.successors.pooled_factor
+        if is_move.any():
+            entries = (self.state[is_move], self.outcome[is_move])
+            chance[is_move] = chain.moves[entries]
+            if chain.successors.factor is not None:
+                plain = chain.undiscounted().moves[entries]
+                factor[is_move] = ratio(chance[is_move], plain, chain.successors.pooled_factor)
+                chance[is_move] = plain
+
+        own = chain.reward[self.state]
+        row = self.row_numbers()
+        lacking = own - sum_by(row, chance * self.seen_reward, 0)[row]
+        reward = self.seen_reward + lacking * (np.abs(lacking) > _ROUNDING * np.abs(own))
+        return replace(self, chance=chance, factor=factor, reward=np.where(chain.is_exact[self.state], own, reward))
+
+    def row_numbers(self) -> Ints:
+        """Number the states' runs of arrows from 0. One state may have several."""
+        keys = keys_of(self.state, self.outcome)
+        return np.cumsum(np.append(False, (self.state[1:] != self.state[:-1]) | (keys[1:] <= keys[:-1])))
+
+    def onward(self, chain: FittedChain, values: Floats) -> Floats:
+        """Return the value of where each arrow leads, times its factor."""
+        beyond = np.zeros(-CUT)
+        beyond[POOLED] = chain.successors.pooled_mean(values)
+        return np.asarray(self.factor * np.append(values, beyond)[self.outcome])
+
+    def put_into(self, chain: FittedChain) -> FittedChain:
+        """Return the chain with these chances in place of their states' own."""
+        size = len(chain.ending)
+        states = sum_by(self.state, None, size) > 0
+        moves = self.take((self.outcome >= 0) & (self.chance > 0))
+        matrix = sp.coo_array((moves.chance, (moves.state, moves.outcome)), (size, size))
+        has_ended = self.outcome == ENDED
+        return replace(
+            chain,
+            successors=chain.successors.with_rows(states, matrix, moves.factor),
+            ending=np.where(states, sum_by(self.state, self.chance * has_ended, size), chain.ending),
+            going_on=np.where(states, sum_by(self.state, self.chance * ~has_ended, size), chain.going_on),
+        )
+
+
+def main_terminals(chain: FittedChain) -> Ints:
+    """The terminal states that are entered most often."""
+    terminals = np.flatnonzero(chain.is_terminal)
+    if not terminals.size:
+        return terminals
+    arrivals = (np.ones(len(chain.ending)) @ chain.totals.moves)[terminals]
+    return terminals[np.argsort(-arrivals, kind="stable")[:_TERMINALS_ALLOWED_FOR]]
+
+
+def _counts_and_rewards(chain: FittedChain, transitions: Transitions, keys: Ints) -> tuple[Floats, Floats]:
+    counted_keys = keys_of(transitions.state, transitions.outcome)
+    place = np.minimum(np.searchsorted(keys, counted_keys), len(keys) - 1)
+    is_arrow = keys[place] == counted_keys
+    count = sum_by(place, transitions.count * is_arrow, len(keys))
+    # A step that ended and shows no reward paid nothing.
+    shown = np.where(transitions.outcome == ENDED, transitions.count, transitions.shown) * is_arrow
+    steps = sum_by(place, shown, len(keys))
+    reward = ratio(sum_by(place, shown * transitions.reward, len(keys)), steps)
+    state, outcome = parts_of(keys)
+    guess = chain.shown_reward[state] * np.where(outcome == ENDED, 1 - chain.totals.unpaid_share[state], 1.0)
+    by_outcome, is_seen = _means_by(outcome - CUT, reward, steps)
+    if steps @ (reward - by_outcome) ** 2 < steps @ (reward - _means_by(state, reward, steps)[0]) ** 2:
+        guess = np.where(is_seen, by_outcome, guess)  # here a reward goes by where a step leads
+    return count, np.where(steps > 0, reward, guess)
+
+
+def _means_by(group: Ints, reward: Floats, steps: Floats) -> tuple[Floats, Flags]:
+    totals = sum_by(group, steps, 0)
+    return ratio(sum_by(group, steps * reward, 0), totals)[group], totals[group] > 0

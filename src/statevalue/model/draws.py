@@ -1,0 +1,176 @@
+"""Other ways that the log might have come out. Each probe has more of some steps, and fewer of others."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from statevalue._support.arrays import Columns, Flags, Floats, Ints, ratio, sum_by
+from statevalue.counts.evidence import Evidence
+from statevalue.counts.transitions import Transitions
+from statevalue.errors import plural
+from statevalue.logs.first_states import NO_STATE
+from statevalue.logs.sample import MOST_ROWS
+from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps, rewarded
+from statevalue.logs.walks import walk_starts
+from statevalue.model.arrows import Arrows
+from statevalue.model.by_step import variance_of_guessed_endings
+from statevalue.model.chain import FittedChain
+from statevalue.model.probes import deal
+from statevalue.model.spread import UNSEEN_EVENTS
+
+_FEWEST_RETURNS = 4
+
+
+@dataclass
+class Draws(Columns):
+    state: Ints
+    outcome: Ints
+    probe: Ints
+    weight: Floats  # how many more such steps there are
+    has_reward: Flags
+    reward: Floats
+    windfall: Floats  # how much more the steps that there are have paid
+    factor: Floats
+    emphasis: Floats
+
+    @classmethod
+    def like(cls, steps: Steps | Transitions, probe: Ints, weight: Floats) -> "Draws":
+        ones = np.ones(len(steps))
+        factor, emphasis = (ones if each is None else each for each in (steps.factor, steps.emphasis))
+        is_shown = rewarded(steps.has_reward, len(steps))
+        return cls(steps.state, steps.outcome, probe, weight, is_shown, steps.reward, 0 * ones, factor, emphasis)
+
+
+class FirstDraws(NamedTuple):
+    """How many more episodes start in some states."""
+
+    state: Ints
+    probe: Ints
+    weight: Floats
+
+
+class Drawn(NamedTuple):
+    """One account of the errors."""
+
+    steps: Draws
+    starts: FirstDraws
+    probes: int
+    freedom: float
+    description: str
+    shows_skew: bool = False
+
+
+def by_step(evidence: Evidence, chain: FittedChain, arrows: Arrows, started: Floats, most_probes: int) -> Drawn:
+    """Take steps as independent. `started` counts the episodes by their first state."""
+    counted = evidence.transitions
+    assert counted.spread is not None
+    known = chain.totals.known
+    correction = np.sqrt(np.where(known > 1, ratio(known, known - 1), 1.0))[counted.state]
+    seen = Draws.like(counted, counted.state, np.sqrt(counted.count) * correction)
+    spread = replace(seen, weight=0 * seen.weight, windfall=np.sqrt(counted.spread) * correction)
+    draws = Draws.concatenate([seen, spread, _unseen_outcomes(chain, arrows), _unseen_rewards(counted, chain)])
+    used = np.flatnonzero(((draws.weight > 0) | (draws.windfall > 0)) & ~chain.is_exact[draws.state])
+    draws = draws.take(used[np.argsort(draws.state[used], kind="stable")])  # so that a state's own share no probe
+
+    first = np.flatnonzero(started)
+    sources = len(draws) + len(first)
+    probes = max(1, min(sources, most_probes))
+    probe, sign = deal(np.arange(sources), probes)
+    size = len(draws)
+    draws = replace(draws, probe=probe[:size], weight=draws.weight * sign[:size], windfall=draws.windfall * sign[:size])
+    freedom = float(np.maximum(known - 1, 0).sum())
+    if started.sum() > 1:
+        freedom = min(freedom, max(started.sum() - 1, _FEWEST_RETURNS))
+    if probes < sources:
+        freedom = min(freedom, probes)
+    starts = FirstDraws(first, probe[size:], np.sqrt(started[first]) * sign[size:])
+    return Drawn(draws, starts, probes, freedom, "by step")
+
+
+def _unseen_outcomes(chain: FittedChain, arrows: Arrows) -> Draws:
+    """A way to end that a state never showed may yet happen, as often as it does elsewhere and up to half a time."""
+    totals = chain.totals
+    ways = arrows.take((arrows.count == 0) & ~chain.is_terminal[arrows.state])
+    ways = ways.take((ways.outcome == ENDED) | ((ways.outcome >= 0) & chain.is_terminal[ways.outcome]))
+    is_going = ~chain.is_terminal[arrows.state]
+    rate = sum_by(arrows.outcome - CUT, arrows.count * is_going, len(chain.ending) - CUT) / totals.known.sum()
+    variance = np.minimum(UNSEEN_EVENTS, totals.known[ways.state] * rate[ways.outcome - CUT])
+    of_guess = (variance_of_guessed_endings(chain) * totals.known**2)[ways.state] * (ways.outcome == ENDED)
+    ending = _invented(ways.state, ways.outcome, ways.seen_reward, np.maximum(variance, of_guess))
+
+    states = np.flatnonzero((chain.going_on == 0) & ~chain.is_terminal)
+    variance = np.minimum(UNSEEN_EVENTS, totals.known[states] * (1 - totals.ended.sum() / totals.known.sum()))
+    going_on = _invented(states, np.full(len(states), WENT_ON), chain.shown_reward[states], variance)
+    return Draws.concatenate([ending, going_on])
+
+
+def _unseen_rewards(counted: Transitions, chain: FittedChain) -> Draws:
+    """So may a payment like those that vary elsewhere, in a state that never paid."""
+    assert counted.spread is not None
+    varied = counted.take(counted.spread > 0)
+    assert varied.spread is not None
+    squares = (varied.spread + varied.count * varied.reward**2).sum()
+    payment = float(ratio(squares, varied.count @ np.abs(varied.reward), np.inf))
+    states = np.flatnonzero(sum_by(counted.state, counted.spread + np.abs(counted.reward), len(chain.ending)) == 0)
+    expected = chain.visits[states] * varied.spread.sum() / counted.count.sum()
+    none = np.zeros(len(states))
+    windfall = np.sqrt(np.minimum(UNSEEN_EVENTS * payment**2, expected))
+    return replace(_invented(states, np.full(len(states), CUT), none, none), windfall=windfall)
+
+
+def _invented(state: Ints, outcome: Ints, reward: Floats, variance: Floats) -> Draws:
+    steps = Transitions(state, outcome, np.ones(len(state), bool), variance, reward, None)
+    return Draws.like(steps, state, np.sqrt(variance))
+
+
+def by_episode(evidence: Evidence, most_probes: int) -> Drawn | None:
+    """Take episodes as independent, by the sample. Return None if there is none."""
+    sample = evidence.sample
+    if sample is None:
+        return _by_path(evidence, most_probes)
+    count = int(np.count_nonzero(sample.first_states != NO_STATE))
+    if count < 2:
+        return None
+    scale = np.full(sample.episodes, np.sqrt(count / (count - 1) / min(sample.share, 1)))
+    drawn = _of_episodes(sample.steps, sample.first_states, scale, most_probes)
+    description = f"by episode, over {plural(count, 'episode')}" + ("" if sample.is_whole else " in a sample")
+    return drawn._replace(description=description, shows_skew=sample.is_whole and drawn.probes == count)
+
+
+def _by_path(evidence: Evidence, most_probes: int) -> Drawn | None:
+    """A path stands for as many episodes as its count. Of a long file, the commoner ones are the likelier chosen."""
+    log = evidence.log
+    if log is None or not log.has_counted_paths:
+        return None
+    random = np.random.default_rng(0)
+    pieces, scales = [], []
+    paths = 0
+    for steps in evidence.replayed():
+        assert steps.weight is not None
+        starts = walk_starts(steps)
+        copies = steps.weight[starts]
+        chance = np.minimum(1, copies * MOST_ROWS / log.overview.tally.total + (log.overview.rows <= MOST_ROWS))
+        is_chosen = random.random(len(copies)) < chance
+        path = np.cumsum(starts) - 1
+        pieces.append(replace(steps, episode=paths + np.cumsum(is_chosen)[path] - 1).take(is_chosen[path]))
+        scales.append(np.sqrt(copies[is_chosen] / chance[is_chosen]))
+        paths += len(scales[-1])
+    if paths < 2:
+        return None
+    steps = Steps.concatenate(pieces)
+    drawn = _of_episodes(steps, steps.state[walk_starts(steps)], np.concatenate(scales), most_probes)
+    journeys = float((np.concatenate(scales) ** 2).sum())
+    freedom = drawn.freedom if drawn.probes < paths else max(journeys - 1, 1)
+    return drawn._replace(freedom=freedom, description="by path")
+
+
+def _of_episodes(steps: Steps, first_states: Ints, scale: Floats, most_probes: int) -> Drawn:
+    episodes = len(first_states)
+    probes = min(episodes, most_probes)
+    probe, sign = deal(np.arange(episodes), probes)
+    weight = sign * scale
+    is_new = first_states >= 0
+    starts = FirstDraws(first_states[is_new], probe[is_new], weight[is_new])
+    draws = Draws.like(steps, probe[steps.episode], weight[steps.episode])
+    return Drawn(draws, starts, probes, min(episodes - 1, probes), "")

@@ -1,0 +1,174 @@
+"""Changes to some states' chances and rewards. The chances that are not named keep their proportions."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from statevalue._support.arrays import Array, Floats, Ints, first_of_runs, ratio, sum_by
+from statevalue._support.graphs import Sparse
+from statevalue.logs.steps import ENDED
+from statevalue.model.arrows import POOLED, Arrows
+from statevalue.model.chain import FittedChain
+from statevalue.model.noise import Noise, first_order
+
+UNCHANGED = -1
+
+_PROBES_AT_ONCE = 1 << 21  # over the number of arrows
+
+
+class Changes(NamedTuple):
+    """Each of some numbers becomes so many times itself, plus so much."""
+
+    times: Floats
+    plus: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Edits:
+    """A row is all the arrows of one state. A bundle is those of a row whose total chance is changed as one."""
+
+    arrows: Arrows
+    reward: Floats  # of each row
+    bundle: Ints  # of each arrow, or UNCHANGED
+    chances: Changes  # by bundle
+    pay: Changes  # by row
+
+    @cached_property
+    def row(self) -> Ints:
+        return self.arrows.row_numbers()
+
+    @cached_property
+    def states(self) -> Ints:
+        """Of the rows."""
+        return self.arrows.state[first_of_runs(self.row)[: len(self.row)]]
+
+    @cached_property
+    def old_chances(self) -> Floats:
+        return np.asarray(self._into_bundles @ self.arrows.chance)
+
+    @property
+    def new_chances(self) -> Floats:
+        return self.chances.times * self.old_chances + self.chances.plus
+
+    @cached_property
+    def effects(self) -> tuple[Floats, Floats]:
+        """What is added to each arrow's chance, and to each row's reward."""
+        added = self._effects(*(each[:, None] for each in (self.arrows.chance, self.arrows.reward, self.reward)))
+        return added[: len(self.arrows), 0], added[len(self.arrows) :, 0]
+
+    def under(self, chain: FittedChain) -> Self:
+        """Make the same changes to one type's chain. Each is by the proportion that it has in this one."""
+        old = self.old_chances
+        chances = Changes(ratio(self.new_chances, old, 1.0), np.where(old > 0, 0.0, self.chances.plus))
+        is_set = (self.pay.times == 0) & (self.reward != 0)
+        pay = Changes(np.where(is_set, ratio(self.pay.plus, self.reward), self.pay.times), self.pay.plus * ~is_set)
+        return replace(
+            self, arrows=self.arrows.under(chain), reward=chain.reward[self.states], chances=chances, pay=pay
+        )
+
+    def applied_to(self, chain: FittedChain) -> FittedChain:
+        """No state may have two rows."""
+        to_chance, to_reward = self.effects
+        reward = chain.reward.copy()
+        reward[self.states] += to_reward
+        changed = replace(self.arrows, chance=np.maximum(self.arrows.chance + to_chance, 0))
+        return replace(changed.put_into(chain), reward=reward)
+
+    def gains(self, chain: FittedChain, values: Floats, discount: float) -> Floats:
+        """Return what is added to each row's backup of these values."""
+        to_chance, to_reward = self.effects
+        return np.asarray(to_reward + discount * (self.into_rows @ (to_chance * self.arrows.onward(chain, values))))
+
+    def sizes(self, chain: FittedChain, values: Floats, discount: float) -> Floats:
+        """The same, if all that is taken away were added too. A gain that is small beside this has no sure sign."""
+        to_chance, to_reward = self.effects
+        moved = np.abs(to_chance * self.arrows.onward(chain, values))
+        return np.asarray(np.abs(to_reward) + discount * (self.into_rows @ moved))
+
+    @cached_property
+    def into_rows(self) -> Sparse:
+        size = len(self.row)
+        return sp.csr_array((np.ones(size), (self.row, np.arange(size))), (len(self.reward), size))
+
+    @cached_property
+    def _into_bundles(self) -> Sparse:
+        named = np.flatnonzero(self.bundle != UNCHANGED)
+        return sp.csr_array(
+            (np.ones(len(named)), (self.bundle[named], named)), (len(self.chances.times), len(self.row))
+        )
+
+    def _effects(self, chance: Floats, reward: Floats, mean_reward: Floats) -> Floats:
+        """Every array has a column for each version of the chain."""
+        is_other = (self.bundle == UNCHANGED)[:, None]
+        spread = self._into_bundles.T
+        # What is added to a bundle that has no chance goes to its arrows alike.
+        is_empty = (spread @ (self.old_chances == 0))[:, None] > 0
+        weight = np.where(is_empty, 1.0, chance)
+        share = ratio(weight, spread @ (self._into_bundles @ weight))
+        named = chance * (spread @ self.chances.times)[:, None] + share * (spread @ self.chances.plus)[:, None]
+
+        taken = self.into_rows @ named
+        has_others = (self.into_rows @ (self.arrows.chance * is_other[:, 0]) > 0)[:, None]
+        scale = ratio(np.maximum(1 - taken, 0), (self.into_rows @ (chance * is_other)) * has_others)
+        changed = np.where(is_other, chance * scale[self.row], named / np.maximum(taken, 1)[self.row])
+        is_edited = sum_by(self.row, ~is_other[:, 0], 0) > 0
+        to_chance = (changed - chance) * is_edited[self.row, None]
+        times, plus = (each[:, None] for each in self.pay)
+        return np.vstack(
+            [to_chance, (times - 1) * mean_reward + times * (self.into_rows @ (to_chance * reward)) + plus]
+        )
+
+    def errors(self, noise: Noise) -> tuple[Array, Array]:
+        """Return those of the `effects`. The second is in the noise's unit."""
+        of_chances, of_rewards = noise.of_arrows(self.arrows)
+        of_means = noise.reward[self.states]
+        in_units = replace(self, pay=self.pay._replace(plus=self.pay.plus / noise.unit))
+        errors = np.empty((len(self.arrows) + len(self.reward), noise.probes), np.float32)
+        at_once = _PROBES_AT_ONCE // len(errors) + 1
+        for start in range(0, noise.probes, at_once):
+            probes = slice(start, start + at_once)
+            errors[:, probes] = first_order(
+                in_units._effects,
+                (self.arrows.chance, of_chances[:, probes]),
+                (self.arrows.reward / noise.unit, of_rewards[:, probes]),
+                (self.reward / noise.unit, of_means[:, probes]),
+            )
+        return errors[: len(self.arrows)], errors[len(self.arrows) :]
+
+
+class GainErrors:
+    """The errors of `Edits.gains`, in the noise's unit."""
+
+    def __init__(self, edits: Edits, chain: FittedChain, discount: float, noise: Noise) -> None:
+        self._edits = edits
+        self._chain = chain
+        self._discount = discount
+        self._unit = noise.unit
+        self._of_chances, self._of_rewards = edits.errors(noise)
+        arrows = edits.arrows
+        added = discount * edits.effects[0] * arrows.factor
+        moves = np.flatnonzero(arrows.outcome >= 0)
+        shape = (len(edits.reward), len(chain.ending))
+        self._moves = sp.csr_array((added[moves], (edits.row[moves], arrows.outcome[moves])), shape, np.float32)
+        self._into_pool = (edits.into_rows @ (added * (arrows.outcome == POOLED))).astype(np.float32)
+
+    def of(self, values: Floats, errors: Array) -> Array:
+        """Take the values that are backed up, and their own errors."""
+        onward = self._edits.arrows.onward(self._chain, values) * (self._discount / self._unit)
+        weighted = sp.csr_array(self._edits.into_rows.multiply(onward), dtype=np.float32)
+        total = self._of_rewards + weighted @ self._of_chances + self._moves @ errors.astype(np.float32, copy=False)
+        if self._into_pool.any():
+            total += np.outer(self._into_pool, self._chain.pool.astype(np.float32) @ errors)
+        return np.asarray(total)
+
+
+def ways_to_end(chain: FittedChain, arrows: Arrows, is_goal: Array) -> Array:
+    """Mark the endings. In a log where only terminal states end, they are the moves into those that are no goal."""
+    has_ended = arrows.outcome == ENDED
+    is_lost = (arrows.outcome >= 0) & (chain.is_terminal & ~is_goal)[arrows.outcome]
+    if chain.totals.ended[~chain.is_terminal].any() or not is_lost.any():
+        return np.asarray(has_ended)
+    return np.asarray(is_lost)

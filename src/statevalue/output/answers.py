@@ -1,0 +1,197 @@
+"""The results of the questions about a whole chain."""
+
+from copy import copy
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+import polars as pl
+
+from statevalue._support.keywords import public
+from statevalue._support.labels import as_text, sort_order
+from statevalue._support.summary import Summary
+from statevalue.errors import InputError
+from statevalue.model.types.choosing import HiddenType
+from statevalue.model.uncertainty import Interval
+from statevalue.output.result import ROWS_SHOWN, Keyed, Tabular
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+ENDED_LABEL = "(ended)"
+MOST_IN_A_SQUARE = 2000  # states
+
+
+class Answer(Tabular):
+    _picture: ClassVar[str]  # the function of `answer_pictures` that draws it
+
+    def __init__(
+        self, table: pl.DataFrame, summary: Summary, title: str, level: float | None, types: list[HiddenType]
+    ) -> None:
+        super().__init__(table, summary, title)
+        self.level = level
+        self.types = types
+        self._drawn = table  # even if the table is given another shape
+
+    @public
+    def plot(self, ax: "Axes | None" = None, *, most: int = 20) -> "Axes":
+        """Draw the `most` important rows, on new Matplotlib axes or on `ax`."""
+        from statevalue.output import answer_pictures  # Matplotlib is slow to load
+
+        drawn: Axes = getattr(answer_pictures, self._picture)(ax, self._drawn, self.title, most)
+        return drawn
+
+
+class Attribution(Answer, Keyed):
+    """A table of `state,removal_effect,lower,upper,share,credited,first_touch,last_touch,even`.
+
+    `attribution[state]` is a removal effect, and `total` is what is shared out.
+    """
+
+    _picture = "draw_attribution"
+    _figure = "removal_effect"
+
+    def __init__(
+        self,
+        table: pl.DataFrame,
+        summary: Summary,
+        title: str,
+        level: float | None,
+        types: list[HiddenType],
+        total: float,
+    ) -> None:
+        super().__init__(table, summary, title, level, types)
+        self.total = total
+
+
+class WhatIf(Answer, Keyed):
+    """A table of `state,value,changed,difference,lower,upper`. `what_if[state]` is a difference."""
+
+    _picture = "draw_differences"
+    _figure = "difference"
+
+    def __init__(
+        self,
+        table: pl.DataFrame,
+        summary: Summary,
+        title: str,
+        level: float | None,
+        types: list[HiddenType],
+        new_episode: Interval | None,
+    ) -> None:
+        super().__init__(table, summary, title, level, types)
+        self._new_episode = new_episode
+
+    def new_episode(self) -> Interval:
+        """What do the changes add to a new episode?"""
+        if self._new_episode is None:
+            raise InputError("New episodes start in states with no value, or it is not known where. Use `--start`.")
+        return self._new_episode
+
+
+class Levers(WhatIf):
+    """A table of `lever,state,next_state,now,change,difference,lower,upper`, with the largest gain first.
+
+    `levers[state]` is the gain from that state's best lever.
+    """
+
+    _picture = "draw_levers"
+
+    def new_episode(self) -> Interval:
+        raise InputError("No change was given, so this ranks the levers. Each row's difference is for a new episode.")
+
+
+class Forecast(Answer):
+    """A table of `step,state,episodes,reward`, each with bounds.
+
+    `totals` has a row for each step, and `total` is the reward of them all.
+    """
+
+    _picture = "draw_forecast"
+
+    def __init__(
+        self,
+        table: pl.DataFrame,
+        summary: Summary,
+        title: str,
+        level: float | None,
+        types: list[HiddenType],
+        total: Interval,
+        totals: pl.DataFrame,
+    ) -> None:
+        super().__init__(table, summary, title, level, types)
+        self.total = total
+        self.totals = Tabular(totals, summary, f"{title}, over all states")
+
+    def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
+        if len(self) <= rows:
+            return self._table, ""
+        totals = self.totals.to_polars().drop("so_far", "so_far_lower", "so_far_upper")
+        shown = np.unique(np.linspace(0, totals.height - 1, rows).round().astype(int))
+        return totals[shown], f"These are totals over the states. The table has {len(self):,} rows, by step and state."
+
+
+class ChainTable(Answer):
+    """A table of `state,next_state,probability,reward,terminated,count,lower,upper`."""
+
+    _picture = "draw_chances"
+
+    def __init__(
+        self,
+        table: pl.DataFrame,
+        summary: Summary,
+        title: str,
+        level: float | None,
+        types: list[HiddenType],
+        terminals: pl.Series,
+    ) -> None:
+        super().__init__(table, summary, title, level, types)
+        self._terminals = terminals
+
+    def square(self) -> "ChainTable":
+        """Give the chances a row and a column for each state. A terminal state stays, and so does "(ended)"."""
+        if self.types:
+            raise InputError("A square table is one chain, so it takes no `--types`.")
+        labels = self._drawn["state"].unique()
+        if len(labels) > MOST_IN_A_SQUARE:
+            raise InputError(
+                f"A square table takes at most {MOST_IN_A_SQUARE:,} states, and there are {len(labels):,}. Leave out "
+                "`--square`, for a row for each move."
+            )
+        state, target = as_text(self._drawn["state"]), as_text(self._drawn["next_state"])
+        target = state.zip_with(state.is_in(as_text(self._terminals).implode()), target.fill_null(ENDED_LABEL))
+        names = as_text(labels[sort_order(labels)]).to_list()
+        has_endings = ENDED_LABEL in target and ENDED_LABEL not in names
+        names += [ENDED_LABEL] * has_endings
+        chances = np.zeros((len(names), len(names)))
+        chances[-1, -1] = has_endings
+        places = (each.cast(pl.Enum(names)).to_physical().to_numpy() for each in (state, target))
+        np.add.at(chances, tuple(places), self._drawn["probability"].to_numpy())
+        corner = "state" + "_" * max((len(name) - 4 for name in names if name.rstrip("_") == "state"), default=0)
+        table = pl.DataFrame({corner: names, **dict(zip(names, chances.T, strict=True))})
+        summary = self.summary.copy()
+        summary.facts.pop("Intervals", None)
+        square = copy(self)
+        square._table, square.summary = table, summary
+        return square
+
+
+class Visits(Answer, Keyed):
+    """A table of `state,steps,ending,long_run`, each with bounds. `visits[state]` is its number of steps.
+
+    `total` is the number of steps until the end.
+    """
+
+    _picture = "draw_steps"
+    _figure = "steps"
+
+    def __init__(
+        self,
+        table: pl.DataFrame,
+        summary: Summary,
+        title: str,
+        level: float | None,
+        types: list[HiddenType],
+        total: Interval,
+    ) -> None:
+        super().__init__(table, summary, title, level, types)
+        self.total = total

@@ -1,0 +1,129 @@
+"""The result of `estimate --by`."""
+
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from statevalue._support.keywords import public
+from statevalue._support.labels import Label, Positions
+from statevalue._support.summary import Summary
+from statevalue.errors import InputError, quoted, suggestion
+from statevalue.model.uncertainty import Interval
+from statevalue.output.estimate import Estimate, verdict_on
+from statevalue.output.result import ROWS_SHOWN, Tabular, without_the_obvious
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LISTED = 12
+
+
+class Segments(Tabular):
+    """The table of `estimate` for each segment, after a column that names it. `segments[label]` is its `Estimate`.
+
+    A blank is the segment None.
+    """
+
+    def __init__(self, name: str, dtype: pl.DataType, estimates: Mapping[Label, Estimate], summary: Summary) -> None:
+        first = next(iter(estimates.values()))
+        self._estimates = dict(estimates)
+        self._named = Positions(label for label in estimates if label is not None)
+        self._column = f"by_{name}" if name in first.to_polars().columns else name
+        tables = [
+            each.to_polars().insert_column(0, pl.Series(self._column, [label], dtype).new_from_index(0, len(each)))
+            for label, each in estimates.items()
+        ]
+        super().__init__(pl.concat(tables, how="vertical_relaxed"), summary, f"{first.title}, by {quoted(name)}")
+        self.level = first.level
+        self._describe()
+
+    @property
+    def segments(self) -> list[Label]:
+        return list(self._estimates)
+
+    def __iter__(self) -> Iterator[Label]:
+        return iter(self._estimates)
+
+    def __contains__(self, segment: object) -> bool:
+        return self._find(segment) is not None
+
+    def __getitem__(self, segment: object) -> Estimate:
+        found = self._find(segment)
+        if found is None:
+            raise KeyError(segment)
+        return found
+
+    def difference(self, segment: Hashable, other: Hashable, state: Hashable = None) -> Interval:
+        """Is a new episode, or one in some `state`, worth more in one segment than in another?
+
+        It is, at the result's level, if `lower` is above 0. Segments are independent, so this is Newcombe's method.
+        """
+        if self._one(segment) is self._one(other):
+            raise InputError(f"`--difference` takes two segments, and both are {quoted(segment)}.")
+        first, second = (
+            each.new_episode() if state is None else each.interval(state) for each in map(self._one, (segment, other))
+        )
+        gap = first.value - second.value
+        below = _together(first.value - first.lower, second.upper - second.value)
+        above = _together(first.upper - first.value, second.value - second.lower)
+        return Interval(gap, _together(first.stderr, second.stderr), gap - below, gap + above, self.level)
+
+    def difference_in_words(self, segment: Hashable, other: Hashable) -> str:
+        found = self.difference(segment, other)
+        compared = f"A new episode of {quoted(segment)} {verdict_on(found)} than one of {quoted(other)}"
+        return f"{compared}; the first less the second is {found}"
+
+    @public
+    def plot(self, ax: "Axes | None" = None, *, most: int = 10) -> "Axes":
+        """Draw the values of the `most` visited states in the largest segments, on new Matplotlib axes or on `ax`."""
+        from statevalue.output.answer_pictures import draw_segments  # Matplotlib is slow to load
+
+        table = self._table
+        if "horizon" in table.columns[1:]:
+            table = table.filter(pl.col("horizon") == pl.col("horizon").max())
+        return draw_segments(ax, table, self.title, most)
+
+    def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
+        visits = pl.col("visits").sum().over("state")
+        table = self._table.sort(visits, "state", descending=[True, False], maintain_order=True)
+        left_out = ""
+        if len(self) > rows:
+            left_out = f"The first {rows} of {len(self):,} rows, by how often their state was visited."
+        return without_the_obvious(table.head(rows)), left_out
+
+    def _find(self, segment: object) -> Estimate | None:
+        if segment is None or segment == "":
+            return self._estimates.get(None)
+        place = self._named.get(segment)
+        return None if place is None else self._estimates[self._named.labels[place]]
+
+    def _one(self, segment: Hashable) -> Estimate:
+        found = self._find(segment)
+        if found is None:
+            names = list(map(str, self._named.labels))
+            hint = suggestion(str(segment), names) or f" They include {', '.join(map(quoted, names[:8]))}."
+            raise InputError(f"With `--by`, `--difference` takes two segments, and {quoted(segment)} is none.{hint}")
+        return found
+
+    def _describe(self) -> None:
+        largest = sorted(self._estimates.items(), key=lambda pair: -pair[1].to_polars()["visits"].sum())[:_LISTED]
+        facts = {}
+        for label, estimate in largest:
+            name = "a blank" if label is None else quoted(label)
+            if "New episode" in estimate.summary.facts:
+                facts[f"New episode, {name}"] = estimate.summary.facts["New episode"]
+        notes = (note for each in self._estimates.values() for note in each.summary.notes)
+        own_notes = [note for note in dict.fromkeys(notes) if note not in self.summary.notes]
+        self.summary.notes += [f"In some segment: {note}" for note in own_notes[:_LISTED]]
+        if "Intervals" in largest[0][1].summary.facts:
+            self.summary.facts["Intervals"] = f"{self.level * 100:g}%, for each segment by itself"
+        self.summary.facts = facts | self.summary.facts
+
+
+def _together(first: float, second: float) -> float:
+    """One that shows no spread adds none."""
+    if math.isnan(first) and math.isnan(second):
+        return math.nan
+    return math.hypot(*(each for each in (first, second) if not math.isnan(each)))

@@ -1,0 +1,159 @@
+"""What the questions about a whole chain share: its fit, its hidden types, where episodes start, and its noise."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from statevalue._support.arrays import Floats
+from statevalue._support.summary import Summary
+from statevalue.counts.evidence import Evidence
+from statevalue.errors import InputError
+from statevalue.model.arrows import Arrows
+from statevalue.model.chain import always_ends, fit_chain
+from statevalue.model.noise import Noise
+from statevalue.model.solved import SolverOptions
+from statevalue.model.terms import Terms
+from statevalue.model.types.choosing import HiddenType, Types
+from statevalue.model.types.figures import Answered, Part, parts_of, with_types
+from statevalue.model.types.valuation import Mixed, mixed
+from statevalue.model.uncertainty import LEVEL, UNBOUNDED, Limits
+from statevalue.model.valuation import Valuation
+from statevalue.output.formatting import percent
+from statevalue.output.titles import title_for
+from statevalue.questions.naming import Names, Start
+from statevalue.questions.time_notes import notes_on_time
+from statevalue.questions.values import fit_evidence
+
+_MOST_VALUES_KEPT = 100_000_000
+_STEPS_TO_JUDGE_TYPES = 100
+_MUCH_POOLED = 0.01
+
+
+@dataclass(frozen=True)
+class Asked:
+    level: float | None  # None for no intervals
+    types: Types = "auto"
+    start: Start = None
+    solving: SolverOptions = field(default_factory=SolverOptions)
+
+
+class Inquiry:
+    def __init__(self, evidence: Evidence, terms: Terms, asked: Asked) -> None:
+        if (terms.horizon or 0) * len(evidence.states) > _MOST_VALUES_KEPT:
+            raise InputError(
+                f"Steps times states can be at most {_MOST_VALUES_KEPT:,} here, and there are {len(evidence.states):,} "
+                "states. Ask for fewer steps."
+            )
+        if evidence.is_known and asked.types not in (1, "auto"):
+            raise InputError("`--types` are fitted to a log's episodes, and a known model has none.")
+        fitted = fit_evidence(evidence, terms, asked.solving)
+        self.timed, self.solved = fitted
+        self.evidence = self.timed.evidence
+        self.chain = self.solved.chain
+        self.size = len(self.evidence.states)
+        self.names = Names(self.evidence)
+        self.level = None if evidence.is_known else asked.level
+        self.plain = Part(self.solved, np.ones(self.size), np.ones(self.size))
+        self.given_starts = None if asked.start is None else self.names.starts(asked.start)
+        self.fitted_types = fitted.types(asked.types)
+
+    @classmethod
+    def by_steps(cls, evidence: Evidence, steps: int | None, asked: Asked) -> "Inquiry":
+        """For a question that has no discount. With no number of `steps`, it is about all of them."""
+        if evidence.reckoning.measure != "time":
+            evidence = replace(evidence, reckoning=replace(evidence.reckoning, per=None))
+        if steps is None:
+            chain = fit_chain(evidence.transitions, evidence.states.absorbing, 0.0, is_known=evidence.is_known)
+            if always_ends(chain):
+                return cls(evidence, Terms(1.0), asked)
+            steps = min(_STEPS_TO_JUDGE_TYPES, _MOST_VALUES_KEPT // len(evidence.states))
+        return cls(evidence, Terms(1.0, (steps,)), asked)
+
+    @property
+    def title(self) -> str:
+        return title_for(self.timed.terms, self.evidence.reckoning, has_goal=self.evidence.states.absorbing.has_goal)
+
+    @cached_property
+    def mixed(self) -> Mixed | None:
+        """Types take over where they do for the values."""
+        if self.fitted_types is None:
+            return None
+        return mixed(self.fitted_types, self.solved, Valuation.of(self.evidence, self.solved, None))
+
+    @property
+    def types(self) -> list[HiddenType]:
+        return self.mixed.types if self.mixed else []
+
+    @property
+    def parts(self) -> list[Part]:
+        if self.mixed is None or not self.mixed.types:
+            return [self.plain]
+        return parts_of(self.mixed.mixture)
+
+    def answer(self, figures_of: Callable[[list[Part]], Floats]) -> Answered:
+        if self.fitted_types is None or self.mixed is None:
+            return Answered(figures_of([self.plain]))
+        return with_types(figures_of, self.plain, self.fitted_types, self.mixed, self.level)
+
+    @cached_property
+    def started(self) -> Floats:
+        """How many of the log's episodes started in each state. They are all 0 if that is not used."""
+        starts = self.evidence.starts()
+        if starts is None or self.given_starts is not None:
+            return np.zeros(self.size)
+        return starts.count * ~self.chain.is_unknown
+
+    @property
+    def has_starts(self) -> bool:
+        return self.given_starts is not None or bool(self.started.any())
+
+    @cached_property
+    def starts(self) -> Floats:
+        """The shares of new episodes."""
+        if not self.has_starts:
+            what = "model" if self.evidence.is_known else "log"
+            raise InputError(f"The {what} does not show where a new episode starts. Say so with `--start STATE`.")
+        counts = self.started if self.given_starts is None else self.given_starts
+        return np.asarray(counts / counts.sum())
+
+    def check_starts_have_a_value(self) -> None:
+        if self.starts[self.chain.loops.endless].any():
+            raise InputError(
+                "A new episode can reach a loop that never ends and keeps paying, so it has no value. Use a "
+                "`--discount` below 1, or a `--horizon`."
+            )
+
+    @cached_property
+    def arrows(self) -> Arrows:
+        return Arrows.of(self.chain.with_loops_open(), self.evidence.transitions)
+
+    @cached_property
+    def noise(self) -> Noise:
+        return Noise(self.evidence, self.chain, self.arrows, self.started, self.timed.terms.horizon or 1)
+
+    @property
+    def reward_limits(self) -> Limits:
+        """Those of any sum of rewards."""
+        if self.chain.reward.min() >= 0:
+            return 0.0, np.inf
+        if self.chain.reward.max() <= 0:
+            return -np.inf, 0.0
+        return UNBOUNDED
+
+    def summary(self, facts: dict[str, str], intervals: str | None = None) -> Summary:
+        summary = self.evidence.summary.copy()
+        if self.types:
+            facts = facts | {"Types": f"{len(self.types)} hidden types of episode. `--types 1` takes all as alike"}
+        summary.facts = facts | summary.facts
+        if self.level is not None:
+            summary.facts["Intervals"] = f"{(self.level or LEVEL) * 100:g}%, {intervals or self.noise.description}"
+        guessed = self.chain.visits @ ((self.chain.unseen > 0) | self.chain.loops.false) / self.chain.visits.sum()
+        if guessed > _MUCH_POOLED:
+            summary.notes.append(
+                f"{percent(guessed)} of the rows are in states whose successors or endings were not seen, and are "
+                "guessed from the others. The column 'note' of `estimate` names them."
+            )
+        summary.notes += notes_on_time(self.timed)
+        return summary

@@ -1,0 +1,47 @@
+"""The rules of thumb of attribution: a reward goes to the first state before it, to the last, or to all alike."""
+
+import numpy as np
+
+from statevalue._support.arrays import Floats, Ints, ratio, sum_by
+from statevalue.counts.evidence import Evidence
+from statevalue.logs.steps import Steps, weights_of
+from statevalue.logs.walks import MOST_REPEATED_STEPS, Walks, in_order
+
+RULES = ("first_touch", "last_touch", "even")
+
+
+def walks_of(evidence: Evidence) -> tuple[Walks, bool] | None:
+    """Return the log's walks or else the sample's, and whether they are all. Return None if rows have no order."""
+    log = evidence.log
+    sample = evidence.sample
+    if sample is not None and (sample.is_whole or log is None or log.overview.tally.total > MOST_REPEATED_STEPS):
+        return sample.walks(evidence.states), sample.is_whole
+    if log is None or not (log.has_counted_paths or evidence.first_states is not None):
+        return None
+    steps = log.written_out(in_order(Steps.concatenate(list(evidence.replayed()))))
+    return Walks.of(evidence.states, steps, has_ids=True), True
+
+
+def touch_shares(walks: Walks, channel: Ints, channels: int) -> dict[str, Floats]:
+    """`channel` is each state's, or −1 for a terminal one, which is no touch. Its reward goes to the states before."""
+    is_touch = channel[walks.steps.state] >= 0
+    starts = walks.starts
+    steps = walks.absorbed(1.0)[0].steps
+    paid = steps.reward * weights_of(steps.weight, len(steps))
+    if not is_touch.all():
+        touches = np.flatnonzero(is_touch)
+        late = np.flatnonzero(~is_touch & ~starts)
+        paid[late - 1] += paid[late]
+        paid, starts, steps = paid[touches], starts[touches], steps.take(touches)
+    own = channel[steps.state]
+    first = np.flatnonzero(starts)
+    lengths = np.diff(first, append=len(own))
+    each = paid / (np.arange(1, len(own) + 1) - first.repeat(lengths))  # for each touch up to this one
+    before = np.cumsum(each) - each
+    from_here_on = np.append(before[first[1:]], each.sum()).repeat(lengths) - before
+    credit = (
+        sum_by(own[first], np.add.reduceat(paid, first), channels),
+        sum_by(own, paid, channels),
+        sum_by(own, from_here_on, channels),
+    )
+    return {rule: ratio(amounts, paid.sum(), np.nan) for rule, amounts in zip(RULES, credit, strict=True)}

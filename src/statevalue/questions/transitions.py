@@ -1,0 +1,127 @@
+"""`transitions`: the fitted chain, as a table that `solve` reads back."""
+
+from dataclasses import replace
+from statistics import NormalDist
+
+import numpy as np
+import polars as pl
+
+from statevalue._support.arrays import Floats, ratio, sum_by
+from statevalue._support.labels import as_text
+from statevalue.counts.evidence import Evidence
+from statevalue.errors import plural
+from statevalue.logs.steps import ENDED
+from statevalue.model.arrows import POOLED, Arrows, keys_of, parts_of
+from statevalue.model.chain import FittedChain
+from statevalue.model.types.figures import Part
+from statevalue.model.uncertainty import CHANCE, NOT_ASKED, Account, Uncertainty
+from statevalue.output.answers import ChainTable
+from statevalue.questions.inquiry import Asked, Inquiry
+from statevalue.questions.naming import Names
+
+STAND_IN = "(pooled)"
+
+_MOST_POOLED_ROWS = 100_000
+
+
+def transitions_of(evidence: Evidence, asked: Asked) -> ChainTable:
+    """Types are shown only if they are asked for by number, since their table is no longer one chain."""
+    inquiry = Inquiry.by_steps(evidence, None if asked.types != "auto" else 1, replace(asked, start=None))
+    chain = _written_out(inquiry.chain)
+    arrows = Arrows.of(chain, inquiry.evidence.transitions)
+    arrows = arrows.take(arrows.chance > 0)
+    notes = []
+    if asked.types in (1, "auto"):
+        table = _table(inquiry.names, arrows, chain, *_wilson(inquiry, arrows))
+        if inquiry.fitted_types is not None:
+            notes.append("The log shows signs of hidden types. This is one chain for all, and `--types 2` gives two.")
+        inquiry.fitted_types = None
+    else:
+        table = _of_each_type(inquiry, arrows)
+    summary = inquiry.summary({}, "Wilson's, which take steps as independent" if not inquiry.types else "by episode")
+    summary.notes += notes
+    pooled = np.count_nonzero(inquiry.chain.unseen)
+    if (arrows.outcome == POOLED).any():
+        summary.notes.append(f"{plural(pooled, 'state')} with no successor seen lead to {STAND_IN}, a typical one.")
+    if evidence.reckoning.has_elapsed:
+        summary.notes.append("The table does not say how long each step takes.")
+    ends = inquiry.names.labels.filter(inquiry.chain.is_terminal)
+    return ChainTable(table, summary, "The chances of each state's next step", inquiry.level, inquiry.types, ends)
+
+
+def _written_out(chain: FittedChain) -> FittedChain:
+    chain = chain.with_loops_open()
+    is_pooled = chain.unseen > 0
+    if np.count_nonzero(is_pooled) * np.count_nonzero(chain.pool) > _MOST_POOLED_ROWS:
+        return chain
+    return replace(chain, successors=chain.successors.with_pool_in(is_pooled))
+
+
+def _wilson(inquiry: Inquiry, arrows: Arrows) -> tuple[Floats, Floats]:
+    """A move's chance is that of going on times its share of the moves, and each has its own number of steps."""
+    chance = arrows.chance
+    if inquiry.level is None:
+        return np.full(len(chance), np.nan), np.full(len(chance), np.nan)
+    totals = inquiry.chain.totals
+    known, moved = totals.known[arrows.state], totals.moved[arrows.state]
+    going_on = 1 - sum_by(arrows.state, chance * (arrows.outcome == ENDED), 0)[arrows.state]
+    share = ratio(chance, going_on)
+    variance = ratio(share**2 * going_on * (1 - going_on), known) + ratio(going_on**2 * share * (1 - share), moved)
+    steps = np.where(variance > 1e-30, ratio(chance * (1 - chance), variance), moved) * (moved > 0)
+    steps = np.where(arrows.outcome == ENDED, known, steps)
+    square = NormalDist().inv_cdf((1 + inquiry.level) / 2) ** 2
+    middle = (chance * steps + square / 2) / (steps + square)
+    arm = np.sqrt(square * (np.maximum(chance * (1 - chance), 0) * steps + square / 4)) / (steps + square)
+    arm[inquiry.chain.is_terminal[arrows.state]] = 0.0
+    middle[inquiry.chain.is_terminal[arrows.state]] = 1.0
+    return np.clip(middle - arm, 0, chance), np.clip(middle + arm, chance, 1)
+
+
+def _table(names: Names, arrows: Arrows, chain: FittedChain, lower: Floats, upper: Floats) -> pl.DataFrame:
+    labels = names.labels
+    if (arrows.outcome == POOLED).any():
+        arrows = Arrows.concatenate([arrows, _stand_in(arrows, chain)])
+        arrows.outcome[arrows.outcome == POOLED] = len(labels)
+        labels = as_text(labels).append(pl.Series([STAND_IN]))
+        lower, upper = (np.append(each, np.full(len(arrows) - len(each), np.nan)) for each in (lower, upper))
+    has_ended = pl.Series(arrows.outcome == ENDED)
+    labels = labels.rechunk()
+    columns = {
+        "state": labels.gather(arrows.state),
+        "next_state": labels.gather(pl.Series(arrows.outcome).set(has_ended, None)),
+        "probability": arrows.chance,
+        "reward": arrows.reward + 0.0,
+        "terminated": has_ended,
+        "count": arrows.count if (arrows.count % 1).any() else arrows.count.astype(np.int64),
+    }
+    return pl.DataFrame(columns | {"lower": lower, "upper": upper}, nan_to_null=True)
+
+
+def _stand_in(arrows: Arrows, chain: FittedChain) -> Arrows:
+    """One more state does what those of the pool do on average, and so is worth what they are."""
+    weight = chain.pool[arrows.state] * arrows.chance
+    used = np.flatnonzero(weight)
+    keys, place = np.unique(keys_of(np.full(len(used), len(chain.pool)), arrows.outcome[used]), return_inverse=True)
+    chance = sum_by(place, weight[used], 0)
+    reward = sum_by(place, (weight * arrows.reward)[used], 0) / chance
+    return Arrows(*parts_of(keys), 0 * chance, reward, chance, np.ones(len(keys)), reward)
+
+
+def _of_each_type(inquiry: Inquiry, arrows: Arrows) -> pl.DataFrame:
+    def chances_of(parts: list[Part]) -> Floats:
+        chances = [arrows.under(_written_out(part.solved.chain)).chance for part in parts]
+        return np.concatenate(chances * (len(inquiry.parts) // len(parts)))
+
+    answered = inquiry.answer(chances_of)
+    uncertainty = NOT_ASKED
+    if answered.refits is not None:
+        uncertainty = Uncertainty([Account.of(answered.refits, len(answered.refits))], "", CHANCE)
+    bounds = uncertainty.bounds(answered.values, inquiry.level or 0.5)
+    assert inquiry.mixed is not None
+    tables = []
+    for number, (_, kind) in enumerate(inquiry.mixed.mixture.in_order(inquiry.starts), 1):
+        chain = _written_out(inquiry.parts[kind].solved.chain)
+        own = slice(kind * len(arrows), (kind + 1) * len(arrows))
+        table = _table(inquiry.names, arrows.under(chain), chain, bounds.lower[own], bounds.upper[own])
+        tables.append(table.select(pl.lit(number).alias("type"), pl.exclude("count")))
+    return pl.concat(tables)
