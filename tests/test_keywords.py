@@ -13,7 +13,7 @@ from conftest import ROOT
 
 import statevalue
 from statevalue.cli.app import app
-from statevalue.logs.keywords import LogKeywords
+from statevalue.logs.keywords import LogKeywords, SegmentKeywords
 from statevalue.logs.options import LogOptions
 
 LOG = {"episode": [1], "state": ["A"], "reward": [1]}
@@ -73,7 +73,9 @@ def test_a_mistyped_function_is_named():
 
 
 def test_the_declared_keywords_are_the_reading_options():
-    assert set(LogKeywords.__annotations__) == {field.name for field in dataclasses.fields(LogOptions) if field.init}
+    assert {*LogKeywords.__annotations__, *SegmentKeywords.__annotations__} == {
+        field.name for field in dataclasses.fields(LogOptions) if field.init
+    }
 
 
 @pytest.mark.parametrize("name", ["estimate", "score", "solve", "count", "check", "compare", "credit", "report"])
