@@ -119,6 +119,26 @@ def over_time(directory):
         show(job, "purchases.csv", runs[job], "`estimate`", runs["estimate"])
 
 
+def questions(directory):
+    for name in ("small.csv", "few.csv", "many.csv", "clicks.csv"):
+        path = written(directory, name)
+        state = pl.read_csv(path, n_rows=1)["state"][0]
+        jobs = {
+            "attribute": ours("attribute", path),
+            "what-if --ending": ours("what-if", path, "--ending", state, "+0.1"),
+            "what-if": ours("what-if", path),
+            "forecast --steps 12": [*STATEVALUE, "forecast", path, "--last-row", "cut", "--steps", 12],
+            "transitions": [*STATEVALUE, "transitions", path, "--last-row", "ends"],
+            "visits": [*STATEVALUE, "visits", path, "--last-row", "ends"],
+        }
+        runs = race(jobs | {"estimate": ours("estimate", path)}, REPEATS)
+        for job in jobs:
+            show(job, name, runs[job], "`estimate`", runs["estimate"])
+    plain = ours("estimate", written(directory, "arms.csv"))
+    runs = race({"estimate": plain, "by": [*plain, "--by", "arm"]}, REPEATS)
+    show("estimate --by", "arms.csv", runs["by"], "`estimate`", runs["estimate"])
+
+
 def memory(directory):
     page = f"report --output {directory / 'report.html'}"
     for job in ("check", page, "compare", f"credit --output {directory / 'credit.parquet'}"):
@@ -176,6 +196,7 @@ PARTS = {
     "commands": other_commands,
     "hard": hard_cases,
     "time": over_time,
+    "questions": questions,
     "memory": memory,
     "python": python_calls,
     "first": first_runs,

@@ -55,6 +55,17 @@ def purchases(rows=10_000_000, customers=1_000_000, days=3650):
     return pl.DataFrame({"episode": customer, "time": pl.Series(day).cast(pl.Date), **columns}).sort("time")
 
 
+def paths(rows=1_000_000, channels=200):
+    """Journeys of 1 to 15 touches, with a few popular channels, in the columns that ChannelAttribution expects."""
+    random = np.random.default_rng(0)
+    lengths = np.minimum(random.geometric(0.3, rows), 15)
+    channel = (channels * random.random(lengths.sum()) ** 2).astype(int)
+    touches = pl.DataFrame({"row": np.arange(rows).repeat(lengths), "channel": channel})
+    joined = touches.group_by("row", maintain_order=True).agg(path=pl.format("channel{}", "channel").str.join(" > "))
+    converted = random.random(rows) < (0.02 + 0.1 * random.random(channels))[channel[np.cumsum(lengths) - 1]]
+    return joined.select("path", total_conversions=converted.astype(int), total_null=1 - converted)
+
+
 def model(states, successors=5):
     random = np.random.default_rng(0)
     rows = states * successors
@@ -74,6 +85,10 @@ INPUTS = {
     "mid.csv": ("1M rows, 20,000 states", lambda: clicks(1_000_000, 20_000)),
     "few.csv": ("2M rows, 200 states", lambda: clicks(2_000_000, 200)),
     "many.csv": ("2M rows, 90,000 states", lambda: clicks(2_000_000, 90_000)),
+    "arms.csv": (
+        "10M rows, 100,000 states, 2 arms",
+        lambda: clicks(10_000_000, 100_000).with_columns(arm=pl.col("episode") % 2),
+    ),
     "long.csv": ("4M rows, 90,000 states", lambda: clicks(4_000_000, 90_000)),
     "longer.csv": ("40M rows of 200,000 episodes, 90,000 states", lambda: clicks(40_000_000, 90_000, 200)),
     "clicks.csv": ("10M rows, 100,000 states", lambda: clicks(10_000_000, 100_000)),
@@ -83,6 +98,7 @@ INPUTS = {
     "folder": ("2M rows in 2,000 files", lambda: clicks(2_000_000, 200)),
     "walk.csv": ("A 2-D walk of 99,000 states", flat_walk),
     "purchases.csv": ("10M purchases over ten years", purchases),
+    "paths.csv": ("1M paths, 200 channels", paths),
     "small-model.csv": ("20 states", lambda: model(20)),
     "model.csv": ("300,000 states", lambda: model(300_000)),
 }

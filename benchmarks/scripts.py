@@ -70,6 +70,30 @@ def credit(path, discount):
     log.with_columns(**added).write_csv(sys.stdout)
 
 
+def channel_attribution(path, _):
+    """With its default settings, on all cores. It gives no intervals."""
+    import os
+    from contextlib import redirect_stdout
+
+    import pandas as pd
+
+    log = pd.read_csv(path, sep=";" if path.endswith(".gz") else ",")
+    with redirect_stdout(sys.stderr):
+        from ChannelAttribution import markov_model
+
+        found = markov_model(
+            log,
+            "path",
+            "total_conversions",
+            var_null="total_null",
+            out_more=True,
+            ncore=os.cpu_count(),
+            verbose=False,
+            flg_pro=False,
+        )
+    found["removal_effects"].to_csv(sys.stdout, index=False)
+
+
 def solve(path, discount):
     import polars as pl
 

@@ -1,15 +1,16 @@
 """The types of the public calls' arguments."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Annotated, Any, Literal, TypeAlias, TypedDict
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Literal, TypeAlias, TypedDict
 
 from statevalue.counts.cluster import Client
 from statevalue.counts.counts import Counts
 from statevalue.learners.keywords import MethodKeywords
 from statevalue.logs.keywords import LogKeywords, ReadingKeywords, SegmentKeywords
 from statevalue.model.types.choosing import Types
+from statevalue.questions.naming import Start
 from statevalue.solvers.solver import SolverName
-from statevalue.tables.kinds import OneSource, TableSource
+from statevalue.tables.kinds import OneSource
 
 LogOrCounts: TypeAlias = OneSource | Counts | Sequence[OneSource | Counts]
 
@@ -27,7 +28,7 @@ class ValuesKeywords(SolverKeywords, MethodKeywords, total=False):
 class EstimateKeywords(LogKeywords, ValuesKeywords, total=False):
     """How to read the log (a column's name may be "" to ignore it), how to solve, and the other methods' settings:"""
 
-    segment_from: Annotated[Literal["first"] | None, "if `by` changes within an episode, its first row decides"]
+    segment_from: Annotated[Literal["first", "first-known"] | None, "if `by` changes in an episode, which row decides"]
 
 
 class ScoreKeywords(LogKeywords, SolverKeywords, total=False):
@@ -38,7 +39,7 @@ class AskingKeywords(SolverKeywords, total=False):
     """Where episodes start, hidden types, intervals and the solver:"""
 
     start: Annotated[
-        Hashable | Mapping[Any, float] | TableSource,
+        Start,
         "where new episodes start, if not as in the log: a state, {state: number} or a table of state,probability",
     ]
     types: Annotated[Types | None, 'how many hidden types of episode; by default "auto"']

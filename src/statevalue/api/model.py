@@ -34,7 +34,8 @@ from statevalue.questions.changes import NamedChanges, changes_of
 from statevalue.questions.check.verdicts import Checks, checks_of
 from statevalue.questions.compare import Contest, comparison_of
 from statevalue.questions.credit import credit_of
-from statevalue.questions.forecast import check_steps, forecast_of
+from statevalue.questions.forecast import Ahead, forecast_of
+from statevalue.questions.naming import Start
 from statevalue.questions.report import Report, check_page_destination, report_of
 from statevalue.questions.score import scores_of
 from statevalue.questions.transitions import transitions_of
@@ -71,7 +72,9 @@ class Model:
         rewards. One with actions needs a `policy`. For a log, use `fit`."""
         reading = given(options, ModelKeywords)
         if rewards is None and not is_a_matrix(model):
-            self._evidence = evidence_of_table(cast(TableSource, model), ModelOptions(**reading), policy)
+            self._evidence = evidence_of_table(
+                cast(TableSource, model), ModelOptions(**reading), policy, needs_rewards=False
+            )
         elif rewards is None or reading or policy is not None:
             raise InputError("A transition matrix takes its rewards, as in Model(P, r), and no keywords.")
         else:
@@ -196,22 +199,24 @@ class Model:
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
-    def forecast(self, *, steps: int | None = None, new: float = 0, **options: Unpack[AskingKeywords]) -> Forecast:
+    def forecast(
+        self, *, steps: int | None = None, new: float = 0, now: Start = None, **options: Unpack[AskingKeywords]
+    ) -> Forecast:
         """Say where the open episodes will be, and what they will pay, in each coming step. `new` adds some in each."""
-        return forecast_of(self._evidence_for({}), *check_steps(steps, new), asked_by(options))
+        return forecast_of(self._evidence_for({}), Ahead.checked(steps, new, now), asked_by(options))
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
     def transitions(self, *, square: bool = False, **options: Unpack[AskingKeywords]) -> ChainTable:
         """Give the chain as a table that `solve` reads back or, with `square`, as a matrix with labels."""
-        table = transitions_of(self._evidence_for({}), asked_by(options))
+        table = transitions_of(self._evidence, asked_by(options))
         return table.square() if square else table
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
     def visits(self, *, horizon: Horizon = None, **options: Unpack[AskingKeywords]) -> Visits:
         """Give a new episode's steps in each state, its chance of ending in each, and its shares of the long run."""
-        return visits_of(self._evidence_for({}), Terms.of(1, horizon).single("visits").horizon, asked_by(options))
+        return visits_of(self._evidence, Terms.of(1, horizon).single("visits").horizon, asked_by(options))
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
@@ -295,6 +300,8 @@ class Model:
 
     def _evidence_for(self, settings: Mapping[str, object]) -> Evidence:
         """A log whose states never recur can be fitted, but only a method with features can value it."""
+        if self._evidence.reckoning.lacks_rewards:
+            raise InputError("This model has no rewards. Give it some, or a `--goal`, or `--measure steps`.")
         refusal = self._evidence.refusal_without_features
         if refusal and not wants_of(settings).has_features:
             raise InputError(refusal)

@@ -1,6 +1,7 @@
 """The calls that ask about a whole chain. Each is `fit(log, …)` and the method of the same name."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Unpack
 
 from statevalue._support.keywords import given, public
@@ -16,27 +17,31 @@ from statevalue.model.terms import Discount, Horizon, Terms
 from statevalue.output.answers import Attribution, ChainTable, Forecast, Visits, WhatIf
 from statevalue.questions.attribute import attribution_of
 from statevalue.questions.changes import NamedChanges, changes_of
-from statevalue.questions.forecast import check_steps, forecast_of
+from statevalue.questions.forecast import Ahead, forecast_of
+from statevalue.questions.naming import Start
 from statevalue.questions.transitions import transitions_of
 from statevalue.questions.visits import visits_of
 from statevalue.questions.what_if import what_if_of
 
+_PLAIN = Wants()
+_WITHOUT_REWARDS = Wants(needs_rewards=False)
+
 
 def _evidence_of(
-    log: LogOrCounts, options: Mapping[str, object], *, current: bool = False, keeps_steps: bool = False
+    log: LogOrCounts, options: Mapping[str, object], *, wants: Wants = _PLAIN, keeps_steps: bool = False
 ) -> Evidence:
     probability = options.get("probability")
     if probability:
-        return _known(log, options)
+        return _known(log, options, needs_rewards=wants.needs_rewards)
     log_options = LogOptions.of(options)
     cluster: str | Client | None = given(options, ChainKeywords).get("cluster")
     source = count_on_cluster(log, log_options, cluster) or log
-    wants = Wants(sample="always", current=current, refuses_models=probability is None)
+    wants = replace(wants, sample="always", refuses_models=probability is None)
     # Counted paths have no sample, so their errors come from the steps.
     return gather_evidence(source, log_options, wants, keeps_steps=keeps_steps or bool(log_options.path))
 
 
-def _known(table: LogOrCounts, options: Mapping[str, object]) -> Evidence:
+def _known(table: LogOrCounts, options: Mapping[str, object], *, needs_rewards: bool) -> Evidence:
     from statevalue.control.as_evidence import evidence_of_table
     from statevalue.control.known_model import ModelOptions
     from statevalue.control.solve import ModelKeywords
@@ -44,7 +49,7 @@ def _known(table: LogOrCounts, options: Mapping[str, object]) -> Evidence:
     reading = given(options, ModelKeywords)
     for name in given(options, LogKeywords).keys() - reading.keys():
         raise InputError(f"With `--probability` the table is a known model, which takes no `{option_of(name)}`.")
-    return evidence_of_table(table, ModelOptions(**reading), None)
+    return evidence_of_table(table, ModelOptions(**reading), None, needs_rewards=needs_rewards)
 
 
 @public
@@ -83,7 +88,7 @@ def what_if(
     """Say what each state would be worth after some changes. With none, rank the small changes that would add most.
 
     `chance` is like {("home", "cart"): "+10%"}, and `ending` and `pay` like {"basic": "-10%"}. A change is a
-    proportion such as "-10%", an amount to add such as "+0.02", or a new figure such as 0.3. A state's other chances
+    proportion such as "-10%", an amount to add such as "+0.02", or a number, the new figure. A state's other chances
     keep their proportions, and the state "*" is every state. This is the model's answer, and no experiment's.
 
     >>> log = {"episode": [1, 1, 2, 2], "state": ["plan"] * 4, "reward": [10] * 4}
@@ -96,21 +101,22 @@ def what_if(
 
 @public
 def forecast(
-    log: LogOrCounts, *, steps: int | None = None, new: float = 0, **options: Unpack[ChainKeywords]
+    log: LogOrCounts, *, steps: int | None = None, new: float = 0, now: Start = None, **options: Unpack[ChainKeywords]
 ) -> Forecast:
     """Say where the episodes that have not ended will be, and what they will pay, in each of so many coming `steps`.
 
-    `new` adds so many new episodes in each step. With `start`, those are followed in place of the log's own.
+    `new` adds so many new episodes in each step. `now` is a state or {state: number}, to follow in place of the
+    log's own.
     """
-    ahead, asked = check_steps(steps, new), asked_by(options)
-    return forecast_of(_evidence_of(log, options, current=True, keeps_steps=True), *ahead, asked)
+    ahead, asked = Ahead.checked(steps, new, now), asked_by(options)
+    return forecast_of(_evidence_of(log, options, wants=Wants(current=True), keeps_steps=True), ahead, asked)
 
 
 @public
 def transitions(log: LogOrCounts, *, square: bool = False, **options: Unpack[ChainKeywords]) -> ChainTable:
     """Give the fitted chain as a table that `solve` reads back or, with `square`, as a matrix with labels."""
     asked = asked_by(options)
-    table = transitions_of(_evidence_of(log, options), asked)
+    table = transitions_of(_evidence_of(log, options, wants=_WITHOUT_REWARDS), asked)
     return table.square() if square else table
 
 
@@ -118,4 +124,4 @@ def transitions(log: LogOrCounts, *, square: bool = False, **options: Unpack[Cha
 def visits(log: LogOrCounts, *, horizon: Horizon = None, **options: Unpack[ChainKeywords]) -> Visits:
     """Give a new episode's steps in each state, its chance of ending in each, and its shares of the long run."""
     steps, asked = Terms.of(1, horizon).single("visits").horizon, asked_by(options)
-    return visits_of(_evidence_of(log, options), steps, asked)
+    return visits_of(_evidence_of(log, options, wants=_WITHOUT_REWARDS), steps, asked)

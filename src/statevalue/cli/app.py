@@ -122,6 +122,7 @@ def score(logs: Sequence[str], output: Path | None, no_stderr: bool, **options: 
     {
         "steps": Option(int, "N", "Needed. How many steps to look ahead."),
         "new": Option(float, "K", "Add so many new episodes in each step."),
+        "now": Option(str, "STATE|FILE", "Follow one episode in this state, or a table of state,count."),
     },
     shared.START,
     shared.OF_A_CHAIN,

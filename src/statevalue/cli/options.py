@@ -131,7 +131,7 @@ QUESTIONS: Options = {
 }
 SEGMENTS: Options = {
     "by": Option(list[str], "COLUMN", "One model for each segment that this column names. May repeat."),
-    "segment_from": Option(str, "first", "If that changes within an episode, its first row decides."),
+    "segment_from": Option(str, "first|first-known", "If that changes within an episode, which row decides."),
 }
 CHANGES: Options = {
     "chance": Option(list[tuple[str, str, str]], "FROM TO CHANGE", "Change the chance of a move. May repeat."),

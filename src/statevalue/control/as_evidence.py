@@ -20,8 +20,10 @@ from statevalue.solvers.inputs import Matrix, as_vectors, checked_moves
 from statevalue.tables.kinds import TableSource
 
 
-def evidence_of_table(source: TableSource, options: ModelOptions, policy: TableSource | ByState | None) -> Evidence:
-    known = read_model(source, options)
+def evidence_of_table(
+    source: TableSource, options: ModelOptions, policy: TableSource | ByState | None, *, needs_rewards: bool
+) -> Evidence:
+    known = read_model(source, options, needs_rewards=needs_rewards)
     entries = known.entries
     if (known.actions is None) != (policy is None):
         raise InputError(
@@ -32,7 +34,12 @@ def evidence_of_table(source: TableSource, options: ModelOptions, policy: TableS
     if policy is not None:
         chance = chance * read_policy(policy, known)[entries.state]
     entries = replace(entries, state=known.choices.state[entries.state], count=chance).take(chance > 0)
-    return _evidence(States(known.labels, known.absorbing), entries, known.summary, options.measure)
+    return _evidence(
+        States(known.labels, known.absorbing),
+        entries,
+        known.summary,
+        Reckoning(measure=options.measure, lacks_rewards=known.lacks_rewards),
+    )
 
 
 def evidence_of_matrix(transitions: Matrix, rewards: Matrix) -> Evidence:
@@ -46,10 +53,10 @@ def evidence_of_matrix(transitions: Matrix, rewards: Matrix) -> Evidence:
     chance = np.append(moves.data, chain.ending[ending])
     entries = Transitions(state, outcome, np.ones(len(state), bool), chance, reward[state], None)
     states = States(pl.Series("state", np.arange(size)), Absorbing(np.zeros(size, bool), np.zeros(size, bool)))
-    return _evidence(states, entries, Summary({"Read": f"a matrix of {plural(size, 'state')}"}), None)
+    return _evidence(states, entries, Summary({"Read": f"a matrix of {plural(size, 'state')}"}), Reckoning())
 
 
-def _evidence(states: States, entries: Transitions, summary: Summary, measure: str | None) -> Evidence:
+def _evidence(states: States, entries: Transitions, summary: Summary, reckoning: Reckoning) -> Evidence:
     state, outcome = entries.state.astype(np.int32), entries.outcome.astype(np.int32)
     entries = replace(entries, state=state, outcome=outcome, spread=np.zeros(len(entries)))
-    return Evidence(states, entries, summary, reckoning=Reckoning(measure=measure), is_known=True)
+    return Evidence(states, entries, summary, reckoning=reckoning, is_known=True)

@@ -56,18 +56,19 @@ class KnownModel:
     decides: Flags  # the states whose action matters
     absorbing: Absorbing
     summary: Summary
+    lacks_rewards: bool
     entries: Transitions  # the table's rows, with their chances as counts and their choices in place of states
 
 
 class _Reader:
-    def __init__(self, source: TableSource, options: ModelOptions) -> None:
+    def __init__(self, source: TableSource, options: ModelOptions, needs_rewards: bool) -> None:
         self.states = StateCoder(options.goals, options.terminals)
         self.actions = Labels()
         parts = []
         places = []  # enough of each batch to say where a row is
         with open_sources(source, wanted_names(ROLES, options), options.encoding, options.sheet) as sources:
             tables = sources.tables()
-            needed = ["state", "next_state", "probability", *options.reward_roles]
+            needed = ["state", "next_state", "probability", *options.reward_roles * needs_rewards]
             roles_by_table = find_shared_roles(tables, ROLES, needed, options)
             for table, roles in zip(tables, roles_by_table, strict=True):
                 cells = CellReader(table, roles, options, self.states)
@@ -126,8 +127,8 @@ def _check(reader: _Reader, total: Floats, is_move: Flags, is_defined: Flags) ->
     )
 
 
-def read_model(source: TableSource, options: ModelOptions) -> KnownModel:
-    reader = _Reader(source, options)
+def read_model(source: TableSource, options: ModelOptions, *, needs_rewards: bool = True) -> KnownModel:
+    reader = _Reader(source, options, needs_rewards)
     entries = reader.entries
     states = reader.states.states()
     absorbing = states.absorbing
@@ -169,5 +170,6 @@ def read_model(source: TableSource, options: ModelOptions) -> KnownModel:
         decides=has_rows & is_solved_for & ~has_one_way_out,
         absorbing=absorbing,
         summary=Summary(facts, notes),
+        lacks_rewards=bool(options.reward_roles) and "reward" not in reader.roles,
         entries=Transitions(choice, entries.outcome, np.ones(len(chance), bool), chance, entries.reward, None),
     )

@@ -11,6 +11,7 @@ import polars as pl
 from statevalue._support.summary import Summary
 from statevalue.counts.by_label import COLUMNS, SEGMENT, TIMED_COLUMNS, coded, labelled
 from statevalue.counts.counter import Counter
+from statevalue.counts.order_counter import OrderCounter
 from statevalue.counts.rules import Made, rules_of, under_stored_rules
 from statevalue.counts.segmented_counter import SegmentedCounter
 from statevalue.counts.timed_counter import TimedCounter, counter_for
@@ -130,9 +131,10 @@ def open_request(source: object, options: LogOptions, wants: Wants) -> Iterator[
         yield Request(groups, options_with(stored, options), wants, sources.passed_over), stored
 
 
-def counter_with(stored: list[Counts], reader: Reader) -> Counter | TimedCounter | SegmentedCounter:
+def counter_with(stored: list[Counts], reader: Reader) -> Counter | TimedCounter | OrderCounter | SegmentedCounter:
     """Start counting from the transitions of stored counts."""
-    plain = counter_for(reader.inputs.has_elapsed)
+    options = reader.inputs.options
+    plain = OrderCounter() if options.conversions and options.reward else counter_for(reader.inputs.has_elapsed)
     counter = plain if reader.parser.segments is None else SegmentedCounter(plain)
     for counts in stored:
         transitions = coded(counts.transitions, reader.states, reader.parser.segments)

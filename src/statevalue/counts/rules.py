@@ -65,6 +65,8 @@ def under_stored_rules(options: LogOptions, stored: Sequence[Made]) -> LogOption
             if _can_still_be_chosen(name, value, made, options):
                 continue
             set_by.setdefault(name, made.name)
+            if name == "by" and value is None and options.segment_columns:
+                raise InputError(f"{made.name} cannot tell segments apart. Count the log again, with `--by`.")
             if not _agree(name, rules.setdefault(name, value), value):
                 raise InputError(
                     f"{made.name} was counted with {_spelled(name, value)}, and {set_by[name]} has "
@@ -81,6 +83,8 @@ def _agree(name: str, first: Any, second: Any) -> bool:
         return Gap.parse(first).size == Gap.parse(second).size  # 24h is 1d
     if name in ("every", "per") and first and second:
         return Span.parse(name, first).size == Span.parse(name, second).size
+    if name == "by":
+        return str(first).casefold() == str(second).casefold()
     return bool(first == second)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from statevalue._support.arrays import Ints
 from statevalue._support.key_index import KeyIndex
 from statevalue.counts.counter import Counter
+from statevalue.counts.order_counter import OrderCounter
 from statevalue.counts.timed_counter import TimedCounter
 from statevalue.counts.transitions import Transitions
 from statevalue.logs.steps import Steps
@@ -15,7 +16,7 @@ from statevalue.logs.steps import Steps
 class SegmentedCounter:
     """Counts each pair of a segment and a state as if it were one state."""
 
-    def __init__(self, counter: Counter | TimedCounter) -> None:
+    def __init__(self, counter: Counter | TimedCounter | OrderCounter) -> None:
         self._pairs = KeyIndex()
         self._counter = counter
 

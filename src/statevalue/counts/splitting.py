@@ -13,6 +13,7 @@ from statevalue.counts.evidence import Evidence
 from statevalue.counts.segmented_counter import SegmentedCounter
 from statevalue.counts.timed_counter import counter_for
 from statevalue.errors import InputError, plural, quoted
+from statevalue.logs.asking import OpenQuestions
 from statevalue.logs.first_states import FirstStates
 from statevalue.logs.last_steps import Current
 from statevalue.logs.rows import by_episode
@@ -28,14 +29,14 @@ def segmented(evidence: Evidence, names: list[str]) -> Evidence:
     log = evidence.log
     if log is None or log.columns is None or log.origin.options.path:
         raise InputError(f"This model has not kept the column {quoted(names[0])}. Give `--by` to `fit` too.")
-    coder = SegmentCoder(names, takes_first=False)
+    coder = SegmentCoder(names)
     of_row = coder.encode(log.columns.labels(names).get_columns(), strip=False)
     counter = SegmentedCounter(counter_for(evidence.reckoning.has_elapsed))
     batches: Spool[Steps] = Spool()
     for batch in log.batches:
         steps = replace(batch, segment=of_row[batch.position])
         if log.has_ids:
-            coder.by_episode(steps)
+            _check_stays(coder, steps)
         elif "next_state" not in log.overview.roles:
             coder.check_walks(of_row[steps.position], steps.closes)
         counter.add(steps)
@@ -46,6 +47,13 @@ def segmented(evidence: Evidence, names: list[str]) -> Evidence:
         sample = replace(sample, steps=replace(sample.steps, segment=own))
     log = replace(log, batches=batches)
     return replace(evidence, transitions=counter.transitions(), log=log, sample=sample, segments=coder)
+
+
+def _check_stays(coder: SegmentCoder, steps: Steps) -> None:
+    try:
+        coder.by_episode(steps)
+    except OpenQuestions as asked:
+        raise InputError(f"{asked.questions[0].text} Or give `--by` to `fit`, with `--segment-from first`.") from None
 
 
 def split(evidence: Evidence) -> Iterator[tuple[Label, Evidence]]:
@@ -65,7 +73,9 @@ def split(evidence: Evidence) -> Iterator[tuple[Label, Evidence]]:
         steps = float(transitions.count.sum())
         summary = Summary({"Segment": f"{coder.name} {quoted(labels[code])}, with {plural(steps, 'step')}"})
         own = replace(evidence, transitions=transitions, summary=summary, segments=None, first_states=None)
-        own = replace(own, sample=evidence.sample and _sample_of(evidence.sample, code, number, steps))
+        own = replace(
+            own, sample=evidence.sample and _sample_of(evidence.sample, code, coder.of_episode, number, steps)
+        )
         if evidence.log is not None:
             own = replace(own, log=replace(evidence.log, batches=spools[code]))
         if evidence.current is not None and number is not None:
@@ -98,19 +108,19 @@ def _spools(batches: Iterable[Steps], codes: list[int], number: Ints | None) -> 
         steps = batch if order is None else batch.take(order)
         assert steps.segment is not None
         first = np.flatnonzero(first_of_runs(steps.segment))
-        codes = steps.segment[first].tolist()
+        in_batch = steps.segment[first].tolist()
         steps = replace(steps, segment=None, episode=steps.episode if number is None else number[steps.episode])
-        for code, start, stop in zip(codes, first, [*first[1:], len(steps)], strict=True):
+        for code, start, stop in zip(in_batch, first, [*first[1:], len(steps)], strict=True):
             spools[code].add(steps.take(slice(start, stop)))
     return spools
 
 
-def _sample_of(sample: Sample, code: int, number: Ints | None, steps_in_all: float) -> Sample | None:
+def _sample_of(sample: Sample, code: int, of_episode: Ints, number: Ints | None, steps_in_all: float) -> Sample | None:
     steps = sample.steps
     assert steps.segment is not None
     segment = steps.segment
     if number is not None:
-        segment = segment[first_of_runs(steps.episode)][steps.episode]
+        segment = of_episode[sample.codes[steps.episode]]
     steps = steps.take(segment == code)
     if not len(steps):
         return None

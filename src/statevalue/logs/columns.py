@@ -95,6 +95,7 @@ def _ask_for(table: Table, role: str, found: Roles, *, is_a_log: bool) -> OpenQu
         likely += likely_rewards(unused)
         if "state" in found:
             choices = [Choice("goal", "LABEL", "no reward: ask for the chance of reaching this state")]
+            choices.append(Choice("measure", "steps", "no reward: count the steps"))
     named = [Choice(role, name, f"take this as the {role}") for name in list(dict.fromkeys(likely))[:_CHOICES_LISTED]]
     choices = named + choices
     if not named:

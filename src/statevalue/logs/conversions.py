@@ -25,7 +25,12 @@ class Conversions:
         self._failed = find_named(table, "failures", options.failures) if options.failures else None
         self._rewards = own.get("reward", [])
         self._count = None if self._failed else next(iter(own.get("count", [])), None)
-        self.columns = [name for name in (self._converted, self._failed, self._count, *self._rewards) if name]
+        named = {"conversions": self._converted, "failures": self._failed, "count": self._count}
+        self.columns_used = {role: [name] for role, name in named.items() if name}
+        if self._rewards:
+            self.columns_used["reward"] = self._rewards
+        self.columns = [name for names in self.columns_used.values() for name in names]
+        self._some_failed = self._some_are_fractions = False
         likely = likely_failures([name for name in table.columns if name not in self.columns])
         if likely and options.failures is None and self._count is None:
             choices = [
@@ -39,6 +44,15 @@ class Conversions:
             lambda name: (batch.frame[name] for batch in table.batches([name], _ROWS_SCANNED_AT_ONCE)),
             self.columns,
         )
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if not self._some_failed:
+            notes.append("No path ever failed. If a column says how many did, name it with `--failures` or `--count`.")
+        if self._some_are_fractions:
+            notes.append(f"{quoted(self._converted)} has fractions. If it is money, name it with `--reward`.")
+        return notes
 
     def of(self, batch: Batch) -> pl.DataFrame:
         """Return `row,converts,count,reward`. The reward is that of one conversion."""
@@ -59,7 +73,9 @@ class Conversions:
 
         counts = np.column_stack([converted, failed])
         is_kept = counts > 0
-        is_kept[:1, 0] = True  # so that there is a conversion to aim at, even if it never happens
+        is_kept[counts.sum(axis=1).argmax(), 0] = True  # so that there is a conversion to aim at, even if none happens
+        self._some_failed |= bool(failed.any())
+        self._some_are_fractions |= bool((converted % 1).any())
         row, outcome = np.nonzero(is_kept)
         converts = outcome == 0
         reward = np.divide(earned, converted, out=np.zeros(len(batch)), where=converted > 0)[row] * converts

@@ -13,7 +13,7 @@ from statevalue.logs.asking import Choice, OpenQuestions, Question
 from statevalue.logs.columns import Roles, check_same_roles, find_named, find_roles, unused_columns, wanted_names
 from statevalue.logs.likely_columns import likely_ids, likely_states, likely_times
 from statevalue.logs.open_ends import OpenEnds
-from statevalue.logs.options import LogOptions
+from statevalue.logs.options import CONVERSION, LogOptions
 from statevalue.logs.paths import Paths
 from statevalue.logs.reckoning import Reckoning
 from statevalue.tables.batch import Table
@@ -35,6 +35,7 @@ class Wants:
     columns: Sequence[str] | None = None  # other columns to keep; if empty, all that the log has
     has_features: bool = False  # states that never recur can still be valued
     current: bool = False  # the last step and the id of each episode that has not ended
+    needs_rewards: bool = True
     refuses_models: bool = False  # the job takes a known model too, which must not be mistaken for a log
     sample: Literal["always", "if it may matter", "never"] = "never"  # of whole episodes
 
@@ -92,6 +93,7 @@ class Inputs:
         self.is_trial = request.is_trial
         self.passed_over = list(request.passed_over)
         self.parts: list[Part] = []
+        self._paths: list[Paths] = []
         self.files_are_sources = False  # even those that are joined
         self._tables = [table for group in request.groups for table in group]
         self.names = [table.name for table in self._tables]
@@ -107,7 +109,13 @@ class Inputs:
     def notes(self) -> list[str]:
         """Final only once the rows have been read."""
         encodings = {table.encoding for table in self._tables if not isinstance(table, OpenEnds)}
-        return [f"The text was read as {name}." for name in sorted(filter(None, encodings))]
+        notes = [f"The text was read as {name}." for name in sorted(filter(None, encodings))]
+        return notes + list(dict.fromkeys(note for paths in self._paths for note in paths.notes))
+
+    @property
+    def columns_used(self) -> Roles:
+        """By the names that the user knows."""
+        return self._paths[0].columns_used if self._paths else self.roles
 
     @property
     def has_ids(self) -> bool:
@@ -141,6 +149,8 @@ class Inputs:
             overhang=(as_of.end - as_of.last) / unit if as_of else 0.0,
             has_elapsed=self.has_elapsed,
             has_waiting=self.has_waiting,
+            pays_on_arrival=options.reward_on == "arrive" or CONVERSION in options.terminals,
+            lacks_rewards=bool(options.reward_roles) and "reward" not in self.roles,
             is_of_purchases=self.is_of_purchases,
         )
 
@@ -195,11 +205,13 @@ class Inputs:
     def _part(self, table: Table | OpenEnds, *, starts_source: bool) -> Part:
         if isinstance(table, OpenEnds):
             return Part(table, {role: [role] for role in table.roles}, starts_source, {})
+        rewards = self.options.reward_roles * self.wants.needs_rewards
         if self.options.path:
-            table = Paths(table, self.options)
+            table = Paths(table, self.options, rewards)
+            self._paths.append(table)
             roles = {role: [role] for role in table.roles}
         else:
-            needed = ["state"] * (self.options.period is None) + self.options.reward_roles
+            needed = ["state"] * (self.options.period is None) + rewards
             roles = find_roles(table, ROLES, needed, self.options)
             if self.options.segment_columns:
                 roles["segment"] = [find_named(table, "by", name) for name in self.options.segment_columns]
@@ -289,8 +301,10 @@ class Inputs:
             likely = likely_ids(self.parts[0].unused_columns) or ["COLUMN"]
             text = "`--after-end ignore` drops the rest of an episode, and there is no column 'episode'."
             raise OpenQuestions(Question(text, [Choice("episode", name) for name in likely]))
-        if options.segment_from and not {"episode", "segment"} <= roles.keys():
-            raise InputError("`--segment-from` needs `--by`, and a column 'episode'.")
+        if options.segment_from and "segment" not in roles:
+            raise InputError("`--segment-from` needs `--by` in the same call.")
+        if options.segment_from and not self.has_ids:
+            raise InputError("`--segment-from` goes by episode, and there is no column 'episode'.")
         if options.terminated_means == "episode" and not {"episode", "terminated"} <= roles.keys():
             raise InputError("`--terminated-means episode` needs the columns 'episode' and 'terminated'.")
 

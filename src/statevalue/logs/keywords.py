@@ -49,7 +49,7 @@ class ReadingKeywords(TypedDict, total=False):
 
 class SegmentKeywords(TypedDict, total=False):
     by: Annotated[str | Sequence[str] | None, "the column that says which segment an episode is in, or several"]
-    segment_from: Annotated[Literal["first"] | None, "if that changes within an episode, its first row decides"]
+    segment_from: Annotated[Literal["first", "first-known"] | None, "if that changes in an episode, which row decides"]
 
 
 class LogKeywords(ReadingKeywords, total=False):

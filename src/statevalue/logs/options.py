@@ -129,7 +129,7 @@ class LogOptions(TableOptions):
     duplicates: str | None = None
     history: int = 1
     path: str | None = None
-    path_separator: str = ">"
+    path_separator: str | None = None
     conversions: str | None = None
     failures: str | None = None
     by: str | Sequence[str] | None = None
@@ -142,7 +142,7 @@ class LogOptions(TableOptions):
         if self.conversions or self.failures:
             self._take_conversions_as_the_end()
         super().__post_init__()
-        check_choice("segment-from", self.segment_from, (None, "first"))
+        check_choice("segment-from", self.segment_from, (None, "first", "first-known"))
         check_choice("last-row", self.last_row, (None, "ends", "cut"))
         check_choice("reward-on", self.reward_on, ("leave", "arrive"))
         check_choice("terminated-means", self.terminated_means, (None, "step", "episode"))
@@ -151,7 +151,7 @@ class LogOptions(TableOptions):
         check_choice("files", self.files, (None, "one-log", "separate"))
         check_choice("date-order", self.date_order, (None, "day-first", "month-first"))
         check_history(self.history)
-        if not self.path_separator:
+        if self.path_separator == "":
             raise InputError("`--path-separator` cannot be empty.")
         check_whole("batch-size", self.batch_size)
         if self.gap and self.last_row:
@@ -166,6 +166,8 @@ class LogOptions(TableOptions):
                 "`--conversions` and `--failures` count whole paths, so they need `--path COLUMN`, and the second "
                 "needs the first. In a log of events, name the state that converts with `--goal`."
             )
+        if self.conversions == self.failures:
+            raise InputError("`--conversions` and `--failures` name the same column.")
         named = {*self._labels(self.goal), *self._labels(self.terminal)} - {CONVERSION}
         if named or self.last_row == "cut" or self.terminated or self.truncated or self.reward_on == "arrive":
             raise InputError(

@@ -44,6 +44,7 @@ class Overview:
     sources: list[str]
     passed_over: list[Path]  # files in a directory that are no tables
     roles: Roles
+    columns_used: Roles
     rows: int
     episodes: int | None  # None if the log has no episode column
     history: int  # how many of the rows' states make one state
@@ -54,13 +55,13 @@ class Overview:
 
     def summary(self, states: int, *, with_paths: bool = True) -> Summary:
         """A summary that is to be passed on goes without paths, which tell of its maker's machine."""
-        sizes = [plural(self.rows, "row")]
+        sizes = [plural(self.rows, "path step" if "path" in self.columns_used else "row")]
         if self.episodes is not None:
             sizes.append(plural(self.episodes, "episode"))
         sizes.append(plural(states, "state"))
         facts = {
             "Read": f"{', '.join(sizes)} from {self._source(with_paths)}",
-            "Columns": columns_used(self.roles),
+            "Columns": columns_used(self.columns_used),
             "Steps": str(self.tally),
         }
         notes = list(self.notes)

@@ -40,7 +40,7 @@ from statevalue.tables.typed import InMemory, Pieces
 class Parser:
     """One pass over the inputs. Its attributes say what was found so far."""
 
-    def __init__(self, inputs: Inputs, words_that_are_states: Collection[str]) -> None:
+    def __init__(self, inputs: Inputs, words_that_are_states: Collection[str], segments: Ints | None = None) -> None:
         self._inputs = inputs
         self._options = inputs.options
         self.states = StateCoder(self._options.goals, self._options.terminals)
@@ -48,7 +48,7 @@ class Parser:
         self.actions = Labels()
         self.segments: SegmentCoder | None = None
         if "segment" in inputs.roles:
-            self.segments = SegmentCoder(self._options.segment_columns, takes_first=bool(self._options.segment_from))
+            self.segments = SegmentCoder(self._options.segment_columns, self._options.segment_from, segments)
         self.flag = FlagWatch()
         self.resumed = Resumed()
         self.doubts = doubts_about(inputs, self.states)

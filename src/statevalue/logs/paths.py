@@ -7,16 +7,19 @@ import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Ints, first_of_runs, places_within
-from statevalue._support.labels import as_text, combine
+from statevalue._support.labels import as_text
 from statevalue.errors import InputError, quoted
 from statevalue.logs.asking import Choice, OpenQuestions, Question
 from statevalue.logs.columns import find_named, find_roles, unused_columns
 from statevalue.logs.conversions import Conversions
 from statevalue.logs.likely_columns import likely_conversions, likely_endings
 from statevalue.logs.options import CONVERSION, LogOptions
+from statevalue.logs.segments import combined
 from statevalue.tables.batch import Batch, Table
 
 _AT_THE_END = ("reward", "terminated", "truncated")  # what a path's row says of its last step
+_OTHER_SEPARATORS = ("-->", "->", "=>", ">>", "→", ",", ";", "|")
+_PATHS_IN_A_GLANCE = 1000
 
 
 class Paths:
@@ -24,12 +27,13 @@ class Paths:
 
     is_text = True
 
-    def __init__(self, table: Table, options: LogOptions) -> None:
+    def __init__(self, table: Table, options: LogOptions, needed: list[str]) -> None:
         assert options.path is not None
         self.name = table.name
         self.separator = table.separator
         self._table = table
-        self._between = options.path_separator
+        self._between = options.path_separator or ">"
+        self._separator_is_sure = options.path_separator is not None
         self._path = find_named(table, "path", options.path)
         if any(options.column_names(role) for role in ("state", "next_state", "episode", "time")):
             raise InputError(
@@ -45,11 +49,12 @@ class Paths:
         if options.conversions:
             self._conversions = Conversions(table, options, find_roles(table, ("reward", "count"), [], options))
             self.roles = ["state", "next_state", *options.reward_roles, "terminated", "count"]
+            found = self._conversions.columns_used
         else:
             found = find_roles(table, (*_AT_THE_END, "count"), [], options)
             if options.conversions is None:
                 _ask_about_conversions(unused_columns(table, found), options)
-            found = find_roles(table, (*_AT_THE_END, "count"), options.reward_roles, options)
+            found = find_roles(table, (*_AT_THE_END, "count"), needed, options)
             self._own = {role: columns[0] for role, columns in found.items()}
             # Counted steps need their next state. Without counts, episodes keep every method and check open.
             self.roles = ["state", "next_state" if "count" in found else "episode", *self._own]
@@ -57,6 +62,13 @@ class Paths:
             self._own |= {name: name for name in flags}
         self.roles += ["segment"] * bool(self._segments)
         self.columns = [*self.roles, *flags]
+        self.columns_used = {"path": [self._path], **found}
+        if self._segments:
+            self.columns_used["segment"] = self._segments
+
+    @property
+    def notes(self) -> list[str]:
+        return [] if self._conversions is None else self._conversions.notes
 
     @property
     def encoding(self) -> str | None:
@@ -75,7 +87,7 @@ class Paths:
             else:
                 frame, row = _converting_steps(self._conversions.of(batch), states, lengths)
             if self._segments:
-                segments = combine([batch.frame[name] for name in self._segments], strip=self._table.is_text)
+                segments = combined([batch.frame[name] for name in self._segments], strip=self._table.is_text)
                 frame = frame.with_columns(segment=segments.gather(row))
             done += batch.frame.height
             yield Batch(frame.select(columns), partial(_locate, batch, row), batch.share_read)
@@ -83,6 +95,9 @@ class Paths:
     def _states(self, paths: pl.Series) -> tuple[pl.Series, Ints]:
         """Return the states of all the paths, and how many each has. An empty path has one blank."""
         if not paths.dtype.is_nested():
+            if not self._separator_is_sure:
+                _check_separator(paths.head(_PATHS_IN_A_GLANCE).cast(pl.String))
+                self._separator_is_sure = True
             paths = paths.cast(pl.String).str.split(self._between)
         paths = paths.cast(pl.List(pl.String))
         lengths = np.maximum(paths.list.len().fill_null(0).to_numpy().astype(np.int64), 1)
@@ -122,6 +137,20 @@ def _converting_steps(walks: pl.DataFrame, states: pl.Series, lengths: Ints) -> 
         "count": walks["count"].gather(walk),
     }
     return pl.DataFrame(columns), row[walk]
+
+
+def _check_separator(paths: pl.Series) -> None:
+    with_an_angle = paths.str.contains(">", literal=True).sum()
+    for separator in _OTHER_SEPARATORS:
+        with_it = paths.filter(paths.str.contains(separator, literal=True))
+        if len(with_it) and with_an_angle == (len(with_it) if ">" in separator else 0):
+            choices = [
+                Choice("path_separator", separator, "it does"),
+                Choice("path_separator", ">", "it is in the labels"),
+            ]
+            raise OpenQuestions(
+                Question(f"In paths such as {quoted(with_it[0])}, {separator!r} may separate states.", choices)
+            )
 
 
 def _ask_about_conversions(unused: list[str], options: LogOptions) -> None:

@@ -22,6 +22,7 @@ from statevalue.logs.overview import Overview, Tally
 from statevalue.logs.parser import Parser
 from statevalue.logs.periods import closes_walk
 from statevalue.logs.rows import OutOfOrder, Rows
+from statevalue.logs.segments import ShowedLate
 from statevalue.logs.sorting import by_episode_and_time, sorted_rows
 from statevalue.logs.states import StateCoder
 from statevalue.logs.stepping import Stepping
@@ -48,12 +49,15 @@ def _read_with_hindsight(request: Request, consume: Callable[["Reader"], Output]
     inputs = Inputs(request)
     sorts = False
     words_that_are_states: list[str] = []
+    segments = None
     while True:
         try:
             with ExitStack() as cleanup:
-                return consume(Reader(inputs, cleanup, sorts, words_that_are_states))
+                return consume(Reader(inputs, cleanup, sorts, words_that_are_states, segments))
         except OutOfOrder:
             sorts = True
+        except ShowedLate as found:
+            segments = found.of_episode
         except WordIsAState as found:
             words_that_are_states.append(found.word)
         except AmbiguousCells as doubt:
@@ -90,9 +94,11 @@ class Follower(Protocol):
 class Reader:
     """Take either `all_steps` or `settled_steps`, and then call `validate`."""
 
-    def __init__(self, inputs: Inputs, cleanup: ExitStack, sorts: bool, words_that_are_states: list[str]) -> None:
+    def __init__(
+        self, inputs: Inputs, cleanup: ExitStack, sorts: bool, words_that_are_states: list[str], segments: Ints | None
+    ) -> None:
         self.inputs = inputs
-        self.parser = Parser(inputs, words_that_are_states)
+        self.parser = Parser(inputs, words_that_are_states, segments)
         self._dropping = Dropping(inputs, self.parser.states, self.parser.resumed)
         self.states = self.parser.states
         if inputs.options.history > 1:
@@ -221,6 +227,7 @@ class Reader:
             sources=self.inputs.names,
             passed_over=self.inputs.passed_over,
             roles=self.inputs.roles,
+            columns_used=self.inputs.columns_used,
             rows=self._earlier_rows + self.parser.rows_read,
             episodes=episodes,
             history=options.history,
@@ -260,6 +267,8 @@ class Reader:
                 closing(read_ahead(sorted_rows(parsed, self.inputs.options.batch_size), len))
             )
         yield from map(self._in_one_segment, self._dropping.kept(parsed))
+        if self.parser.segments is not None:
+            self.parser.segments.check_none_showed_late()
         as_of = self.parser.as_of
         if as_of is not None and as_of.rows_left_out and self.inputs.options.terminated_means == "episode":
             raise InputError(

@@ -16,6 +16,8 @@ class Reckoning:
     overhang: float = 0.0  # by how much waiting steps count as watched past it, since whole times last until the next
     has_elapsed: bool = False  # steps say how long they took, in units of `per` if there is one
     has_waiting: bool = False  # a step that went on out of sight says how long it has taken so far
+    pays_on_arrival: bool = False  # a reward is for the state that a step leads to
+    lacks_rewards: bool = False  # the job needed none, and they are all 0
     is_of_purchases: bool = False  # states say how recently and how often an episode had rows
 
     @property

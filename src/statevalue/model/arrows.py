@@ -14,6 +14,7 @@ from statevalue.model.chain import FittedChain
 POOLED = WENT_ON  # the outcome of going on to a successor that is taken from the pool
 
 _TERMINALS_ALLOWED_FOR = 2
+_FAR_LESS = 0.5
 _ROUNDING = 1e-12
 
 
@@ -50,9 +51,11 @@ class Arrows(Columns):
         keys = np.sort(np.concatenate(pieces), kind="stable")  # which merges the pieces, as each is in order
         keys = keys[first_of_runs(keys)]
         state, outcome = parts_of(keys)
-        count, reward = _counts_and_rewards(chain, transitions, keys)
+        count, reward, pays_the_mean = _counts_and_rewards(chain, transitions, keys)
         unset = np.zeros(len(keys))
-        return cls(state, outcome, count, reward, unset, unset, unset).under(chain)
+        arrows = cls(state, outcome, count, reward, unset, unset, unset).under(chain)
+        lacking = (chain.reward[state] - arrows.reward) * (pays_the_mean & (arrows.chance == 0))
+        return replace(arrows, seen_reward=reward + lacking, reward=arrows.reward + lacking)
 
     def under(self, chain: FittedChain) -> Self:
         """Take the chances of another chain over the same states. A state's arrows must all be here, side by side."""
@@ -110,7 +113,8 @@ def main_terminals(chain: FittedChain) -> Ints:
     return terminals[np.argsort(-arrivals, kind="stable")[:_TERMINALS_ALLOWED_FOR]]
 
 
-def _counts_and_rewards(chain: FittedChain, transitions: Transitions, keys: Ints) -> tuple[Floats, Floats]:
+def _counts_and_rewards(chain: FittedChain, transitions: Transitions, keys: Ints) -> tuple[Floats, Floats, Flags]:
+    """Also mark the arrows of which no more is known than what their state pays."""
     counted_keys = keys_of(transitions.state, transitions.outcome)
     place = np.minimum(np.searchsorted(keys, counted_keys), len(keys) - 1)
     is_arrow = keys[place] == counted_keys
@@ -121,10 +125,12 @@ def _counts_and_rewards(chain: FittedChain, transitions: Transitions, keys: Ints
     reward = ratio(sum_by(place, shown * transitions.reward, len(keys)), steps)
     state, outcome = parts_of(keys)
     guess = chain.shown_reward[state] * np.where(outcome == ENDED, 1 - chain.totals.unpaid_share[state], 1.0)
+    pays_the_mean = (steps == 0) & (chain.totals.unpaid_share[state] == 0)
     by_outcome, is_seen = _means_by(outcome - CUT, reward, steps)
-    if steps @ (reward - by_outcome) ** 2 < steps @ (reward - _means_by(state, reward, steps)[0]) ** 2:
+    if steps @ (reward - by_outcome) ** 2 < _FAR_LESS * steps @ (reward - _means_by(state, reward, steps)[0]) ** 2:
         guess = np.where(is_seen, by_outcome, guess)  # here a reward goes by where a step leads
-    return count, np.where(steps > 0, reward, guess)
+        pays_the_mean &= ~is_seen
+    return count, np.where(steps > 0, reward, guess), pays_the_mean
 
 
 def _means_by(group: Ints, reward: Floats, steps: Floats) -> tuple[Floats, Flags]:

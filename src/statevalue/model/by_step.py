@@ -26,7 +26,7 @@ def errors_by_step(
     known = chain.totals.known
     values = backup.next_values / unit
     is_estimated = ~chain.is_exact & evidence.listed
-    if evidence.states.absorbing.has_goal:
+    if evidence.states.absorbing.has_goal or evidence.reckoning.pays_on_arrival:
         is_estimated &= ~chain.is_terminal
     is_estimated &= ~_is_at_rest(chain)
     steps = np.where(is_estimated, known, 0.0)

@@ -11,7 +11,7 @@ from statevalue.counts.transitions import Transitions
 from statevalue.errors import plural
 from statevalue.logs.first_states import NO_STATE
 from statevalue.logs.sample import MOST_ROWS
-from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps, rewarded
+from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps, ends_or_enters, rewarded
 from statevalue.logs.walks import walk_starts
 from statevalue.model.arrows import Arrows
 from statevalue.model.by_step import variance_of_guessed_endings
@@ -62,16 +62,17 @@ class Drawn(NamedTuple):
 
 
 def by_step(evidence: Evidence, chain: FittedChain, arrows: Arrows, started: Floats, most_probes: int) -> Drawn:
-    """Take steps as independent. `started` counts the episodes by their first state."""
+    """Take steps as independent. If the transitions are in order, those of one state seldom share a probe."""
     counted = evidence.transitions
     assert counted.spread is not None
     known = chain.totals.known
     correction = np.sqrt(np.where(known > 1, ratio(known, known - 1), 1.0))[counted.state]
     seen = Draws.like(counted, counted.state, np.sqrt(counted.count) * correction)
-    spread = replace(seen, weight=0 * seen.weight, windfall=np.sqrt(counted.spread) * correction)
+    varied = np.flatnonzero(counted.spread)
+    spread = replace(
+        seen.take(varied), weight=np.zeros(len(varied)), windfall=np.sqrt(counted.spread[varied]) * correction[varied]
+    )
     draws = Draws.concatenate([seen, spread, _unseen_outcomes(chain, arrows), _unseen_rewards(counted, chain)])
-    used = np.flatnonzero(((draws.weight > 0) | (draws.windfall > 0)) & ~chain.is_exact[draws.state])
-    draws = draws.take(used[np.argsort(draws.state[used], kind="stable")])  # so that a state's own share no probe
 
     first = np.flatnonzero(started)
     sources = len(draws) + len(first)
@@ -91,9 +92,8 @@ def by_step(evidence: Evidence, chain: FittedChain, arrows: Arrows, started: Flo
 def _unseen_outcomes(chain: FittedChain, arrows: Arrows) -> Draws:
     """A way to end that a state never showed may yet happen, as often as it does elsewhere and up to half a time."""
     totals = chain.totals
-    ways = arrows.take((arrows.count == 0) & ~chain.is_terminal[arrows.state])
-    ways = ways.take((ways.outcome == ENDED) | ((ways.outcome >= 0) & chain.is_terminal[ways.outcome]))
     is_going = ~chain.is_terminal[arrows.state]
+    ways = arrows.take((arrows.count == 0) & is_going & ends_or_enters(arrows.outcome, chain.is_terminal))
     rate = sum_by(arrows.outcome - CUT, arrows.count * is_going, len(chain.ending) - CUT) / totals.known.sum()
     variance = np.minimum(UNSEEN_EVENTS, totals.known[ways.state] * rate[ways.outcome - CUT])
     of_guess = (variance_of_guessed_endings(chain) * totals.known**2)[ways.state] * (ways.outcome == ENDED)
@@ -108,20 +108,18 @@ def _unseen_outcomes(chain: FittedChain, arrows: Arrows) -> Draws:
 def _unseen_rewards(counted: Transitions, chain: FittedChain) -> Draws:
     """So may a payment like those that vary elsewhere, in a state that never paid."""
     assert counted.spread is not None
-    varied = counted.take(counted.spread > 0)
-    assert varied.spread is not None
-    squares = (varied.spread + varied.count * varied.reward**2).sum()
-    payment = float(ratio(squares, varied.count @ np.abs(varied.reward), np.inf))
+    varied = counted.count * (counted.spread > 0)
+    payment = float(ratio(counted.spread.sum() + varied @ counted.reward**2, varied @ np.abs(counted.reward), np.inf))
     states = np.flatnonzero(sum_by(counted.state, counted.spread + np.abs(counted.reward), len(chain.ending)) == 0)
-    expected = chain.visits[states] * varied.spread.sum() / counted.count.sum()
-    none = np.zeros(len(states))
-    windfall = np.sqrt(np.minimum(UNSEEN_EVENTS * payment**2, expected))
-    return replace(_invented(states, np.full(len(states), CUT), none, none), windfall=windfall)
+    expected = chain.visits[states] * counted.spread.sum() / counted.count.sum()
+    variance = np.minimum(UNSEEN_EVENTS * payment**2, expected)
+    draws = _invented(states, np.full(len(states), CUT), np.zeros(len(states)), variance)
+    return replace(draws, weight=draws.windfall, windfall=draws.weight)
 
 
 def _invented(state: Ints, outcome: Ints, reward: Floats, variance: Floats) -> Draws:
     steps = Transitions(state, outcome, np.ones(len(state), bool), variance, reward, None)
-    return Draws.like(steps, state, np.sqrt(variance))
+    return Draws.like(steps, state, np.sqrt(variance)).take(variance > 0)
 
 
 def by_episode(evidence: Evidence, most_probes: int) -> Drawn | None:

@@ -7,15 +7,16 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue._support.arrays import Array, Floats, Ints, first_of_runs, ratio, sum_by
+from statevalue._support.arrays import Array, Flags, Floats, Ints, first_of_runs, ratio, sum_by
 from statevalue._support.graphs import Sparse
-from statevalue.logs.steps import ENDED
+from statevalue.logs.steps import CUT, ends_or_enters
 from statevalue.model.arrows import POOLED, Arrows
 from statevalue.model.chain import FittedChain
 from statevalue.model.noise import Noise, first_order
 
 UNCHANGED = -1
 
+_SURE = 2.0  # times the error by both accounts together
 _PROBES_AT_ONCE = 1 << 21  # over the number of arrows
 
 
@@ -31,10 +32,9 @@ class Edits:
     """A row is all the arrows of one state. A bundle is those of a row whose total chance is changed as one."""
 
     arrows: Arrows
-    reward: Floats  # of each row
     bundle: Ints  # of each arrow, or UNCHANGED
     chances: Changes  # by bundle
-    pay: Changes  # by row
+    pay: Changes  # by arrow
 
     @cached_property
     def row(self) -> Ints:
@@ -42,8 +42,13 @@ class Edits:
 
     @cached_property
     def states(self) -> Ints:
-        """Of the rows."""
+        """The state of each row."""
         return self.arrows.state[first_of_runs(self.row)[: len(self.row)]]
+
+    @cached_property
+    def reward(self) -> Floats:
+        """The mean reward of each row."""
+        return np.asarray(self.into_rows @ (self.arrows.chance * self.arrows.reward))
 
     @cached_property
     def old_chances(self) -> Floats:
@@ -60,14 +65,19 @@ class Edits:
         return added[: len(self.arrows), 0], added[len(self.arrows) :, 0]
 
     def under(self, chain: FittedChain) -> Self:
-        """Make the same changes to one type's chain. Each is by the proportion that it has in this one."""
-        old = self.old_chances
-        chances = Changes(ratio(self.new_chances, old, 1.0), np.where(old > 0, 0.0, self.chances.plus))
-        is_set = (self.pay.times == 0) & (self.reward != 0)
-        pay = Changes(np.where(is_set, ratio(self.pay.plus, self.reward), self.pay.times), self.pay.plus * ~is_set)
-        return replace(
-            self, arrows=self.arrows.under(chain), reward=chain.reward[self.states], chances=chances, pay=pay
-        )
+        """Make the same changes to one type's chain, so that their mean over the types is what was asked for.
+
+        A chance that is small or falls changes in proportion. Where a large one rises, all the others do.
+        """
+        old, new = self.old_chances, self.new_chances
+        of_others = ratio(1 - new, 1 - old)
+        own_part = np.where(new <= old, 1.0, np.clip(2 - 4 * new, 0, 1) * (old > 0))
+        times = own_part * ratio(new, old) + (1 - own_part) * of_others
+        chances = Changes(times, (1 - own_part) * (1 - of_others))
+        reward = self.arrows.reward
+        is_set = (self.pay.times == 0) & (reward != 0)
+        pay = Changes(np.where(is_set, ratio(self.pay.plus, reward), self.pay.times), self.pay.plus * ~is_set)
+        return replace(self, arrows=self.arrows.under(chain), chances=chances, pay=pay)
 
     def applied_to(self, chain: FittedChain) -> FittedChain:
         """No state may have two rows."""
@@ -82,16 +92,10 @@ class Edits:
         to_chance, to_reward = self.effects
         return np.asarray(to_reward + discount * (self.into_rows @ (to_chance * self.arrows.onward(chain, values))))
 
-    def sizes(self, chain: FittedChain, values: Floats, discount: float) -> Floats:
-        """The same, if all that is taken away were added too. A gain that is small beside this has no sure sign."""
-        to_chance, to_reward = self.effects
-        moved = np.abs(to_chance * self.arrows.onward(chain, values))
-        return np.asarray(np.abs(to_reward) + discount * (self.into_rows @ moved))
-
     @cached_property
     def into_rows(self) -> Sparse:
         size = len(self.row)
-        return sp.csr_array((np.ones(size), (self.row, np.arange(size))), (len(self.reward), size))
+        return sp.csr_array((np.ones(size), (self.row, np.arange(size))), (len(self.states), size))
 
     @cached_property
     def _into_bundles(self) -> Sparse:
@@ -117,12 +121,14 @@ class Edits:
         is_edited = sum_by(self.row, ~is_other[:, 0], 0) > 0
         to_chance = (changed - chance) * is_edited[self.row, None]
         times, plus = (each[:, None] for each in self.pay)
-        return np.vstack(
-            [to_chance, (times - 1) * mean_reward + times * (self.into_rows @ (to_chance * reward)) + plus]
-        )
+        reward = (
+            reward + (mean_reward - self.into_rows @ (chance * reward))[self.row]
+        )  # steps of unknown outcome tell too
+        to_reward = to_chance * reward + (chance + to_chance) * ((times - 1) * reward + plus)
+        return np.vstack([to_chance, self.into_rows @ to_reward])
 
     def errors(self, noise: Noise) -> tuple[Array, Array]:
-        """Return those of the `effects`. The second is in the noise's unit."""
+        """Return the errors of the `effects`. The second is in the noise's unit."""
         of_chances, of_rewards = noise.of_arrows(self.arrows)
         of_means = noise.reward[self.states]
         in_units = replace(self, pay=self.pay._replace(plus=self.pay.plus / noise.unit))
@@ -155,20 +161,28 @@ class GainErrors:
         self._moves = sp.csr_array((added[moves], (edits.row[moves], arrows.outcome[moves])), shape, np.float32)
         self._into_pool = (edits.into_rows @ (added * (arrows.outcome == POOLED))).astype(np.float32)
 
-    def of(self, values: Floats, errors: Array) -> Array:
-        """Take the values that are backed up, and their own errors."""
+    def of(self, values: Floats, errors: Array) -> tuple[Array, Floats]:
+        """Take the values that are backed up, and their own errors. Return each gain's errors, and its size.
+
+        Unless a gain's sign is sure, its size is what it would be if all that it takes away were added too.
+        """
         onward = self._edits.arrows.onward(self._chain, values) * (self._discount / self._unit)
         weighted = sp.csr_array(self._edits.into_rows.multiply(onward), dtype=np.float32)
         total = self._of_rewards + weighted @ self._of_chances + self._moves @ errors.astype(np.float32, copy=False)
         if self._into_pool.any():
             total += np.outer(self._into_pool, self._chain.pool.astype(np.float32) @ errors)
-        return np.asarray(total)
+        to_chance, to_reward = self._edits.effects
+        gains = np.abs(self._edits.gains(self._chain, values, self._discount)) / self._unit
+        moved = np.abs(to_reward) / self._unit + self._edits.into_rows @ np.abs(to_chance * onward)
+        return total, np.where(gains > _SURE * np.linalg.norm(total, axis=1), gains, moved)
 
 
-def ways_to_end(chain: FittedChain, arrows: Arrows, is_goal: Array) -> Array:
-    """Mark the endings. In a log where only terminal states end, they are the moves into those that are no goal."""
-    has_ended = arrows.outcome == ENDED
-    is_lost = (arrows.outcome >= 0) & (chain.is_terminal & ~is_goal)[arrows.outcome]
-    if chain.totals.ended[~chain.is_terminal].any() or not is_lost.any():
-        return np.asarray(has_ended)
-    return np.asarray(is_lost)
+def ways_to_end(chain: FittedChain, arrows: Arrows, *, pays_on_arrival: bool) -> Flags:
+    """Mark the endings, and the moves into terminal states that pay nothing. If none happens, any terminal will do."""
+    pays = chain.reward > 0
+    if pays_on_arrival:
+        pays |= sum_by(arrows.outcome - CUT, arrows.count * arrows.reward, len(pays) - CUT)[-CUT:] > 0
+    is_lost = ends_or_enters(arrows.outcome, chain.is_terminal & ~pays)
+    if arrows.chance[is_lost & ~chain.is_terminal[arrows.state]].any():
+        return is_lost
+    return ends_or_enters(arrows.outcome, chain.is_terminal & ~chain.is_exact)

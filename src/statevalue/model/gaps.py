@@ -85,6 +85,12 @@ class Successors:
         """Return the mean value of each state's successors, after any factor."""
         return ratio(self._carried @ values, self.moved, self.pooled_factor * self.pooled_mean(values))
 
+    def means(self, columns: Floats) -> Floats:
+        """The same for each column of values, which must all be finite."""
+        means = self._carried @ columns * ratio(np.ones(1), self.moved)[:, None]
+        means[self.is_pooled] = self.pooled_factor * self.pool @ columns
+        return np.asarray(means)
+
     def with_factors(self, carried: Sparse, moves: Sparse) -> Self:
         """Take the sums of the factors of the moves that were seen, and their numbers."""
         pooled = float(ratio(carried.data.sum(), moves.data.sum(), 1.0))

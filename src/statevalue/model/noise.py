@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from statevalue._support import progress
-from statevalue._support.arrays import Array, Floats, Ints, ratio, sum_by
+from statevalue._support.arrays import Array, Floats, Ints, gathered, ratio, sum_by
 from statevalue._support.key_index import KeyIndex
 from statevalue.counts.evidence import Evidence
 from statevalue.logs.steps import CUT, ENDED
@@ -21,7 +21,7 @@ from statevalue.model.chain import FittedChain
 from statevalue.model.draws import Draws, by_episode, by_step
 from statevalue.model.uncertainty import NO_SPREAD, UNBOUNDED, Account, Limits, Uncertainty
 
-_FEWEST_PROBES = 32
+_FEWEST_PROBES = 32  # or half as many, if they go through several steps
 _MOST_PROBES = 1024
 _ENTRIES_IN_ALL_STEPS = 1 << 22
 _NUDGE = 1e-4
@@ -38,7 +38,7 @@ class Noise:
         self._started = started
         self.unit = float(np.abs(arrows.reward).max()) or 1.0
         afforded = _ENTRIES_IN_ALL_STEPS // (steps * (self._size + len(arrows) // 8))
-        most = int(np.clip(afforded, _FEWEST_PROBES, _MOST_PROBES))
+        most = int(np.clip(afforded, _FEWEST_PROBES // min(steps, 2), _MOST_PROBES))
         found = (by_step(evidence, chain, arrows, started, most), by_episode(evidence, most))
         self._accounts = [drawn for drawn in found if drawn is not None]
         self._offsets = np.cumsum([0, *(drawn.probes for drawn in self._accounts)]).tolist()
@@ -49,7 +49,9 @@ class Noise:
                 for drawn, offset in zip(self._accounts, self._offsets, strict=False)
             ]
         )
-        self._draws = draws = draws.take(~chain.is_exact[draws.state])
+        if chain.is_exact.any():
+            draws = draws.take(~chain.is_exact[draws.state])
+        self._draws = draws
         self._weighs_rewards = evidence.transitions.weighs_rewards
         self._shown = sum_by(evidence.transitions.state, evidence.transitions.shown, self._size)
 
@@ -121,12 +123,17 @@ class Noise:
         state, outcome, by_pair = self._by_pair
         of_pairs = of_successors = present = np.zeros(1)
         for x, w in stages:
-            w = w / self.unit
-            of_pairs = of_pairs + x[state] * w[outcome]
-            of_successors = of_successors + x * np.column_stack([self._chain.successors.mean(each) for each in w.T])
-            present = present + x
-        of_moves = by_pair @ of_pairs + self._rescaling.T @ of_successors
-        return np.asarray(discount * of_moves + self.reward.T @ present).T
+            x, w = np.ascontiguousarray(x), np.ascontiguousarray(w / self.unit)
+            of_pairs = gathered(x, state) * gathered(w, outcome) + of_pairs
+            of_successors = x * self._chain.successors.means(w) + of_successors
+            present = x + present
+        rescaling, reward = self._in_double_precision
+        return np.asarray(discount * (by_pair @ of_pairs + rescaling @ of_successors) + reward @ present).T
+
+    @cached_property
+    def _in_double_precision(self) -> tuple[Floats, Floats]:
+        """Totals are taken from one another, and may differ in their last digits alone."""
+        return self._rescaling.T.astype(np.float64), self.reward.T.astype(np.float64)
 
     def of_arrows(self, arrows: Arrows) -> tuple[Array, Array]:
         """Return the errors of some arrows' chances and rewards."""

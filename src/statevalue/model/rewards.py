@@ -5,7 +5,7 @@ import numpy as np
 from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
 from statevalue.counts.transitions import Transitions
 from statevalue.logs.steps import ends_or_enters
-from statevalue.model.uncertainty import CHANCE, UNBOUNDED, Limits
+from statevalue.model.uncertainty import CHANCE, NOT_NEGATIVE, UNBOUNDED, Limits
 
 
 class RewardWatch:
@@ -22,7 +22,7 @@ class RewardWatch:
         if self._marks_success and self._highest:
             return CHANCE
         if self._lowest >= 0:
-            return 0.0, np.inf
+            return NOT_NEGATIVE
         if self._highest <= 0:
             return -np.inf, 0.0
         return UNBOUNDED

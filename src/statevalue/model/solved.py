@@ -70,6 +70,7 @@ class SolvedChain:
         self.error_bound = answer.error_bound
         self.warm_start = answer.parts  # for a chain much like this one
         self._pool_leak = answer.pool_leak
+        self._visits: tuple[Floats, Floats] | None = None
 
     @property
     def reported(self) -> Floats:
@@ -109,9 +110,10 @@ class SolvedChain:
 
     def visits_from(self, starts: Floats) -> Floats:
         """Return the discounted number of steps in each state, from so many episodes that start in each."""
-        rows = self._through_the_pool(starts[None])
-        visits, _ = self.solver.solve_rows(rows, None, self.options.tolerance, transposed=True)
-        return np.maximum(visits.ravel(), 0)
+        if self._visits is None or not np.array_equal(self._visits[0], starts):  # a question asks several times
+            visits = self._propagation.exactly_back(self._through_the_pool(starts[None])[0])
+            self._visits = (starts.copy(), np.maximum(visits, 0))
+        return self._visits[1].copy()
 
     def inverse(self) -> Floats:
         """Return (I − γP̂)⁻¹, for a chain of few states."""

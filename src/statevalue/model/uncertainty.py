@@ -15,6 +15,7 @@ LEVEL = 0.95
 Limits: TypeAlias = tuple[float, float]  # the least and the most that a quantity can be
 UNBOUNDED = (-np.inf, np.inf)
 CHANCE = (0.0, 1.0)
+NOT_NEGATIVE = (0.0, np.inf)
 
 _FEWEST_FOR_HEAVY_TAILS = 10  # degrees of freedom; the skew of an interval allows for the rest
 _MOST_BIAS = 1.5  # times the arm that chance gives

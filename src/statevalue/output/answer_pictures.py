@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from statevalue._support.labels import as_text
-from statevalue.output.formatting import about, percent, shortened
+from statevalue.output.formatting import number_format, percent, shortened
 from statevalue.output.pictures import (
     ACCENT,
     COLOURS,
@@ -39,7 +39,8 @@ def _caption(ax: Axes, title: str, shown: int, in_all: int) -> None:
 
 def _legend(ax: Axes, names: Sequence[str]) -> None:
     handles = ax.get_legend_handles_labels()[0]
-    legend = ax.legend(handles, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
+    columns = max(1, _CAPTION_WIDTH // (max(map(len, names), default=0) + 10))
+    legend = ax.legend(handles, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
 
@@ -66,18 +67,19 @@ def _bars(ax: Axes | None, names: list[str], figures: pl.DataFrame) -> Axes:
 
 def _figures(ax: Axes | None, names: list[str], figures: pl.DataFrame, title: str, in_all: int) -> Axes:
     ax = _bars(ax, names, figures)
-    write_at_right(ax, list(map(about, figures.to_series())))
+    form = number_format(figures.to_series())
+    write_at_right(ax, [format(figure, form) for figure in figures.to_series()])
     _caption(ax, title, len(names), in_all)
     return ax
 
 
 def draw_attribution(ax: Axes | None, table: pl.DataFrame, title: str, most: int) -> Axes:
     shown = _largest(table, "removal_effect", most)
-    figures = shown.select("removal_effect", "lower", "upper")
+    figures = shown["removal_effect", "lower", "upper"]
     has_shares = bool(shown["share"].count())
     if has_shares:  # in the unit of the rules of thumb
-        figures = figures / float(table["removal_effect"].sum())
-        title = f"Each state's share of the credit, by its removal effect. {title.partition(': ')[2]}"
+        figures = shown["share", "share_lower", "share_upper"]
+        title = f"Shares of the credit. {title}"
     ax = _bars(ax, _names(shown["state"]), figures)
     rules = [rule for rule in _RULES if has_shares and shown[rule].count()]
     for number, rule in enumerate(rules):
@@ -117,23 +119,27 @@ def draw_steps(ax: Axes | None, table: pl.DataFrame, title: str, most: int) -> A
     )
 
 
-def draw_forecast(ax: Axes | None, table: pl.DataFrame, title: str, most: int) -> Axes:
+def draw_forecast(ax: Axes | None, table: pl.DataFrame, totals: pl.DataFrame, title: str, most: int, of: str) -> Axes:
     ax = ax or new_axes(13)
     states = table.filter(step=1)["state"]
-    episodes, lower, upper = (
-        table[name].to_numpy().reshape(-1, len(states)) for name in ("episodes", "episodes_lower", "episodes_upper")
-    )
-    steps = np.arange(1, len(episodes) + 1)
-    largest = np.argsort(-episodes.sum(axis=0), kind="stable")[: min(most, _MOST_LINES)]
-    for number, state in enumerate(largest):
-        colour = colour_of(number)
-        ax.fill_between(steps, lower[:, state], upper[:, state], color=colour, alpha=0.2, linewidth=0)
-        ax.plot(steps, episodes[:, state], color=colour, marker="." if len(steps) < 40 else "", label="state")
-    _legend(ax, _names(states[largest]))
-    ax.set_ylim(bottom=0)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    names = (of, f"{of}_lower", f"{of}_upper")
+    by_state = np.stack([table[name].to_numpy().reshape(-1, len(states)) for name in names])
+    sizes = np.abs(by_state[0]).sum(axis=0)
+    largest = np.argsort(-sizes, kind="stable")[: min(most, np.count_nonzero(sizes))]
+    lines = [(by_state[..., state], colour_of(number)) for number, state in enumerate(largest)]
+    if len(lines) > 1:
+        lines.append((totals.select(names).to_numpy().T, INK))
+    steps = totals["step"].to_numpy()
+    for (figures, lower, upper), colour in lines:
+        ax.fill_between(steps, lower, upper, color=colour, alpha=0.2, linewidth=0)
+        ax.plot(steps, figures, color=colour, marker="." if len(steps) < 40 else "", label="line")
+    _legend(ax, [*_names(states[largest]), "all that go on" if of == "episodes" else "in all"][: len(lines)])
+    ax.set_xlim(0.5, len(steps) + 0.5)
+    ax.axhline(0, color=MUTED, linewidth=0)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.yaxis.set_major_formatter(with_commas())
-    _caption(ax, f"Episodes in each state, {title[title.index('in each of') :]}", len(largest), len(states))
+    ax.set_ylabel(of, color=MUTED)
+    _caption(ax, title, len(largest), int(np.count_nonzero(sizes)))
     plain_style(ax, "y")
     return ax
 
@@ -170,14 +176,15 @@ def draw_chances(ax: Axes | None, table: pl.DataFrame, title: str, most: int) ->
 
 
 def draw_segments(ax: Axes | None, table: pl.DataFrame, title: str, most: int) -> Axes:
-    """The first column names the segment."""
-    table = table.select(
-        "value", "lower", "upper", "visits", segment=pl.Series(_names(table.to_series())), state=as_text(table["state"])
-    )
+    """Take `value,lower,upper,visits,state,segment`."""
+    visits = pl.col("visits").filter(pl.col("visits").is_finite()).sum()
     states, segments = (
-        table.group_by(name, maintain_order=True).agg(pl.sum("visits")).sort("visits", descending=True)[name].head(size)
-        for name, size in (("state", most), ("segment", _MOST_LINES))
+        table.group_by(name, maintain_order=True).agg(size).sort("visits", descending=True, maintain_order=True)[name]
+        for name, size in (("state", pl.sum("visits")), ("segment", visits))
     )
+    if len(segments) > _MOST_LINES:
+        title += f", for the {_MOST_LINES} largest of {len(segments)}"
+    states, segments = states.head(most), segments.head(_MOST_LINES)
     ax = ax or new_axes(len(states) * (len(segments) + 2) // 3 + 1)
     for number, segment in enumerate(segments):
         own = states.to_frame().join(table.filter(segment=segment), on="state", how="left", maintain_order="left")
@@ -185,7 +192,7 @@ def draw_segments(ax: Axes | None, table: pl.DataFrame, title: str, most: int) -
         colour = colour_of(number)
         ax.hlines(rows, own["lower"].to_numpy(), own["upper"].to_numpy(), color=colour, alpha=0.35, linewidth=5)
         ax.plot(own["value"].to_numpy(), rows, "o", color=colour, markersize=5, label="segment")
-    _legend(ax, segments.to_list())
+    _legend(ax, _names(segments))
     ax.set_yticks(range(len(states)), _names(states), parse_math=False)
     ax.set_ylim(len(states) - 0.4, -0.6)
     ax.xaxis.set_major_formatter(with_commas())

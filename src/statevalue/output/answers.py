@@ -1,7 +1,7 @@
 """The results of the questions about a whole chain."""
 
 from copy import copy
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 import polars as pl
@@ -9,7 +9,7 @@ import polars as pl
 from statevalue._support.keywords import public
 from statevalue._support.labels import as_text, sort_order
 from statevalue._support.summary import Summary
-from statevalue.errors import InputError
+from statevalue.errors import InputError, check_choice
 from statevalue.model.types.choosing import HiddenType
 from statevalue.model.uncertainty import Interval
 from statevalue.output.result import ROWS_SHOWN, Keyed, Tabular
@@ -42,7 +42,7 @@ class Answer(Tabular):
 
 
 class Attribution(Answer, Keyed):
-    """A table of `state,removal_effect,lower,upper,share,credited,first_touch,last_touch,even`.
+    """A table of `state,removal_effect,lower,upper,share,credited,first_touch,last_touch,even`, and the share's bounds.
 
     `attribution[state]` is a removal effect, and `total` is what is shared out.
     """
@@ -61,6 +61,10 @@ class Attribution(Answer, Keyed):
     ) -> None:
         super().__init__(table, summary, title, level, types)
         self.total = total
+
+    def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
+        table, left_out = super().preview(rows)
+        return table.drop("share_lower", "share_upper"), left_out
 
 
 class WhatIf(Answer, Keyed):
@@ -106,8 +110,6 @@ class Forecast(Answer):
     `totals` has a row for each step, and `total` is the reward of them all.
     """
 
-    _picture = "draw_forecast"
-
     def __init__(
         self,
         table: pl.DataFrame,
@@ -121,6 +123,16 @@ class Forecast(Answer):
         super().__init__(table, summary, title, level, types)
         self.total = total
         self.totals = Tabular(totals, summary, f"{title}, over all states")
+
+    @public
+    def plot(
+        self, ax: "Axes | None" = None, *, most: int = 8, of: Literal["episodes", "reward"] = "episodes"
+    ) -> "Axes":
+        """Draw the `most` common states' episodes or rewards, and their total, on new Matplotlib axes or on `ax`."""
+        from statevalue.output.answer_pictures import draw_forecast  # Matplotlib is slow to load
+
+        check_choice("of", of, ("episodes", "reward"))
+        return draw_forecast(ax, self._table, self.totals.to_polars(), self.title, most, of)
 
     def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
         if len(self) <= rows:

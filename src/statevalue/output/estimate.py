@@ -91,7 +91,15 @@ class Estimate(Result):
     @property
     def has_several_episodes(self) -> bool:
         """Whether `new_episode` is a mean of more than one, and so worth showing."""
-        return self._new_episode is not None and self._new_episode.episodes > 1
+        return self.episodes > 1
+
+    @property
+    def episodes(self) -> float:
+        """How many `new_episode` is a mean of."""
+        return 0.0 if self._new_episode is None else self._new_episode.episodes
+
+    def visits_of(self, state: Hashable) -> float:
+        return float(self._table["visits"][self.row_of(state) or 0])
 
     def new_episode(self) -> Interval:
         """What is a new episode worth? The mean value of the states that the log's episodes started in."""
@@ -132,6 +140,8 @@ class Estimate(Result):
 
 
 def verdict_on(difference: Interval) -> str:
+    if np.isnan(difference.lower):
+        return "cannot be judged, with no interval, to be worth more or less"
     if difference.lower > 0:
         return "is worth more"
     if difference.upper < 0:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
 from statevalue._support.keywords import public
-from statevalue._support.labels import Label, Positions
+from statevalue._support.labels import Label, Positions, as_text, name_of
 from statevalue._support.summary import Summary
 from statevalue.errors import InputError, quoted, suggestion
 from statevalue.model.uncertainty import Interval
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LISTED = 12
+_FEWEST_TO_SHOW_SPREAD = 5
 
 
 class Segments(Tabular):
@@ -26,9 +27,17 @@ class Segments(Tabular):
     A blank is the segment None.
     """
 
-    def __init__(self, name: str, dtype: pl.DataType, estimates: Mapping[Label, Estimate], summary: Summary) -> None:
+    def __init__(
+        self,
+        name: str,
+        dtype: pl.DataType,
+        estimates: Mapping[Label, Estimate],
+        refused: Mapping[Label, str],
+        summary: Summary,
+    ) -> None:
         first = next(iter(estimates.values()))
         self._estimates = dict(estimates)
+        self._refused = {name_of(label): why for label, why in refused.items()}
         self._named = Positions(label for label in estimates if label is not None)
         self._column = f"by_{name}" if name in first.to_polars().columns else name
         tables = [
@@ -62,28 +71,38 @@ class Segments(Tabular):
         """
         if self._one(segment) is self._one(other):
             raise InputError(f"`--difference` takes two segments, and both are {quoted(segment)}.")
-        first, second = (
-            each.new_episode() if state is None else each.interval(state) for each in map(self._one, (segment, other))
-        )
+        pair = [self._one(segment), self._one(other)]
+        first, second = (each.new_episode() if state is None else each.interval(state) for each in pair)
+        sizes = [each.episodes if state is None else each.visits_of(state) for each in pair]
+        own, others = _arms(first, sizes[0], second, sizes[1]), _arms(second, sizes[1], first, sizes[0])
         gap = first.value - second.value
-        below = _together(first.value - first.lower, second.upper - second.value)
-        above = _together(first.upper - first.value, second.value - second.lower)
-        return Interval(gap, _together(first.stderr, second.stderr), gap - below, gap + above, self.level)
+        lower = gap - math.hypot(own.below, others.above)
+        upper = gap + math.hypot(own.above, others.below)
+        return Interval(gap, math.hypot(own.stderr, others.stderr), lower, upper, self.level)
 
     def difference_in_words(self, segment: Hashable, other: Hashable) -> str:
         found = self.difference(segment, other)
-        compared = f"A new episode of {quoted(segment)} {verdict_on(found)} than one of {quoted(other)}"
-        return f"{compared}; the first less the second is {found}"
+        compared = f"A new episode of {_named(segment)} {verdict_on(found)} than one of {_named(other)}"
+        horizons = self._one(segment).horizons
+        return f"{compared}{f' at horizon {max(horizons)}' if horizons else ''}; the first less the second is {found}"
 
     @public
     def plot(self, ax: "Axes | None" = None, *, most: int = 10) -> "Axes":
         """Draw the values of the `most` visited states in the largest segments, on new Matplotlib axes or on `ax`."""
         from statevalue.output.answer_pictures import draw_segments  # Matplotlib is slow to load
 
-        table = self._table
-        if "horizon" in table.columns[1:]:
-            table = table.filter(pl.col("horizon") == pl.col("horizon").max())
-        return draw_segments(ax, table, self.title, most)
+        tables = []
+        for label, estimate in self._estimates.items():
+            longest = estimate.at(max(estimate.horizons)) if estimate.horizons else estimate
+            table = longest.to_polars()["value", "lower", "upper", "visits", "state"]
+            table = table.with_columns(as_text(table["state"]), pl.col("visits").cast(pl.Float64))
+            table = table.filter(pl.col("lower").ne_missing(pl.col("upper")) | pl.col("lower").is_null())
+            if estimate.has_several_episodes:
+                new = estimate.new_episode()
+                row = (new.value, new.lower, new.upper, math.inf, "a new episode")
+                table = pl.concat([table, pl.DataFrame([row], table.schema, orient="row")])
+            tables.append(table.with_columns(segment=pl.lit("(blank)" if label is None else name_of(label))))
+        return draw_segments(ax, pl.concat(tables), f"{longest.title}, by {quoted(self._column)}", most)
 
     def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
         visits = pl.col("visits").sum().over("state")
@@ -101,9 +120,11 @@ class Segments(Tabular):
 
     def _one(self, segment: Hashable) -> Estimate:
         found = self._find(segment)
+        if found is None and name_of(segment) in self._refused:
+            raise InputError(self._refused[name_of(segment)])
         if found is None:
             names = list(map(str, self._named.labels))
-            hint = suggestion(str(segment), names) or f" They include {', '.join(map(quoted, names[:8]))}."
+            hint = suggestion(str(segment), names) or f" They include {', '.join(map(_named, self.segments[:8]))}."
             raise InputError(f"With `--by`, `--difference` takes two segments, and {quoted(segment)} is none.{hint}")
         return found
 
@@ -111,9 +132,8 @@ class Segments(Tabular):
         largest = sorted(self._estimates.items(), key=lambda pair: -pair[1].to_polars()["visits"].sum())[:_LISTED]
         facts = {}
         for label, estimate in largest:
-            name = "a blank" if label is None else quoted(label)
             if "New episode" in estimate.summary.facts:
-                facts[f"New episode, {name}"] = estimate.summary.facts["New episode"]
+                facts[f"New episode, {_named(label)}"] = estimate.summary.facts["New episode"]
         notes = (note for each in self._estimates.values() for note in each.summary.notes)
         own_notes = [note for note in dict.fromkeys(notes) if note not in self.summary.notes]
         self.summary.notes += [f"In some segment: {note}" for note in own_notes[:_LISTED]]
@@ -122,8 +142,20 @@ class Segments(Tabular):
         self.summary.facts = facts | self.summary.facts
 
 
-def _together(first: float, second: float) -> float:
-    """One that shows no spread adds none."""
-    if math.isnan(first) and math.isnan(second):
-        return math.nan
-    return math.hypot(*(each for each in (first, second) if not math.isnan(each)))
+class _Arms(NamedTuple):
+    stderr: float
+    below: float
+    above: float
+
+
+def _arms(own: Interval, size: float, other: Interval, other_size: float) -> _Arms:
+    """A segment that is tiny or shows no spread, such as one with no sale yet, may vary as much as the other does."""
+    arms = _Arms(own.stderr, own.value - own.lower, own.upper - own.value)
+    scale = math.sqrt(other_size / max(size, 1))
+    if math.isnan(own.stderr) or (size < _FEWEST_TO_SHOW_SPREAD and own.stderr < scale * other.stderr):
+        return _Arms(scale * other.stderr, scale * (other.value - other.lower), scale * (other.upper - other.value))
+    return arms
+
+
+def _named(segment: object) -> str:
+    return "a blank" if segment is None or segment == "" else quoted(segment)

@@ -1,28 +1,36 @@
 """`attribute`: what share of a new episode's value is lost if a state becomes a dead end?"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Floats, Ints, ratio, sum_by
 from statevalue._support.label_codes import Labels
-from statevalue._support.labels import sort_order
+from statevalue._support.labels import as_text, name_of, sort_order
 from statevalue.counts.evidence import Evidence
-from statevalue.errors import InputError, plural
-from statevalue.model.removal import INVERT_UP_TO, is_quick, removed
+from statevalue.errors import InputError, plural, quoted
+from statevalue.logs.states import among
+from statevalue.model.removal import INVERT_UP_TO, errors_of_worth, removed
 from statevalue.model.terms import Terms
 from statevalue.model.types.figures import Part
 from statevalue.model.uncertainty import CHANCE, LEVEL, NOT_ASKED, UNBOUNDED
 from statevalue.output.answers import Attribution
 from statevalue.output.formatting import about
 from statevalue.questions.inquiry import Asked, Inquiry
-from statevalue.questions.touches import RULES, touch_shares, walks_of
+from statevalue.questions.order_values import differ_by_last_touch, paid_on_the_way_in
+from statevalue.questions.touches import RULES, Touched, touch_shares, walks_of
 
-_FEWEST_STATES = 10
-_MOVES_IN_ALL_SOLVES = 5_000_000
+_FEWEST_STATES = 8
+_MOVES_IN_ALL_SOLVES = 3_000_000
 _STATES_OF_A_FULL_TABLE = 500  # which is worth a long wait
 _NOTHING = 1e-12
+_MARKERS = ["start", "conversion", "null"]
+_NO_EXPERIMENT = (
+    "A removal effect is the model's answer, and no experiment's. It takes everyone who reaches a state as lost, "
+    "though some would have found another way."
+)
 
 
 def attribution_of(evidence: Evidence, terms: Terms, states: Sequence[object], asked: Asked) -> Attribution:
@@ -31,49 +39,72 @@ def attribution_of(evidence: Evidence, terms: Terms, states: Sequence[object], a
     _check_something_is_earned(inquiry)
     labels, channel = _channels(inquiry)
     members = np.argsort(channel, kind="stable")[np.count_nonzero(channel < 0) :]
-    groups = np.split(members, np.cumsum(np.bincount(channel[members]))[:-1])
-    chosen = _chosen(inquiry, channel, groups, states)
-    groups = [groups[each] for each in chosen]
+    sizes = np.bincount(channel[members])
+    chosen = _chosen(inquiry, channel, sizes, states)
+    groups = [members[stop - size : stop] for size, stop in zip(sizes[chosen], np.cumsum(sizes)[chosen], strict=True)]
+    is_complete = len(chosen) == len(labels)
+    notes = [_NO_EXPERIMENT]
+    total, credited = _total_of(inquiry, notes)
+    shares = dict.fromkeys(RULES, np.full(len(chosen), np.nan))
+    if is_complete:
+        touched = walks_of(inquiry.evidence)
+        shares |= _touch_shares(touched, channel, len(labels), notes)
+        inquiry = _with_own_order_values(inquiry, touched, asked, notes)
+    else:
+        which = "those that were named" if states else f"the {len(chosen):,} most visited"
+        notes.append(f"Of {plural(len(labels), 'state')}, these are {which}, so there are no shares. See `--states`.")
+
+    worth, effects, own_shares = _effects(inquiry, groups)
+    if (effects.value < 0).any() and is_complete:
+        notes.append("Removing some states would gain, and removing others would lose. There are then no shares.")
+    if (effects.value < 0).any() or not is_complete:
+        own_shares = _Figures(*np.full((3, len(chosen)), np.nan))
+    notes += _doubts_about(inquiry, labels[chosen], groups, effects.value)
+    total = worth if total is None else total
+    summary = inquiry.summary({"Credited": credited, "New episode": about(worth)})
+    summary.notes += notes
+    columns = {"removal_effect": effects.value, "lower": effects.lower, "upper": effects.upper}
+    columns |= {"share": own_shares.value, "credited": total * own_shares.value, **shares}
+    columns |= {"share_lower": own_shares.lower, "share_upper": own_shares.upper}
+    table = pl.DataFrame({"state": labels[chosen], **columns}, nan_to_null=True)
+    title = f"What each state's removal would lose: {inquiry.title}"
+    return Attribution(table[sort_order(table["state"])], summary, title, inquiry.level, inquiry.types, total)
+
+
+class _Figures(NamedTuple):
+    value: Floats
+    lower: Floats
+    upper: Floats
+
+
+def _effects(inquiry: Inquiry, groups: list[Ints]) -> tuple[float, _Figures, _Figures]:
+    """Return a new episode's value, the removal effects, and their shares."""
     starts = inquiry.starts
     noise = None if inquiry.level is None else inquiry.noise
     plain = removed(inquiry.solved, starts, groups, noise)
 
-    def effects_of(parts: list[Part]) -> Floats:
-        worth = plain.worth
+    def worth_of(parts: list[Part]) -> float:
+        return sum(float(starts * part.of_new @ part.solved.values) for part in parts)
+
+    def figures_of(parts: list[Part]) -> Floats:
+        lost = plain.lost
         if parts[0] is not inquiry.plain:
-            worth = np.sum([removed(part.solved, starts * part.of_new, groups).worth for part in parts], axis=0)
-        return np.append(worth[0], ratio(worth[1:], worth[0]))
+            lost = np.sum([removed(part.solved, starts * part.of_new, groups).lost for part in parts], axis=0)
+        return np.append(lost / worth_of(parts), ratio(lost, lost.sum()))
 
-    answered = inquiry.answer(effects_of)
+    answered = inquiry.answer(figures_of)
     limits = UNBOUNDED if inquiry.reward_limits == UNBOUNDED else CHANCE
-    effects = np.clip(answered.values[1:], *limits) + 0.0
-    effects[np.abs(effects) < _NOTHING] = 0.0
+    figures = np.clip(answered.values, *limits) * (np.abs(answered.values) > _NOTHING) + 0.0
     uncertainty = NOT_ASKED
-    if noise is not None and plain.errors is not None:
-        errors = (plain.errors[1:] - np.outer(plain.worth[1:] / plain.worth[0], plain.errors[0])) / plain.worth[0]
-        uncertainty = answered.uncertainty(noise.uncertainty(errors, limits=limits), slice(1, None))
-    bounds = uncertainty.bounds(effects, inquiry.level or LEVEL)
-
-    total = float(answered.values[0]) if evidence.is_known else _total_of(inquiry)
-    summary = inquiry.summary({"Credited": _total_in_words(inquiry, total), "New episode": about(answered.values[0])})
-    summary.notes.append(
-        "A removal effect is the model's answer, and no experiment's. It takes everyone who reaches a state as lost, "
-        "though some would have found another way."
-    )
-    shares = dict.fromkeys(["share", *RULES], np.full(len(chosen), np.nan))
-    if len(chosen) < len(labels):
-        which = "that were named" if states else "most visited"
-        summary.notes.append(
-            f"These are the {len(chosen):,} {which} of {plural(len(labels), 'state')}, so there are no shares. Name "
-            "others with `--states`."
-        )
-    else:
-        shares |= _shares(inquiry, effects, channel, summary.notes)
-    columns = {"removal_effect": effects, "lower": bounds.lower, "upper": bounds.upper, "share": shares["share"]}
-    columns |= {"credited": total * shares["share"], **shares}
-    table = pl.DataFrame({"state": labels[chosen], **columns}, nan_to_null=True)
-    title = f"Share that is lost without each state, of: {inquiry.title}"
-    return Attribution(table[sort_order(table["state"])], summary, title, inquiry.level, inquiry.types, total)
+    if noise is not None:
+        of_worth = noise.unit * errors_of_worth(inquiry.solved, starts, noise)
+        of_lost = of_worth - noise.unit * plain.errors_of_kept
+        wholes = [(worth_of([inquiry.plain]), of_worth), (plain.lost.sum() or 1.0, of_lost.sum(axis=0))]
+        errors = np.vstack([(of_lost - np.outer(plain.lost / whole, of_whole)) / whole for whole, of_whole in wholes])
+        uncertainty = answered.uncertainty(noise.uncertainty(errors, limits=limits))
+    bounds = uncertainty.bounds(figures, inquiry.level or LEVEL)
+    effects, shares = np.split(np.array([figures, bounds.lower, bounds.upper]), 2, axis=1)
+    return worth_of(inquiry.parts), _Figures(*effects), _Figures(*shares)
 
 
 def _check_something_is_earned(inquiry: Inquiry) -> None:
@@ -101,54 +132,77 @@ def _channels(inquiry: Inquiry) -> tuple[pl.Series, Ints]:
     return labels.series, channel
 
 
-def _chosen(inquiry: Inquiry, channel: Ints, groups: list[Ints], states: Sequence[object]) -> Ints:
+def _chosen(inquiry: Inquiry, channel: Ints, sizes: Ints, states: Sequence[object]) -> Ints:
     if states:
-        named = np.array([inquiry.names.all_of(state, "states")[0] for state in states])
-        for code in named[channel[named] < 0]:
-            raise InputError(f"{inquiry.names.quoted(code)} ends the process, so it has no removal effect.")
-        return np.unique(channel[named])
-    is_inverted = inquiry.size <= INVERT_UP_TO and is_quick(inquiry.solved, groups)
-    if is_inverted or len(groups) <= _STATES_OF_A_FULL_TABLE:
-        return np.arange(len(groups))
+        return np.unique([_channel_named(inquiry, channel, state) for state in states])
+    is_inverted = inquiry.size <= INVERT_UP_TO and inquiry.timed.terms.horizon is None and sizes.max() == 1
+    if is_inverted or len(sizes) <= _STATES_OF_A_FULL_TABLE:
+        return np.arange(len(sizes))
     most = np.clip(_MOVES_IN_ALL_SOLVES // (inquiry.chain.moves.nnz + 1), _FEWEST_STATES, _STATES_OF_A_FULL_TABLE)
     visits = sum_by(channel + 1, inquiry.chain.visits, 0)[1:]
     return np.argsort(-visits, kind="stable")[:most]
 
 
-def _total_of(inquiry: Inquiry) -> float:
-    """What the log earned, or how often it reached a goal."""
-    counted = inquiry.evidence.transitions
-    absorbing = inquiry.evidence.states.absorbing
-    if not absorbing.has_goal:
-        return float(counted.count @ counted.reward)
-    moves = counted.take(counted.outcome >= 0)
-    arrivals = sum_by(moves.outcome, moves.count, inquiry.size)
-    return float(np.maximum(arrivals, inquiry.chain.visits)[absorbing.is_goal].sum())
+def _channel_named(inquiry: Inquiry, channel: Ints, name: object) -> int:
+    code = inquiry.names.all_of(name, "states")[0]
+    if channel[code] < 0:
+        raise InputError(f"{quoted(name)} ends the process, so it has no removal effect.")
+    if not among(inquiry.names.plain, [name_of(name)]).any():
+        raise InputError(
+            f"`--states` takes plain states, since each is removed in all its histories, not {quoted(name)}."
+        )
+    return int(channel[code])
 
 
-def _total_in_words(inquiry: Inquiry, total: float) -> str:
-    if inquiry.evidence.is_known:
-        return "the value of a new episode"
-    if inquiry.evidence.states.absorbing.has_goal:
-        return f"the log's {plural(total, 'conversion')}"
-    return f"the log's total of {about(total)}"
-
-
-def _shares(inquiry: Inquiry, effects: Floats, channel: Ints, notes: list[str]) -> dict[str, Floats]:
+def _total_of(inquiry: Inquiry, notes: list[str]) -> tuple[float | None, str]:
+    """Return what the log earned after some touch, or None for a new episode's value, and say which it is."""
+    if inquiry.evidence.is_known or inquiry.given_starts is not None:
+        return None, "the value of a new episode"
     chain = inquiry.chain
-    shares = {}
-    if effects.min() >= 0:
-        shares["share"] = ratio(effects, effects.sum(), np.nan)
-    else:
-        notes.append("Some states lose money, so that removing them would gain. There are then no shares.")
-    for code in np.flatnonzero((chain.going_on == 0) & (channel >= 0) & (effects[channel] > 1 - 1e-9))[:1]:
-        label = inquiry.names.quoted(code)
-        notes.append(f"All is earned in {label}, which always ends. If it is no channel, name it with `--terminal`.")
-    found = walks_of(inquiry.evidence)
-    if found is None:
+    counted = inquiry.evidence.transitions
+    arrivals = np.ones(inquiry.size) @ chain.totals.moves
+    untouched = float(np.maximum(chain.visits - arrivals, 0) @ (chain.reward * chain.is_terminal))
+    if inquiry.evidence.states.absorbing.has_goal:
+        if untouched:
+            notes.append(f"Not credited: {plural(untouched, 'conversion')} with no state before.")
+        total = float(arrivals @ inquiry.evidence.states.absorbing.is_goal)
+        return total, f"the log's {plural(total, 'conversion')}"
+    if untouched:
+        notes.append(f"Not credited: about {about(untouched)}, from episodes that start in a terminal state.")
+    total = float(counted.count @ counted.reward) - untouched
+    return total, f"the log's total of {about(total)}"
+
+
+def _touch_shares(touched: Touched | None, channel: Ints, channels: int, notes: list[str]) -> dict[str, Floats]:
+    if touched is None:
         notes.append("First-touch, last-touch and even shares need whole episodes, which were not given or kept.")
-        return shares
-    walks, is_whole = found
-    if not is_whole:
+        return {}
+    if not touched.is_whole:
         notes.append("First-touch, last-touch and even shares are those of a sample of the episodes.")
-    return shares | touch_shares(walks, channel, len(effects))
+    return touch_shares(touched.walks, channel, channels)
+
+
+def _with_own_order_values(inquiry: Inquiry, touched: Touched | None, asked: Asked, notes: list[str]) -> Inquiry:
+    if touched is None or touched.walks.steps.are_aggregated or not differ_by_last_touch(touched.walks):
+        return inquiry
+    terms = inquiry.timed.terms
+    finding = "What a terminal state pays depends on the state before"
+    if not touched.is_whole or terms.horizon or inquiry.evidence.retimed is not None:
+        notes.append(f"{finding}, and is pooled here. To keep that apart, read the log with `--reward-on arrive`.")
+        return inquiry
+    notes.append(f"{finding}, so each is taken to lead to its own amounts.")
+    return Inquiry(paid_on_the_way_in(inquiry.evidence, touched.walks, terms.discount), terms, asked)
+
+
+def _doubts_about(inquiry: Inquiry, labels: pl.Series, groups: list[Ints], effects: Floats) -> list[str]:
+    notes = []
+    always_ends = np.array([not inquiry.chain.going_on[group].any() for group in groups])
+    outcomes = labels.filter(always_ends & (effects > 1 - 1e-9))
+    if len(outcomes):
+        notes.append(
+            f"All is earned in {quoted(outcomes[0])}, which always ends. If it is no channel, see `--terminal`."
+        )
+    markers = labels.filter(as_text(labels).str.to_lowercase().str.strip_chars("()").is_in(_MARKERS))
+    if len(markers) and inquiry.evidence.log is not None and inquiry.evidence.log.has_counted_paths:
+        notes.append(f"{quoted(markers[0])} is taken as a channel. If it only marks the paths, take it out of them.")
+    return notes

@@ -14,7 +14,7 @@ from statevalue.errors import InputError, quoted
 from statevalue.logs.states import among
 from statevalue.model.arrows import Arrows, keys_of
 from statevalue.model.chain import FittedChain
-from statevalue.model.edits import UNCHANGED, Changes, Edits, ways_to_end
+from statevalue.model.edits import UNCHANGED, Changes, Edits
 from statevalue.questions.inquiry import Inquiry
 
 NamedChanges: TypeAlias = Mapping[Any, Any] | Iterable[Sequence[Any]] | None
@@ -25,7 +25,7 @@ NO_EXPERIMENT = (
     "were seen there."
 )
 
-_CHANGE = re.compile(r"([=+-]?)\s*(-?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*(%?)")
+_CHANGE = re.compile(r"([=+-]?)\s*((?:(?<==)-)?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*(%?)")
 _HOW = "Write -10% or +10% for a proportion, +0.02 or -0.02 to add, or 0.3 for a new figure."
 _ROUNDING = 1e-9
 
@@ -73,7 +73,8 @@ def _entries(named: NamedChanges, width: int) -> Iterator[object]:
 def _parsed(lever: str, change: object) -> tuple[str, float, float]:
     if isinstance(change, Real) and not isinstance(change, bool) and math.isfinite(change):
         if float(change) < 0:
-            raise InputError(f"`--{lever}` is given the number {change}. Write '{change}' to add it, or '={change}'.")
+            otherwise = f", or '={change}' for a new figure" * (lever == "pay")
+            raise InputError(f"A number in `--{lever}` is a new figure. To add, write '{change}' as text{otherwise}.")
         return f"={change}", 0.0, float(change)
     found = _CHANGE.fullmatch(str(change).strip().replace("−", "-"))
     if found is None or not math.isfinite(float(found[2])):
@@ -101,46 +102,57 @@ class _Found(NamedTuple):
 def edits_of(inquiry: Inquiry, changes: list[Change]) -> tuple[Edits, Flags]:
     """Return the edits, and the states whose pooled successors must be written out before they are made."""
     found = [_found(inquiry, change) for change in changes]
-    size = inquiry.size
-    is_edited, spelled_out = np.zeros((2, size), bool)
+    is_edited, spelled_out = np.zeros((2, inquiry.size), bool)
     new_moves = [np.zeros(0, np.int64)]
-    for _, sources, targets in found:
+    for change, sources, targets in found:
         is_edited[sources] = True
-        if targets is not None:
-            spelled_out[sources] = True
-            if len(targets) == 1:
-                new_moves.append(keys_of(sources, targets))
+        spelled_out[sources] |= targets is not None
+        if change.lever == "chance" and targets is not None and len(targets) == 1:
+            new_moves.append(keys_of(sources, targets))
     chain = opened(inquiry.chain, spelled_out)
     arrows = inquiry.arrows
     if spelled_out.any():
-        arrows = Arrows.of(chain, inquiry.evidence.transitions, np.concatenate(new_moves))
-    is_ending = ways_to_end(chain, arrows, inquiry.evidence.states.absorbing.is_goal)[is_edited[arrows.state]]
+        arrows = Arrows.of(chain, inquiry.counted, np.concatenate(new_moves))
+    is_ending = inquiry.ways_to_end(arrows)[is_edited[arrows.state]]
     arrows = arrows.take(is_edited[arrows.state])
-    states = np.flatnonzero(is_edited)
 
     bundle = np.full(len(arrows), UNCHANGED)
     owners: list[Change] = []  # of the bundles
-    pay = Changes(np.ones(len(states)), np.zeros(len(states)))
-    is_paid = np.zeros(len(states), bool)
+    pay = Changes(np.ones(len(arrows)), np.zeros(len(arrows)))
+    is_paid = np.zeros(len(arrows), bool)
     for change, sources, targets in found:
+        is_named = np.isin(arrows.state, sources)
+        if targets is not None:
+            is_named &= np.isin(arrows.outcome, targets)
         if change.lever == "pay":
-            rows = np.searchsorted(states, sources)
-            _check_once(is_paid[rows], change)
-            _check_is_not_zero(chain.reward[sources], change, "pays nothing", "+5")
-            is_paid[rows], pay.times[rows], pay.plus[rows] = True, change.times, change.plus
+            _check_once(is_paid[is_named], change)
+            _check_is_not_zero((arrows.chance * arrows.reward)[is_named], change, "pays nothing", "+5")
+            is_paid[is_named], pay.times[is_named], pay.plus[is_named] = True, change.times, change.plus
             continue
-        is_named = np.isin(arrows.state, sources) & (is_ending if targets is None else np.isin(arrows.outcome, targets))
+        if targets is None:
+            is_named &= is_ending
         _check_once(bundle[is_named] != UNCHANGED, change)
-        _check_is_not_zero(arrows.chance[is_named], change, "has the chance 0", "+0.01")
         in_rows, row = np.unique(arrows.state[is_named], return_inverse=True)
-        if len(in_rows) < len(sources) and not change.is_a_proportion:
-            raise InputError(f"{change} needs a history that the log never shows. Give it as a proportion, like +10%.")
+        if len(in_rows) < len(sources) and not (change.is_a_proportion and len(in_rows)):
+            raise InputError(
+                f"{change} leads to histories that the log never shows. Leave out `--history`, or change only moves "
+                "that were seen, by a proportion such as +10%."
+            )
+        _check_is_not_zero(arrows.chance[is_named], change, "has the chance 0", "+0.01")
         bundle[is_named] = len(owners) + row
         owners += [change] * len(in_rows)
     chances = Changes(np.array([each.times for each in owners]), np.array([each.plus for each in owners]))
-    edits = Edits(arrows, chain.reward[states], bundle, chances, pay)
+    edits = Edits(arrows, bundle, chances, pay)
     _check_are_chances(inquiry, edits, owners)
     return edits, spelled_out
+
+
+def endings_in_words(inquiry: Inquiry) -> dict[str, str]:
+    arrows = inquiry.arrows
+    terminals = np.unique(arrows.outcome[inquiry.ways_to_end(arrows) & (arrows.outcome >= 0)])
+    if not terminals.size:
+        return {}
+    return {"Endings": f"they include the moves to {', '.join(map(inquiry.names.quoted, terminals[:8]))}"}
 
 
 def opened(chain: FittedChain, spelled_out: Flags) -> FittedChain:
@@ -160,9 +172,20 @@ def _found(inquiry: Inquiry, change: Change) -> _Found:
         sources = names.all_of(change.states[0], change.lever)
     if change.lever != "pay" and is_terminal[sources].any():
         raise InputError(f"{quoted(change.states[0])} ends the process, so it has no chances to change.")
+    if change.lever == "pay" and inquiry.evidence.reckoning.pays_on_arrival:
+        leading_there = np.flatnonzero(_leads_to(inquiry.chain, sources))
+        if not leading_there.size:
+            raise InputError(f"Rewards are paid on arrival, and no step arrives in {quoted(change.states[0])}.")
+        return _Found(change, leading_there, sources)
     if change.lever == "chance":
         return _Found(change, sources, names.all_of(change.states[1], change.lever))
     return _Found(change, sources, None)
+
+
+def _leads_to(chain: FittedChain, states: Ints) -> Flags:
+    is_named = sum_by(states, None, len(chain.ending))
+    chain = chain.with_loops_open()
+    return np.asarray(chain.successors.mean(is_named) * chain.going_on > 0)
 
 
 def _check_once(is_changed_already: Flags, change: Change) -> None:

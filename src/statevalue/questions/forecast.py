@@ -1,8 +1,9 @@
 """`forecast`: where will the open episodes be, and what will they pay, in each coming step?"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from numbers import Real
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ from statevalue._support import progress
 from statevalue._support.arrays import Array, Floats, ratio, sum_by
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, check_whole, plural, quoted
+from statevalue.logs.last_steps import Current
 from statevalue.logs.steps import CUT, WENT_ON
 from statevalue.model.chain import FittedChain
 from statevalue.model.flows import Carrier, moved_on
@@ -18,25 +20,35 @@ from statevalue.model.outlook import Outlook
 from statevalue.model.terms import LONGEST_HORIZON
 from statevalue.model.types.figures import Answered, Part
 from statevalue.model.types.histories import histories_of
-from statevalue.model.uncertainty import LEVEL, Bounds
+from statevalue.model.uncertainty import LEVEL, NOT_NEGATIVE, Bounds
 from statevalue.output.answers import Forecast
 from statevalue.output.titles import measured
 from statevalue.questions.inquiry import Asked, Inquiry
+from statevalue.questions.naming import Start
 
 MOST_ROWS = 20_000_000
 
-_COUNT = (0.0, np.inf)
-_ROW_OF_COLUMN = {0: "", 2: "_lower", 3: "_upper"}
+_ROUNDING = 1e-6  # of errors in single precision, as a share of their figure
+# In each step there are the episodes and then the rewards. Each has a figure for every state, and then these.
+_IN_ALL = -2  # for episodes, those that are still going
+_SO_FAR = -1  # which only rewards have
 
 
-def check_steps(steps: object, new: object) -> tuple[int, float]:
-    if steps is None:
-        raise InputError("Say how far to look, as in `--steps 12`.")
-    if check_whole("steps", steps) > LONGEST_HORIZON:
-        raise InputError(f"`--steps` can be at most {LONGEST_HORIZON:,}. Make the steps longer with `--every`.")
-    if isinstance(new, bool) or not isinstance(new, Real) or not 0 <= float(new) < 1e15:
-        raise InputError(f"`--new` is how many episodes start in each step: 0 or more, not {quoted(new)}.")
-    return check_whole("steps", steps), float(new)
+@dataclass(frozen=True)
+class Ahead:
+    steps: int
+    new: float
+    now: Start
+
+    @classmethod
+    def checked(cls, steps: object, new: object, now: Start) -> Self:
+        if steps is None:
+            raise InputError("Say how far to look, as in `--steps 12`.")
+        if check_whole("steps", steps) > LONGEST_HORIZON:
+            raise InputError(f"`--steps` can be at most {LONGEST_HORIZON:,}. Make the steps longer with `--every`.")
+        if isinstance(new, bool) or not isinstance(new, Real) or not 0 <= float(new) < 1e15:
+            raise InputError(f"`--new` is how many episodes start in each step: 0 or more, not {quoted(new)}.")
+        return cls(check_whole("steps", steps), float(new), now)
 
 
 class _Open(NamedTuple):
@@ -48,24 +60,23 @@ class _Open(NamedTuple):
 
 
 class _Following:
-    """In each step, the figures are the episodes by state and those still going, and then the rewards by state, their
-    sum, and the sum so far."""
-
-    def __init__(self, inquiry: Inquiry, steps: int, new: float) -> None:
+    def __init__(self, inquiry: Inquiry, ahead: Ahead) -> None:
         self._inquiry = inquiry
-        self._steps = steps
-        self._new = new * inquiry.starts if new else np.zeros(inquiry.size)
+        self._steps = ahead.steps
+        self._new = ahead.new * inquiry.starts if ahead.new else np.zeros(inquiry.size)
         self._is_going = ~inquiry.chain.is_terminal
-        current = inquiry.evidence.current
-        none = np.zeros(inquiry.size)
-        self._waiting_chain = None
-        self.pays_late = False  # a step's reward shows only once it is over
+        self._waiting_chain: FittedChain | None = None
         self._own_types: Floats | None = None
-        if inquiry.given_starts is not None or current is None or not len(current.ids):
-            self.open = _Open(none if inquiry.given_starts is None else inquiry.given_starts, none, none)
-            self._is_new = True
-            return
-        self._is_new = False
+        self.pays_late = inquiry.evidence.reckoning.pays_on_arrival  # a step's reward shows only once it is over
+        self.open = _Open(*np.zeros((3, inquiry.size)))
+        current = inquiry.evidence.current
+        if ahead.now is not None:
+            self.open = self.open._replace(cut=inquiry.names.numbers(ahead.now, "now"))
+        elif current is not None and len(current.ids):
+            self._take_from_the_log(current)
+
+    def _take_from_the_log(self, current: Current) -> None:
+        inquiry = self._inquiry
         last = current.steps
         outlook = Outlook(inquiry.timed, last)
         self.pays_late = not outlook.shows_rewards and not inquiry.evidence.states.absorbing.has_goal
@@ -81,16 +92,19 @@ class _Following:
             self._own_types = ratio(own, np.stack([part.of_rows for part in parts])[:, None])
 
     def figures(self, parts: list[Part]) -> Floats:
-        shares = np.stack([part.of_new if self._is_new else part.of_rows for part in parts])[:, None]
+        shares = np.stack([part.of_rows for part in parts])[:, None]
         if self._own_types is not None and len(parts) > 1:  # each episode's history says more than its state
             shares = shares * self._own_types
         shares = ratio(shares, shares.sum(axis=0))
-        figures = np.zeros((self._steps, 2 * self._inquiry.size + 3))
+        figures = np.zeros((self._steps, 2, self._inquiry.size - _IN_ALL))
         for part, share in zip(parts, shares, strict=True):
             each_step = self._each_step(part.solved.chain, _Open(*(share * self.open)), self._new * part.of_new)
-            for row, (present, paid) in zip(figures, each_step, strict=False):
-                row[:-1] += np.concatenate([present, [present @ self._is_going], paid, [paid.sum()]])
-        figures[:, -1] = np.cumsum(figures[:, -2])
+            for of_step, by_state in zip(figures, each_step, strict=False):
+                of_step[:, :_IN_ALL] += by_state
+        episodes, rewards = figures.swapaxes(0, 1)
+        episodes[:, _IN_ALL] = episodes[:, :_IN_ALL] @ self._is_going
+        rewards[:, _IN_ALL] = rewards.sum(axis=1)
+        rewards[:, _SO_FAR] = np.cumsum(rewards[:, _IN_ALL])
         return figures.ravel()
 
     def _each_step(self, chain: FittedChain, now: _Open, new: Floats) -> Iterator[tuple[Floats, Floats]]:
@@ -105,57 +119,58 @@ class _Following:
             present, paid_late = moved_on(chain, present) + new, paid
 
     def each_errors(self) -> Iterator[tuple[Array, Array]]:
-        """Yield those of the two halves of each step's figures. The second is in the noise's unit."""
+        """Yield the errors of each step's episodes and rewards, the second in the noise's unit. Arrays are reused."""
         inquiry = self._inquiry
         chain = inquiry.chain
         noise = inquiry.noise
         carried = Carrier(chain, inquiry.solved.options.threads)
         reward = (chain.reward / noise.unit).astype(np.float32)[:, None]
-        of_new = np.float32(self._new.sum()) * noise.starts if self._new.any() else np.float32(0)
         # A step that is known to have gone on is a step less its chance of ending.
         as_if_cut = ratio(self.open.went_on, chain.going_on)
-        known = -noise.going_on * ratio(as_if_cut, chain.going_on).astype(np.float32)[:, None]
-        errors = noise.onward(as_if_cut + self.open.cut, carried, known) + of_new
-        paid_late = noise.reward * (as_if_cut + self.open.cut).astype(np.float32)[:, None] + known * reward
-        so_far = np.zeros(noise.probes, np.float32)
+        before = -noise.going_on * ratio(as_if_cut, chain.going_on).astype(np.float32)[:, None]
+        present_before = as_if_cut + self.open.cut
+        of_episodes, of_rewards = np.zeros((2, inquiry.size - _IN_ALL, noise.probes), np.float32)
         for present, _ in self._each_step(chain, self.open, self._new):
-            paid = errors * reward
-            paid += noise.reward * present.astype(np.float32)[:, None]
-            shown = paid_late if self.pays_late else paid
-            total = np.ones(len(present), np.float32) @ shown
-            so_far = so_far + total
-            yield np.vstack([errors, self._is_going.astype(np.float32) @ errors]), np.vstack([shown, total, so_far])
-            errors, paid_late = noise.onward(present, carried, errors), paid
-            errors += of_new
+            errors = noise.onward(present_before, carried, before)
+            if self._new.any():
+                errors += np.float32(self._new.sum()) * noise.starts
+            of_episodes[:_IN_ALL] = errors
+            of_episodes[_IN_ALL] = self._is_going.astype(np.float32) @ errors
+            paying, of_paying = (present_before, before) if self.pays_late else (present, errors)
+            np.multiply(of_paying, reward, out=of_rewards[:_IN_ALL])
+            of_rewards[:_IN_ALL] += noise.reward * paying.astype(np.float32)[:, None]
+            of_rewards[_IN_ALL] = np.ones(inquiry.size, np.float32) @ of_rewards[:_IN_ALL]
+            of_rewards[_SO_FAR] += of_rewards[_IN_ALL]
+            yield of_episodes, of_rewards
+            present_before, before = present, errors
 
 
-def forecast_of(evidence: Evidence, steps: int, new: float, asked: Asked) -> Forecast:
-    if steps * len(evidence.states) > MOST_ROWS:
-        raise InputError(
-            f"A forecast has a row for each step and state, and at most {MOST_ROWS:,}. With {len(evidence.states):,} "
-            "states, ask for fewer `--steps`, or take the total from `score`."
-        )
-    _check_has_episodes(evidence, new, asked)
+def forecast_of(evidence: Evidence, ahead: Ahead, asked: Asked) -> Forecast:
+    steps = ahead.steps
+    _check_can_be_made(evidence, ahead, asked)
     inquiry = Inquiry.by_steps(evidence, steps, asked)
-    following = _Following(inquiry, steps, new)
-    answered = inquiry.answer(following.figures)
-    figures = _with_bounds(inquiry, following, answered, steps)
-    size = inquiry.size
+    following = _Following(inquiry, ahead)
+    figures = _with_bounds(inquiry, following, inquiry.answer(following.figures), steps)
+    episodes, rewards = np.moveaxis(figures, 2, 0)
+
+    def columns(name: str, of_what: Floats, which: slice | int) -> dict[str, Floats]:
+        value, _, lower, upper = of_what[..., which].reshape(4, -1)
+        return {name: value, f"{name}_lower": lower, f"{name}_upper": upper}
+
     step = np.arange(1, steps + 1)
-
-    def columns(name: str, which: slice | int) -> dict[str, Floats]:
-        return {name + end: figures[row, :, which].ravel() for row, end in _ROW_OF_COLUMN.items()}
-
-    by_state = {"step": step.repeat(size), "state": inquiry.names.labels.rechunk()[np.tile(np.arange(size), steps)]}
-    by_state |= columns("episodes", slice(size)) | columns("reward", slice(size + 1, -2))
-    totals = {"step": step, **columns("episodes", size), **columns("reward", -2), **columns("so_far", -1)}
-    last, *bounds = figures[:, -1]
-    total, still_going = (Bounds(*bounds).interval(last, place, inquiry.level or LEVEL) for place in (-1, size))
+    states = inquiry.names.labels.rechunk()[np.tile(np.arange(inquiry.size), steps)]
+    by_state = {"step": step.repeat(inquiry.size), "state": states}
+    by_state |= columns("episodes", episodes, slice(_IN_ALL)) | columns("reward", rewards, slice(_IN_ALL))
+    totals = {"step": step} | columns("episodes", episodes, _IN_ALL) | columns("reward", rewards, _IN_ALL)
+    totals |= columns("so_far", rewards, _SO_FAR)
+    level = inquiry.level or LEVEL
+    total = Bounds(*rewards[1:, -1]).interval(rewards[0, -1], _SO_FAR, level)
+    still_going = Bounds(*episodes[1:, -1]).interval(episodes[0, -1], _IN_ALL, level)
 
     reckoning = inquiry.evidence.reckoning
     span = plural(steps, "step") if reckoning.every is None else reckoning.every.counted(steps)
     earned = "arrivals at the goal" if evidence.states.absorbing.has_goal else measured(reckoning)
-    followed = f"{plural(np.sum(following.open), 'episode')}" + f", and {new:,g} new ones a step" * (new > 0)
+    followed = plural(np.sum(following.open), "episode") + f", and {ahead.new:,g} new ones a step" * (ahead.new > 0)
     facts = {"Total": f"{total} over {span}", "Followed": followed, "Still going": f"{still_going} in the last step"}
     summary = inquiry.summary(facts, "for what can be expected. What happens varies more")
     if following.pays_late:
@@ -165,30 +180,41 @@ def forecast_of(evidence: Evidence, steps: int, new: float, asked: Asked) -> For
     return Forecast(table, summary, title, inquiry.level, inquiry.types, total, by_step)
 
 
-def _check_has_episodes(evidence: Evidence, new: float, asked: Asked) -> None:
-    if new or asked.start is not None or (evidence.current is not None and len(evidence.current.ids)):
+def _check_can_be_made(evidence: Evidence, ahead: Ahead, asked: Asked) -> None:
+    if ahead.steps * len(evidence.states) > MOST_ROWS:
+        raise InputError(
+            f"A forecast has a row for each step and state, and at most {MOST_ROWS:,}. With {len(evidence.states):,} "
+            "states, ask for fewer `--steps`, or take the total from `score`."
+        )
+    if asked.start is not None and not ahead.new:
+        raise InputError("`--start` says where the episodes of `--new` start. To say who is where today, use `--now`.")
+    if ahead.new or ahead.now is not None or (evidence.current is not None and len(evidence.current.ids)):
         return
     cause = "Every episode has ended. If the log stops while some go on, use `--as-of latest` or `--ends-after`."
     if evidence.is_known:
         cause = "A known model has no episodes."
     elif evidence.current is None:
         cause = "The log does not show which episodes are still open. That takes the column `--episode`, and no counts."
-    raise InputError(f"{cause} To follow others, say where they are with `--start STATE`, or add some with `--new K`.")
+    raise InputError(f"{cause} To follow others, say where they are with `--now STATE`, or add some with `--new K`.")
 
 
 def _with_bounds(inquiry: Inquiry, following: _Following, answered: Answered, steps: int) -> Floats:
-    """Return the figures, their standard errors and their lower and upper bounds, each by step."""
+    """Return the figures, their standard errors, and their lower and upper bounds."""
     figures = np.full((4, len(answered.values)), np.nan)
     figures[0] = answered.values + 0.0
-    if inquiry.level is None:
-        return figures.reshape(4, steps, -1)
-    noise = inquiry.noise
-    start = 0
-    for step, halves in zip(range(steps), following.each_errors(), strict=False):
-        progress.report("Error bars", step / steps)
-        for errors, unit, limits in zip(halves, (1.0, noise.unit), (_COUNT, inquiry.reward_limits), strict=True):
-            which = slice(start, start + len(errors))
-            uncertainty = answered.uncertainty(noise.uncertainty(errors, unit=unit, limits=limits), which)
-            figures[1:, which] = uncertainty.bounds(figures[0, which], inquiry.level)
-            start = which.stop
-    return figures.reshape(4, steps, -1)
+    if inquiry.level is not None:
+        noise = inquiry.noise
+        start = 0
+        for step, halves in zip(range(steps), following.each_errors(), strict=False):
+            progress.report("Error bars", step / steps)
+            for errors, unit, limits in zip(
+                halves, (1.0, noise.unit), (NOT_NEGATIVE, inquiry.reward_limits), strict=True
+            ):
+                which = slice(start, start + len(errors))
+                uncertainty = answered.uncertainty(noise.uncertainty(errors, unit=unit, limits=limits), which)
+                figures[1:, which] = uncertainty.bounds(figures[0, which], inquiry.level)
+                start = which.stop
+        is_exact = figures[1] < _ROUNDING * np.abs(figures[0])
+        figures[1, is_exact] = 0.0
+        figures[2:, is_exact] = figures[0, is_exact]
+    return figures.reshape(4, steps, 2, -1)

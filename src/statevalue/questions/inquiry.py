@@ -6,19 +6,21 @@ from functools import cached_property
 
 import numpy as np
 
-from statevalue._support.arrays import Floats
+from statevalue._support.arrays import Flags, Floats
 from statevalue._support.summary import Summary
 from statevalue.counts.evidence import Evidence
+from statevalue.counts.transitions import Transitions
 from statevalue.errors import InputError
-from statevalue.model.arrows import Arrows
+from statevalue.model.arrows import Arrows, keys_of
 from statevalue.model.chain import always_ends, fit_chain
+from statevalue.model.edits import ways_to_end
 from statevalue.model.noise import Noise
 from statevalue.model.solved import SolverOptions
 from statevalue.model.terms import Terms
 from statevalue.model.types.choosing import HiddenType, Types
 from statevalue.model.types.figures import Answered, Part, parts_of, with_types
 from statevalue.model.types.valuation import Mixed, mixed
-from statevalue.model.uncertainty import LEVEL, UNBOUNDED, Limits
+from statevalue.model.uncertainty import NOT_NEGATIVE, UNBOUNDED, Limits
 from statevalue.model.valuation import Valuation
 from statevalue.output.formatting import percent
 from statevalue.output.titles import title_for
@@ -56,7 +58,7 @@ class Inquiry:
         self.names = Names(self.evidence)
         self.level = None if evidence.is_known else asked.level
         self.plain = Part(self.solved, np.ones(self.size), np.ones(self.size))
-        self.given_starts = None if asked.start is None else self.names.starts(asked.start)
+        self.given_starts = None if asked.start is None else self.names.numbers(asked.start, "start")
         self.fitted_types = fitted.types(asked.types)
 
     @classmethod
@@ -127,17 +129,32 @@ class Inquiry:
 
     @cached_property
     def arrows(self) -> Arrows:
-        return Arrows.of(self.chain.with_loops_open(), self.evidence.transitions)
+        return Arrows.of(self.chain.with_loops_open(), self.counted)
+
+    @cached_property
+    def counted(self) -> Transitions:
+        """In order of state and outcome, which makes every pass over them several times as fast."""
+        counted = self.evidence.transitions
+        return counted.take(np.argsort(keys_of(counted.state, counted.outcome)))
+
+    def ways_to_end(self, arrows: Arrows) -> Flags:
+        return ways_to_end(self.chain, arrows, pays_on_arrival=self.evidence.reckoning.pays_on_arrival)
 
     @cached_property
     def noise(self) -> Noise:
-        return Noise(self.evidence, self.chain, self.arrows, self.started, self.timed.terms.horizon or 1)
+        return Noise(
+            replace(self.evidence, transitions=self.counted),
+            self.chain,
+            self.arrows,
+            self.started,
+            self.timed.terms.horizon or 1,
+        )
 
     @property
     def reward_limits(self) -> Limits:
         """Those of any sum of rewards."""
         if self.chain.reward.min() >= 0:
-            return 0.0, np.inf
+            return NOT_NEGATIVE
         if self.chain.reward.max() <= 0:
             return -np.inf, 0.0
         return UNBOUNDED
@@ -148,7 +165,7 @@ class Inquiry:
             facts = facts | {"Types": f"{len(self.types)} hidden types of episode. `--types 1` takes all as alike"}
         summary.facts = facts | summary.facts
         if self.level is not None:
-            summary.facts["Intervals"] = f"{(self.level or LEVEL) * 100:g}%, {intervals or self.noise.description}"
+            summary.facts["Intervals"] = f"{self.level * 100:g}%, {intervals or self.noise.description}"
         guessed = self.chain.visits @ ((self.chain.unseen > 0) | self.chain.loops.false) / self.chain.visits.sum()
         if guessed > _MUCH_POOLED:
             summary.notes.append(

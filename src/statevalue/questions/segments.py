@@ -35,11 +35,11 @@ def segments_of(evidence: Evidence, values_of: Callable[[Evidence, Types], Estim
             if not estimate.types and sample is not None and sample.episodes >= _FEWEST_EPISODES:
                 estimates[label] = _with_types(values_of, pieces[label], most_types) or estimate
         summary.notes.append("Hidden types matter in some segments, so they are fitted in each that is large enough.")
-    for label, refusal in list(refusals.items())[:_NAMED]:
-        summary.notes.append(f"No values for {quoted(label)}. {refusal.args[0]}")
+    refused = {label: f"No values for {quoted(label)}. {refusal.args[0]}" for label, refusal in refusals.items()}
+    summary.notes += list(refused.values())[:_NAMED]
     if len(refusals) > _NAMED:
         summary.notes.append(f"Nor for {plural(len(refusals) - _NAMED, 'other segment')}.")
-    return Segments(evidence.segments.name, evidence.segments.labels.dtype, estimates, summary)
+    return Segments(evidence.segments.name, evidence.segments.labels.dtype, estimates, refused, summary)
 
 
 def _with_types(values_of: Callable[[Evidence, Types], Estimate], evidence: Evidence, types: int) -> Estimate | None:

@@ -1,5 +1,7 @@
 """The rules of thumb of attribution: a reward goes to the first state before it, to the last, or to all alike."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from statevalue._support.arrays import Floats, Ints, ratio, sum_by
@@ -10,16 +12,21 @@ from statevalue.logs.walks import MOST_REPEATED_STEPS, Walks, in_order
 RULES = ("first_touch", "last_touch", "even")
 
 
-def walks_of(evidence: Evidence) -> tuple[Walks, bool] | None:
-    """Return the log's walks or else the sample's, and whether they are all. Return None if rows have no order."""
+class Touched(NamedTuple):
+    walks: Walks
+    is_whole: bool  # they are all the log's
+
+
+def walks_of(evidence: Evidence) -> Touched | None:
+    """Return the log's walks, or else the sample's. Return None if rows have no order."""
     log = evidence.log
     sample = evidence.sample
     if sample is not None and (sample.is_whole or log is None or log.overview.tally.total > MOST_REPEATED_STEPS):
-        return sample.walks(evidence.states), sample.is_whole
+        return Touched(sample.walks(evidence.states), sample.is_whole)
     if log is None or not (log.has_counted_paths or evidence.first_states is not None):
         return None
     steps = log.written_out(in_order(Steps.concatenate(list(evidence.replayed()))))
-    return Walks.of(evidence.states, steps, has_ids=True), True
+    return Touched(Walks.of(evidence.states, steps, has_ids=True), True)
 
 
 def touch_shares(walks: Walks, channel: Ints, channels: int) -> dict[str, Floats]:

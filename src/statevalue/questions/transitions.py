@@ -13,8 +13,9 @@ from statevalue.errors import plural
 from statevalue.logs.steps import ENDED
 from statevalue.model.arrows import POOLED, Arrows, keys_of, parts_of
 from statevalue.model.chain import FittedChain
+from statevalue.model.types.choosing import are_worth_fitting
 from statevalue.model.types.figures import Part
-from statevalue.model.uncertainty import CHANCE, NOT_ASKED, Account, Uncertainty
+from statevalue.model.uncertainty import CHANCE, LEVEL, NOT_ASKED, Account, Uncertainty
 from statevalue.output.answers import ChainTable
 from statevalue.questions.inquiry import Asked, Inquiry
 from statevalue.questions.naming import Names
@@ -26,25 +27,32 @@ _MOST_POOLED_ROWS = 100_000
 
 def transitions_of(evidence: Evidence, asked: Asked) -> ChainTable:
     """Types are shown only if they are asked for by number, since their table is no longer one chain."""
-    inquiry = Inquiry.by_steps(evidence, None if asked.types != "auto" else 1, replace(asked, start=None))
-    chain = _written_out(inquiry.chain)
-    arrows = Arrows.of(chain, inquiry.evidence.transitions)
-    arrows = arrows.take(arrows.chance > 0)
-    notes = []
     if asked.types in (1, "auto"):
-        table = _table(inquiry.names, arrows, chain, *_wilson(inquiry, arrows))
-        if inquiry.fitted_types is not None:
-            notes.append("The log shows signs of hidden types. This is one chain for all, and `--types 2` gives two.")
-        inquiry.fitted_types = None
+        inquiry = Inquiry.by_steps(evidence, 1, replace(asked, types=1))
     else:
+        inquiry = Inquiry.by_steps(evidence, None, asked)
+    chain = _written_out(inquiry.chain)
+    arrows = Arrows.of(chain, inquiry.counted)
+    arrows = arrows.take(arrows.chance > 0)
+    if inquiry.types:
         table = _of_each_type(inquiry, arrows)
-    summary = inquiry.summary({}, "Wilson's, which take steps as independent" if not inquiry.types else "by episode")
-    summary.notes += notes
-    pooled = np.count_nonzero(inquiry.chain.unseen)
+        summary = inquiry.summary({}, "by episode")
+    else:
+        table = _table(inquiry.names, arrows, chain, *_wilson(inquiry, arrows))
+        summary = inquiry.summary({}, "Wilson's, which take steps as independent")
+    if evidence.is_known:
+        table = table.with_columns(count=pl.lit(None, pl.Int64))
+    if asked.types == "auto" and are_worth_fitting(evidence, "auto"):
+        summary.notes.append(
+            "This is one chain for all, though episodes may differ. `--types 2` gives one for each type."
+        )
     if (arrows.outcome == POOLED).any():
-        summary.notes.append(f"{plural(pooled, 'state')} with no successor seen lead to {STAND_IN}, a typical one.")
+        pooled = plural(np.count_nonzero(inquiry.chain.unseen), "state")
+        summary.notes.append(f"{pooled} with no successor seen lead to {STAND_IN}, a typical one.")
     if evidence.reckoning.has_elapsed:
         summary.notes.append("The table does not say how long each step takes.")
+    if evidence.reckoning.lacks_rewards:
+        summary.notes.append("There is no column 'reward', so every reward is 0. `--reward` names one.")
     ends = inquiry.names.labels.filter(inquiry.chain.is_terminal)
     return ChainTable(table, summary, "The chances of each state's next step", inquiry.level, inquiry.types, ends)
 
@@ -116,7 +124,7 @@ def _of_each_type(inquiry: Inquiry, arrows: Arrows) -> pl.DataFrame:
     uncertainty = NOT_ASKED
     if answered.refits is not None:
         uncertainty = Uncertainty([Account.of(answered.refits, len(answered.refits))], "", CHANCE)
-    bounds = uncertainty.bounds(answered.values, inquiry.level or 0.5)
+    bounds = uncertainty.bounds(answered.values, inquiry.level or LEVEL)
     assert inquiry.mixed is not None
     tables = []
     for number, (_, kind) in enumerate(inquiry.mixed.mixture.in_order(inquiry.starts), 1):

@@ -1,5 +1,6 @@
 """`visits`: how many steps does a new episode spend in each state, and where does it end or stay?"""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import scipy.sparse as sp
 
 from statevalue._support.arrays import Array, Floats, Ints, ratio
 from statevalue.counts.evidence import Evidence
+from statevalue.errors import plural
 from statevalue.logs.steps import ENDED
 from statevalue.model.arrows import Arrows
 from statevalue.model.chain import FittedChain, closed_sets_of
@@ -16,12 +18,10 @@ from statevalue.model.flows import Carrier, each_presence, each_presence_with_er
 from statevalue.model.noise import first_order
 from statevalue.model.solved import SolvedChain
 from statevalue.model.types.figures import Part
-from statevalue.model.uncertainty import CHANCE, LEVEL, NOT_ASKED
+from statevalue.model.uncertainty import CHANCE, LEVEL, NOT_ASKED, NOT_NEGATIVE
 from statevalue.model.valuation import Solved
 from statevalue.output.answers import Visits
 from statevalue.questions.inquiry import Asked, Inquiry
-
-_COUNT = (0.0, np.inf)
 
 
 class _Loops(NamedTuple):
@@ -38,7 +38,8 @@ class _Loops(NamedTuple):
 
 
 def visits_of(evidence: Evidence, horizon: int | None, asked: Asked) -> Visits:
-    inquiry = Inquiry.by_steps(evidence, horizon, asked)
+    has_goal = evidence.states.absorbing.has_goal
+    inquiry = Inquiry.by_steps(evidence, horizon and horizon + has_goal, asked)
     chain = inquiry.chain
     size = inquiry.size
     loops = _loops_of(chain) if horizon is None else None
@@ -52,7 +53,7 @@ def visits_of(evidence: Evidence, horizon: int | None, asked: Asked) -> Visits:
         figures = np.zeros(3 * size + 1)
         for part in parts:
             solved = _until_a_loop(part.solved, loops)
-            visits = np.sum(list(each_presence(solved, starts * part.of_new)), axis=0)
+            visits = _summed(inquiry, each_presence(solved, starts * part.of_new), loops)
             shares = np.zeros(size)
             if loops is not None:
                 shares = loops.shares(visits, _round(inquiry, part.solved, loops).visits_from(loops.first))
@@ -67,7 +68,7 @@ def visits_of(evidence: Evidence, horizon: int | None, asked: Asked) -> Visits:
     of_steps = of_chances = NOT_ASKED
     if inquiry.level is not None:
         errors = _errors(inquiry, starts, loops)
-        of_steps = answered.uncertainty(inquiry.noise.uncertainty(errors[0], limits=_COUNT), slice(size + 1))
+        of_steps = answered.uncertainty(inquiry.noise.uncertainty(errors[0], limits=NOT_NEGATIVE), slice(size + 1))
         of_chances = answered.uncertainty(inquiry.noise.uncertainty(errors[1], limits=CHANCE), slice(size + 1, None))
     never_ends = (chances[size:] > 0) & ~is_passed
     steps[:size][~is_passed] = np.where(never_ends, np.nan, 0.0)[~is_passed]
@@ -90,12 +91,23 @@ def visits_of(evidence: Evidence, horizon: int | None, asked: Asked) -> Visits:
             columns[name + end] = each[which] if is_shown else np.full(size, np.nan)
     table = pl.DataFrame({"state": inquiry.names.labels, **columns}, nan_to_null=True)
     length = step_bounds.interval(steps, -1, level)
-    within = "" if horizon is None else f", within {horizon:,} steps"
+    within = "" if horizon is None else f", within {plural(horizon, 'move' if has_goal else 'step')}"
     summary = inquiry.summary({} if np.isnan(length.value) else {"Steps in all": str(length)})
     if never_ends.any():
         summary.notes.append("Some episodes never end. The column 'long_run' says where they are in the long run.")
     title = f"A new episode's steps in each state, and its chance of ending there{within}"
     return Visits(table, summary, title, inquiry.level, inquiry.types, length)
+
+
+def _summed(inquiry: Inquiry, each_stage: Iterator[Array], loops: _Loops | None) -> Array:
+    """With a goal, a horizon counts moves. So there is one more stage, of which only the arrivals at a goal count."""
+    total = last = next(each_stage)
+    for last in each_stage:
+        total = total + last
+    absorbing = inquiry.evidence.states.absorbing
+    if absorbing.has_goal and loops is None and inquiry.timed.terms.horizon is not None:
+        total[~absorbing.is_goal] -= last[~absorbing.is_goal]
+    return total
 
 
 def _loops_of(chain: FittedChain) -> _Loops | None:
@@ -120,7 +132,7 @@ def _round(inquiry: Inquiry, solved: Solved, loops: _Loops) -> SolvedChain:
     """Return the chain in which a move back to a set's first state ends."""
     chain = solved.chain.stopped(loops.number < 0)
     chain = replace(chain, successors=chain.successors.with_pool_in(loops.number >= 0))
-    arrows = Arrows.of(chain, inquiry.evidence.transitions)
+    arrows = Arrows.of(chain, inquiry.counted)
     is_back = (arrows.outcome >= 0) & (loops.first[arrows.outcome] > 0)
     return SolvedChain(
         replace(arrows, outcome=np.where(is_back, ENDED, arrows.outcome)).put_into(chain), 1.0, solved.options
@@ -131,11 +143,8 @@ def _errors(inquiry: Inquiry, starts: Floats, loops: _Loops | None) -> tuple[Arr
     chain = inquiry.chain
     noise = inquiry.noise
     if loops is None:
-        visits = np.zeros(inquiry.size)
-        errors: Array = np.zeros((inquiry.size, noise.probes), np.float32)
-        for present, of_present in each_presence_with_errors(inquiry.solved, starts, noise):
-            visits += present
-            errors += of_present
+        visits = _summed(inquiry, each_presence(inquiry.solved, starts), loops)
+        errors = _summed(inquiry, (each for _, each in each_presence_with_errors(inquiry.solved, starts, noise)), loops)
         of_shares = np.zeros_like(errors)
     else:
         carried = Carrier(chain, inquiry.solved.options.threads)

@@ -5,19 +5,20 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from statevalue._support.arrays import Array, Flags, Floats
+from statevalue._support.arrays import Flags, Floats
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, for_terminal
+from statevalue.logs.steps import at_next_state, ends_or_enters
 from statevalue.model.chain import with_loops_stopped
-from statevalue.model.edits import Edits, GainErrors
+from statevalue.model.edits import UNCHANGED, Edits, GainErrors
 from statevalue.model.flows import ValueErrors
 from statevalue.model.terms import Terms
 from statevalue.model.types.figures import Part
-from statevalue.model.uncertainty import LEVEL, NOT_ASKED, Bounds, Uncertainty
+from statevalue.model.uncertainty import LEVEL, NOT_ASKED, UNBOUNDED, Bounds, Limits, Uncertainty
 from statevalue.model.valuation import Solved
 from statevalue.output.answers import WhatIf
 from statevalue.output.formatting import about
-from statevalue.questions.changes import NO_EXPERIMENT, Change, edits_of, opened
+from statevalue.questions.changes import NO_EXPERIMENT, Change, edits_of, endings_in_words, opened
 from statevalue.questions.inquiry import Asked, Inquiry
 from statevalue.questions.levers import levers_of
 
@@ -25,51 +26,68 @@ _CHANGES_LISTED = 5
 
 
 def what_if_of(evidence: Evidence, terms: Terms, changes: list[Change], asked: Asked) -> WhatIf:
+    """Each array of figures has one for every state, and then one for a new episode."""
     inquiry = Inquiry(evidence, terms.single("what-if"), asked)
     if not changes:
         return levers_of(inquiry)
     edits, spelled_out = edits_of(inquiry, changes)
     plain_changed = _changed(inquiry, inquiry.solved, edits, spelled_out)
     starts = inquiry.starts if inquiry.has_starts else np.zeros(inquiry.size)
+    of_new = inquiry.size
 
-    def figures_of(parts: list[Part]) -> Floats:
-        """The differences and then the values, each for every state and then for a new episode."""
-        figures = np.zeros((2, inquiry.size + 1))
-        for part in parts:
-            changed = plain_changed
-            if part is not inquiry.plain:
-                own = edits.under(opened(part.solved.chain, spelled_out))
-                changed = _changed(inquiry, part.solved, own, spelled_out)
-            for row, each in zip(figures, (_differences(part.solved, changed), part.solved.values), strict=True):
-                row += np.append(part.of_rows * each, (starts * part.of_new) @ each)
-        return figures.ravel()
+    def over_types(parts: list[Part], figures: list[Floats]) -> Floats:
+        pairs = zip(parts, figures, strict=True)
+        by_type = [np.append(part.of_rows * own, starts * part.of_new @ own) for part, own in pairs]
+        return np.asarray(np.sum(by_type, axis=0))
 
-    answered = inquiry.answer(figures_of)
-    differences, values = answered.values.reshape(2, -1)
+    def differences_in(part: Part) -> Floats:
+        if part is inquiry.plain:
+            return _differences(part.solved, plain_changed)
+        own = edits.under(opened(part.solved.chain, spelled_out))
+        return _differences(part.solved, _changed(inquiry, part.solved, own, spelled_out))
+
+    answered = inquiry.answer(lambda parts: over_types(parts, list(map(differences_in, parts))))
+    values = over_types(inquiry.parts, [part.solved.values for part in inquiry.parts])
     limits = inquiry.evidence.states.absorbing.limits
-    values, changed = (np.clip(each, *limits) + 0.0 for each in (values, values + differences))
+    values, changed = (np.clip(each, *limits) + 0.0 for each in (values, values + answered.values))
     for figures, chain in ((values, inquiry.chain), (changed, plain_changed.chain)):
         figures[np.append(~chain.has_value, not starts.any() or starts[chain.loops.endless].any())] = np.nan
-    differences = np.where(np.isnan(values + changed), np.nan, differences + 0.0)
+    differences = np.where(np.isnan(values + changed), np.nan, answered.values + 0.0)
     uncertainty = NOT_ASKED
     if inquiry.level is not None:
-        uncertainty = _uncertainty(inquiry, plain_changed, edits, spelled_out, starts)
-        uncertainty = answered.uncertainty(uncertainty, slice(len(differences)))
+        uncertainty = answered.uncertainty(_uncertainty(inquiry, plain_changed, edits, spelled_out, starts))
     level = inquiry.level or LEVEL
-    stderr, lower, upper = uncertainty.bounds(differences, level)
-    lower, upper = np.maximum(lower, limits[0] - limits[1]), np.minimum(upper, limits[1] - limits[0])
+    stderr, *bounds = uncertainty.bounds(differences, level)
+    lower, upper = np.clip(bounds, *_possible_differences(inquiry, edits)) + 0.0
 
     facts = {"Changed": _changes_in_words(changes, edits)}
+    if any(change.lever == "ending" for change in changes):
+        facts |= endings_in_words(inquiry)
     new_episode = None
-    if np.isfinite(differences[-1]):
-        new_episode = Bounds(stderr, lower, upper).interval(differences, -1, level)
-        moved = f"from {about(values[-1])} to {about(changed[-1])}, a difference of {new_episode}"
+    if np.isfinite(differences[of_new]):
+        new_episode = Bounds(stderr, lower, upper).interval(differences, of_new, level)
+        moved = f"from {about(values[of_new])} to {about(changed[of_new])}, a difference of {new_episode}"
         facts = {"New episode": moved, **facts}
     summary = inquiry.summary(facts)
     summary.notes.append(NO_EXPERIMENT)
     columns = {"value": values, "changed": changed, "difference": differences, "lower": lower, "upper": upper}
-    table = pl.DataFrame(columns, nan_to_null=True).head(-1).insert_column(0, inquiry.names.labels.alias("state"))
-    return WhatIf(table, summary, f"With the changes: {inquiry.title}", inquiry.level, inquiry.types, new_episode)
+    table = pl.DataFrame(columns, nan_to_null=True).head(of_new).insert_column(0, inquiry.names.labels.alias("state"))
+    title = f"What the changes would add: {inquiry.title}"
+    return WhatIf(table, summary, title, inquiry.level, inquiry.types, new_episode)
+
+
+def _possible_differences(inquiry: Inquiry, edits: Edits) -> Limits:
+    """More moves to a goal, or fewer endings, can only add to its chance."""
+    absorbing = inquiry.evidence.states.absorbing
+    if not absorbing.has_goal:
+        return UNBOUNDED
+    named = edits.bundle != UNCHANGED
+    outcome, bundle = edits.arrows.outcome[named], edits.bundle[named]
+    if not (ends_or_enters(outcome, absorbing.is_terminal) & (edits.chances.times[bundle] != 0)).all():
+        return -1.0, 1.0
+    worth = 2 * at_next_state(absorbing.is_goal.astype(np.float64), outcome) - 1
+    direction = worth * (edits.chances.times - 1 + edits.chances.plus)[bundle]
+    return -float((direction < 0).any()), float((direction > 0).any())
 
 
 def _changed(inquiry: Inquiry, solved: Solved, edits: Edits, spelled_out: Flags) -> Solved:
@@ -98,25 +116,22 @@ def _uncertainty(inquiry: Inquiry, changed: Solved, edits: Edits, spelled_out: F
     discount = np.float32(solved.discount)
     of_gains = GainErrors(edits, chain, solved.discount, noise)
     of_values, of_differences = ValueErrors(solved, noise.probes), ValueErrors(changed, noise.probes)
+    sizes = ValueErrors(changed, 1)  # they add up over the stages in the same way
     for values, changed_values in zip(solved.each_next_values(), changed.each_next_values(), strict=True):
         value_errors = of_values.add(noise.reward + discount * noise.of_next(values))
         of_backup = discount * noise.of_next(changed_values - values)
-        of_backup[edits.states] += of_gains.of(changed_values, value_errors)
+        moved = np.zeros((inquiry.size, 1), np.float32)
+        gain_errors, moved[edits.states, 0] = of_gains.of(changed_values, value_errors)
+        of_backup[edits.states] += gain_errors
         of_differences.add(of_backup)
+        sizes.add(moved)
 
     differences = (changed.values - solved.values) / noise.unit
     errors = of_differences.total
     of_new = starts.astype(np.float32) @ errors + differences.astype(np.float32) @ noise.starts
-    sizes = _sizes(changed, edits, solved.next_values, noise.unit)
+    size = noise.unit * np.abs(sizes.total[:, 0].astype(np.float64))
     uncertainty = noise.uncertainty(np.vstack([errors, of_new], dtype=np.float32), unit=noise.unit)
-    return replace(uncertainty, size=np.append(sizes, starts @ sizes))
-
-
-def _sizes(changed: Solved, edits: Edits, values: Floats, unit: float) -> Array:
-    """Return what the differences would be if all that the changes take away were added too."""
-    sizes = np.zeros((1, len(values)))
-    sizes[0, edits.states] = edits.sizes(changed.chain, values, changed.discount) / unit
-    return np.asarray(unit * np.abs(changed.propagate(sizes)[0].astype(np.float64)))
+    return replace(uncertainty, size=np.append(size, starts @ size))
 
 
 def _changes_in_words(changes: list[Change], edits: Edits) -> str:

@@ -12,6 +12,7 @@ from statevalue._support.graphs import Sparse, has_small_factors
 from statevalue._support.threads import Workers
 from statevalue.solvers.direct import SparseLU
 from statevalue.solvers.method import Singular, Stalled, Target
+from statevalue.solvers.reversal import reversal_of
 from statevalue.solvers.rough import RoughSweeps
 from statevalue.solvers.solver import Solver
 from statevalue.solvers.system import System
@@ -45,7 +46,29 @@ class Propagation:
         """The same for the transpose."""
         if len(self._leak) <= _INVERT_UP_TO:
             return rows @ self.inverse
-        return self._solver.solve_rows(np.ascontiguousarray(rows, np.float64), None, _TOLERANCE, transposed=True)[0]
+        if self._reversed is None:
+            return self._solver.solve_rows(np.ascontiguousarray(rows, np.float64), None, _TOLERANCE, transposed=True)[0]
+        reverse, weights = self._reversed
+        single = (weights / weights.mean()).astype(np.float32)
+        return np.asarray(reverse(rows.astype(np.float32, copy=False) / single) * single)
+
+    def exactly_back(self, row: Floats) -> Floats:
+        """The same for one row, to the solver's tolerance."""
+        if len(self._leak) <= _INVERT_UP_TO:
+            return row @ self.inverse
+        if self._reversed is None:
+            return self._solver.solve_rows(row[None], None, self._solver.tolerance, transposed=True)[0].ravel()
+        reverse, weights = self._reversed
+        return reverse._solver.solve_rows((row / weights)[None], None, self._solver.tolerance)[0].ravel() * weights
+
+    @cached_property
+    def _reversed(self) -> "tuple[Propagation, Floats] | None":
+        found = reversal_of(self._solver.discount * self._moves, self._leak, self._visits)
+        if found is None:
+            return None
+        chain, weights = found
+        solver = Solver(chain, discount=1, tolerance=self._solver.tolerance, threads=self._workers.count)
+        return Propagation(solver, chain.moves, chain.ending, weights, self._workers), weights
 
     def _each_way(self) -> Iterator[_Way]:
         discount = self._solver.discount

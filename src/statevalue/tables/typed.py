@@ -87,7 +87,7 @@ class InMemory:
             self._keys = list(table.keys())
         else:
             if not isinstance(table, pl.DataFrame):
-                table = pl.DataFrame(table)
+                table = table.to_polars() if hasattr(table, "to_polars") else pl.DataFrame(table)
             self._keys = table.columns
         self._levels = []
         if _is_pandas(table):
@@ -173,7 +173,8 @@ def is_series(data: object) -> TypeGuard[UserData]:
 def is_table(data: object) -> bool:
     if is_series(data):
         return False
-    return isinstance(data, Mapping) or hasattr(data, "columns") or hasattr(data, "__arrow_c_stream__")
+    is_a_result = hasattr(data, "to_polars") and hasattr(data, "title")
+    return isinstance(data, Mapping) or is_a_result or hasattr(data, "columns") or hasattr(data, "__arrow_c_stream__")
 
 
 def is_row(data: object) -> bool:

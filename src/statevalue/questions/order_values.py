@@ -1,0 +1,43 @@
+"""A terminal state pools its rewards over all that leads there. For attribution, each channel should keep its own."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from statevalue._support.arrays import Ints
+from statevalue._support.dependence import on_categories
+from statevalue.counts.counter import count_with_spread
+from statevalue.counts.evidence import Evidence
+from statevalue.logs.last_period import UNLIKELY
+from statevalue.logs.steps import Steps
+from statevalue.logs.walks import Walks, walk_starts
+
+_SIZES = 4
+
+
+def differ_by_last_touch(walks: Walks) -> bool:
+    steps = walks.steps
+    sales = _sales(steps, walks)
+    reward = steps.reward[sales]
+    if not sales.size or not np.ptp(reward):
+        return False
+    size = np.searchsorted(np.quantile(reward, np.arange(1, _SIZES) / _SIZES), reward)
+    test = on_categories(steps.state[sales], steps.state[sales - 1], size)
+    return test.value > 0 and test.p_value < UNLIKELY
+
+
+def paid_on_the_way_in(evidence: Evidence, walks: Walks, discount: float) -> Evidence:
+    """Take all the log's walks. An episode that starts in a terminal state then earns nothing."""
+
+    def moved(steps: Steps) -> Steps:
+        sales = _sales(steps, walks)
+        reward = steps.reward * ~walks.states.absorbing.is_terminal[steps.state]
+        reward[sales - 1] += discount * steps.reward[sales]
+        return replace(steps, reward=reward)
+
+    sample = evidence.sample and replace(evidence.sample, steps=moved(evidence.sample.steps))
+    return replace(evidence, transitions=count_with_spread(moved(walks.steps)), sample=sample)
+
+
+def _sales(steps: Steps, walks: Walks) -> Ints:
+    return np.flatnonzero(walks.states.absorbing.is_terminal[steps.state] & ~walk_starts(steps))
