@@ -3,12 +3,16 @@
 import io
 import sys
 import tempfile
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from common import HERE, STATEVALUE, print_header, print_row, race
+import scripts
+from common import HERE, STATEVALUE, best_time, print_header, print_row, race
 from inputs import INPUTS, written
+
+import statevalue
 
 sys.path.append(str(HERE.parent / "tests"))
 import asked_logs
@@ -22,14 +26,23 @@ def against_the_package(name, path):
     ours, theirs = race({"ours": [*STATEVALUE, "attribute", path, *OUTCOMES], "peer": peer}, 3).values()
     exact = pl.read_csv(io.BytesIO(ours.output)).sort("state")["removal_effect"]
     simulated = pl.read_csv(io.BytesIO(theirs.output[theirs.output.index(b"channel_name") :])).sort("channel_name")
+    outcomes = {"path": "path", "conversions": "total_conversions", "failures": "total_null"}
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        our_call, _ = best_time(lambda: statevalue.attribute(path, **outcomes))
+        their_call, _ = best_time(lambda: scripts.channel_attribution(str(path), 1), 1 + 2 * (theirs.seconds < 5))
     error = (exact - simulated["removal_effect"]).abs().max()
     print_row(
-        name, f"{ours.seconds:.2f}", f"{theirs.seconds:.2f}", f"{theirs.seconds / ours.seconds:.1f}×", f"{error:.4f}"
+        name,
+        f"{ours.seconds:.2f}",
+        f"{theirs.seconds:.2f}",
+        f"{theirs.seconds / ours.seconds:.1f}×",
+        f"{their_call / our_call:.1f}×",
+        f"{error:.4f}",
     )
 
 
 if __name__ == "__main__":
-    print_header("Paths", "Ours, s", "ChannelAttribution, s", "As fast", "Its largest error")
+    print_header("Paths", "Ours, s", "ChannelAttribution, s", "As fast", "The call alone", "Its largest error")
     if JOURNEYS.exists():
         against_the_package("Its own example: 10,000 paths, 12 channels", JOURNEYS)
     with tempfile.TemporaryDirectory() as folder:

@@ -25,6 +25,7 @@ from statevalue.logs.gap import Gap
 from statevalue.logs.inputs import Inputs, Part
 from statevalue.logs.open_ends import OpenEnds, Resumed, SampledRows
 from statevalue.logs.other_columns import OtherColumns
+from statevalue.logs.paths import Paths
 from statevalue.logs.periods import closes_walk
 from statevalue.logs.rows import Rows
 from statevalue.logs.sample import Sampler
@@ -212,9 +213,7 @@ class Parser:
         state = cells.state(batch)
         episode = self._read_episode(batch, cells)
         self.blank_words.see_states(state)
-        next_state = cells.next_state(batch)
-        if next_state is not None:
-            next_state = self.blank_words.next_states(next_state)
+        next_state = self._read_next_state(batch, cells, state)
         segment = None
         if self.segments is not None:
             columns = [batch.frame[name] for name in cells.roles["segment"]]
@@ -233,6 +232,12 @@ class Parser:
             action=cells.action(batch, self.actions),
             segment=segment,
         )
+
+    def _read_next_state(self, batch: Batch, cells: CellReader, state: Ints) -> Ints | None:
+        if isinstance(cells.table, Paths) and "next_state" in cells.roles:
+            return np.where(batch.frame["next_state"].to_numpy(), np.roll(state, -1), np.int32(BLANK))
+        next_state = cells.next_state(batch)
+        return None if next_state is None else self.blank_words.next_states(next_state)
 
     def _follow(self, rows: Rows) -> None:
         self._position += len(rows)

@@ -23,7 +23,10 @@ _PATHS_IN_A_GLANCE = 1000
 
 
 class Paths:
-    """Shows a table of paths as a table of steps, with the usual names."""
+    """Shows a table of paths as a table of steps, with the usual names.
+
+    `next_state` only says whether there is one, since it is then the state of the next row.
+    """
 
     is_text = True
 
@@ -112,7 +115,7 @@ class Paths:
 
     def _plain_steps(self, paths: pl.DataFrame, states: pl.Series, row: Ints) -> pl.DataFrame:
         is_last = pl.Series(np.roll(first_of_runs(row), -1))
-        steps = {"state": states, "next_state": states.shift(-1).set(is_last, None)}
+        steps = {"state": states, "next_state": ~is_last}
         for role, name in self._own.items():
             cells = paths[name].cast(pl.String).gather(row)
             steps[role] = cells if role == "count" else cells.set(~is_last, "0")
@@ -131,7 +134,7 @@ def _converting_steps(walks: pl.DataFrame, states: pl.Series, lengths: Ints) -> 
     is_last = pl.Series(place == steps[walk] - 1)
     columns = {
         "state": labels,
-        "next_state": labels.shift(-1).set(is_last, None),
+        "next_state": ~is_last,
         "reward": walks["reward"].to_numpy()[walk] * (beyond == -1),
         "terminated": is_last,
         "count": walks["count"].gather(walk),
