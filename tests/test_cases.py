@@ -7,8 +7,15 @@ import pytest
 CASES = tomllib.loads(Path(__file__).with_name("cases.toml").read_text())
 
 
-@pytest.mark.parametrize("batch", [None, 1], ids=["whole", "a-line-at-a-time"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("name", "batch"),
+    [
+        (name, batch)
+        for name, case in CASES.items()
+        for batch in (None, 1)
+        if not batch or case.get("command") != "solve"
+    ],
+)
 def test_case(name, batch, cli):
     case = CASES[name]
     Path("log.csv").write_text(case["log"], encoding="utf-8")

@@ -94,9 +94,11 @@ def test_bad_systems(matrix, reward, words):
 
 
 def test_an_answer_that_cannot_be_proved_is_not_returned():
-    # The two rewards cancel over 1e15 steps, which leaves less than their rounding error.
+    # Pairs of states that are left once in 1e25 steps, and too many of them to eliminate exactly.
+    pairs = sp.kron(sp.eye_array(2000), [[0, 1], [1, 0]])
+    moves = sp.block_array([[pairs, np.full((4000, 1), 1e-25)], [None, [[0.0]]]])
     with pytest.raises(statevalue.ConvergenceError, match="could not prove"):
-        statevalue.solve([[0.3, 0.7], [0.7, 0.3]], [0.1, -0.1], discount=1 - 1e-15)
+        statevalue.solve(moves, np.ones(4001), discount=1)
 
 
 def family(name, size, random):

@@ -117,8 +117,8 @@ def test_help_shows_every_keyword():
 
 
 def test_a_matrix_refuses_the_keywords_of_a_table():
-    with pytest.raises(InputError, match="goal is only for a model that is given as a table"):
-        statevalue.solve(P, R, discount=1, goal=0)
+    with pytest.raises(InputError, match="sheet is only for a model that is given as a table"):
+        statevalue.solve(P, R, discount=1, sheet="model")
 
 
 @pytest.mark.parametrize("options", [{"tolerance": 0}, {"solver": "dense"}, {"threads": 0}])

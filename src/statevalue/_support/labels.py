@@ -131,7 +131,7 @@ def sort_order(labels: pl.Series) -> Ints:
             keys = {"number": numbers, "label": labels}
     if len(keys) == 1 and not labels.dtype.is_nested() and labels.is_sorted():
         return np.arange(len(labels))
-    order = pl.DataFrame(keys).select(pl.arg_sort_by(list(keys))).to_series()
+    order = pl.DataFrame(keys).select(pl.arg_sort_by(list(keys), maintain_order=True)).to_series()
     return order.to_numpy().astype(np.int64)
 
 

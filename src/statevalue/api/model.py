@@ -1,7 +1,7 @@
 """`Model`: one fit of a log, which answers every question."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Self, Unpack, cast, overload
+from typing import Self, Unpack, overload
 
 from statevalue._support.keywords import given, public, refers_elsewhere
 from statevalue._support.labels import Label, sort_order, to_python
@@ -9,10 +9,10 @@ from statevalue._support.summary import Summary
 from statevalue.api.asking import asked_by
 from statevalue.api.keywords import AskingKeywords, SolverKeywords, ValuesKeywords, column_names, one_or_many
 from statevalue.api.request import ValuesRequest
-from statevalue.control.as_evidence import evidence_of_matrix, evidence_of_table
+from statevalue.control.as_evidence import evidence_of
 from statevalue.control.known_model import ModelOptions
-from statevalue.control.policies import ByState
-from statevalue.control.solve import ModelKeywords, is_a_matrix
+from statevalue.control.policies import Policy
+from statevalue.control.solve import ModelKeywords, known_model
 from statevalue.counts.evidence import Evidence
 from statevalue.counts.splitting import segmented, split
 from statevalue.errors import InputError, plural
@@ -65,20 +65,13 @@ class Model:
         model: TableSource | Matrix,
         rewards: Matrix | None = None,
         *,
-        policy: TableSource | ByState | None = None,
+        policy: Policy | None = None,
         **options: Unpack[ModelKeywords],
     ) -> None:
-        """Take a known model as `solve` does: a table of `state,next_state,probability,reward`, or a matrix and its
+        """Take a known model as `solve` does: a table, long or square, or a matrix and its
         rewards. One with actions needs a `policy`. For a log, use `fit`."""
-        reading = given(options, ModelKeywords)
-        if rewards is None and not is_a_matrix(model):
-            self._evidence = evidence_of_table(
-                cast(TableSource, model), ModelOptions(**reading), policy, needs_rewards=False
-            )
-        elif rewards is None or reading or policy is not None:
-            raise InputError("A transition matrix takes its rewards, as in Model(P, r), and no keywords.")
-        else:
-            self._evidence = evidence_of_matrix(model, rewards)
+        reading = ModelOptions(**given(options, ModelKeywords))
+        self._evidence = evidence_of(known_model(model, rewards, reading, needs_rewards=False), reading.measure, policy)
 
     @classmethod
     def of(cls, evidence: Evidence) -> Self:

@@ -42,14 +42,15 @@ def _evidence_of(
 
 
 def _known(table: LogOrCounts, options: Mapping[str, object], *, needs_rewards: bool) -> Evidence:
-    from statevalue.control.as_evidence import evidence_of_table
+    from statevalue.control.as_evidence import evidence_of
     from statevalue.control.known_model import ModelOptions
-    from statevalue.control.solve import ModelKeywords
+    from statevalue.control.solve import ModelKeywords, known_model
 
     reading = given(options, ModelKeywords)
     for name in given(options, LogKeywords).keys() - reading.keys():
         raise InputError(f"With `--probability` the table is a known model, which takes no `{option_of(name)}`.")
-    return evidence_of_table(table, ModelOptions(**reading), None, needs_rewards=needs_rewards)
+    model_options = ModelOptions(**reading)
+    return evidence_of(known_model(table, None, model_options, needs_rewards=needs_rewards), model_options.measure)
 
 
 @public

@@ -209,7 +209,7 @@ def solve(model: str, output: Path | None, **options: Parsed) -> None:
     """Give the exact values of a known model.
 
     A model is a table, or - for standard input. It has the columns state, next_state, probability and reward, and
-    may have terminated and action.
+    may have terminated and action. Or it is square, with the same labels on its rows and columns.
 
     \b
     Examples:

@@ -21,9 +21,7 @@ TERMS: Options = DISCOUNT | {
 }
 NO_STDERR: Options = {"no_stderr": flag("Skip the error bars.")}
 SOLVER: Options = {
-    "tolerance": Option(
-        float, "T", "Largest numerical error, as a share of the largest value. Default: 1e-8.", "Solver"
-    ),
+    "tolerance": Option(float, "T", "Largest numerical error, as a share of each value. Default: 1e-8.", "Solver"),
     "solver": Option(
         str, "NAME", "auto (default), dense-lu, row-count-lu, iteration; for solve, random-walks.", "Solver"
     ),
@@ -148,7 +146,9 @@ OF_A_CHAIN: Options = {
     **TYPES,
     **LEVEL,
     **CLUSTER,
-    "probability": Option(str, "COLUMN", "The table is no log but a known model, and this holds its chances."),
+    "probability": Option(
+        str, "COLUMN", "The table is no log but a known model, and this holds its chances. If square, '*'."
+    ),
     **LOG,
     **SOLVER,
 }
@@ -160,10 +160,12 @@ CANDIDATES: Options = {
 CONTROL: Options = {
     "policy": Option(str, "FILE", "For a model with actions: value this table of state,action[,probability]."),
     "optimal": flag("For a model with actions: find the best policy."),
+    "by_action": flag("For a model with actions: give the value of each state and action."),
     "start": Option(str, "FILE", "Also give the value of starting from this table of state,probability."),
 }
 MODEL: Options = {
     "measure": Option(str, "steps", "In place of a reward, add up the steps until the end."),
+    "rescale": flag("Divide each state's chances by their sum, however far that is from 1."),
     **_STOPS,
     **_SHARED_COLUMNS,
     "probability": Option(str, "COLUMN", "The chance of this row's transition.", _COLUMNS),

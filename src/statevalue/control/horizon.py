@@ -8,13 +8,14 @@ import scipy.sparse as sp
 
 from statevalue._support import progress
 from statevalue._support.arrays import EPSILON, Floats, Ints
-from statevalue.control.policy_iteration import Choices
+from statevalue.control.choices import Choices
 from statevalue.solvers.inputs import Chain
 
 
 class Induced(NamedTuple):
     values: Floats
     rows: Ints  # the best first choice of each state
+    next_values: Floats  # with a step less to go
     error_bound: float
 
 
@@ -26,15 +27,21 @@ def induce(choices: Choices, discount: float, horizons: Collection[int], start: 
     error_bound = 0.0
     for steps in range(1, max(horizons) + 1):
         progress.report("Solving", steps / max(horizons))
-        rounding = terms_in_a_sum * EPSILON * np.abs(values).max()
-        worth = choices.reward + discount * (choices.moves @ values)
-        values = worth if len(worth) == choices.size else np.maximum.reduceat(worth, choices.first_rows)
-        error_bound = discount * error_bound + float(rounding + EPSILON * np.abs(values).max())
+        rounding = terms_in_a_sum * EPSILON * _largest(values)
+        next_values = values
+        worth = choices.worth(values, discount) if discount else choices.reward
+        values = choices.best_of(worth)
+        error_bound = discount * error_bound + float(rounding + EPSILON * _largest(values))
         if steps in horizons:
             is_best = worth >= (values - 8 * EPSILON * np.abs(values))[choices.state]
             rows = np.minimum.reduceat(np.where(is_best, np.arange(len(worth)), len(worth)), choices.first_rows)
-            found[steps] = Induced(values, rows, error_bound)
+            found[steps] = Induced(values, rows, next_values, error_bound)
     return found
+
+
+def _largest(values: Floats) -> float:
+    """A state whose actions are all forbidden is worth −∞, exactly."""
+    return float(np.abs(values).max(where=values > -np.inf, initial=0))
 
 
 def without_choice(chain: Chain, rewards: Floats) -> Choices:

@@ -1,31 +1,37 @@
 """Reads a policy or a starting distribution for a known model."""
 
-from collections.abc import Mapping
-from typing import Any, TypeAlias, TypeGuard
+import os
+from collections.abc import Callable, Mapping, Sized
+from typing import Any, TypeAlias, TypeGuard, cast
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
-from statevalue._support.arrays import Floats, Ints, sum_by
-from statevalue._support.labels import Positions, to_python
+from statevalue._support.arrays import Array, Floats, Ints, sum_by
+from statevalue._support.labels import Label, Positions, sort_order, to_python
 from statevalue.control.known_model import KnownModel
+from statevalue.control.model_arrays import is_an_array
 from statevalue.errors import InputError, quoted
+from statevalue.output.result import Result
 from statevalue.solvers.inputs import SUMS_TO_ONE
+from statevalue.solvers.solution import Solution
 from statevalue.tables.batch import Batch
 from statevalue.tables.kinds import TableSource
 from statevalue.tables.small import read_small
+from statevalue.tables.typed import is_series
 
 # A label can be of any type, and a Mapping of Hashable would not accept a dict[str, …].
 ByState: TypeAlias = Mapping[Any, object]
+Policy: TypeAlias = TableSource | ByState | Callable[[Any], object] | ArrayLike | Result | Solution
 
 _UNKNOWN = -1
 
 
-def read_policy(source: TableSource | ByState, model: KnownModel) -> Floats:
-    """Return the chance of each of the model's rows, from `state,action[,probability]` or {state: action(s)}."""
-    if _is_by_state(source):
-        source = _policy_columns(source)
-    table = read_small(source, ["state", "action"], {"probability": 1.0})
+def read_policy(source: Policy, model: KnownModel) -> Floats:
+    """Return the chance of each of the model's rows."""
+    table = read_small(_as_table(source, model), ["state", "action"], {"probability": 1.0}, may_be_blank=["action"])
+    table = table.filter(table.frame["action"].is_not_null().to_numpy())  # as for a state that has no choice
     state, chances = _states_and_chances(table, model)
     row = _model_rows(state, table.frame["action"], model)
     matters = model.decides[state] & (chances > 0)
@@ -36,6 +42,7 @@ def read_policy(source: TableSource | ByState, model: KnownModel) -> Floats:
         )
 
     table.refuse(matters & (row == _UNKNOWN), no_such_action)
+    table.refuse(matters & (model.choices.reward[row] == -np.inf), lambda _: "this action is forbidden.")
     total = sum_by(state, chances, len(model.decides))
     _check_totals(total, model)
     policy = sum_by(row[matters], chances[matters] / total[state[matters]], len(model.action))
@@ -43,16 +50,60 @@ def read_policy(source: TableSource | ByState, model: KnownModel) -> Floats:
     return policy
 
 
-def read_start(source: TableSource | ByState, model: KnownModel) -> Floats:
+def read_start(source: TableSource | ByState | ArrayLike, model: KnownModel) -> Floats:
     """Return each state's chance of being the first, from `state,probability` or {state: chance}."""
+    if isinstance(source, np.ndarray) or (isinstance(source, list) and is_an_array(source)):
+        source = dict(zip(_in_order(model, source, "start"), source, strict=True))
+    elif is_series(source):
+        source = dict(source.items())
     if _is_by_state(source):
         source = {"state": list(source), "probability": list(source.values())}
-    table = read_small(source, ["state"], {"probability": None})
+    table = read_small(cast(TableSource, source), ["state"], {"probability": None})
     state, chances = _states_and_chances(table, model)
     total = chances.sum()
     if abs(total - 1) > SUMS_TO_ONE:
         table.fail(0, lambda _: f"the starting probabilities sum to {total:.12g}, not 1.")
     return sum_by(state, chances, len(model.labels))
+
+
+def _as_table(policy: Policy, model: KnownModel) -> TableSource:
+    assert model.actions is not None
+    if isinstance(policy, Solution):
+        if policy.policy is None:
+            raise InputError("This solution has no policy. Take one that was found with `--optimal`.")
+        policy = policy.policy
+    if isinstance(policy, pl.Series) or (
+        isinstance(policy, list) and not isinstance(next(iter(policy), 0), dict | os.PathLike)
+    ):
+        policy = np.array(policy, object if any(isinstance(each, str) for each in policy) else None)
+    if isinstance(policy, np.ndarray):
+        return _policy_columns(_from_an_array(policy, model))
+    if is_series(policy):
+        return _policy_columns(dict(policy.items()))
+    if callable(policy):
+        return _policy_columns({state: policy(state) for state in to_python(model.labels.filter(model.decides))})
+    return _policy_columns(policy) if _is_by_state(policy) else cast(TableSource, policy)
+
+
+def _from_an_array(policy: Array, model: KnownModel) -> ByState:
+    assert model.actions is not None
+    states = _in_order(model, policy, "policy")
+    if policy.ndim == 1:
+        return dict(zip(states, policy.tolist(), strict=True))
+    actions = to_python(model.actions[sort_order(model.actions)])
+    if policy.shape[1:] != (len(actions),):
+        raise InputError(f"The policy needs a chance for each of {len(actions):,} actions. Got shape {policy.shape}.")
+    return {state: dict(zip(actions, row, strict=True)) for state, row in zip(states, policy.tolist(), strict=True)}
+
+
+def _in_order(model: KnownModel, array: Sized, name: str) -> list[Label]:
+    """Return the states in the order of a result."""
+    labels = model.labels.filter(model.listed)
+    if len(array) != len(labels):
+        raise InputError(
+            f"As an array, the {name} needs an entry for each of {len(labels):,} states, not {len(array):,}."
+        )
+    return to_python(labels if model.keeps_order else labels[sort_order(labels)])
 
 
 def _is_by_state(source: object) -> TypeGuard[ByState]:
@@ -89,7 +140,7 @@ def _codes(named: pl.Series, known: pl.Series) -> Ints:
         if place is None:
             place = _UNKNOWN
         codes.append(place)
-    return np.array(codes)
+    return np.array(codes, int)
 
 
 def _model_rows(state: Ints, named_actions: pl.Series, model: KnownModel) -> Ints:
@@ -99,7 +150,7 @@ def _model_rows(state: Ints, named_actions: pl.Series, model: KnownModel) -> Int
     known_pairs = zip(model.choices.state.tolist(), model.action.tolist(), strict=True)
     row_of = {pair: row for row, pair in enumerate(known_pairs)}
     pairs = zip(state.tolist(), action.tolist(), strict=True)
-    return np.array([row_of.get(pair, _UNKNOWN) for pair in pairs])
+    return np.array([row_of.get(pair, _UNKNOWN) for pair in pairs], int)
 
 
 def _check_totals(total: Floats, model: KnownModel) -> None:

@@ -1,57 +1,29 @@
 """Policy iteration on a known model, given as one row for each pair of state and action."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from statevalue._support.arrays import EPSILON, Flags, Floats, Ints, sum_by
-from statevalue._support.graphs import Sparse, can_reach, without_rows
+from statevalue._support.graphs import Sparse, can_reach
 from statevalue._support.keywords import public
 from statevalue._support.threads import Workers
+from statevalue.control.choices import NO_ROW, Choices
+from statevalue.control.improving import greedy, spread
 from statevalue.errors import ConvergenceError, InputError, check_fraction, plural
-from statevalue.solvers.inputs import Chain, Matrix, as_vectors, checked_moves
+from statevalue.solvers.inputs import Chain, Matrix, as_floats, as_vectors, checked_moves
+from statevalue.solvers.per_state import scales_of
 from statevalue.solvers.solution import array_line
 from statevalue.solvers.solver import TOLERANCE, Solver, SolverName, check_solver_options
 
 _SWEEPS = 6  # between two greedy steps of the head start
 _PATIENCE = 6  # rounds before the head start is judged
 _MOST_ROUNDS = 10_000
-_NO_ROW = -1
-
-
-@dataclass(frozen=True)
-class Choices:
-    """Row k is an action of state `state[k]`. Rows are in order of state, and every state has one."""
-
-    state: Ints
-    moves: Sparse
-    ending: Floats
-    reward: Floats
-
-    @property
-    def size(self) -> int:
-        return int(self.moves.shape[1])
-
-    @cached_property
-    def first_rows(self) -> Ints:
-        return np.searchsorted(self.state, np.arange(self.size))
-
-    def under(self, chances: Floats) -> tuple[Chain, Floats]:
-        """Return the chain and rewards of the policy that takes row k with chance `chances[k]`."""
-        used = np.flatnonzero(chances)
-        mix = sp.csr_array((chances[used], (self.state[used], used)), (self.size, len(self.state)))
-        return Chain(sp.csr_array(mix @ self.moves), mix @ self.ending), mix @ self.reward
-
-    def rows_into(self, states: Flags) -> Flags:
-        """Mark the rows that may move to one of the marked states."""
-        return np.asarray(self.moves @ states.astype(np.float64) > 0)
-
-    def states_with(self, rows: Flags) -> Flags:
-        """Mark the states that have one of the marked rows."""
-        return sum_by(self.state, rows, self.size) > 0
+_ROUNDS_BEFORE_SPREADING = 4
+_ONE_SIZE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +55,7 @@ def policy_iteration(
 ) -> Optimum:
     """Find the best policy. Row k of `transitions` and of `rewards` is one action of state `states[k]`.
 
+    A reward of −inf forbids the action.
     `tolerance`, `solver` and `threads` are those of the `Solver` that values each policy.
     """
     discount = check_fraction("discount", discount)
@@ -92,8 +65,17 @@ def policy_iteration(
     state = np.asarray(states)
     if not _is_in_order(state, rows, size):
         raise InputError("`states` must give each row's state, in order from 0, with at least one row for each state.")
-    choices = Choices(state, _normalised(chain), chain.ending, as_vectors(rewards, rows, "rewards", 1)[0])
+    choices = Choices(state, _normalised(chain), chain.ending, rewards_or_bans(rewards, rows))
     return optimise(choices, discount, tolerance, solver, threads)
+
+
+def rewards_or_bans(rewards: Matrix, rows: int) -> Floats:
+    if sp.issparse(rewards):
+        return np.asarray(as_vectors(rewards, rows, "rewards", 1)[0])
+    numbers = as_floats(rewards, "rewards")
+    is_banned = numbers == -np.inf
+    checked = as_vectors(np.where(is_banned, 0.0, numbers), rows, "rewards", 1)[0]
+    return np.where(is_banned.ravel(), -np.inf, checked)
 
 
 def _is_in_order(state: Ints, rows: int, size: int) -> bool:
@@ -115,7 +97,7 @@ def _normalised(chain: Chain) -> Sparse:
 
 
 @dataclass
-class _Evaluator:
+class _Search:
     """Values one policy after another, and counts them."""
 
     discount: float
@@ -124,16 +106,41 @@ class _Evaluator:
     threads: int | None
     count: int = 0
 
-    def evaluate(self, choices: Choices, policy: Ints, start: Floats | None = None) -> Optimum:
-        if self.count >= _MOST_ROUNDS:
-            raise ConvergenceError(f"Policy iteration did not settle in {_MOST_ROUNDS:,} rounds.")
-        self.count += 1
-        chain = Chain(choices.moves[policy], choices.ending[policy])
-        solver = Solver(chain, discount=self.discount, solver=self.solver, threads=self.threads)
-        if start is not None:
-            start = start[None]
-        values, bounds = solver.solve_rows(choices.reward[policy][None], start, self.tolerance)
-        return Optimum(policy, values[0], float(bounds[0]), self.count)
+    def improved(self, choices: Choices, policy: Ints, start: Floats | None = None) -> Optimum:
+        """Improve a policy until it is the best, or until it closes a loop and so has values that are NaN."""
+        tried = set()
+        while self.count < _MOST_ROUNDS:
+            self.count += 1
+            chain = Chain(choices.moves[policy], choices.ending[policy])
+            solver = Solver(chain, discount=self.discount, solver=self.solver, threads=self.threads)
+            if start is not None and np.abs(start).min() < _ONE_SIZE * np.abs(start).max():
+                start = None  # the errors of its large values may have swamped the small ones
+            (values,), (bound,) = solver.solve_rows(
+                choices.reward[policy][None], None if start is None else start[None], self.tolerance
+            )
+            current = Optimum(policy, values, float(bound), self.count)
+            if np.isnan(values).any():
+                return current
+            doubt = self._doubt(choices, current, iterates=any(stage.iterations for stage in solver.stages()))
+            better, _ = greedy(choices, choices.worth(values, self.discount), policy, doubt)
+            if better is not policy and self.count >= _ROUNDS_BEFORE_SPREADING:
+                better = spread(choices, values, self.discount, policy, better, doubt)
+            tried.add(hash(policy.tobytes()))
+            if hash(better.tobytes()) in tried:  # nothing is better, or only rounding tells them apart
+                return current
+            policy = better
+            start = values if self.discount < 1 else None
+        raise ConvergenceError(f"Policy iteration did not settle in {_MOST_ROUNDS:,} rounds.")
+
+    def _doubt(self, choices: Choices, current: Optimum, *, iterates: bool) -> Floats:
+        """Return the error in each row's worth. A huge value that a row cannot lead to does not blur it."""
+        sizes = np.abs(current.values)
+        if sizes.min() > _ONE_SIZE * sizes.max():
+            return np.full(len(choices.state), current.error_bound + 4 * EPSILON * sizes.max())
+        if iterates:  # small values are then only as exact as typical ones
+            sizes = scales_of(sizes)
+        errors = np.minimum(current.error_bound, self.tolerance * sizes) + 4 * EPSILON * sizes
+        return np.asarray(choices.moves @ errors + 4 * EPSILON * np.abs(np.nan_to_num(choices.reward, neginf=0)))
 
 
 def optimise(
@@ -145,18 +152,43 @@ def optimise(
 ) -> Optimum:
     """Find the best policy of a model that has been checked."""
     check_solver_options(tolerance, solver, threads)
+    if choices.reward.min() == -np.inf:
+        return _without_bans(choices, lambda allowed: optimise(allowed, discount, tolerance, solver, threads))
     if discount == 1:
-        return _optimise_undiscounted(choices, _Evaluator(discount, tolerance, solver, threads))
+        return _optimise_undiscounted(_of_jumps(choices), _Search(discount, tolerance, solver, threads))
     # A gap left in one step can add up over a lifetime, so evaluations are finer than the tolerance.
     accuracy = max(tolerance * (1 - discount), min(tolerance, 1e-11))
-    evaluator = _Evaluator(discount, accuracy, solver, threads)
-    policy, values = _head_start(choices, discount, accuracy)
-    while True:
-        current = evaluator.evaluate(choices, policy, start=values)
-        values = current.values
-        policy, _ = _greedy(choices, values, discount, policy, current.error_bound)
-        if (policy == current.rows).all():
-            return current
+    return _Search(discount, accuracy, solver, threads).improved(choices, *_head_start(choices, discount, accuracy))
+
+
+def _without_bans(choices: Choices, best_of: Callable[[Choices], Optimum]) -> Optimum:
+    """A state that cannot keep clear of forbidden actions is worth −∞."""
+    is_allowed = choices.kept_to(choices.reward > -np.inf)
+    is_barred = ~choices.states_with(is_allowed)
+    if is_barred.all():
+        raise InputError("Every action is forbidden, or may lead to a state where all are. Allow one.")
+    is_kept = is_allowed.copy()
+    is_kept[choices.first_rows[is_barred]] = True
+    rows = np.flatnonzero(is_kept)
+    found = best_of(choices.ending_in(~is_allowed).take(rows))
+    policy = np.where(is_barred | (found.rows == NO_ROW), NO_ROW, rows[found.rows])
+    return replace(found, rows=policy, values=np.where(is_barred, -np.inf, found.values))
+
+
+def _of_jumps(choices: Choices) -> Choices:
+    """Take each action until it leaves its state. A better one then shows, however rarely that is."""
+    moves = choices.moves
+    row = np.arange(len(choices.state)).repeat(np.diff(moves.indptr))
+    stays = moves.indices == choices.state[row]
+    if not stays.any():
+        return choices
+    leaving = choices.ending + sum_by(row, moves.data * ~stays, len(choices.state))
+    is_left = leaving > 0
+    leaving[~is_left] = 1.0
+    chances = moves.data * ~(stays & is_left[row]) / leaving[row]
+    jumps = sp.csr_array((chances, moves.indices.copy(), moves.indptr.copy()), moves.shape)
+    jumps.eliminate_zeros()
+    return Choices(choices.state, jumps, choices.ending / leaving, choices.reward / leaving)
 
 
 def _head_start(choices: Choices, discount: float, accuracy: float) -> tuple[Ints, Floats]:
@@ -165,10 +197,10 @@ def _head_start(choices: Choices, discount: float, accuracy: float) -> tuple[Int
     never_ends = not choices.ending.any()
     policy = choices.first_rows
     values = np.zeros(choices.size)
-    spread_before = np.inf
+    width_before = np.inf
     for number in range(_MOST_ROUNDS):
-        improved, following = _greedy(choices, values, discount, policy, 0.0)
-        if number == 0 or (improved != policy).any():
+        improved, following = greedy(choices, choices.worth(values, discount), policy)
+        if number == 0 or improved is not policy:
             policy = improved
             moves = discount * choices.moves[policy]
             reward = choices.reward[policy]
@@ -184,47 +216,30 @@ def _head_start(choices: Choices, discount: float, accuracy: float) -> tuple[Int
         if never_ends:  # then what is common to all the changes goes on for a whole lifetime
             common = (change.max() + change.min()) / 2
         values = following + lifetime * common
-        spread = float(np.abs(change - common).max())
-        is_accurate = spread * lifetime <= accuracy * np.abs(values).max() / 2
-        is_slow = number >= _PATIENCE and spread > 0.7 * spread_before
+        width = float(np.abs(change - common).max())
+        is_accurate = width * lifetime <= accuracy * np.abs(values).max() / 2
+        is_slow = number >= _PATIENCE and width > 0.7 * width_before
         if is_accurate or is_slow:
             break
-        spread_before = spread
+        width_before = width
     return policy, values
 
 
-def _greedy(choices: Choices, values: Floats, discount: float, policy: Ints, error: float) -> tuple[Ints, Floats]:
-    """Return the improved policy, and what each state's best action is worth.
-
-    An action gives way only to one that is better beyond doubt, so that ties cannot go round for ever.
-    """
-    worth = choices.moves @ (discount * values)
-    worth += choices.reward
-    best = np.maximum.reduceat(worth, choices.first_rows)
-    doubt = 2 * error + 8 * EPSILON * np.abs(values).max()
-    improves = best > worth[policy] + doubt
-    winners = np.flatnonzero(worth == np.where(improves, best, np.nan)[choices.state])
-    winners = winners[::-1]  # so that the first of a state's equal rows is written last
-    improved = policy.copy()
-    improved[choices.state[winners]] = winners
-    return improved, best
-
-
-def _optimise_undiscounted(choices: Choices, evaluator: _Evaluator) -> Optimum:
+def _optimise_undiscounted(choices: Choices, search: _Search) -> Optimum:
     """Start from a policy that surely stops. Improving it can close a loop only if that loop gains without limit."""
-    choices, original = _with_stops(choices, _resting_rows(choices))
+    choices, original = _with_stops(choices, choices.kept_to((choices.reward == 0) & (choices.ending == 0)))
     any_action, _ = choices.under(np.ones(len(choices.state)))
     policy = _surely_ending(choices)
-    trapped = policy == _NO_ROW
+    trapped = policy == NO_ROW
     gains_for_ever = trapped & choices.states_with((choices.reward > 0) & (choices.ending == 0))
     lost = trapped | can_reach(any_action.moves, gains_for_ever)  # the states with no value
     while not lost.all():
         policy = np.where(lost, choices.first_rows, policy)
-        found = _improve_undiscounted(_avoiding(choices, lost), policy, evaluator)
+        found = search.improved(_avoiding(choices, lost), policy)
         policy = found.rows
         endless = np.isnan(found.values)
         if not endless.any():
-            rows = np.where(lost, _NO_ROW, original[policy])
+            rows = np.where(lost, NO_ROW, original[policy])
             values = np.where(lost, np.nan, found.values)
             return Optimum(rows, values, found.error_bound, found.evaluations)
         lost |= can_reach(any_action.moves, endless)
@@ -234,56 +249,31 @@ def _optimise_undiscounted(choices: Choices, evaluator: _Evaluator) -> Optimum:
     )
 
 
-def _improve_undiscounted(choices: Choices, policy: Ints, evaluator: _Evaluator) -> Optimum:
-    """Improve a policy until it is the best, or until it closes a loop and so has values that are NaN."""
-    while True:
-        current = evaluator.evaluate(choices, policy)
-        if np.isnan(current.values).any():
-            return current
-        policy, _ = _greedy(choices, current.values, 1.0, policy, current.error_bound)
-        if (policy == current.rows).all():
-            return current
-
-
 def _avoiding(choices: Choices, lost: Flags) -> Choices:
     """Make the lost states end at once, and forbid the other states to lead to them."""
-    is_lost = lost[choices.state]
-    reward = np.where(choices.rows_into(lost), -np.inf, choices.reward)
-    reward[is_lost] = 0.0
-    ending = np.where(is_lost, 1.0, choices.ending)
-    return Choices(choices.state, without_rows(choices.moves, is_lost), ending, reward)
-
-
-def _resting_rows(choices: Choices) -> Flags:
-    """Mark the actions by which a walk can go on for ever and be paid nothing."""
-    resting: Flags = (choices.reward == 0) & (choices.ending == 0)
-    while resting.any():
-        restless = ~choices.states_with(resting)
-        leaves = resting & choices.rows_into(restless)
-        if not leaves.any():
-            break
-        resting &= ~leaves
-    return resting
+    banned = replace(choices, reward=np.where(choices.rows_into(lost), -np.inf, choices.reward))
+    return banned.ending_in(lost[choices.state])
 
 
 def _with_stops(choices: Choices, resting: Flags) -> tuple[Choices, Ints]:
-    """Give each resting action a twin that ends at once for nothing. Also return the row that each row stands for."""
+    """Give each action by which a walk can rest for ever, unpaid, a twin that ends at once.
+
+    Also return the row that each row stands for.
+    """
     original = np.repeat(np.arange(len(resting)), np.where(resting, 2, 1))
     is_twin = np.append(False, original[1:] == original[:-1])
-    moves = without_rows(choices.moves[original], is_twin)
-    ending = np.where(is_twin, 1.0, choices.ending[original])
-    return Choices(choices.state[original], moves, ending, choices.reward[original]), original
+    return choices.take(original).ending_in(is_twin), original
 
 
 def _surely_ending(choices: Choices) -> Ints:
-    """Return a policy that ends with certainty, with _NO_ROW for the states that have none."""
+    """Return a policy that ends with certainty, with NO_ROW for the states that have none."""
     allowed = np.ones(len(choices.state), bool)
     while True:
         policy = _toward_an_end(choices, allowed)
-        risky = allowed & choices.rows_into(policy == _NO_ROW)
+        risky = allowed & choices.rows_into(policy == NO_ROW)
         if not risky.any():
             return policy
-        allowed &= ~risky
+        allowed = choices.kept_to(allowed & ~risky)
 
 
 def _toward_an_end(choices: Choices, allowed: Flags) -> Ints:
@@ -301,4 +291,4 @@ def _toward_an_end(choices: Choices, allowed: Flags) -> Ints:
     graph = sp.block_array(blocks, format="csr")
     graph.eliminate_zeros()
     _, reached_from = breadth_first_order(graph, size + rows)
-    return np.asarray(np.maximum(reached_from[:size] - size, _NO_ROW), np.int64)
+    return np.asarray(np.maximum(reached_from[:size] - size, NO_ROW), np.int64)

@@ -13,6 +13,7 @@ from statevalue._support.arrays import Flags
 from statevalue._support.extras import need
 from statevalue._support.graphs import can_reach
 from statevalue._support.keywords import public
+from statevalue.control.trying import check_follows_its_table
 from statevalue.errors import InputError, check_whole
 from statevalue.tables.typed import to_series
 
@@ -195,7 +196,10 @@ def _batch_of_actions(env: GymObject, actions: list[SpaceValue]) -> SpaceValue:
 
 @public
 def model_of(env: GymObject) -> pl.DataFrame:
-    """Return the known model of a toy-text environment or its id, as a table for `solve`."""
+    """Return the known model of a toy-text environment or its id, as a table for `solve`.
+
+    It is tried against steps of a copy of the environment, and refused if they differ.
+    """
     if isinstance(env, str):
         gymnasium = need("gymnasium", "A model by id")
         with closing(gymnasium.make(env)) as made:
@@ -209,10 +213,12 @@ def model_of(env: GymObject) -> pl.DataFrame:
     ends = table.filter("terminated")["next_state"].unique()
     final_states = ends.filter(~is_live[ends])
     is_final = pl.col("state").is_in(final_states.implode())
-    return table.with_columns(
+    model = table.with_columns(
         reward=pl.when(is_final).then(0.0).otherwise("reward"),
         terminated=is_final | pl.col("terminated"),
     )
+    check_follows_its_table(env, model)
+    return model
 
 
 def _outcomes(env: GymObject) -> Iterator[_Outcome]:

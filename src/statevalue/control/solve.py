@@ -1,29 +1,31 @@
 """`solve`: the exact values of a known model."""
 
 from collections.abc import Collection, Hashable, Sequence
-from typing import Literal, NamedTuple, TypedDict, Unpack, cast, overload
+from typing import Literal, TypedDict, Unpack, cast, overload
 
 import numpy as np
-import polars as pl
-import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
-from statevalue._support.arrays import Floats, Ints
+from statevalue._support.arrays import Ints
 from statevalue._support.keywords import given, public
 from statevalue._support.labels import Positions, to_python
 from statevalue._support.threads import Workers
+from statevalue.control.answers import Answer, action_values, answers_of
+from statevalue.control.choices import NO_ROW
 from statevalue.control.horizon import induce, without_choice
-from statevalue.control.known_model import KnownModel, ModelOptions, read_model
-from statevalue.control.policies import ByState, read_policy, read_start
-from statevalue.control.policy_iteration import optimise
-from statevalue.errors import NO_VALUES, InputError, check_choice, option_of, plural, quoted
+from statevalue.control.known_model import KnownModel, ModelOptions
+from statevalue.control.model_arrays import has_actions, is_an_array, model_of_arrays
+from statevalue.control.model_tables import read_model
+from statevalue.control.policies import ByState, Policy, read_policy, read_start
+from statevalue.control.results import result_of
+from statevalue.errors import InputError, check_choice, option_of, quoted
 from statevalue.logs.reckoning import Reckoning
-from statevalue.model.chain import Status
 from statevalue.model.terms import Discount, Horizon, Terms
 from statevalue.output.result import Result
-from statevalue.output.summaries import notes_for
 from statevalue.output.titles import title_for
-from statevalue.solvers.inputs import Chain, Matrix, as_vectors, checked_moves
-from statevalue.solvers.method import Stage, solver_used
+from statevalue.solvers.inputs import Chain, Matrix, as_vectors, checked_moves, rescaled
+from statevalue.solvers.labelled import by_state, in_row_order
+from statevalue.solvers.method import Stage
 from statevalue.solvers.solver import SOLVERS, Solution, Solver, SolverName
 from statevalue.tables.kinds import TableSource
 
@@ -43,9 +45,10 @@ class _WalkKeywords(TypedDict, total=False):
 
 
 class _PolicyKeywords(TypedDict, total=False):
-    policy: TableSource | ByState | None
+    policy: Policy | None
     optimal: bool | None
-    start: TableSource | ByState | None
+    by_action: bool | None
+    start: TableSource | ByState | ArrayLike | None
 
 
 class ModelKeywords(TypedDict, total=False):
@@ -64,42 +67,33 @@ class ModelKeywords(TypedDict, total=False):
     encoding: str | None
     sheet: str | None
     measure: Literal["steps"] | None
+    rescale: bool | None
 
 
-class MatrixKeywords(_SolverKeywords, _WalkKeywords):
-    """The keywords that apply to a matrix."""
-
-
-class SolveKeywords(MatrixKeywords, _PolicyKeywords, ModelKeywords):
+class SolveKeywords(_SolverKeywords, _WalkKeywords, _PolicyKeywords, ModelKeywords):
     """For any model:
-        tolerance: the largest error, as a share of the largest value. Default: 1e-8.
+        policy: value this table of `state,action[,probability]`, {state: action}, {state: {action: chance}}, function
+            of the state, array by state (and action), or earlier result.
+        optimal: find the best policy.
+        start: a table of `state,probability`, {state: chance} or an array. It gives `result.start_value`.
+        terminal: a state, or a list of them, that ends the process.
+        goal: a state, or a list of them, that ends it and pays 1, where all else pays 0.
+        measure: "steps" adds up the steps until the end, in place of a reward.
+        rescale: divide each state's chances by their sum.
+        tolerance: the largest error, as a share of each state's size. Default: 1e-8.
         solver: "auto" (default), "dense-lu", "row-count-lu", "iteration" or "random-walks".
         threads: use at most this many cores. Default: all.
         states, walks, seed: for "random-walks", which states to value (all), with how many walks each (1,000).
 
     For a table:
-        policy: value this table of `state,action[,probability]`, or {state: action}, or {state: {action: chance}}.
-        optimal: find the best policy.
-        start: a table of `state,probability`, or {state: chance}. It gives `result.start_value`.
+        by_action: give the value of each state and action, which `result.action_values` also has.
         state, next_state, probability, reward, terminated, action: the columns, if they are named otherwise.
-        terminal: a state, or a list of them, that ends the process.
-        goal: a state, or a list of them, that ends it and pays 1, where all else pays 0.
-        measure: "steps" adds up the steps until the end, in place of a reward.
         blank_reward, decimal, encoding, sheet: how to read the cells.
     """
 
 
-class _Answer(NamedTuple):
-    """The columns of a result, for the states that it shows."""
-
-    values: Floats
-    others: dict[str, Floats | pl.Series]
-    error_bound: float
-    method: str
-
-
 @overload
-def solve(
+def solve(  # type: ignore[overload-overlap]
     model: TableSource,
     rewards: None = None,
     *,
@@ -110,144 +104,132 @@ def solve(
 @overload
 def solve(
     model: Matrix,
-    rewards: Matrix,
+    rewards: Matrix | ByState | None = None,
     *,
     discount: Discount = None,
     horizon: Horizon = None,
-    **options: Unpack[MatrixKeywords],
+    **options: Unpack[SolveKeywords],
 ) -> Solution: ...
 @public
 def solve(
     model: TableSource | Matrix,
-    rewards: Matrix | None = None,
+    rewards: Matrix | ByState | None = None,
     *,
     discount: Discount = None,
     horizon: Horizon = None,
     **options: Unpack[SolveKeywords],
 ) -> Result | Solution:
-    """Solve (I − γP)v = r to within `tolerance` of the largest value, or raise ConvergenceError.
+    """Solve (I − γP)v = r to within `tolerance` in every state, or raise ConvergenceError.
 
-    `solve(P, r, discount=…)` takes a sparse or dense matrix, in which what a row lacks of 1 is its chance to end.
-    `solve(table, discount=…)` takes a file or frame of `state,next_state,probability,reward[,terminated]`.
-    A table with a column `action` needs `policy=` or `optimal=True`. `discount` may be a rate such as "3%". With
-    `horizon`, only so many steps count, and the best action is that for so many steps left.
+    `solve(P, r, discount=…)` takes a sparse or dense matrix, in which what a row lacks of 1 is its chance to end. A
+    pandas frame is matched by label. With actions, they are P[action][state][next] and R[state][action].
+
+    `solve(table, discount=…)` takes a file or frame of `state,next_state,probability,reward[,terminated][,action]`,
+    or a square table with the same labels on its rows and columns.
+
+    A model with actions needs `policy=` or `optimal=True`, and a reward of −inf forbids one. `discount` may be a rate
+    such as "3%". With `horizon`, only so many steps count, and the best action is that for so many steps left.
 
     >>> solve([[0.5]], [1], discount=1).values
     array([2.])
     """
     terms = Terms.of(discount, horizon)
-    if terms.horizons:
-        _refuse_solver_keywords(options)
-    if options.get("solver") is not None:
-        check_choice("solver", options["solver"], (*SOLVERS, _WALKS))
-    if rewards is not None:
-        _refuse_table_keywords(options)
-        if terms.horizon is not None:
-            return _matrix_within(model, rewards, terms.single("With a matrix, solve"))
-        return _solve_matrix(model, rewards, terms.discount, options)
-    if is_a_matrix(model):
-        raise InputError("A transition matrix needs the rewards too: solve(P, r, discount=…).")
-    return _solve_table(cast(TableSource, model), terms, options)
+    _check_solver_keywords(terms, options)
+    model_options = ModelOptions(**given(options, ModelKeywords))
+    if rewards is None and not is_an_array(model):
+        return _as_result(known_model(model, None, model_options), terms, options)
+    terms = terms.single("With a matrix, solve")
+    asked = {name for name, setting in options.items() if setting is not None and setting is not False}
+    is_plain = not has_actions(model) and asked <= {
+        "rescale",
+        *_SolverKeywords.__annotations__,
+        *_WalkKeywords.__annotations__,
+    }
+    if rewards is not None and is_plain:
+        return _of_a_matrix(model, rewards, terms, options)
+    if options.get("by_action"):
+        raise InputError("For a matrix, the solution's `.action_values` has the value of each action.")
+    return _as_solution(known_model(model, rewards, model_options), terms, options)
 
 
-def is_a_matrix(model: object) -> bool:
-    return sp.issparse(model) or isinstance(model, np.ndarray)
+def known_model(
+    model: TableSource | Matrix, rewards: Matrix | None, options: ModelOptions, *, needs_rewards: bool = True
+) -> KnownModel:
+    if options.measure == "time":
+        raise InputError("A model has no times, so `--measure time` has no meaning. Use `--measure steps`.")
+    if rewards is None and not is_an_array(model):
+        return read_model(cast(TableSource, model), options, needs_rewards=needs_rewards)
+    known = model_of_arrays(model, rewards, options)
+    if known.lacks_rewards and needs_rewards:
+        raise InputError("A transition matrix needs the rewards too, as in solve(P, r, discount=…), or a `--goal`.")
+    return known
 
 
-def _refuse_table_keywords(options: SolveKeywords) -> None:
-    unused = [*given(options, _PolicyKeywords), *given(options, ModelKeywords)]
-    if unused:
-        raise InputError(f"`{option_of(unused[0])}` is only for a model that is given as a table, not as a matrix.")
-
-
-def _refuse_walk_keywords(options: MatrixKeywords) -> None:
-    unused = list(given(options, _WalkKeywords))
-    if unused:
-        raise InputError(f"`{option_of(unused[0])}` is only for `--solver {_WALKS}`.")
-
-
-def _refuse_solver_keywords(options: SolveKeywords) -> None:
+def _check_solver_keywords(terms: Terms, options: SolveKeywords) -> None:
     unused = [name for name in (*given(options, _SolverKeywords), *given(options, _WalkKeywords)) if name != "threads"]
-    if unused:
+    if terms.horizons and unused:
         raise InputError(f"With `--horizon` the steps are simply added up, so `{option_of(unused[0])}` has no use.")
+    check_choice("solver", options.get("solver"), (None, *SOLVERS, _WALKS))
+    for_walks = list(given(options, _WalkKeywords))
+    if options.get("solver") != _WALKS:
+        if for_walks:
+            raise InputError(f"`{option_of(for_walks[0])}` is only for `--solver {_WALKS}`.")
+        return
+    if options.get("tolerance") is not None:
+        raise InputError("Random walks prove no `--tolerance`. Their accuracy is set by `--walks`.")
+    if options.get("optimal") or options.get("by_action") or options.get("start") is not None:
+        raise InputError("Random walks value some states of one policy, so they take no `--optimal` or `--start`.")
 
 
-def _matrix_within(transitions: Matrix, rewards: Matrix, terms: Terms) -> Solution:
+def _of_a_matrix(transitions: Matrix | Chain, rewards: Matrix, terms: Terms, options: SolveKeywords) -> Solution:
+    """This way nothing is copied, and there can be several vectors of rewards."""
+    rescale = bool(options.get("rescale"))
+    if terms.horizon is not None:
+        return _matrix_within(transitions, rewards, terms, rescale=rescale)
+    if options.get("solver") != _WALKS:
+        solver = Solver(transitions, discount=terms.discount, rescale=rescale, **given(options, _SolverKeywords))
+        return solver.solve(rewards)
+    solver = Solver(transitions, discount=terms.discount, threads=options.get("threads"), rescale=rescale)
+    return solver.sample(rewards, **given(options, _WalkKeywords))
+
+
+def _matrix_within(transitions: Matrix, rewards: Matrix, terms: Terms, *, rescale: bool) -> Solution:
     assert terms.horizon is not None
-    chain = checked_moves(transitions, Workers())
+    labelled = in_row_order(transitions)
+    chain = checked_moves(rescaled(labelled.matrix) if rescale else labelled.matrix, Workers())
     size = len(chain.ending)
+    rewards = by_state(rewards, labelled, "rewards")
     found = [
         induce(without_choice(chain, each), terms.discount, terms.horizons, np.zeros(size))[terms.horizon]
         for each in as_vectors(rewards, size, "rewards")
     ]
     values = found[0].values if np.ndim(rewards) == 1 else np.column_stack([each.values for each in found])
     stage = Stage("backward induction", size, "there is a horizon", terms.horizon)
-    return Solution(values, max(each.error_bound for each in found), (stage,))
+    return Solution(values, max(each.error_bound for each in found), (stage,), states=labelled.states)
 
 
-def _solve_matrix(transitions: Matrix | Chain, rewards: Matrix, discount: float, options: MatrixKeywords) -> Solution:
-    if options.get("solver") != _WALKS:
-        _refuse_walk_keywords(options)
-        return Solver(transitions, discount=discount, **given(options, _SolverKeywords)).solve(rewards)
-    if options.get("tolerance") is not None:
-        raise InputError("Random walks prove no `--tolerance`. Their accuracy is set by `--walks`.")
-    solver = Solver(transitions, discount=discount, threads=options.get("threads"))
-    return solver.sample(rewards, **given(options, _WalkKeywords))
-
-
-def _solve_table(source: TableSource, terms: Terms, options: SolveKeywords) -> Result:
-    model_options = ModelOptions(**given(options, ModelKeywords))
-    if model_options.measure == "time":
-        raise InputError("A model has no times, so `--measure time` has no meaning. Use `--measure steps`.")
-    known = read_model(source, model_options)
-    _check_question(known, options)
-    start = options.get("start")
-    start_chances = None
-    if start is not None:
-        start_chances = read_start(start, known)
-    shown = _chosen_states(known, options.get("states"))
-    answers: dict[int, _Answer]
-    if terms.horizons:
-        answers = _within(known, shown, terms, options)
-    elif options.get("optimal"):
-        answers = {0: _best_policy(known, shown, terms.discount, options)}
-    else:
-        answers = {0: _given_policy(known, shown, terms.discount, options)}
-
-    def title(terms: Terms) -> str:
-        return title_for(terms, Reckoning(measure=model_options.measure), has_goal=bool(model_options.goals))
-
-    results = {}
-    for each in terms.each():
-        answer = answers[each.horizon or 0]
-        result = results[each.horizon or 0] = _as_result(known, shown, answer, title(each))
-        if start_chances is not None:
-            result.start_value = _expected(answer.values, start_chances[shown])
-            result.summary.lead_with("From the start", f"{result.start_value:.10g}")
-    if len(results) == 1:
-        if options.get("optimal") and (terms.horizon or 0) > 1:
-            result.summary.notes.append(
-                f"Each action is the best with {terms.horizon} steps left. `--horizon 1-{terms.horizon}` gives those "
-                "for the later steps too."
-            )
-        return result
-    return Result.stacked(results, title(terms))
-
-
-def _check_question(known: KnownModel, options: SolveKeywords) -> None:
-    """Refuse keywords that do not suit the model, or each other."""
-    has_policy = options.get("policy") is not None
+def _answers(known: KnownModel, shown: Ints, terms: Terms, options: SolveKeywords) -> dict[int | None, Answer]:
+    policy = options.get("policy")
     optimal = bool(options.get("optimal"))
-    if known.actions is None and (has_policy or optimal):
-        raise InputError("`--policy` and `--optimal` need a model with a column 'action'.")
-    if known.actions is not None and has_policy == optimal:
+    if known.actions is None and (policy is not None or optimal or options.get("by_action")):
         raise InputError(
-            "The model has a column 'action', so its values depend on the policy. Pass either `--policy FILE` "
+            "`--policy`, `--optimal` and `--by-action` need a model with a column 'action', or one matrix for each."
+        )
+    if known.actions is not None and (policy is not None) == optimal:
+        raise InputError(
+            "The model has actions, so its values depend on the policy. Pass either `--policy FILE` "
             "(a table of state,action,probability) to value one, or `--optimal` to find the best."
         )
-    wants_walks = options.get("solver") == _WALKS or options.get("states") is not None
-    if wants_walks and (optimal or options.get("start") is not None):
-        raise InputError("Random walks value some states of one policy, so they take no `--optimal` or `--start`.")
+    if optimal:
+        return answers_of(known, None, terms, given(options, _SolverKeywords))
+    chances = np.ones(len(known.action)) if policy is None else read_policy(policy, known)
+    if options.get("solver") != _WALKS:
+        return answers_of(known, chances, terms, given(options, _SolverKeywords))
+    walked = _of_a_matrix(*known.choices.under(chances), terms, options | {"states": shown})
+    assert walked.stderr is not None
+    values, stderr = np.full((2, known.choices.size), np.nan)
+    values[shown], stderr[shown] = walked.values, walked.stderr
+    return {None: Answer(values, values, None, walked.error_bound, walked.stages, stderr)}
 
 
 def _chosen_states(known: KnownModel, labels: Collection[Hashable] | None) -> Ints:
@@ -264,68 +246,57 @@ def _chosen_states(known: KnownModel, labels: Collection[Hashable] | None) -> In
     return np.unique(listed[places])
 
 
-def _chances(known: KnownModel, options: SolveKeywords) -> Floats:
-    policy = options.get("policy")
-    if policy is None:
-        return np.ones(len(known.action))  # without actions, each state has one row
-    return read_policy(policy, known)
-
-
-def _given_policy(known: KnownModel, shown: Ints, discount: float, options: SolveKeywords) -> _Answer:
-    if options.get("solver") == _WALKS:
-        options = options.copy()
-        options["states"] = shown
-    chain, rewards = known.choices.under(_chances(known, options))
-    solution = _solve_matrix(chain, rewards, discount, options)
-    method = solver_used(solution.stages, solution.error_bound)
-    if solution.stderr is not None:  # random walks valued only the states that are shown
-        return _Answer(solution.values, {"stderr": solution.stderr}, solution.error_bound, method)
-    return _Answer(solution.values[shown], {}, solution.error_bound, method)
-
-
-def _best_policy(known: KnownModel, shown: Ints, discount: float, options: SolveKeywords) -> _Answer:
-    _refuse_walk_keywords(options)
-    best = optimise(known.choices, discount, **given(options, _SolverKeywords))
-    rounds = plural(best.evaluations, "evaluation")
-    method = f"policy iteration, {rounds}; numerical error at most {best.error_bound:.1e}"
-    return _Answer(best.values[shown], {"action": _actions(known, best.rows)[shown]}, best.error_bound, method)
-
-
-def _actions(known: KnownModel, rows: Ints) -> pl.Series:
-    assert known.actions is not None
-    acts = known.decides & (rows >= 0)
-    return known.actions.gather(pl.Series(known.action[rows]).set(pl.Series(~acts), None))
-
-
-def _within(known: KnownModel, shown: Ints, terms: Terms, options: SolveKeywords) -> dict[int, _Answer]:
-    choices = known.choices
-    if not options.get("optimal"):
-        choices = without_choice(*choices.under(_chances(known, options)))
-    answers = {}
-    for horizon, found in induce(
-        choices, terms.discount, terms.horizons, known.absorbing.is_goal.astype(np.float64)
-    ).items():
-        others: dict[str, Floats | pl.Series] = {}
-        if options.get("optimal"):
-            others["action"] = _actions(known, found.rows)[shown]
-        method = f"backward induction; numerical error at most {found.error_bound:.1e}"
-        answers[horizon] = _Answer(found.values[shown], others, found.error_bound, method)
-    return answers
-
-
-def _as_result(known: KnownModel, shown: Ints, answer: _Answer, title: str) -> Result:
-    summary = known.summary.copy()
-    summary.facts["Solver"] = answer.method
-    endless = np.isnan(answer.values)
-    if endless.all():
-        raise InputError(NO_VALUES)
-    if endless.any():
-        summary.notes.append(f"No value for {plural(endless.sum(), 'state')}, from which a walk may never end.")
-    values = answer.values + 0.0  # turns −0 into 0
-    columns = {"value": values, **answer.others, "note": notes_for(np.where(endless, Status.ENDLESS, Status.SEEN))}
-    return Result(known.labels.gather(shown), columns, summary, title, error_bound=answer.error_bound)
-
-
-def _expected(values: Floats, chances: Floats) -> float:
+def _start_value(known: KnownModel, answer: Answer, options: SolveKeywords) -> float:
     """A state that has no value does no harm if it has no chance."""
-    return float((chances * np.where(chances > 0, values, 0.0)).sum())
+    start = options.get("start")
+    if start is None:
+        return np.nan
+    chances = read_start(start, known)
+    return float((chances * np.where(chances > 0, answer.values, 0.0)).sum())
+
+
+def _as_solution(known: KnownModel, terms: Terms, options: SolveKeywords) -> Solution:
+    shown = _chosen_states(known, options.get("states"))
+    (answer,) = _answers(known, shown, terms, options).values()
+    policy = by_action = None
+    if answer.rows is not None:
+        policy = np.where(answer.rows == NO_ROW, NO_ROW, known.action[answer.rows])
+    if known.actions is not None and answer.stderr is None:
+        by_action = action_values(known, answer, terms.discount).reshape(known.choices.size, -1)
+    return Solution(
+        answer.values[shown],
+        answer.error_bound,
+        answer.stages,
+        stderr=None if answer.stderr is None else answer.stderr[shown],
+        states=to_python(known.labels.gather(shown)),
+        policy=policy,
+        action_values=by_action,
+        start_value=_start_value(known, answer, options),
+    )
+
+
+def _as_result(known: KnownModel, terms: Terms, options: SolveKeywords) -> Result:
+    shown = _chosen_states(known, options.get("states"))
+    answers = _answers(known, shown, terms, options)
+
+    def title(terms: Terms) -> str:
+        return title_for(terms, Reckoning(measure=options.get("measure")), has_goal=known.absorbing.has_goal)
+
+    if options.get("by_action"):
+        terms.single("`--by-action`")
+    results = {}
+    for each in terms.each():
+        answer = answers[each.horizon]
+        result = result_of(known, shown, answer, each.discount, title(each), by_action=bool(options.get("by_action")))
+        result.start_value = _start_value(known, answer, options)
+        if options.get("start") is not None:
+            result.summary.lead_with("From the start", f"{result.start_value:.10g}")
+        results[each.horizon or 0] = result
+    if len(results) > 1:
+        return Result.stacked(results, title(terms))
+    if options.get("optimal") and (terms.horizon or 0) > 1:
+        result.summary.notes.append(
+            f"Each action is the best with {terms.horizon} steps left. `--horizon 1-{terms.horizon}` gives those "
+            "for the later steps too."
+        )
+    return result

@@ -27,7 +27,7 @@ _FEWEST_RETURNS = 4
 
 def value_errors(evidence: Evidence, solved: SolvedChain, level: float) -> Uncertainty:
     chain = solved.chain
-    backup = Backup(solved.values, solved.discount, rounding=solved.error_bound)
+    backup = Backup(solved.values, solved.discount, rounding=solved.rounding)
     errors = backup_errors(evidence, chain, backup)
     if errors.accounts and chain.loops.false.any():
         errors = replace(errors, tails=longest_stays(chain, backup, level))

@@ -9,6 +9,7 @@ from statevalue.model.influence import Backup, Powers
 from statevalue.model.probes import deal, probes_for
 from statevalue.model.spread import Moments, spread_of
 from statevalue.model.uncertainty import CHANCE, NO_SPREAD, Account, Limits, Uncertainty
+from statevalue.solvers.per_state import scales_of
 
 _MOST_TAILS = 32
 _STEPS_TO_SHOW_REST = 30
@@ -31,7 +32,8 @@ def errors_by_step(
     is_estimated &= ~_is_at_rest(chain)
     steps = np.where(is_estimated, known, 0.0)
     moments = Moments(steps, steps**2 * powers.squares, steps**4 * powers.fourth_powers)
-    varies = (steps > 1) & (moments.squares > steps * (4 * backup.rounding / unit + 1e-14) ** 2)
+    sizes = scales_of(np.abs(chain.shown_reward) / unit + chain.successors.mean(np.abs(values)))
+    varies = (steps > 1) & (moments.squares > steps * (4 * backup.rounding / unit + 1e-14 * sizes) ** 2)
     if not varies.any() and limits != CHANCE and not chain.loops.false.any():
         return NO_SPREAD
 

@@ -20,7 +20,7 @@ Earnings: TypeAlias = Callable[[int], tuple[Sequence[Array], Sequence[float]]]
 class ChainWithin:
     """v ← r + γP̂v, so many times. It stands in for a `SolvedChain`."""
 
-    error_bound = 0.0
+    error_bound = rounding = 0.0
 
     def __init__(self, chain: FittedChain, discount: float, steps: int, start: Floats, options: SolverOptions) -> None:
         """`start` is what a state is worth with no step left: 1 for a goal, and otherwise 0."""

@@ -28,7 +28,7 @@ class Backup:
     discount: float
     counts_rewards: bool = True
     goes_on: bool = False  # the step is known not to end
-    rounding: float = 0.0  # the numerical error in w, which must not be taken for spread
+    rounding: Floats | float = 0.0  # the numerical error in w, which must not be taken for spread
 
 
 def step_influences(chain: FittedChain, backup: Backup, transitions: Transitions, steps: Steps) -> Floats:

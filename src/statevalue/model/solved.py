@@ -13,10 +13,11 @@ from statevalue.errors import NO_VALUES, InputError
 from statevalue.model.chain import FittedChain
 from statevalue.solvers.inputs import Chain
 from statevalue.solvers.method import solver_used
+from statevalue.solvers.per_state import scales_of
 from statevalue.solvers.propagation import Propagation
 from statevalue.solvers.solver import TOLERANCE, Solver, SolverName, check_solver_options
 
-_FINEST_TOLERANCE = 1e-15
+_FINEST_TOLERANCE = 1e-12
 _FEW_DIGITS_LEFT = 0.01
 
 
@@ -77,6 +78,11 @@ class SolvedChain:
         return np.where(self.chain.has_value, self.values + 0.0, np.nan)  # adding 0 turns −0 into 0
 
     @property
+    def rounding(self) -> Floats:
+        """About the largest numerical error of each state."""
+        return np.minimum(self.error_bound, self.options.tolerance * scales_of(np.abs(self.values)))
+
+    @property
     def next_values(self) -> Floats:
         return self.values
 
@@ -106,7 +112,7 @@ class SolvedChain:
 
     def sums(self, rows: Floats) -> Floats:
         """Like `propagate`, to the full tolerance."""
-        return self._with_the_pool(self.solver.solve_rows(rows, None, self.options.tolerance)[0])
+        return self._with_the_pool(self.solver.solve_rows(rows, None, self.options.tolerance, per_state=False)[0])
 
     def visits_from(self, starts: Floats) -> Floats:
         """Return the discounted number of steps in each state, from so many episodes that start in each."""
@@ -137,29 +143,37 @@ class SolvedChain:
         leak = 1 - self.discount + self.discount * (chain.ending + chain.faded + chain.unseen)
         return Propagation(self.solver, chain.moves, leak, chain.visits, Workers(self.options.threads))
 
-    def _solve_rows(self, sides: Floats, start: Floats | None, tolerance: float) -> tuple[Floats, Floats]:
+    def _solve_rows(
+        self, sides: Floats, start: Floats | None, tolerance: float, per_state: bool
+    ) -> tuple[Floats, Floats]:
         if start is not None and len(start) != len(sides):
             start = None
-        return self.solver.solve_rows(sides, start, tolerance)
+        return self.solver.solve_rows(sides, start, tolerance, per_state=per_state)
 
     def _solve(self, tolerance: float, start: Floats | None) -> _Answer:
         chain = self.chain
         if not chain.unseen.any():
-            parts, bounds = self._solve_rows(chain.reward[None], start, tolerance)
+            parts, bounds = self._solve_rows(chain.reward[None], start, tolerance, per_state=True)
             return _Answer(parts[0].copy(), np.zeros_like(parts[0]), float(bounds[0]), 1.0, parts)
         sides = np.stack([chain.reward, self.discount * chain.unseen])
-        inner_tolerance = tolerance / 8
+        inner_tolerance = tolerance / 16
+        per_state = False
         while True:
-            answer = self._combine(*self._solve_rows(sides, start, inner_tolerance))
+            answer = self._combine(*self._solve_rows(sides, start, inner_tolerance, per_state))
             if answer is None:
                 # 1 − u has lost its digits. It is also the chance of ending or being discounted first.
                 sides = np.vstack([sides, 1 - self.discount + self.discount * (chain.ending + chain.faded)])
                 continue
-            allowed = tolerance * np.abs(answer.values).max()
-            if answer.error_bound <= allowed or inner_tolerance <= _FINEST_TOLERANCE:
+            allowed = tolerance * scales_of(np.abs(answer.values)).min()
+            if answer.error_bound <= allowed or per_state:
                 return answer
             start = answer.parts
-            inner_tolerance = max(inner_tolerance * allowed / answer.error_bound / 2, _FINEST_TOLERANCE)
+            inner_tolerance *= allowed / answer.error_bound / 2
+            if inner_tolerance < _FINEST_TOLERANCE:  # no one bound can serve values of such different sizes
+                inner_tolerance, per_state = (
+                    max(tolerance * min(answer.pool_leak, 1) / 8, min(tolerance, _FINEST_TOLERANCE)),
+                    True,
+                )
 
     def _combine(self, parts: Floats, bounds: Floats) -> _Answer | None:
         """Put the values together from v₀, u and perhaps 1 − u. Return None if that last is needed and missing."""

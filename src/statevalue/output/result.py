@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Array, Floats
-from statevalue._support.labels import Label, Positions, sort_order, to_python
+from statevalue._support.labels import Label, Positions, sort_order, text_of, to_python
 from statevalue._support.summary import Summary
 from statevalue._support.threads import read_ahead
 from statevalue.errors import InputError, quoted
@@ -191,6 +191,7 @@ class Result(Tabular):
         super().__init__(table, summary, title)
         self.error_bound = error_bound
         self.start_value = start_value
+        self.action_values: Result | None = None  # of a known model with actions
         self._by_horizon: dict[int, Self] = {}
 
     @classmethod
@@ -242,8 +243,19 @@ class Result(Tabular):
                 return self._positions.get(to_python(held)[0])
         return row
 
+    def _row_of_action(self, pair: object) -> int | None:
+        """A table by action has a row for each pair of state and action."""
+        if not isinstance(pair, tuple) or len(pair) != 2:
+            return None
+        return self._pairs.get(text_of(pair))
+
+    @cached_property
+    def _pairs(self) -> dict[str, int]:
+        pairs = zip(self.states, to_python(self._table["action"]), strict=True)
+        return {text_of(pair): row for row, pair in enumerate(pairs)}
+
     def __getitem__(self, state: object) -> float:
-        row = self.row_of(state)
+        row = self._row_of_action(state) if "advantage" in self._table.columns else self.row_of(state)
         if row is None:
             raise KeyError(state)
         value = self._table["value"][row]

@@ -109,7 +109,7 @@ def _effects(inquiry: Inquiry, groups: list[Ints]) -> tuple[float, _Figures, _Fi
 
 def _check_something_is_earned(inquiry: Inquiry) -> None:
     solved = inquiry.solved
-    if abs(inquiry.starts @ solved.values) > _NOTHING * np.abs(solved.values).max() + solved.error_bound:
+    if abs(inquiry.starts @ solved.values) > inquiry.starts @ (_NOTHING * np.abs(solved.values) + solved.rounding):
         return
     within = "" if inquiry.timed.terms.horizon is None else " within the `--horizon`"
     raise InputError(

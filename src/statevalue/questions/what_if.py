@@ -104,7 +104,7 @@ def _changed(inquiry: Inquiry, solved: Solved, edits: Edits, spelled_out: Flags)
 
 def _differences(solved: Solved, changed: Solved) -> Floats:
     differences = changed.values - solved.values
-    rounding = solved.error_bound + changed.error_bound + 1e-14 * np.abs(solved.values)
+    rounding = solved.rounding + changed.rounding + 1e-14 * np.abs(solved.values)
     return np.where(np.abs(differences) > rounding, differences, 0.0)
 
 

@@ -4,21 +4,44 @@ A⁻¹ has no negative entry. So the error of x is at most max|b − Ax| times m
 discounted lifetime. Every residual here comes with a bound on its own rounding error, which is added in.
 """
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from statevalue._support.arrays import EPSILON, Floats
-from statevalue.errors import ConvergenceError
 from statevalue.solvers.method import Method, Stalled, Target
+from statevalue.solvers.per_state import PerState
 from statevalue.solvers.system import System
 
+_Size: TypeAlias = Callable[[Floats], Floats]
+
 _ROUNDS = 8
+_USUAL = 0.5  # the median value, as a share of the largest
+_ONE_SIZE = 1e-4
 _TRUSTED_LIFETIME = 2e5  # above this, 1 / (1 − γ) may be so loose that the true lifetime is worth a solve
 
 
 def _largest(rows: Floats) -> Floats:
     return np.asarray(np.maximum(rows.max(axis=1), -rows.min(axis=1)))
+
+
+def _typical(rows: Floats, *, exactly: bool = False) -> Floats:
+    """Return no more than the median of each row's sizes. Unless `exactly`, a tiny one counts as the largest."""
+    largest = _largest(rows)
+    least = np.maximum(rows.min(axis=1), -rows.max(axis=1))
+    if (least >= _USUAL * largest).all():
+        return np.asarray(least)
+    middle = (rows.shape[1] - 1) // 2
+    median = np.partition(np.abs(rows), middle, axis=1)[:, middle]
+    return np.asarray(median if exactly else np.where(median < _ONE_SIZE * largest, largest, median))
+
+
+class _Unproved(Stalled):
+    def __init__(self, why: str, x: Floats) -> None:
+        super().__init__(why)
+        self.x = x
 
 
 class Certified:
@@ -46,56 +69,67 @@ class Certified:
                 return float(z.max() / least)
         raise Stalled("walks last so long that double precision cannot tell their length")
 
-    def solve(self, b: Floats, tolerance: float, start: Floats | None = None) -> tuple[Floats, Floats]:
-        """Return x and a bound on its error, for each row of `b`. The bound is within `tolerance` of max|x|."""
-        try:
-            with np.errstate(all="ignore"):  # overflow shows as a bound that is not finite
-                return self._refine(b, tolerance, start)
-        except Stalled as stalled:
-            raise ConvergenceError(
-                f"The solver could not prove an error within {tolerance:g} of the largest value: {stalled}. "
-                "Use a discount further from 1, or a larger `--tolerance`."
-            ) from None
+    def solve(self, b: Floats, tolerance: float, start: Floats | None, *, per_state: bool) -> tuple[Floats, Floats]:
+        """Return x and a bound on its largest error, for each row of `b`.
 
-    def _refine(self, b: Floats, tolerance: float, start: Floats | None) -> tuple[Floats, Floats]:
+        The error is within `tolerance` of max|x| or, `per_state`, of each state's own scale.
+        """
+        with np.errstate(all="ignore"):  # overflow shows as a bound that is not finite
+            if not per_state:
+                return self._refine(b, tolerance, start, _largest)
+            # Most values are of one size, and then one bound serves for all.
+            try:
+                x, bound = self._refine(b, tolerance, start, _typical)
+            except _Unproved as unproved:
+                x, bound = unproved.x, np.full(len(b), np.inf)
+            for row in np.flatnonzero(~(bound <= tolerance * _typical(x, exactly=True))):
+                if self.system.is_dense:
+                    raise Stalled("the values differ too much in size")
+                refining = PerState(self.system, self.method, self.lifetime)
+                x[row], bound[row] = refining.refined(x[row], b[row], tolerance)
+            return x, bound
+
+    def _refine(self, b: Floats, tolerance: float, start: Floats | None, size_of: _Size) -> tuple[Floats, Floats]:
         relative = 0.7 * tolerance / self.lifetime
-        x = start
+        x = None if start is None else start.copy()
         best = np.inf
         for _ in range(_ROUNDS):
             if x is None:
-                x = self.method.solve(b, Target(np.zeros(len(b)), relative))
+                x = self.method.solve(b, Target(np.zeros(len(b)), relative * (1 if size_of is _largest else _USUAL)))
                 bound = self._error_of(x, b)
             else:
                 residual, noise = self.system.residual(x, b)
                 bound = self.lifetime * (_largest(residual) + noise)
-                if (bound <= tolerance * _largest(x)).all():
+                size = size_of(x)
+                if (bound <= tolerance * size).all():
                     return x, bound
-                floor = np.minimum(relative * _largest(x), _largest(residual) / 4)
+                floor = np.minimum(relative * size, _largest(residual) / 4)
                 correction = self.method.solve(residual, Target(floor, relative))
                 # The correction's own residual is far finer than that of the rounded sum can be.
-                bound = self._error_of(correction, residual) + self._error_from_noise(noise, x, b, tolerance)
+                bound = self._error_of(correction, residual) + self._error_from_noise(noise, x, b, tolerance * size)
                 x = np.add(correction, x, out=correction)
-            largest = _largest(x)
-            bound += EPSILON * largest
+            bound += EPSILON * _largest(x)
             if not np.isfinite(bound).all():
                 raise Stalled("the numbers overflow")
-            if (bound <= tolerance * largest).all():
+            size = size_of(x)
+            if (bound <= tolerance * size).all():
                 return x, bound
-            reached = float((bound / np.maximum(largest, 1e-300)).max())
+            reached = float((bound / np.maximum(size, 1e-300)).max())
             if reached > best / 2:
                 break
             best = reached
-        raise Stalled(f"it reached {min(best, reached):.1e}")
+        assert x is not None
+        raise _Unproved(f"it reached {min(best, reached):.1e}", x)
 
     def _error_of(self, x: Floats, b: Floats) -> Floats:
         """Bound max|x − A⁻¹b| for each row."""
         residual, noise = self.system.residual(x, b)
         return self.lifetime * (_largest(residual) + noise)
 
-    def _error_from_noise(self, noise: Floats, x: Floats, b: Floats, tolerance: float) -> Floats:
+    def _error_from_noise(self, noise: Floats, x: Floats, b: Floats, allowed: Floats) -> Floats:
         """Bound what the rounding of b − Ax does to a correction of x."""
         bound = self.lifetime * noise
-        if (bound > tolerance / 2 * _largest(x)).any():
+        if (bound > allowed / 2).any():
             return np.minimum(bound, self._spread_of_noise(x, b))
         return bound
 

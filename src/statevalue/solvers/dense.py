@@ -33,6 +33,8 @@ def row_sums(matrix: Floats) -> Floats:
 class DenseSystem(System):
     """Its `weights` are a square array, and it has no `indptr` or `indices`. Only sweeps can work on it."""
 
+    is_dense = True
+
     def __init__(self, matrix: Floats, sums: Floats, leak: Floats, workers: Workers, *, can_end: bool) -> None:
         nothing = np.zeros(0, np.int32)
         super().__init__(nothing, nothing, matrix, leak, workers)

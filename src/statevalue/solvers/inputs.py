@@ -1,5 +1,6 @@
 """Checks the matrices and vectors that users give to the solver."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import TypeAlias, cast
@@ -8,16 +9,18 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from statevalue._support.arrays import EPSILON, Floats, Ints
+from statevalue._support.arrays import EPSILON, Flags, Floats, Ints
 from statevalue._support.compiled import kernel
 from statevalue._support.graphs import Sparse
 from statevalue._support.threads import Workers
 from statevalue.errors import InputError, quoted
-from statevalue.solvers.system import SPLITTER, System, split_sums
+from statevalue.solvers.system import SPLITTER, System, split_sums, sum_rows
 
 Matrix: TypeAlias = ArrayLike | sp.sparray | sp.spmatrix
 
 SUMS_TO_ONE = 1e-9  # a row this close to 1, on either side, sums to 1
+
+_ROUNDINGS_IN_A_SUM = 8
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ def check_tolerance(tolerance: object) -> float:
     return float(tolerance)
 
 
-def _as_floats(values: object, name: str) -> Floats:
+def as_floats(values: object, name: str) -> Floats:
     try:
         array = np.asarray(values)
         if array.dtype.kind in "biufO":
@@ -50,7 +53,7 @@ def as_vectors(values: Matrix, size: int, name: str, count: int | None = None) -
     """Return a vector, or the columns of a matrix, as the rows of an array. `count` is how many there must be."""
     if sp.issparse(values):
         values = cast(Sparse, values).toarray()
-    array = _as_floats(values, name)
+    array = as_floats(values, name)
     fits = array.ndim in (1, 2) and len(array) == size and array.size > 0
     if not fits or (count and array.size != size * count):
         raise InputError(f"The {name} must have one entry for each of the {size:,} states. Got shape {array.shape}.")
@@ -63,6 +66,9 @@ def as_vectors(values: Matrix, size: int, name: str, count: int | None = None) -
 def checked_moves(transitions: Matrix, workers: Workers, *, square: bool = True) -> Chain:
     """Check that each row holds chances, and work out its chance to end."""
     moves = _as_sparse_rows(transitions, square)
+    rounding = _rounding_of(transitions)
+    if rounding > SUMS_TO_ONE:
+        moves = _divided(moves, lambda sums: np.abs(sums - 1) <= rounding)
     ending = np.empty(moves.shape[0])
     total = np.empty(moves.shape[0])
     system = System.of(moves, ending, workers)
@@ -83,14 +89,31 @@ def checked_moves(transitions: Matrix, workers: Workers, *, square: bool = True)
     return _compact_chain(moves, ending, total)
 
 
+def _rounding_of(transitions: Matrix) -> float:
+    """How far a sum of chances may miss 1 at the precision of their type."""
+    dtype = transitions.dtype if sp.issparse(transitions) else np.asarray(transitions).dtype  # type: ignore[union-attr]
+    return _ROUNDINGS_IN_A_SUM * float(np.finfo(dtype).eps) if dtype.kind == "f" else 0.0
+
+
+def rescaled(transitions: Matrix, *, square: bool = True) -> Sparse:
+    """Divide each row by its sum. A row of zeros still ends."""
+    return _divided(_as_sparse_rows(transitions, square), lambda sums: (sums > 0) & np.isfinite(sums))
+
+
+def _divided(moves: Sparse, which: Callable[[Floats], Flags]) -> Sparse:
+    sums = sum_rows(moves.indptr, moves.data)
+    data = moves.data / np.where(which(sums), sums, 1.0).repeat(np.diff(moves.indptr))
+    return sp.csr_array((data, moves.indices, moves.indptr), moves.shape)
+
+
 def _as_sparse_rows(transitions: Matrix, square: bool) -> Sparse:
     matrix: Sparse = transitions
     if not sp.issparse(matrix):
-        matrix = _as_floats(transitions, "transition matrix")
+        matrix = as_floats(transitions, "transition matrix")
     if matrix.ndim != 2 or (square and matrix.shape[0] != matrix.shape[1]) or not matrix.shape[0]:
         raise InputError(f"The transition matrix must be square, with at least one row. Got shape {matrix.shape}.")
     moves = sp.csr_array(matrix)
-    data = np.ascontiguousarray(_as_floats(moves.data[: moves.nnz], "transition matrix"))
+    data = np.ascontiguousarray(as_floats(moves.data[: moves.nnz], "transition matrix"))
     if moves.nnz and not 0 <= moves.indices.min() <= moves.indices.max() < moves.shape[1]:
         raise InputError("The transition matrix is damaged: it has a column index that is out of range.")
     return sp.csr_array((data, moves.indices[: moves.nnz], moves.indptr), moves.shape)
@@ -123,7 +146,7 @@ def _faulty_row(moves: Sparse, ending: Floats) -> InputError:
     row = np.argmax(~(ending >= 0))
     return InputError(
         f"Row {row} of the transition matrix sums to {1 - ending[row]:.12g}, which is more than 1. Row i holds the "
-        "chances of moving from state i. If the rows are counts or are rounded, divide each by its sum."
+        "chances of moving from state i. If the rows are counts or are rounded, pass rescale=True."
     )
 
 

@@ -47,7 +47,9 @@ class Propagation:
         if len(self._leak) <= _INVERT_UP_TO:
             return rows @ self.inverse
         if self._reversed is None:
-            return self._solver.solve_rows(np.ascontiguousarray(rows, np.float64), None, _TOLERANCE, transposed=True)[0]
+            return self._solver.solve_rows(
+                np.ascontiguousarray(rows, np.float64), None, _TOLERANCE, transposed=True, per_state=False
+            )[0]
         reverse, weights = self._reversed
         single = (weights / weights.mean()).astype(np.float32)
         return np.asarray(reverse(rows.astype(np.float32, copy=False) / single) * single)
@@ -57,9 +59,14 @@ class Propagation:
         if len(self._leak) <= _INVERT_UP_TO:
             return row @ self.inverse
         if self._reversed is None:
-            return self._solver.solve_rows(row[None], None, self._solver.tolerance, transposed=True)[0].ravel()
+            return self._solver.solve_rows(row[None], None, self._solver.tolerance, transposed=True, per_state=False)[
+                0
+            ].ravel()
         reverse, weights = self._reversed
-        return reverse._solver.solve_rows((row / weights)[None], None, self._solver.tolerance)[0].ravel() * weights
+        return (
+            reverse._solver.solve_rows((row / weights)[None], None, self._solver.tolerance, per_state=False)[0].ravel()
+            * weights
+        )
 
     @cached_property
     def _reversed(self) -> "tuple[Propagation, Floats] | None":
@@ -86,7 +93,7 @@ class Propagation:
         yield self._with_solver
 
     def _with_solver(self, rows: Array) -> Floats:
-        return self._solver.solve_rows(np.ascontiguousarray(rows, np.float64), None, _TOLERANCE)[0]
+        return self._solver.solve_rows(np.ascontiguousarray(rows, np.float64), None, _TOLERANCE, per_state=False)[0]
 
     def _known_solution(self) -> tuple[Floats, Floats]:
         """Return vectors that are like the errors of the states' means, and their solutions."""

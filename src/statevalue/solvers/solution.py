@@ -1,10 +1,11 @@
 """What a solver returns."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
 
-from statevalue._support.arrays import Array, Floats
+from statevalue._support.arrays import Array, Floats, Ints
 from statevalue.solvers.method import Stage
 
 
@@ -19,6 +20,18 @@ class Solution:
     error_bound: float
     stages: tuple[Stage, ...]
     stderr: Floats | None = None
+    states: list[Hashable] | None = None  # the rows' labels, if the matrix had them
+    policy: Ints | None = None  # each state's best action, or −1 if it has none
+    action_values: Floats | None = None  # by state and action
+    start_value: float = np.nan
+
+    def __getitem__(self, state: Hashable) -> float:
+        places = range(len(self.values)) if self.states is None else self.states
+        if state not in places:
+            raise KeyError(state)
+        return float(self.values[places.index(state)])  # type: ignore[arg-type]
+
+    __iter__ = None
 
     @property
     def method(self) -> str:

@@ -1,8 +1,9 @@
 """A solver prepared for one transition matrix and discount."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Literal, TypeAlias, TypedDict, get_args
+from typing import Any, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict, cast, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +17,19 @@ from statevalue.errors import NO_VALUES, ConvergenceError, InputError, check_cho
 from statevalue.solvers.certify import Certified
 from statevalue.solvers.classic import Iteration, RowCountLU, dense_lu
 from statevalue.solvers.dense import DenseSystem, is_full, row_sums
-from statevalue.solvers.inputs import Chain, Matrix, as_vectors, check_tolerance, checked_moves, ending_and_total
-from statevalue.solvers.method import Planner, Singular, Stage
+from statevalue.solvers.direct import check_solvable
+from statevalue.solvers.exact import MOST_STATES, Exact, relative_error
+from statevalue.solvers.inputs import (
+    Chain,
+    Matrix,
+    as_vectors,
+    check_tolerance,
+    checked_moves,
+    ending_and_total,
+    rescaled,
+)
+from statevalue.solvers.labelled import Labelled, by_state, in_row_order
+from statevalue.solvers.method import Planner, Singular, Stage, Stalled
 from statevalue.solvers.plan import Plan, after_reading, automatic
 from statevalue.solvers.random_walks import RandomWalks
 from statevalue.solvers.solution import Solution
@@ -32,6 +44,8 @@ SOLVERS: tuple[SolverName, ...] = get_args(SolverName)
 TOLERANCE = 1e-8
 
 _NAMED: dict[SolverName, Planner] = {"dense-lu": dense_lu, "row-count-lu": RowCountLU, "iteration": Iteration}
+_EXACT_IF_IN_DOUBT = 300  # states
+_RARELY_LEFT = 0.01
 _NO_DISCOUNT = 1e-100  # a discount below this is 0 to every digit, and dividing by it could overflow
 
 
@@ -51,12 +65,20 @@ class _Arguments(TypedDict):
     tolerance: float
     solver: SolverName
     threads: int | None
+    labels: NotRequired[Labelled]
+
+
+class _OfJumps(NamedTuple):
+    certified: Certified
+    diagonal: Floats
 
 
 class Solver:
     """Solves (I − γP)v = r for any number of reward vectors. What a row of P lacks of 1 is its chance to end.
 
-    Each answer is proved to be within `tolerance` of the largest value. `threads` limits the cores used.
+    Each state's error is proved to be within `tolerance` of its size: the value that it would have if no reward were
+    negative, or the median of those if that is larger.
+    `rescale` divides each row of P by its sum. `threads` limits the cores used.
 
     Orderings and factors are kept from one solve to the next. P is not copied, so do not change it meanwhile.
     A pickle or a copy holds only P and the settings, and makes its own factors when it first solves.
@@ -71,7 +93,12 @@ class Solver:
         tolerance: float = TOLERANCE,
         solver: SolverName = "auto",
         threads: int | None = None,
+        rescale: bool = False,
     ) -> None:
+        labelled = in_row_order(transitions)
+        transitions = rescaled(labelled.matrix) if rescale else labelled.matrix
+        self._labels = labelled._replace(matrix=None)
+        self._fallback: Exact | _OfJumps | None = None
         self.discount = check_fraction("discount", discount)
         check_solver_options(tolerance, solver, threads)
         self.tolerance = float(tolerance)
@@ -105,10 +132,13 @@ class Solver:
             tolerance=self.tolerance,
             solver=self._name,
             threads=self._threads,
+            labels=self._labels,
         )
 
     def __setstate__(self, arguments: _Arguments) -> None:
-        Solver.__init__(self, **arguments)
+        labels = arguments.pop("labels")
+        Solver.__init__(self, **cast(dict[str, Any], arguments))
+        self._labels = labels
 
     @public
     def solve(self, rewards: Matrix, *, start: ArrayLike | None = None, transposed: bool = False) -> Solution:
@@ -116,45 +146,53 @@ class Solver:
 
         `transposed` solves (I − γP)ᵀu = b, which for a starting distribution b gives the discounted visits.
         """
+        rewards = by_state(rewards, self._labels, "rewards")
         b = as_vectors(rewards, self.size, "rewards")
         guess = None
         if start is not None:
-            guess = as_vectors(np.nan_to_num(start), self.size, "start", len(b))
+            guess = as_vectors(np.nan_to_num(by_state(start, self._labels, "start")), self.size, "start", len(b))
         rows, bounds = self.solve_rows(b, guess, self.tolerance, transposed=transposed)
         if self._closed is not None and np.isnan(rows).all():
             raise InputError(NO_VALUES)
         values = rows.T
         if np.ndim(rewards) == 1:
             values = rows[0]
-        return Solution(values, float(bounds.max()), self.stages(transposed=transposed))
+        return Solution(values, float(bounds.max()), self.stages(transposed=transposed), states=self._labels.states)
 
     @public
     def solve_rows(
-        self, b: Floats, start: Floats | None, tolerance: float, *, transposed: bool = False
+        self, b: Floats, start: Floats | None, tolerance: float, *, transposed: bool = False, per_state: bool = True
     ) -> tuple[Floats, Floats]:
-        """Solve for each row of `b`, which is not checked. Return the solutions and each one's error bound."""
+        """Solve for each row of `b`, which is not checked. Return the solutions and each one's error bound.
+
+        Unless `per_state`, the `tolerance` is a share of the largest value.
+        """
         progress.report("Solving")
-        with limited_blas(self._threads):
-            if self._is_dense and not transposed:
-                with suppress(ConvergenceError):
-                    return self._solve(b, start, tolerance)
-            self._use_sparse_rows()
-            solve = self._solve
-            if transposed:
-                solve = self._solve_transposed
-            # Looking for closed sets costs as much as solving, so it waits until a method meets one.
-            with suppress(Singular):
-                return solve(b, start, tolerance)
-            self._cut_out_closed_sets()
-            if self._closed is not None:
+        try:
+            with limited_blas(self._threads):
+                if self._is_dense and not transposed:
+                    with suppress(Stalled):
+                        return self._solve(b, start, tolerance, per_state)
+                self._use_sparse_rows()
+                solve = self._solve_transposed if transposed else self._solve
+                # Looking for closed sets costs as much as solving, so it waits until a method meets one.
                 with suppress(Singular):
-                    return solve(b, start, tolerance)
-        raise ConvergenceError("Some walks last too long for double precision. Use a `--discount` further from 1.")
+                    return solve(b, start, tolerance, per_state)
+                self._cut_out_closed_sets()
+                return solve(b, start, tolerance, per_state)
+        except Singular:
+            why = "some walks last too long for double precision"
+        except Stalled as stalled:
+            why = str(stalled)
+        raise ConvergenceError(
+            f"The solver could not prove an error within {tolerance:g} of each value: {why}. Use a `--discount` "
+            "further from 1, or a larger `--tolerance`."
+        )
 
     @public
     def sample(self, rewards: Matrix, *, states: ArrayLike | None = None, walks: int = 1000, seed: int = 0) -> Solution:
         """Estimate the values of `states` (by default all) from random walks, without solving for the others."""
-        b = as_vectors(rewards, self.size, "rewards", 1)[0]
+        b = as_vectors(by_state(rewards, self._labels, "rewards"), self.size, "rewards", 1)[0]
         chosen = _row_numbers(states, self.size)
         self._cut_out_closed_sets()
         self._use_sparse_rows()
@@ -172,7 +210,13 @@ class Solver:
         """Say which methods have run so far, and why."""
         if transposed and self._transposed is not None:
             return tuple(self._transposed.method.stages())
-        return tuple(self._certified.method.stages())
+        stages = self._certified.method.stages()
+        if self._fallback is None:
+            return tuple(stages)
+        later = (
+            [self._fallback.stage] if isinstance(self._fallback, Exact) else self._fallback.certified.method.stages()
+        )
+        return (*(replace(stage, abandoned=True) for stage in stages), *later)
 
     @cached_property
     def _chain(self) -> Chain:
@@ -182,7 +226,7 @@ class Solver:
 
     @property
     def _is_dense(self) -> bool:
-        return isinstance(self._certified.system, DenseSystem)
+        return self._certified.system.is_dense
 
     def _prepare(self, chain: Chain) -> None:
         discount = self.discount
@@ -194,7 +238,7 @@ class Solver:
         self._row_scale = chain.row_total / discount
         leak = _stopping(chain.ending, discount) * self._row_scale
         self._certified = self._plan(System.of(chain.moves, leak, self._workers))
-        self._transposed = None
+        self._transposed = self._fallback = None
 
     def _prepare_full(self, matrix: Floats) -> None:
         with np.errstate(all="ignore"):
@@ -227,21 +271,59 @@ class Solver:
             scaled[..., self._closed] = 0.0
         return scaled
 
-    def _solve(self, b: Floats, start: Floats | None, tolerance: float) -> tuple[Floats, Floats]:
-        values, bounds = self._certified.solve(self._right_hand_side(b), tolerance, start)
+    def _by_any_means(
+        self, b: Floats, start: Floats | None, tolerance: float, per_state: bool
+    ) -> tuple[Floats, Floats]:
+        if self._fallback is None:
+            try:
+                x, bounds = self._certified.solve(b, tolerance, start, per_state=per_state)
+                # A small system can afford to keep the digits of even its smallest values.
+                size = x.shape[1]
+                may_be_exact = self._name == "auto" and size <= _EXACT_IF_IN_DOUBT and relative_error(size) < tolerance
+                if not (
+                    per_state
+                    and may_be_exact
+                    and (max(tolerance, TOLERANCE) * np.abs(x) < bounds[:, None])[x != 0].any()
+                ):
+                    return x, bounds
+            except Stalled:
+                if self._name != "auto" or self._is_dense:
+                    raise
+            self._fallback = self._for_long_walks()
+        if isinstance(self._fallback, _OfJumps):
+            return self._fallback.certified.solve(b / self._fallback.diagonal, tolerance, start, per_state=per_state)
+        if tolerance < relative_error(b.shape[1]):
+            raise Stalled(f"it reached {relative_error(b.shape[1]):.1e}")
+        with np.errstate(all="ignore"):
+            return self._fallback.solve(b)
+
+    def _for_long_walks(self) -> Exact | _OfJumps:
+        system = self._certified.system
+        if system.size <= MOST_STATES:
+            return Exact(system)
+        check_solvable(system)
+        of_jumps, diagonal = system.of_jumps()
+        if diagonal.min() > _RARELY_LEFT:
+            raise Stalled("some walks last too long for double precision")
+        return _OfJumps(self._plan(of_jumps), diagonal)
+
+    def _solve(self, b: Floats, start: Floats | None, tolerance: float, per_state: bool) -> tuple[Floats, Floats]:
+        values, bounds = self._by_any_means(self._right_hand_side(b), start, tolerance, per_state)
         if self._closed is not None:
             for row, rewards in zip(values, b, strict=True):
                 row[self._closed] = 0.0
                 row[can_reach(self._chain.moves, self._closed & (rewards != 0))] = np.nan
         return values, bounds
 
-    def _solve_transposed(self, b: Floats, start: Floats | None, tolerance: float) -> tuple[Floats, Floats]:
+    def _solve_transposed(
+        self, b: Floats, start: Floats | None, tolerance: float, per_state: bool
+    ) -> tuple[Floats, Floats]:
         if self._transposed is None:
             self._cut_out_closed_sets()  # the transposed system does not show them
             self._transposed = self._plan(self._certified.system.transposed())
         if start is not None:
             start = start / self._row_scale
-        values, bounds = self._transposed.solve(b, 0.99 * tolerance, start)
+        values, bounds = self._transposed.solve(b, 0.99 * tolerance, start, per_state=per_state)
         values *= self._row_scale
         if self._closed is not None:  # a closed set that is entered is visited without end
             for row, sources in zip(values, b, strict=True):

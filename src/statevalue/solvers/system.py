@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -37,6 +37,8 @@ class System:
     leak: Floats
     workers: Workers
     leak_error: float = 0.0  # how far rounding may have moved any entry of `leak`
+
+    is_dense: ClassVar[bool] = False
 
     @classmethod
     def of(cls, moves: Sparse, leak: Floats, workers: Workers, leak_error: float = 0.0) -> "System":
@@ -115,6 +117,13 @@ class System:
         moves = self._weights_without_loops()
         diagonal = sp.diags_array(self.leak + self.sum_rows(moves))
         return sp.csr_array(diagonal - self._matrix_with(moves))
+
+    def of_jumps(self) -> tuple["System", Floats]:
+        """Return the system in which every step leaves its state, and what each equation was divided by."""
+        moves = self._weights_without_loops()
+        diagonal = self.leak + self.sum_rows(moves)
+        moves /= diagonal.repeat(np.diff(self.indptr))
+        return System(self.indptr, self.indices, moves, self.leak / diagonal, self.workers), diagonal
 
     def transposed(self) -> "System":
         """Return the system with the transposed matrix. Its leak may be negative."""

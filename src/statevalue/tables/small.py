@@ -1,6 +1,6 @@
 """Reads a side table, such as a policy or a list of features, whole."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,9 @@ from statevalue.tables.sources import open_sources
 _ROWS_IN_A_BATCH = 1 << 25
 
 
-def read_small(source: TableSource, labels: list[str], numbers: Mapping[str, float | None]) -> Batch:
+def read_small(
+    source: TableSource, labels: list[str], numbers: Mapping[str, float | None], may_be_blank: Collection[str] = ()
+) -> Batch:
     """Return the named columns, checked. A column of `numbers` may be absent if it has a default."""
     wanted = [*labels, *numbers]
     needed = labels + [name for name, default in numbers.items() if default is None]
@@ -29,7 +31,9 @@ def read_small(source: TableSource, labels: list[str], numbers: Mapping[str, flo
         whole = _read_whole(table, [spelling[name] for name in wanted if name in spelling])
     columns = {}
     for name in labels:
-        columns[name] = _read_labels(whole, spelling[name], role=name, strip=table.is_text)
+        columns[name] = _read_labels(whole.frame[spelling[name]], strip=table.is_text)
+        if name not in may_be_blank:
+            _check_is_filled(whole, columns[name], name)
     reader = Numbers(table.separator, None)
     for name, default in numbers.items():
         if name in spelling:
@@ -46,8 +50,11 @@ def _read_whole(table: Table, columns: list[str]) -> Batch:
     return Batch.join(batches)
 
 
-def _read_labels(batch: Batch, column: str, *, role: str, strip: bool) -> pl.Series:
+def _check_is_filled(batch: Batch, labels: pl.Series, role: str) -> None:
+    batch.refuse(labels.is_null(), lambda _: f"the {role} is blank.")
+
+
+def _read_labels(column: pl.Series, *, strip: bool) -> pl.Series:
     known = Labels()
-    codes = known.encode(batch.frame[column], strip=strip)
-    batch.refuse(codes == BLANK, lambda _: f"the {role} is blank.")
-    return known.series.gather(codes)
+    codes = known.encode(column, strip=strip)
+    return known.series.gather(pl.Series(codes).replace(BLANK, None))

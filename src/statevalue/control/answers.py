@@ -1,0 +1,68 @@
+"""Values a known model under a policy, or under the best one."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from statevalue._support.arrays import Floats, Ints
+from statevalue.control.choices import NO_ROW
+from statevalue.control.horizon import induce, without_choice
+from statevalue.control.known_model import KnownModel
+from statevalue.control.policy_iteration import optimise
+from statevalue.errors import plural
+from statevalue.model.terms import Terms
+from statevalue.solvers.method import Stage
+from statevalue.solvers.solver import Solver
+
+
+class Answer(NamedTuple):
+    values: Floats
+    next_values: Floats  # of the state that follows, which differ under a horizon
+    rows: Ints | None  # the best choice of each state that has one to make
+    error_bound: float
+    stages: tuple[Stage, ...]
+    stderr: Floats | None = None
+
+
+def answers_of(
+    known: KnownModel, chances: Floats | None, terms: Terms, solving: Mapping[str, Any]
+) -> dict[int | None, Answer]:
+    """Take the chance of each choice, or None for the best. Return an answer for each horizon."""
+    answers: dict[int | None, Answer]
+    if terms.horizons:
+        answers = dict(_within(known, chances, terms).items())
+    elif chances is None:
+        best = optimise(known.choices, terms.discount, **solving)
+        stage = Stage("policy iteration", known.choices.size, plural(best.evaluations, "evaluation"))
+        answers = {None: Answer(best.values, best.values, best.rows, best.error_bound, (stage,))}
+    else:
+        chain, rewards = known.choices.under(chances)
+        found = Solver(chain, discount=terms.discount, **solving).solve(rewards)
+        answers = {None: Answer(found.values, found.values, None, found.error_bound, found.stages)}
+    return {horizon: _tidied(known, answer) for horizon, answer in answers.items()}
+
+
+def _within(known: KnownModel, chances: Floats | None, terms: Terms) -> dict[int, Answer]:
+    choices = known.choices if chances is None else without_choice(*known.choices.under(chances))
+    answers = {}
+    start = known.absorbing.is_goal.astype(np.float64)
+    for horizon, found in induce(choices, terms.discount, terms.horizons, start).items():
+        stage = Stage("backward induction", choices.size, "there is a horizon", horizon)
+        rows = found.rows if chances is None else None
+        answers[horizon] = Answer(found.values, found.next_values, rows, found.error_bound, (stage,))
+    return answers
+
+
+def _tidied(known: KnownModel, answer: Answer) -> Answer:
+    rows = answer.rows
+    if rows is not None:
+        rows = np.where(known.decides & np.isfinite(answer.values), rows, NO_ROW)
+    return answer._replace(values=np.clip(answer.values, *known.absorbing.limits) + 0.0, rows=rows)
+
+
+def action_values(known: KnownModel, answer: Answer, discount: float) -> Floats:
+    """Return what each choice is worth, if the policy is followed after it."""
+    if not discount:
+        return known.choices.reward
+    return np.clip(known.choices.worth(answer.next_values, discount), *known.absorbing.limits) + 0.0

@@ -1,0 +1,79 @@
+"""Tries an environment's table of transitions against its steps. Wrappers and options may depart from the table."""
+
+import copy
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from statevalue.control.solve import solve
+from statevalue.errors import InputError
+
+_STEPS = 5000
+_LONGEST_EPISODE = 200
+_EXPLORING = (0.15, 1.0)  # of every other episode, so that some reach the goal and some wander
+_BEYOND_CHANCE = 6.0  # standard errors
+_ADVICE = "Its table P would give wrong values. Use `record` and `estimate`, or take the bare environment's model."
+
+
+def check_follows_its_table(env: Any, model: pl.DataFrame) -> None:
+    if env.action_space != env.unwrapped.action_space:
+        raise InputError(f"A wrapper changes this environment's actions. {_ADVICE}")
+    env = _quiet_copy(env)
+    inner = env.unwrapped
+    chances: dict[tuple[int, int], dict[tuple[int, float, bool], float]] = defaultdict(lambda: defaultdict(float))
+    for state, actions in inner.P.items():
+        for action, outcomes in actions.items():
+            for chance, following, reward, terminated in outcomes:
+                chances[state, action][_outcome(following, reward, terminated)] += chance
+    best = dict(solve(model, discount=0.95, optimal=True).to_polars()["state", "action"].iter_rows())
+    random = np.random.default_rng(0)
+    # How much more often than it should each action had its first outcome, its second, and so on.
+    surprise: dict[tuple[int, int], float] = defaultdict(float)
+    variance: dict[tuple[int, int], float] = defaultdict(float)
+    episode = age = 0
+    state = _state(inner, env.reset(seed=0)[0])
+    for _ in range(_STEPS):
+        actions = list(inner.P[state])
+        action = best.get(state)
+        if action is None or random.random() < _EXPLORING[episode % 2]:
+            action = actions[random.integers(len(actions))]
+        observation, reward, terminated, truncated, _ = env.step(action)
+        following = _state(inner, observation)
+        possible = chances[state, action]
+        happened = _outcome(following, reward, terminated)
+        if not possible.get(happened):
+            raise InputError(
+                f"From state {state}, action {action} led to state {following} and paid {float(reward):g}"
+                f"{', and ended' * bool(terminated)}. The environment's table does not allow that. {_ADVICE}"
+            )
+        for place, (outcome, chance) in enumerate(possible.items()):
+            surprise[action, place] += (outcome == happened) - chance
+            variance[action, place] += chance * (1 - chance)
+        state = following
+        age += 1
+        if terminated or truncated or age == _LONGEST_EPISODE:
+            episode, age = episode + 1, 0
+            state = _state(inner, env.reset()[0])
+    if any(abs(surprise[each]) > _BEYOND_CHANCE * math.sqrt(variance[each] + 1) for each in surprise):
+        raise InputError(f"This environment's steps do not have the chances that its table gives. {_ADVICE}")
+
+
+def _quiet_copy(env: Any) -> Any:
+    """The user's own keeps its state and its random numbers, and nothing is drawn."""
+    inner = env.unwrapped
+    shared = {id(inner.P): inner.P} | {id(each): None for each in vars(inner).values() if "pygame" in str(type(each))}
+    copied = copy.deepcopy(env, shared)
+    copied.unwrapped.render_mode = None
+    return copied
+
+
+def _state(inner: Any, observation: Any) -> int:
+    """A wrapper may change the observation."""
+    return int(getattr(inner, "s", observation))
+
+
+def _outcome(following: int, reward: float, terminated: bool) -> tuple[int, float, bool]:
+    return int(following), float(np.float32(reward)), bool(terminated)
