@@ -94,11 +94,14 @@ def test_bad_systems(matrix, reward, words):
 
 
 def test_an_answer_that_cannot_be_proved_is_not_returned():
-    # Pairs of states that are left once in 1e25 steps, and too many of them to eliminate exactly.
+    with pytest.raises(statevalue.ConvergenceError, match="could not prove"):
+        statevalue.solve([[0.3, 0.7], [0.7, 0.3]], [0.1, -0.1], discount=1 - 1e-15, solver="dense-lu")
+
+
+def test_many_pairs_that_are_left_once_in_1e25_steps():
     pairs = sp.kron(sp.eye_array(2000), [[0, 1], [1, 0]])
     moves = sp.block_array([[pairs, np.full((4000, 1), 1e-25)], [None, [[0.0]]]])
-    with pytest.raises(statevalue.ConvergenceError, match="could not prove"):
-        statevalue.solve(moves, np.ones(4001), discount=1)
+    assert statevalue.solve(moves, np.ones(4001), discount=1).values == pytest.approx([1e25] * 4000 + [1], rel=1e-8)
 
 
 def family(name, size, random):

@@ -160,4 +160,7 @@ def _errors(inquiry: Inquiry, starts: Floats, loops: _Loops | None) -> tuple[Arr
         errors *= (loops.number < 0)[:, None]
     of_endings = errors * chain.ending.astype(np.float32)[:, None] - noise.going_on * visits.astype(np.float32)[:, None]
     in_all = (~chain.is_terminal).astype(np.float32) @ errors
-    return np.vstack([errors, in_all], dtype=np.float32), np.vstack([of_endings, of_shares], dtype=np.float32)
+    return (
+        np.concatenate([errors, np.atleast_2d(in_all)], dtype=np.float32),
+        np.concatenate([of_endings, np.atleast_2d(of_shares)], dtype=np.float32),
+    )

@@ -130,7 +130,7 @@ def _uncertainty(inquiry: Inquiry, changed: Solved, edits: Edits, spelled_out: F
     errors = of_differences.total
     of_new = starts.astype(np.float32) @ errors + differences.astype(np.float32) @ noise.starts
     size = noise.unit * np.abs(sizes.total[:, 0].astype(np.float64))
-    uncertainty = noise.uncertainty(np.vstack([errors, of_new], dtype=np.float32), unit=noise.unit)
+    uncertainty = noise.uncertainty(np.concatenate([errors, np.atleast_2d(of_new)], dtype=np.float32), unit=noise.unit)
     return replace(uncertainty, size=np.append(size, starts @ size))
 
 
