@@ -142,3 +142,21 @@ def test_a_corridor_needs_few_rounds(discount, slip):
     assert not found.policy.any()
     assert found.values == pytest.approx(statevalue.solve(onward, rewards[:, 0], discount=discount).values)
     assert int(found.stages[0].reason.split()[0]) < 12
+
+
+@pytest.mark.parametrize("penalty", [1e9, 1e15])
+def test_a_penalty_in_most_states_leaves_the_others_alone(penalty):
+    moves, rewards = random_chain(5000)[:2]
+    alone = statevalue.solve(moves, rewards, discount=0.95).values
+    both = sp.block_diag([moves] * 3, format="csr")
+    found = statevalue.solve(both, np.append(rewards, -penalty * np.tile(rewards, 2)), discount=0.95)
+    assert found.values[:5000] == pytest.approx(alone, rel=3e-8)
+
+
+@pytest.mark.parametrize("leaving", [1e-12, 1e-20])
+def test_the_better_way_out_of_a_loop_that_is_rarely_left(leaving):
+    def moves(winning):
+        return [[0, 1 - leaving, leaving * winning, leaving * (1 - winning)], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
+
+    found = statevalue.solve([moves(0.5), moves(0.9)], goal=2, terminal=3, discount=1, optimal=True)
+    assert (found.values[0], found.policy[0]) == (pytest.approx(0.9), 1)

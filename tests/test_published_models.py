@@ -188,3 +188,105 @@ def test_trying_an_environment_leaves_it_as_it_was():
     before = env.np_random.bit_generator.state
     assert statevalue.model_of(env).equals(statevalue.model_of("FrozenLake-v1"))
     assert (env.unwrapped.s, env.np_random.bit_generator.state) == (0, before)
+
+
+CYCLE = np.array([[0.5, 0.5, 0], [0.1, 0.6, 0.3], [0.2, 0, 0.8]])
+PAY = np.array([1, 2, 10.0])
+WORTH = np.linalg.solve(np.eye(3) - 0.9 * CYCLE, PAY)
+NAMED = pd.DataFrame(CYCLE, list("abc"), list("abc"))
+
+
+@pytest.mark.parametrize(
+    ("frame", "rewards"),
+    [
+        (pd.DataFrame(np.c_[[1, 2, 3], CYCLE], columns=["state", "1", "2", "3"]), PAY),
+        (pd.DataFrame(CYCLE, [3, 1, 2], [3, 1, 2]), pd.Series([2, 10, 1], range(1, 4))),
+        (NAMED.rename(columns={"c": "c "}), PAY),
+    ],
+)
+def test_labels_that_hide(frame, rewards):
+    assert statevalue.solve(frame, rewards, discount=0.9).values == pytest.approx(WORTH)
+
+
+@pytest.mark.parametrize(
+    ("frame", "words"),
+    [
+        (pd.DataFrame(CYCLE, columns=[1, 2, 3]), "same labels"),
+        (pd.DataFrame(CYCLE, index=[1, 2, 3]), "same labels"),
+        (NAMED.rename(index={"c": "Grand Total"}, columns={"c": "Grand Total"}), "looks like a total"),
+        (NAMED * 0 + 0.333, "If they were rounded"),
+    ],
+)
+def test_a_frame_that_can_be_read_two_ways_is_refused(frame, words):
+    with pytest.raises(InputError, match=words):
+        statevalue.solve(frame, PAY, discount=0.9)
+
+
+def test_a_frame_for_each_action_is_matched_by_label():
+    frames = [NAMED[list("cab")], NAMED.loc[list("bca")]]
+    rewards = pd.DataFrame({"lose": PAY - 1, "keep": PAY}, list("abc"))[::-1]
+    found = statevalue.solve(frames, rewards, discount=0.9, optimal=True)
+    assert (found.values, found.states) == (pytest.approx(WORTH), list("abc"))
+    with pytest.raises(InputError, match="by position"):
+        statevalue.policy_iteration(frames[0], PAY, [0, 1, 2], discount=0.9)
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        np.array([[0.1, 0.9]] * 3, np.float32),
+        ((0.1, 0.9),) * 3,
+        lambda state: [0.1, 0.9],
+        {state: {0: "1/10", 1: "9/10"} for state in range(3)},
+    ],
+)
+def test_a_policy_may_be_rounded_too(policy):
+    start = (0.33, 0.33, 0.33)
+    found = statevalue.solve([CYCLE, CYCLE], np.c_[0 * PAY, PAY], discount=0.9, policy=policy, start=start)
+    assert (found.values, found.start_value) == (
+        pytest.approx(0.9 * WORTH, 1e-4),
+        pytest.approx(0.9 * WORTH.mean(), 1e-4),
+    )
+
+
+@pytest.mark.parametrize("ban", [-np.inf, np.finfo(float).min])
+def test_the_best_policy_can_be_valued_where_all_is_forbidden(ban):
+    model = [np.eye(2), [[0, 1], [0, 1]]], [[1, 2], [ban, ban]]
+    best = statevalue.solve(*model, discount=0.9, optimal=True)
+    assert statevalue.solve(*model, discount=0.9, policy=best).values == pytest.approx([10, -np.inf])
+    assert statevalue.solve(*model, discount=0.9, policy={0: 1}).values.tolist() == [-np.inf, -np.inf]
+
+
+def test_a_sparse_matrix_of_rewards_for_each_action():
+    rewards = [sp.csr_array(np.outer(TIMBER[:, action], np.ones(3))) for action in range(2)]
+    assert statevalue.solve(FOREST, rewards, discount=0.9, optimal=True).values == pytest.approx(BEST)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("s,a,b,reward,\na,.5,.5,1,\nb,0,1,0,\n", {}),
+        ("s,a,b,reward\na,50,50,1\nb,0,100,0\nSource: a report,,,\n", {}),
+        ("s,1.0,2.5,reward\n1.0,.5,.5,1\n2.5,0,1,0\n", {}),
+        ("s,a,b,cost\na,.5,.5,1\nb,0,1,0\n", {"reward": "cost", "state": "s"}),
+    ],
+)
+def test_square_tables_as_they_are_saved(tmp_path, text, options):
+    (tmp_path / "m.csv").write_text(text)
+    assert statevalue.solve(tmp_path / "m.csv", discount=1, **options).to_polars()["value"].to_list() == pytest.approx(
+        [2, 0]
+    )
+
+
+def test_a_reward_wrapper_is_found_where_no_walk_earns_anything():
+    desc = ["S" + "F" * 11, "H" * 11 + "F", *["F" * 12] * 9, "G" + "F" * 11]
+    lake = gymnasium.make("FrozenLake-v1", desc=desc, max_episode_steps=20)
+    assert len(statevalue.model_of(lake))
+    with pytest.raises(InputError, match="paid 10"):
+        statevalue.model_of(gymnasium.wrappers.TransformReward(lake, lambda reward: 10 * reward))
+
+
+@pytest.mark.parametrize("model", [np.array([]), [[[1, 0], [1]], [[1, 0], [0, 1]]]])
+def test_a_misshapen_array_is_named(model):
+    with pytest.raises(InputError, match="transition matrix"):
+        statevalue.solve(model, [1, 1], discount=0.9, optimal=bool(len(model)))

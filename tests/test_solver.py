@@ -94,8 +94,14 @@ def test_bad_systems(matrix, reward, words):
 
 
 def test_an_answer_that_cannot_be_proved_is_not_returned():
+    # The states are left once in 1e25 steps, and are too many to eliminate exactly.
+    states = np.arange(3100)
+    ring = chain(
+        np.tile(states, 3), np.concatenate([np.roll(states, by) for by in (1, 2, 5)]), np.full(9300, 1 / 3), 3100
+    )
+    moves = sp.block_array([[ring, np.full((3100, 1), 1e-25)], [None, [[0.0]]]])
     with pytest.raises(statevalue.ConvergenceError, match="could not prove"):
-        statevalue.solve([[0.3, 0.7], [0.7, 0.3]], [0.1, -0.1], discount=1 - 1e-15, solver="dense-lu")
+        statevalue.solve(moves, np.random.default_rng(0).random(3101), discount=1)
 
 
 def test_many_pairs_that_are_left_once_in_1e25_steps():
@@ -162,6 +168,22 @@ def test_each_family_gets_its_method_and_a_true_bound(name, discount, scale):
     solver.tolerance = 1e-7  # these sources cancel at a hub, which costs a digit
     assert_proved(solver.solve(truth[:, 0] - discount * (truth[:, 0] @ matrix), transposed=True), truth[:, 0], 1e-7)
     assert (before.data == matrix.data).all() & (before.indices == matrix.indices).all()
+
+
+@pytest.mark.usefixtures("always_compiled")
+@pytest.mark.parametrize(("discount", "exits"), [(1 - 2.0**-14, 0), (1, 1), (1, 5)])
+@pytest.mark.slow
+def test_long_walks_on_a_mesh_take_few_steps(discount, exits):
+    random = np.random.default_rng(3)
+    matrix = family("torus", 40_000, random)
+    going_on = np.where(np.arange(40_000) < exits, 0.5, 1.0)
+    matrix = sp.csr_array(sp.diags_array(going_on / matrix.sum(axis=1)) @ matrix)
+    truth = random.integers(500, 1000, (40_000, 2)).astype(float)
+    reward = truth - discount * (matrix @ truth)
+    solution = statevalue.solve(matrix, reward, discount=discount, threads=2)
+    assert_proved(solution, truth)
+    assert [(stage.method, stage.iterations < 150) for stage in solution.stages] == [("multilevel", True)]
+    assert (solution.values == statevalue.solve(matrix, reward, discount=discount, threads=1).values).all()
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from statevalue._support.arrays import Floats, Ints
+from statevalue._support.graphs import can_reach
 from statevalue.control.choices import NO_ROW
 from statevalue.control.horizon import induce, without_choice
 from statevalue.control.known_model import KnownModel
@@ -38,8 +39,10 @@ def answers_of(
         answers = {None: Answer(best.values, best.values, best.rows, best.error_bound, (stage,))}
     else:
         chain, rewards = known.choices.under(chances)
-        found = Solver(chain, discount=terms.discount, **solving).solve(rewards)
-        answers = {None: Answer(found.values, found.values, None, found.error_bound, found.stages)}
+        is_banned = rewards == -np.inf
+        found = Solver(chain, discount=terms.discount, **solving).solve(np.where(is_banned, 0.0, rewards))
+        values = np.where(can_reach(chain.moves, is_banned), -np.inf, found.values) if is_banned.any() else found.values
+        answers = {None: Answer(values, values, None, found.error_bound, found.stages)}
     return {horizon: _tidied(known, answer) for horizon, answer in answers.items()}
 
 

@@ -7,13 +7,11 @@ import polars as pl
 
 from statevalue._support.arrays import Flags, Floats, Ints, sum_by
 from statevalue.solvers.inputs import SUMS_TO_ONE
+from statevalue.solvers.rounding import MOST_ROUNDING, rounding_of
 from statevalue.tables.batch import Batch
 
 _FRACTION = r"^\s*(\d+)\s*/\s*(0*[1-9]\d*)\s*$"
 _MINUS_INFINITY = r"(?i)^\s*[-−](inf|infinity|∞)\s*$"
-_FEWEST_DECIMALS = 2
-_MOST_DECIMALS = 6  # beyond these, digits may be counted from the first that is not 0
-_MOST_ROUNDING = 0.02
 
 
 def without_fractions(batch: Batch, name: str) -> tuple[Batch, Floats]:
@@ -44,16 +42,15 @@ def _with(batch: Batch, column: pl.Series) -> Batch:
 
 
 def are_in_percent(total: Floats) -> bool:
-    return bool((np.abs(total / 100 - 1) < _MOST_ROUNDING).all())
+    """Go by most rows, so that a faulty one is the one that is named."""
+    return bool(np.mean(np.abs(total / 100 - 1) < MOST_ROUNDING) > 0.5)
 
 
-def rounding_of(chance: Floats, row: Ints) -> Floats:
-    """Return by how much each row's sum may miss 1, if its chances were rounded to the most digits that one has."""
-    decimals = np.full(len(chance), _MOST_DECIMALS)
-    for digits in reversed(range(_FEWEST_DECIMALS, _MOST_DECIMALS)):
-        decimals[np.abs(chance - chance.round(digits)) < 1e-14] = digits
-    most = np.zeros(row.max() + 1, int)
-    np.maximum.at(most, row, decimals)
-    # A zero among many may hide something small, but then as a rule only one does.
-    entries = sum_by(row, chance > 0, 0) + (sum_by(row, chance == 0, 0) > 0) * (most > _FEWEST_DECIMALS)
-    return np.asarray(np.minimum(entries * 10.0**-most / 2, _MOST_ROUNDING) - SUMS_TO_ONE)
+def misses_one(chance: Floats, row: Ints, size: int) -> Flags:
+    """Mark the rows whose sum is further from 1 than rounding explains."""
+    missed = np.abs(sum_by(row, chance, size) - 1)
+    allowed = np.full(size, SUMS_TO_ONE)
+    if len(row) and missed.max() > SUMS_TO_ONE:
+        rounding = rounding_of(chance, row)
+        allowed[: len(rounding)] = np.maximum(rounding, SUMS_TO_ONE)
+    return missed > allowed

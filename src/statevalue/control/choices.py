@@ -16,6 +16,12 @@ NO_ROW = -1
 
 _QUICK_ROUNDS = 12
 _FEW_ACTIONS = 8
+_AS_GOOD_AS_A_BAN = -1e300
+
+
+def with_bans(rewards: Floats) -> Floats:
+    """The lowest number that there is stands for −∞, as np.nan_to_num leaves it."""
+    return np.where(rewards <= _AS_GOOD_AS_A_BAN, -np.inf, rewards)
 
 
 @dataclass(frozen=True)

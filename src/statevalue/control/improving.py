@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from statevalue._support.arrays import Floats, Ints
+from statevalue._support.arrays import EPSILON, Floats, Ints, sum_by
 from statevalue._support.compiled import kernel
 from statevalue.control.choices import Choices
 
@@ -27,6 +27,31 @@ def greedy(choices: Choices, worth: Floats, policy: Ints, doubt: Floats | None =
     improved = policy.copy()
     improved[choices.state[winners]] = winners
     return improved, best
+
+
+def by_differences(
+    choices: Choices, rows: Ints, policy: Ints, values_and_errors: tuple[Floats, Floats], discount: float
+) -> Ints:
+    """Improve the policy by any of `rows` that is better where it differs from the policy's own.
+
+    What the two share cancels with no error. So a gain of 1e-20 a step shows, which a loop may earn 1e20 times.
+    """
+    values, errors = values_and_errors
+    own = policy[choices.state[rows]]
+    rows, own = rows[rows != own], own[rows != own]
+    if not len(rows):
+        return policy
+    state = choices.state[rows]
+    changed = (choices.moves[rows] - choices.moves[own]).tocoo()
+    here, there = state[changed.row], changed.col
+    ending = choices.ending[rows] - choices.ending[own]
+    reward = choices.reward[rows] - choices.reward[own]
+    moving = sum_by(changed.row, changed.data * (values[there] - values[here]), len(rows))
+    doubt = sum_by(changed.row, np.abs(changed.data) * (errors[there] + errors[here]), len(rows))
+    doubt += np.abs(ending) * errors[state] + 8 * EPSILON * np.abs(choices.reward[own])
+    gain = np.zeros(len(choices.state))
+    gain[rows] = reward + discount * (moving - ending * values[state]) - doubt
+    return greedy(choices, gain, policy)[0]
 
 
 def spread(choices: Choices, values: Floats, discount: float, policy: Ints, better: Ints, doubt: Floats) -> Ints:

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from statevalue._support.arrays import Columns, Flags, Floats, Ints, first_of_runs, sum_by
 from statevalue._support.summary import Summary
-from statevalue.control.choices import Choices
+from statevalue.control.choices import Choices, with_bans
 from statevalue.counts.transitions import Transitions
 from statevalue.logs.absorbing import Absorbing
 from statevalue.logs.options import TableOptions
@@ -85,6 +85,8 @@ class KnownModel:
         known_value = absorbing.known_values(has_rows)
         is_solved_for = np.isnan(known_value)
         earned = sum_by(choice, chance * np.where(chance > 0, entries.reward, 0.0), count)
+        if actions is not None:
+            earned = with_bans(earned)
         has_one_way_out = absorbing.is_terminal & (sum_by(state, None, size) == 1)
         return cls(
             labels=states.labels,

@@ -1,13 +1,16 @@
 """Reads a known model from arrays: P[state][next] with r[state], or P[action][state][next] with R[state][action]."""
 
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from numbers import Real
+from typing import Any, TypeGuard
 
 import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
 from statevalue._support.arrays import Floats
+from statevalue._support.graphs import Sparse
 from statevalue._support.summary import Summary
 from statevalue._support.threads import Workers
 from statevalue.control.known_model import Entries, KnownModel, ModelOptions
@@ -15,8 +18,8 @@ from statevalue.errors import InputError, option_of, plural
 from statevalue.logs.states import StateCoder
 from statevalue.logs.steps import ENDED
 from statevalue.logs.validation import check_named_labels
-from statevalue.solvers.inputs import Chain, Matrix, as_floats, checked_moves, rescaled
-from statevalue.solvers.labelled import by_state, in_row_order
+from statevalue.solvers.inputs import Chain, Matrix, as_floats, checked_moves
+from statevalue.solvers.labelled import by_state, for_each_action
 from statevalue.tables.typed import to_series
 
 _FOR_ARRAYS = ("goal", "terminal", "measure", "rescale")
@@ -31,8 +34,24 @@ def is_an_array(model: object) -> bool:
 
 def has_actions(model: object) -> bool:
     if isinstance(model, list | tuple) and model:
-        return bool(sp.issparse(model[0]) or np.ndim(model[0]) == 2)
-    return isinstance(model, np.ndarray) and (model.ndim == 3 or (model.ndim == 1 and sp.issparse(model[0])))
+        return _depth(model) == 3
+    return isinstance(model, np.ndarray) and (model.ndim == 3 or _holds_sparse(model))
+
+
+def _depth(nested: object) -> int:
+    """Unlike np.ndim, this takes lists of uneven lengths."""
+    if isinstance(nested, list | tuple) and nested:
+        return 1 + _depth(nested[0])
+    return int(getattr(nested, "ndim", 0))
+
+
+def _holds_sparse(several: object) -> TypeGuard[Sequence[Sparse]]:
+    is_a_list = isinstance(several, list | tuple) or (isinstance(several, np.ndarray) and several.ndim == 1)
+    return is_a_list and any(map(sp.issparse, several))  # type: ignore[call-overload]
+
+
+def _dense(rewards: Any) -> Any:
+    return rewards.toarray() if sp.issparse(rewards) else rewards
 
 
 def model_of_arrays(transitions: Matrix, rewards: Matrix | None, options: ModelOptions) -> KnownModel:
@@ -41,12 +60,12 @@ def model_of_arrays(transitions: Matrix, rewards: Matrix | None, options: ModelO
     if unused:
         raise InputError(f"`{option_of(unused[0])}` is only for a model that is given as a table, not as a matrix.")
     if rewards is not None and not options.reward_roles:
-        if np.any(rewards):
+        if np.any(_dense(rewards)):
             raise InputError("`--goal` and `--measure` set the rewards themselves, so leave out the rewards.")
         rewards = None
-    labelled = in_row_order(transitions)
-    matrices = list(labelled.matrix) if has_actions(transitions) else [labelled.matrix]
-    chains = [_checked(matrix, action, len(matrices), options) for action, matrix in enumerate(matrices)]
+    matrices = list(transitions) if has_actions(transitions) else [transitions]  # type: ignore[arg-type]
+    labelled = for_each_action(matrices, rescale=options.rescale)
+    chains = [_checked(matrix, action, len(matrices)) for action, matrix in enumerate(labelled.matrix)]
     size = len(chains[0].ending)
     if any(len(chain.ending) != size for chain in chains):
         raise InputError("Every action's matrix needs the same number of states.")
@@ -57,6 +76,8 @@ def model_of_arrays(transitions: Matrix, rewards: Matrix | None, options: ModelO
 
     absorbing = states.absorbing
     own_rewards = absorbing.step_rewards(np.arange(size)) * bool(options.measure)
+    if _holds_sparse(rewards):
+        rewards = _expected(rewards, chains)
     if rewards is not None:
         own_rewards = _rewards(by_state(rewards, labelled, "rewards"), size, len(chains), has_actions(transitions))
     by_action = [_entries(chain, action, own_rewards) for action, chain in enumerate(chains)]
@@ -69,18 +90,27 @@ def model_of_arrays(transitions: Matrix, rewards: Matrix | None, options: ModelO
     return replace(model, keeps_order=True)
 
 
-def _checked(matrix: Matrix, action: int, actions: int, options: ModelOptions) -> Chain:
+def _checked(matrix: Matrix, action: int, actions: int) -> Chain:
     try:
-        return checked_moves(rescaled(matrix) if options.rescale else matrix, Workers())
+        return checked_moves(matrix, Workers())
     except InputError as error:
         if actions == 1:
             raise
         raise InputError(f"Action {action}: {error.args[0]} The order is P[action][state][next].") from None
 
 
+def _expected(rewards: Sequence[Sparse], chains: list[Chain]) -> Floats:
+    """Turn a sparse matrix of rewards for each action into R[state][action]."""
+    if [np.shape(each) for each in rewards] != [chain.moves.shape for chain in chains]:
+        raise InputError("Sparse rewards need a matrix for each action, of the same shape as its transitions.")
+    return np.column_stack(
+        [chain.moves.multiply(each).sum(axis=1) for chain, each in zip(chains, rewards, strict=True)]
+    )
+
+
 def _rewards(rewards: Matrix, size: int, actions: int, may_ban: bool) -> Floats:
     """Return them by state, by state and action, or by action, state and next state."""
-    numbers = as_floats(rewards.toarray() if sp.issparse(rewards) else rewards, "rewards")  # type: ignore[union-attr]
+    numbers = as_floats(_dense(rewards), "rewards")
     if numbers.shape not in [(size,), (size, actions), (actions, size, size)]:
         wanted = f"({size}, {actions}), as R[state][action]" if may_ban else f"({size},)"
         raise InputError(f"The rewards must have the shape {wanted}. Got {numbers.shape}.")

@@ -8,7 +8,7 @@ from statevalue._support.arrays import Flags, Floats, Ints, sum_by
 from statevalue._support.label_codes import Labels
 from statevalue._support.labels import BLANK
 from statevalue._support.summary import Summary
-from statevalue.control.chances import are_in_percent, rounding_of, without_bans, without_fractions
+from statevalue.control.chances import are_in_percent, misses_one, without_bans, without_fractions
 from statevalue.control.known_model import Entries, KnownModel, ModelOptions
 from statevalue.control.square import Square, is_square, with_labels_first
 from statevalue.errors import InputError, plural, quoted
@@ -39,8 +39,8 @@ class _Reader:
             tables: list[Table] = sources.tables()
             self.is_square = options.next_state is None and len(tables) == 1 and is_square(tables[0])
             if self.is_square:
-                tables = [Square(tables[0])]
-                options = replace(options, probability=None)
+                tables = [Square(tables[0], str(options.reward or "reward"))]
+                options = replace(options, state=None, probability=None, reward=None)
             needed = ["state", "next_state", "probability", *options.reward_roles * needs_rewards]
             roles_by_table = find_shared_roles(tables, ROLES, needed, options)
             for table, roles in zip(tables, roles_by_table, strict=True):
@@ -126,8 +126,7 @@ def _chances(reader: _Reader, choice: Ints, notes: list[str], *, rescales: bool)
             f"{advice} If they are counts, or an outcome was left out on purpose, pass `--rescale`."
         )
 
-    allowed = np.inf if rescales else np.maximum(rounding_of(chance, choice), SUMS_TO_ONE)[choice]
-    reader.rows.refuse((missed > allowed) | (total == 0), wrong_sum)
+    reader.rows.refuse(total == 0 if rescales else misses_one(chance, choice, choice.max() + 1)[choice], wrong_sum)
     rows = plural(len(np.unique(choice[missed > SUMS_TO_ONE])), "row")
     notes.append(f"Rescaled to sum to 1: the chances of {rows}, which missed it by up to {missed.max():.2g}.")
     return chance / total

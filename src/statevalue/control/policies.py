@@ -8,13 +8,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from statevalue._support.arrays import Array, Floats, Ints, sum_by
+from statevalue._support.arrays import Flags, Floats, Ints, sum_by
 from statevalue._support.labels import Label, Positions, sort_order, to_python
+from statevalue.control.chances import misses_one, without_fractions
+from statevalue.control.choices import NO_ROW
 from statevalue.control.known_model import KnownModel
 from statevalue.control.model_arrays import is_an_array
 from statevalue.errors import InputError, quoted
 from statevalue.output.result import Result
-from statevalue.solvers.inputs import SUMS_TO_ONE
 from statevalue.solvers.solution import Solution
 from statevalue.tables.batch import Batch
 from statevalue.tables.kinds import TableSource
@@ -30,7 +31,9 @@ _UNKNOWN = -1
 
 def read_policy(source: Policy, model: KnownModel) -> Floats:
     """Return the chance of each of the model's rows."""
-    table = read_small(_as_table(source, model), ["state", "action"], {"probability": 1.0}, may_be_blank=["action"])
+    table = read_small(
+        _as_table(source, model), ["state", "action"], {"probability": 1.0}, ["action"], without_fractions
+    )
     table = table.filter(table.frame["action"].is_not_null().to_numpy())  # as for a state that has no choice
     state, chances = _states_and_chances(table, model)
     row = _model_rows(state, table.frame["action"], model)
@@ -44,26 +47,28 @@ def read_policy(source: Policy, model: KnownModel) -> Floats:
     table.refuse(matters & (row == _UNKNOWN), no_such_action)
     table.refuse(matters & (model.choices.reward[row] == -np.inf), lambda _: "this action is forbidden.")
     total = sum_by(state, chances, len(model.decides))
-    _check_totals(total, model)
+    _check_totals(total, misses_one(chances, state, len(total)), model)
     policy = sum_by(row[matters], chances[matters] / total[state[matters]], len(model.action))
     policy[model.choices.first_rows[~model.decides]] = 1.0
+    left_out = (model.decides & (total == 0))[model.choices.state]
+    policy[left_out] = 1 / np.bincount(model.choices.state)[model.choices.state[left_out]]
     return policy
 
 
 def read_start(source: TableSource | ByState | ArrayLike, model: KnownModel) -> Floats:
     """Return each state's chance of being the first, from `state,probability` or {state: chance}."""
-    if isinstance(source, np.ndarray) or (isinstance(source, list) and is_an_array(source)):
+    if isinstance(source, np.ndarray) or (isinstance(source, list | tuple) and is_an_array(source)):
         source = dict(zip(_in_order(model, source, "start"), source, strict=True))
     elif is_series(source):
         source = dict(source.items())
     if _is_by_state(source):
         source = {"state": list(source), "probability": list(source.values())}
-    table = read_small(cast(TableSource, source), ["state"], {"probability": None})
+    table = read_small(cast(TableSource, source), ["state"], {"probability": None}, tidy=without_fractions)
     state, chances = _states_and_chances(table, model)
     total = chances.sum()
-    if abs(total - 1) > SUMS_TO_ONE:
+    if misses_one(chances, np.zeros(len(chances), int), 1)[0]:
         table.fail(0, lambda _: f"the starting probabilities sum to {total:.12g}, not 1.")
-    return sum_by(state, chances, len(model.labels))
+    return sum_by(state, chances / total, len(model.labels))
 
 
 def _as_table(policy: Policy, model: KnownModel) -> TableSource:
@@ -71,29 +76,18 @@ def _as_table(policy: Policy, model: KnownModel) -> TableSource:
     if isinstance(policy, Solution):
         if policy.policy is None:
             raise InputError("This solution has no policy. Take one that was found with `--optimal`.")
-        policy = policy.policy
+        policy = np.array([None if action == NO_ROW else action for action in policy.policy.tolist()])
     if isinstance(policy, pl.Series) or (
-        isinstance(policy, list) and not isinstance(next(iter(policy), 0), dict | os.PathLike)
+        isinstance(policy, list | tuple) and not isinstance(next(iter(policy), 0), dict | os.PathLike)
     ):
         policy = np.array(policy, object if any(isinstance(each, str) for each in policy) else None)
     if isinstance(policy, np.ndarray):
-        return _policy_columns(_from_an_array(policy, model))
+        return _policy_columns(dict(zip(_in_order(model, policy, "policy"), policy.tolist(), strict=True)), model)
     if is_series(policy):
-        return _policy_columns(dict(policy.items()))
+        return _policy_columns(dict(policy.items()), model)
     if callable(policy):
-        return _policy_columns({state: policy(state) for state in to_python(model.labels.filter(model.decides))})
-    return _policy_columns(policy) if _is_by_state(policy) else cast(TableSource, policy)
-
-
-def _from_an_array(policy: Array, model: KnownModel) -> ByState:
-    assert model.actions is not None
-    states = _in_order(model, policy, "policy")
-    if policy.ndim == 1:
-        return dict(zip(states, policy.tolist(), strict=True))
-    actions = to_python(model.actions[sort_order(model.actions)])
-    if policy.shape[1:] != (len(actions),):
-        raise InputError(f"The policy needs a chance for each of {len(actions):,} actions. Got shape {policy.shape}.")
-    return {state: dict(zip(actions, row, strict=True)) for state, row in zip(states, policy.tolist(), strict=True)}
+        return _policy_columns({state: policy(state) for state in to_python(model.labels.filter(model.decides))}, model)
+    return _policy_columns(policy, model) if _is_by_state(policy) else cast(TableSource, policy)
 
 
 def _in_order(model: KnownModel, array: Sized, name: str) -> list[Label]:
@@ -111,10 +105,18 @@ def _is_by_state(source: object) -> TypeGuard[ByState]:
     return isinstance(source, Mapping) and np.ndim(source.get("state", 0)) == 0
 
 
-def _policy_columns(policy: ByState) -> dict[str, list[object]]:
+def _policy_columns(policy: ByState, model: KnownModel) -> dict[str, list[object]]:
+    assert model.actions is not None
+    in_order = to_python(model.actions[sort_order(model.actions)])
     columns: dict[str, list[object]] = {"state": [], "action": [], "probability": []}
     for state, actions in policy.items():
-        if not isinstance(actions, Mapping):
+        if isinstance(actions, list | np.ndarray) and np.ndim(actions):
+            if np.shape(actions) != (len(in_order),):
+                raise InputError(
+                    f"The policy needs a chance for each of {len(in_order):,} actions, not {len(actions):,}."
+                )
+            actions = dict(zip(in_order, actions, strict=True))
+        elif not isinstance(actions, Mapping):
             actions = {actions: 1.0}
         for action, chance in actions.items():
             columns["state"].append(state)
@@ -153,8 +155,12 @@ def _model_rows(state: Ints, named_actions: pl.Series, model: KnownModel) -> Int
     return np.array([row_of.get(pair, _UNKNOWN) for pair in pairs], int)
 
 
-def _check_totals(total: Floats, model: KnownModel) -> None:
-    faulty = model.decides & (np.abs(total - 1) > SUMS_TO_ONE)
+def _check_totals(total: Floats, is_off: Flags, model: KnownModel) -> None:
+    """A state needs no action if all of its own lead to forbidden ones."""
+    choices = model.choices
+    faulty = model.decides & is_off
+    if faulty.any():
+        faulty &= (total > 0) | choices.states_with(choices.kept_to(choices.reward > -np.inf))
     if not faulty.any():
         return
     state = int(faulty.argmax())

@@ -11,11 +11,12 @@ from statevalue._support.arrays import EPSILON, Flags, Floats, Ints, sum_by
 from statevalue._support.graphs import Sparse, can_reach
 from statevalue._support.keywords import public
 from statevalue._support.threads import Workers
-from statevalue.control.choices import NO_ROW, Choices
-from statevalue.control.improving import greedy, spread
+from statevalue.control.choices import NO_ROW, Choices, with_bans
+from statevalue.control.improving import by_differences, greedy, spread
 from statevalue.errors import ConvergenceError, InputError, check_fraction, plural
 from statevalue.solvers.inputs import Chain, Matrix, as_floats, as_vectors, checked_moves
-from statevalue.solvers.per_state import scales_of
+from statevalue.solvers.labelled import is_from_pandas
+from statevalue.solvers.per_state import ceiling_for, scales_of
 from statevalue.solvers.solution import array_line
 from statevalue.solvers.solver import TOLERANCE, Solver, SolverName, check_solver_options
 
@@ -24,6 +25,7 @@ _PATIENCE = 6  # rounds before the head start is judged
 _MOST_ROUNDS = 10_000
 _ROUNDS_BEFORE_SPREADING = 4
 _ONE_SIZE = 1e-4
+_FAR_SIGHTED = 0.999  # a discount above which a gain that is lost in doubt may add up
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,8 @@ def policy_iteration(
     """
     discount = check_fraction("discount", discount)
     check_solver_options(tolerance, solver, threads)
+    if is_from_pandas(transitions) and list(transitions.columns) != list(range(transitions.shape[1])):  # type: ignore[union-attr]
+        raise InputError("Here columns go by position, so pass the frame's `.to_numpy()`. `solve` goes by label.")
     chain = checked_moves(transitions, Workers(threads), square=False)
     rows, size = chain.moves.shape
     state = np.asarray(states)
@@ -73,7 +77,7 @@ def rewards_or_bans(rewards: Matrix, rows: int) -> Floats:
     if sp.issparse(rewards):
         return np.asarray(as_vectors(rewards, rows, "rewards", 1)[0])
     numbers = as_floats(rewards, "rewards")
-    is_banned = numbers == -np.inf
+    is_banned = with_bans(numbers) == -np.inf
     checked = as_vectors(np.where(is_banned, 0.0, numbers), rows, "rewards", 1)[0]
     return np.where(is_banned.ravel(), -np.inf, checked)
 
@@ -121,9 +125,13 @@ class _Search:
             current = Optimum(policy, values, float(bound), self.count)
             if np.isnan(values).any():
                 return current
-            doubt = self._doubt(choices, current, iterates=any(stage.iterations for stage in solver.stages()))
-            better, _ = greedy(choices, choices.worth(values, self.discount), policy, doubt)
-            if better is not policy and self.count >= _ROUNDS_BEFORE_SPREADING:
+            errors, doubt = self._doubt(choices, current, iterates=any(stage.iterations for stage in solver.stages()))
+            worth = choices.worth(values, self.discount)
+            better, _ = greedy(choices, worth, policy, doubt)
+            if better is policy and self.discount > _FAR_SIGHTED:
+                close = np.flatnonzero(worth + doubt >= choices.for_each_row((worth - doubt)[policy]))
+                better = by_differences(choices, close, policy, (values, errors), self.discount)
+            elif better is not policy and self.count >= _ROUNDS_BEFORE_SPREADING:
                 better = spread(choices, values, self.discount, policy, better, doubt)
             tried.add(hash(policy.tobytes()))
             if hash(better.tobytes()) in tried:  # nothing is better, or only rounding tells them apart
@@ -132,15 +140,16 @@ class _Search:
             start = values if self.discount < 1 else None
         raise ConvergenceError(f"Policy iteration did not settle in {_MOST_ROUNDS:,} rounds.")
 
-    def _doubt(self, choices: Choices, current: Optimum, *, iterates: bool) -> Floats:
-        """Return the error in each row's worth. A huge value that a row cannot lead to does not blur it."""
+    def _doubt(self, choices: Choices, current: Optimum, *, iterates: bool) -> tuple[Floats, Floats]:
+        """Return the errors of the values and of the rows' worth. A huge value blurs only the rows that lead to it."""
         sizes = np.abs(current.values)
         if sizes.min() > _ONE_SIZE * sizes.max():
-            return np.full(len(choices.state), current.error_bound + 4 * EPSILON * sizes.max())
+            error = current.error_bound + 4 * EPSILON * sizes.max()
+            return np.full(len(sizes), error), np.full(len(choices.state), error)
         if iterates:  # small values are then only as exact as typical ones
-            sizes = scales_of(sizes)
+            sizes = scales_of(sizes, ceiling_for(choices.reward[current.rows], sizes))
         errors = np.minimum(current.error_bound, self.tolerance * sizes) + 4 * EPSILON * sizes
-        return np.asarray(choices.moves @ errors + 4 * EPSILON * np.abs(np.nan_to_num(choices.reward, neginf=0)))
+        return errors, choices.moves @ errors + 4 * EPSILON * np.abs(np.nan_to_num(choices.reward, neginf=0))
 
 
 def optimise(

@@ -23,7 +23,7 @@ from statevalue.logs.reckoning import Reckoning
 from statevalue.model.terms import Discount, Horizon, Terms
 from statevalue.output.result import Result
 from statevalue.output.titles import title_for
-from statevalue.solvers.inputs import Chain, Matrix, as_vectors, checked_moves, rescaled
+from statevalue.solvers.inputs import Chain, Matrix, as_vectors, checked_moves
 from statevalue.solvers.labelled import by_state, in_row_order
 from statevalue.solvers.method import Stage
 from statevalue.solvers.solver import SOLVERS, Solution, Solver, SolverName
@@ -195,8 +195,8 @@ def _of_a_matrix(transitions: Matrix | Chain, rewards: Matrix, terms: Terms, opt
 
 def _matrix_within(transitions: Matrix, rewards: Matrix, terms: Terms, *, rescale: bool) -> Solution:
     assert terms.horizon is not None
-    labelled = in_row_order(transitions)
-    chain = checked_moves(rescaled(labelled.matrix) if rescale else labelled.matrix, Workers())
+    labelled = in_row_order(transitions, rescale=rescale)
+    chain = checked_moves(labelled.matrix, Workers())
     size = len(chain.ending)
     rewards = by_state(rewards, labelled, "rewards")
     found = [

@@ -7,28 +7,26 @@ import numpy as np
 import polars as pl
 
 from statevalue._support.labels import as_text, text_of
-from statevalue.errors import InputError, quoted
-from statevalue.solvers.labelled import FromPandas, is_from_pandas
+from statevalue.solvers.labelled import FromPandas, check_is_no_total, is_from_pandas
 from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells import is_blank
 
 _ROWS_IN_A_GLANCE = 1000
 _CELLS_AT_ONCE = 1 << 20
 _NOTHING = ["-", "–", "—", "."]
-_TOTALS = ("total", "sum", "all")
 
 
 class Square:
     """Shows it as a table of `state,next_state,probability[,reward]`."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, reward: str) -> None:
         self.name = table.name
         self.separator = table.separator
         self.is_text = table.is_text
         self._table = table
         self._labels, *others = table.columns
-        self._rewards = [name for name in others if name.strip().casefold() == "reward"]
-        self._targets = [name for name in others if name not in self._rewards]
+        self._rewards = [name for name in others if name.strip().casefold() == reward.casefold()]
+        self._targets = [name for name in others if name.strip() and name not in self._rewards]
         self.columns = ["state", "next_state", "probability", *["reward"] * bool(self._rewards)]
 
     @property
@@ -36,11 +34,15 @@ class Square:
         return self._table.encoding
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
-        names = pl.Series([name.removesuffix(".0") for name in self._targets])
+        names = _as_labels(pl.Series(self._targets))
         for batch in self._table.batches(self._table.columns, _CELLS_AT_ONCE // len(names) + 1):
+            batch = self._without_notes(batch, names)
             frame = batch.frame
-            states = as_text(frame[self._labels])
-            _check_are_no_totals(self.name, states.tail(1).append(names.tail(1)))
+            if frame.is_empty():
+                continue
+            states = _as_labels(frame[self._labels])
+            check_is_no_total(states[-1], self.name)
+            check_is_no_total(names[-1], self.name)
             cells = frame.select(self._targets)
             if set(cells.dtypes) <= {pl.Float64, pl.Int64}:
                 chances = pl.Series(cells.to_numpy().ravel(), dtype=pl.Float64).fill_nan(0)
@@ -58,11 +60,18 @@ class Square:
                 long["reward"] = frame[self._rewards[0]][row]
             yield Batch(pl.DataFrame(long).select(columns), partial(_locate, batch, len(names)), batch.share_read)
 
+    def _without_notes(self, batch: Batch, states: pl.Series) -> Batch:
+        """A line such as "Source: …" names no state and has no chances."""
+        is_note = ~_as_labels(batch.frame[self._labels]).is_in(states.to_list()).fill_null(False).to_numpy()
+        if not is_note.any():
+            return batch
+        for column in self._targets:
+            is_note &= is_blank(batch.frame[column].cast(pl.String))
+        return batch.filter(~is_note)
 
-def _check_are_no_totals(name: str, labels: pl.Series) -> None:
-    totals = labels.filter(labels.str.strip_chars().str.to_lowercase().is_in(_TOTALS))
-    if len(totals):
-        raise InputError(f"In {name}, {quoted(totals[0])} looks like a total, which is no state. Delete or rename it.")
+
+def _as_labels(cells: pl.Series) -> pl.Series:
+    return as_text(cells).str.strip_suffix(".0")
 
 
 def _locate(batch: Batch, width: int, cell: int) -> str:
@@ -77,8 +86,8 @@ def is_square(table: Table) -> bool:
     first = next(table.batches(table.columns[:1], _ROWS_IN_A_GLANCE), None)
     if first is None or first.frame.dtypes[0].is_nested():
         return False
-    labels = as_text(first.frame.to_series()).str.strip_chars()
-    return bool(labels.is_in([name.removesuffix(".0") for name in table.columns[1:]]).any())
+    labels = _as_labels(first.frame.to_series()).str.strip_chars()
+    return bool(labels.is_in(_as_labels(pl.Series(table.columns[1:])).to_list()).any())
 
 
 def with_labels_first(frame: FromPandas) -> FromPandas:

@@ -82,10 +82,11 @@ def _for_one_horizon(
         return estimate_of(timed, solved, plain, level)
     estimate = estimate_of(timed, solved, found.valuation, level)
     if not found.types:
-        estimate.summary.notes.append(
-            "The log shows signs of hidden types, too weak for them to take over. Intervals reach to "
-            "them, and `--types 2` fits them."
-        )
+        if not timed.evidence.reckoning.is_of_purchases:  # their intervals reach to types with no sign of any
+            estimate.summary.notes.append(
+                "The log shows signs of hidden types, too weak for them to take over. Intervals reach to "
+                "them, and `--types 2` fits them."
+            )
         return estimate
     estimate.types = found.types
     assert plain.new_episode is not None

@@ -12,7 +12,7 @@ import numpy as np
 
 from statevalue._support.arrays import EPSILON, Floats
 from statevalue.solvers.method import Method, Stalled, Target
-from statevalue.solvers.per_state import PerState
+from statevalue.solvers.per_state import PerState, ceiling_for
 from statevalue.solvers.system import System
 
 _Size: TypeAlias = Callable[[Floats], Floats]
@@ -82,11 +82,14 @@ class Certified:
                 x, bound = self._refine(b, tolerance, start, _typical)
             except _Unproved as unproved:
                 x, bound = unproved.x, np.full(len(b), np.inf)
-            for row in np.flatnonzero(~(bound <= tolerance * _typical(x, exactly=True))):
+            for row in np.flatnonzero(~(bound <= tolerance * np.abs(x).min(axis=1))):
+                ceiling = ceiling_for(b[row], x[row])
+                if bound[row] <= tolerance * min(_typical(x[row, None], exactly=True)[0], ceiling):
+                    continue
                 if self.system.is_dense:
                     raise Stalled("the values differ too much in size")
                 refining = PerState(self.system, self.method, self.lifetime)
-                x[row], bound[row] = refining.refined(x[row], b[row], tolerance)
+                x[row], bound[row] = refining.refined(x[row], b[row], tolerance, ceiling)
             return x, bound
 
     def _refine(self, b: Floats, tolerance: float, start: Floats | None, size_of: _Size) -> tuple[Floats, Floats]:

@@ -38,6 +38,7 @@ class IncompleteLU:
         self._halves = ordering.halves
         self._rest = ordering.rest
         self.order = ordering.order
+        self.place = ordering.place
         self.lower, self.upper = _triangles(system, ordering)
         leak = system.leak.take(self.order)
         self.pivot = np.empty(system.size)
@@ -120,6 +121,18 @@ def _split(
                 upper.indices[above] = targets[k]
                 upper.weights[above] = weights[k]
                 above += 1
+
+
+@inlined
+def row_times(triangle: Triangle, i: int | np.uint64, x: Floats) -> float:
+    total = 0.0
+    row = np.uint64(i)  # unsigned, so that no index is checked for being negative
+    k = np.uint64(triangle.indptr[row])
+    end = np.uint64(triangle.indptr[row + np.uint64(1)])
+    while k < end:
+        total += triangle.weights[k] * x[np.uint32(triangle.indices[k])]
+        k += np.uint64(1)
+    return total
 
 
 @inlined

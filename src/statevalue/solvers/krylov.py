@@ -4,7 +4,7 @@ import numpy as np
 
 from statevalue._support.arrays import Floats
 from statevalue._support.compiled import inlined, kernel, reordering_kernel
-from statevalue.solvers.incomplete_lu import IncompleteLU, Triangle
+from statevalue.solvers.incomplete_lu import IncompleteLU, Triangle, row_times
 from statevalue.solvers.method import Stage, Stalled, Target
 from statevalue.solvers.system import System
 
@@ -119,18 +119,6 @@ class _BiCGSTAB:
 
 
 @inlined
-def _row_times(triangle: Triangle, i: int | np.uint64, x: Floats) -> float:
-    total = 0.0
-    row = np.uint64(i)  # unsigned, so that no index is checked for being negative
-    k = np.uint64(triangle.indptr[row])
-    end = np.uint64(triangle.indptr[row + np.uint64(1)])
-    while k < end:
-        total += triangle.weights[k] * x[np.uint32(triangle.indices[k])]
-        k += np.uint64(1)
-    return total
-
-
-@inlined
 def _shadow(seed: int, i: int) -> float:
     """Entry i of BiCGSTAB's shadow vector, made on the way. It is positive, as slow errors are."""
     mixed = np.uint32(np.uint32(i) * seed)
@@ -148,14 +136,14 @@ def _shadow_product(start: int, stop: int, seed: int, r: Floats) -> float:
 @kernel
 def _solve_lower(start: int, stop: int, lower: Triangle, x: Floats) -> None:
     for i in range(start, stop):
-        x[i] += _row_times(lower, i, x)
+        x[i] += row_times(lower, i, x)
 
 
 @kernel
 def _solve_upper(start: int, stop: int, upper: Triangle, y: Floats, x: Floats) -> float:
     largest = 0.0
     for i in range(stop - 1, start - 1, -1):
-        x[i] = y[i] + _row_times(upper, i, x)
+        x[i] = y[i] + row_times(upper, i, x)
         largest = max(largest, abs(x[i]))
     return largest
 
@@ -169,7 +157,7 @@ def _new_direction(
         i = np.uint64(stop - 1 - back)
         direction = r[i] + beta * (p[i] - omega * v[i])
         p[i] = direction
-        work[i] = direction + _row_times(upper, i, work)
+        work[i] = direction + row_times(upper, i, work)
 
 
 @reordering_kernel
@@ -179,7 +167,7 @@ def _half_step(start: int, stop: int, upper: Triangle, r: Floats, v: Floats, alp
         i = np.uint64(stop - 1 - back)
         residual = r[i] - alpha * v[i]
         r[i] = residual
-        work[i] = residual + _row_times(upper, i, work)
+        work[i] = residual + row_times(upper, i, work)
 
 
 @reordering_kernel
@@ -190,7 +178,7 @@ def _finish(
     with_shadow = with_x = with_itself = 0.0
     for i in range(np.uint64(start), np.uint64(stop)):
         first = work[i]
-        second = x[i] + excess[i] * first + _row_times(lower, i, work)
+        second = x[i] + excess[i] * first + row_times(lower, i, work)
         work[i] = second
         product = first + second
         out[i] = product

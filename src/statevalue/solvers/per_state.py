@@ -18,12 +18,25 @@ _SMALLEST = 1e-250  # of the largest value. Below it, products would underflow.
 _MOST_ROUNDS = 80
 _GAIN = 1e-11  # in one round
 _PATIENCE = 3
+_PENALTY = 1e6  # times the small rewards
+_SAMPLE = 10_000
 
 
-def scales_of(sizes: Floats) -> Floats:
-    """Take w, or anything that is no larger."""
+def scales_of(sizes: Floats, ceiling: float = np.inf) -> Floats:
+    """Take w, or anything that is no larger. The median counts for no more than `ceiling`."""
     middle = (len(sizes) - 1) // 2
-    return np.maximum(sizes, max(np.partition(sizes, middle)[middle], _SMALLEST * sizes.max(), 1e-300))
+    return np.maximum(sizes, max(min(np.partition(sizes, middle)[middle], ceiling), _SMALLEST * sizes.max(), 1e-300))
+
+
+def ceiling_for(b: Floats, x: Floats) -> float:
+    """Where most states are worth a penalty, the median says nothing of the rest. The small rewards then stand in."""
+    stride = len(b) // _SAMPLE + 1
+    rewards = np.abs(b[::stride])
+    rewards = np.sort(rewards[rewards > 0])
+    small = float(rewards[len(rewards) // 100]) if len(rewards) else np.inf
+    if np.median(np.abs(x[::stride])) > _PENALTY * small and np.abs(b).max() > _PENALTY * small:
+        return small
+    return np.inf
 
 
 class PerState:
@@ -33,17 +46,17 @@ class PerState:
         self._lifetime = lifetime
         self._diagonal = system.diagonal()
 
-    def refined(self, x: Floats, b: Floats, tolerance: float) -> tuple[Floats, float]:
+    def refined(self, x: Floats, b: Floats, tolerance: float, ceiling: float) -> tuple[Floats, float]:
         """Return a better x, and a bound on its largest error."""
         earns = can_reach(self._system.matrix, b != 0)  # every other state is worth exactly 0
         sizes = None
         if b.min() < 0 < b.max():  # then values may cancel, and say less than w does
-            sizes = np.abs(self.refined(np.zeros(len(b)), np.abs(b), 0.25)[0]) * 0.75
+            sizes = np.abs(self.refined(np.zeros(len(b)), np.abs(b), 0.25, ceiling)[0]) * 0.75
         # With ρ ≤ θ·D·scale, the error is at most θ·scale times the jumps in which any walk has all but died away.
         jumps = max(1.0, self._lifetime * float(self._diagonal.max()))
 
         def scale_at(x: Floats) -> Floats:
-            return scales_of(np.abs(x) if sizes is None else sizes)
+            return scales_of(np.abs(x) if sizes is None else sizes, ceiling)
 
         def allowed_at(x: Floats) -> Floats:
             scale = scale_at(x)

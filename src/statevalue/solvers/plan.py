@@ -13,11 +13,14 @@ from statevalue.solvers.direct import DenseLU, SparseLU
 from statevalue.solvers.elimination import Elimination, cheap_to_eliminate
 from statevalue.solvers.krylov import Krylov
 from statevalue.solvers.method import Method, Stage, Stalled, Target
+from statevalue.solvers.multilevel import Multilevel
 from statevalue.solvers.reductions import WORTHWHILE, in_degrees
 from statevalue.solvers.shape import Shape, measure
 from statevalue.solvers.sweeps import Sweeps
 from statevalue.solvers.system import System
 from statevalue.solvers.tarjan import find_components
+
+_LONG_WALK = 2000  # steps
 
 
 def candidates(system: System, *, connected: bool, first: bool) -> Iterator[Callable[[], Method]]:
@@ -46,9 +49,15 @@ def candidates(system: System, *, connected: bool, first: bool) -> Iterator[Call
         count = len(starts) - 1
         if count > 1 or not (shape.is_mesh or shape.spreads) or not system.leak.any():
             yield partial(Components, system, order, starts, partial(automatic, connected=True))
+    if shape.is_mesh and not shape.spreads and system.leak.min() >= 0 and _walks_are_long(system):
+        yield partial(Multilevel, system, "it is a mesh, and walks are long")
     reason = "it mixes slowly, and exact factors would fill in"
     yield partial(Krylov, system, reason, is_mesh=not shape.spreads)
     yield partial(SparseLU, system, "no iterative method made progress")
+
+
+def _walks_are_long(system: System) -> bool:
+    return bool(system.leak.sum() * _LONG_WALK < system.weights.sum())
 
 
 def _without_compiling(system: System) -> Iterator[Callable[[], Method]]:

@@ -26,7 +26,6 @@ from statevalue.solvers.inputs import (
     check_tolerance,
     checked_moves,
     ending_and_total,
-    rescaled,
 )
 from statevalue.solvers.labelled import Labelled, by_state, in_row_order
 from statevalue.solvers.method import Planner, Singular, Stage, Stalled
@@ -95,8 +94,8 @@ class Solver:
         threads: int | None = None,
         rescale: bool = False,
     ) -> None:
-        labelled = in_row_order(transitions)
-        transitions = rescaled(labelled.matrix) if rescale else labelled.matrix
+        labelled = in_row_order(transitions, rescale=rescale)
+        transitions = labelled.matrix
         self._labels = labelled._replace(matrix=None)
         self._fallback: Exact | _OfJumps | None = None
         self.discount = check_fraction("discount", discount)

@@ -1,10 +1,11 @@
 """Reads a side table, such as a policy or a list of features, whole."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 import polars as pl
 
+from statevalue._support.arrays import Floats
 from statevalue._support.label_codes import Labels
 from statevalue._support.labels import BLANK
 from statevalue.errors import InputError, quoted
@@ -17,9 +18,16 @@ _ROWS_IN_A_BATCH = 1 << 25
 
 
 def read_small(
-    source: TableSource, labels: list[str], numbers: Mapping[str, float | None], may_be_blank: Collection[str] = ()
+    source: TableSource,
+    labels: list[str],
+    numbers: Mapping[str, float | None],
+    may_be_blank: Collection[str] = (),
+    tidy: Callable[[Batch, str], tuple[Batch, Floats | float]] = lambda batch, _: (batch, 0.0),
 ) -> Batch:
-    """Return the named columns, checked. A column of `numbers` may be absent if it has a default."""
+    """Return the named columns, checked. A column of `numbers` may be absent if it has a default.
+
+    `tidy` takes numbers of other spellings out of a column, and returns them to be added back.
+    """
     wanted = [*labels, *numbers]
     needed = labels + [name for name, default in numbers.items() if default is None]
     with open_sources(source, set(wanted), None) as sources:
@@ -37,7 +45,8 @@ def read_small(
     reader = Numbers(table.separator, None)
     for name, default in numbers.items():
         if name in spelling:
-            columns[name] = pl.Series(reader.finite(whole, spelling[name]))
+            plain, taken_out = tidy(whole, spelling[name])
+            columns[name] = pl.Series(reader.finite(plain, spelling[name]) + taken_out)
         else:
             columns[name] = pl.Series(np.full(whole.frame.height, default))
     return Batch(pl.DataFrame(columns), whole.locate, 1.0)
