@@ -146,6 +146,8 @@ FAMILIES = {
 def always_compiled(monkeypatch):
     monkeypatch.setattr("statevalue.solvers.system.COMPILE_ABOVE", 0)
     monkeypatch.setattr("statevalue.solvers.system._ENTRIES_PER_CHUNK", 5000)
+    monkeypatch.setattr("statevalue.solvers.sweeps._ENTRIES_FOR_BANDS", 5000)
+    monkeypatch.setattr("statevalue.solvers.sweeps._ENTRIES_FOR_THREADS", 5000)
     monkeypatch.setattr("statevalue.solvers.incomplete_lu._SPLIT_ABOVE", 5000)
 
 
@@ -206,6 +208,19 @@ def test_a_method_that_stalls_is_replaced_and_the_result_says_so():
     assert (solution.stages[0].method, solution.stages[0].abandoned) == ("sweeps", True)
     assert solution.method.endswith("BiCGSTAB with ILU")
     assert "no longer cut the residual" in repr(solution)
+
+
+@pytest.mark.parametrize("name", ["random", "power law"])
+def test_sweeps_by_bands_are_fewer(name, monkeypatch):
+    random = np.random.default_rng(4)
+    matrix = family(name, 100_000, random)
+    truth = random.integers(500, 1000, 100_000).astype(float)
+    reward = truth - (1 - 2.0**-10) * (matrix @ truth)
+    by_bands = statevalue.solve(matrix, reward, discount=1 - 2.0**-10)
+    monkeypatch.setattr("statevalue.solvers.sweeps._ENTRIES_FOR_BANDS", np.inf)
+    at_once = statevalue.solve(matrix, reward, discount=1 - 2.0**-10)
+    assert_proved(by_bands, truth)
+    assert by_bands.stages[0].iterations < 0.9 * at_once.stages[0].iterations
 
 
 def test_tolerance_and_a_warm_start_save_work():

@@ -117,7 +117,10 @@ class _Search:
             self.count += 1
             chain = Chain(choices.moves[policy], choices.ending[policy])
             solver = Solver(chain, discount=self.discount, solver=self.solver, threads=self.threads)
-            if start is not None and np.abs(start).min() < _ONE_SIZE * np.abs(start).max():
+            if (
+                start is not None
+                and np.abs(start).min(where=start != 0, initial=np.inf) < _ONE_SIZE * np.abs(start).max()
+            ):
                 start = None  # the errors of its large values may have swamped the small ones
             (values,), (bound,) = solver.solve_rows(
                 choices.reward[policy][None], None if start is None else start[None], self.tolerance
@@ -125,7 +128,8 @@ class _Search:
             current = Optimum(policy, values, float(bound), self.count)
             if np.isnan(values).any():
                 return current
-            errors, doubt = self._doubt(choices, current, iterates=any(stage.iterations for stage in solver.stages()))
+            iterates = start is not None or any(stage.iterations for stage in solver.stages())
+            errors, doubt = self._doubt(choices, current, iterates=iterates)
             worth = choices.worth(values, self.discount)
             better, _ = greedy(choices, worth, policy, doubt)
             if better is policy and self.discount > _FAR_SIGHTED:
@@ -222,7 +226,7 @@ def _head_start(choices: Choices, discount: float, accuracy: float) -> tuple[Int
             following += reward
         change = following - values
         common = 0.0
-        if never_ends:  # then what is common to all the changes goes on for a whole lifetime
+        if never_ends and following.all():  # then what is common to all the changes goes on for a whole lifetime
             common = (change.max() + change.min()) / 2
         values = following + lifetime * common
         width = float(np.abs(change - common).max())

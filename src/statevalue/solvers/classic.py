@@ -49,7 +49,7 @@ class Iteration:
     def solve(self, b: Floats, target: Target) -> Floats:
         x = np.zeros_like(b.T)
         for _ in range(_MOST_ITERATIONS):
-            residual = b.T + self._system.flow(x) - self._system.leak[:, None] * x
+            residual = b.T + self._system.flow(x, (0, self._system.size)) - self._system.leak[:, None] * x
             self._iterations += 1
             if (np.abs(residual).max(axis=0) <= target.residual(np.abs(x).max(axis=0))).all():
                 return np.ascontiguousarray(x.T)

@@ -50,7 +50,8 @@ class DenseSystem(System):
     def diagonal(self) -> Floats:
         return self.leak + self.outflow - self.weights.diagonal()
 
-    def flow(self, x: Floats) -> Floats:
+    def flow(self, x: Floats, piece: tuple[int, int]) -> Floats:
+        """It has no `indices`, so its one piece is all of it."""
         centred = x - x.mean(axis=0)
         self._last_input = centred
         self._last_flow = self.weights @ centred - self.outflow[:, None] * centred
@@ -60,7 +61,7 @@ class DenseSystem(System):
         # The answer is usually the last sweep's input plus a constant, and then that sweep's product serves.
         drift = float(np.ptp(x - self._last_input[:, 0]))
         if drift > 4 * EPSILON * np.abs(x).max():
-            self.flow(x[:, None])
+            self.flow(x[:, None], (0, self.size))
             drift = 0.0
         kept = self.leak * x
         flow_noise = (2 * self.size * EPSILON * np.ptp(x) + drift + EPSILON * np.abs(x).max()) * self.outflow

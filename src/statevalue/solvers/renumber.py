@@ -50,6 +50,7 @@ def renumbered(system: System, order: Ints) -> System:
     np.cumsum(np.diff(system.indptr).take(order), out=indptr[1:])
     entries = int(indptr[-1])
     result = System(indptr, np.empty(entries, np.int32), np.empty(entries), system.leak.take(order), system.workers)
+    result.is_part_of_a_large_one = system.is_worth_compiling()
     result.each_chunk(_copy_rows, *system.csr, order, place, *result.csr)
     return result
 

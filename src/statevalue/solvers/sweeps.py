@@ -1,30 +1,55 @@
 """Value iteration that does not wait for the discount."""
 
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from statevalue._support.arrays import Floats, Ints
+from statevalue._support.arrays import Floats, Ints, sum_by
 from statevalue._support.compiled import prefetch, reordering_kernel
 from statevalue.solvers.method import Stage, Stalled, Target
 from statevalue.solvers.system import AHEAD, System
 
 _WINDOW = 6  # sweeps over which progress is judged
 _SLOWEST_RATE = 0.87
+_BANDS = 4
+_ENTRIES_FOR_BANDS = 400_000
+_ENTRIES_FOR_THREADS = 700_000
+_SAMPLE = 8000  # entries
 _LANES = 8  # right-hand sides that share a cache line
-_RESIDUAL, _TOTAL_CHANGE, _LARGEST = range(3)  # what a kernel reports of its rows
+_RESIDUAL, _TOTAL_CHANGE, _LARGEST = range(3)  # what a sweep reports of its rows
 
 
-class _Swept(NamedTuple):
-    """What one sweep found, for each right-hand side."""
+class _Band(NamedTuple):
+    """States that are swept together, on all threads. Later bands see their new values."""
 
-    residual: Floats  # the largest
-    total_change: Floats
-    largest: Floats  # of the values
+    rows: slice
+    pieces: list[tuple[int, int]]
+    echo: float  # the residual that a change of 1 in these states leaves after the sweep, for each of them
+
+
+def _bands_of(system: System, inverse: Floats) -> list[_Band]:
+    size, entries = system.size, len(system.indices)
+    if entries < _ENTRIES_FOR_BANDS:
+        return [_Band(slice(0, size), [(0, size)], 1.0)]
+    pieces = 1 if entries < _ENTRIES_FOR_THREADS else 2 * (len(system.chunks) // (2 * _BANDS) or 1)
+    cuts = np.linspace(0, size, _BANDS * pieces + 1).astype(int)
+    edges = cuts[::pieces]
+    sample = np.linspace(0, entries - 1, _SAMPLE).astype(system.indptr.dtype)
+    source, target = np.searchsorted(system.indptr, sample, "right") - 1, system.indices[sample]
+    source_band, target_band = np.searchsorted(edges[1:], [source, target], "right")
+    missed = system.weights[sample] * inverse[source] * ((source_band <= target_band) & (source != target))
+    echoes = sum_by(target_band, missed, _BANDS) * (entries / _SAMPLE) / np.maximum(np.diff(edges), 1)
+    ranges = list(pairwise(cuts.tolist()))
+    return [
+        _Band(slice(*edges[band : band + 2]), ranges[band * pieces : (band + 1) * pieces], echoes[band])
+        for band in range(_BANDS)
+    ]
 
 
 class Sweeps:
-    """x ← x + D⁻¹(b − Ax), then a constant is added to x so that the next change averages zero.
+    """x ← x + D⁻¹(b − Ax), band by band. Then a constant is added to x so that the next change averages zero.
 
     Where the chain mixes fast, the only error that dies slowly is constant over the states. Since A·1 = leak, it
     can be removed outright, and what is left shrinks at the mixing rate whatever the discount.
@@ -41,6 +66,7 @@ class Sweeps:
         self._leak_share = float(np.einsum("i,i", system.leak, self._inverse))
         if self._leak_share <= 0:
             raise Stalled("nothing ends")
+        self._bands = _bands_of(system, self._inverse)
 
     def solve(self, b: Floats, target: Target) -> Floats:
         compiled = self._system.is_worth_compiling(len(b))
@@ -69,44 +95,43 @@ class Sweeps:
         x *= self._inverse[:, None]
         following = np.empty_like(x)
         residuals = []
+        sweep = self._compiled_sweep if compiled else self._numpy_sweep
         while True:
-            if compiled:
-                swept = self._compiled_sweep(x, b, level, following)
-            else:
-                swept = self._numpy_sweep(x, b, level, following)
+            found = np.empty((len(self._bands), 3, len(rows)))
+            for band, of_band in zip(self._bands, found, strict=True):
+                of_pieces = self._system.workers.map(partial(sweep, x, b, level, following), band.pieces)
+                of_band[:] = np.max(of_pieces, axis=0)
+                of_band[_TOTAL_CHANGE] = band.echo * sum(each[_TOTAL_CHANGE] for each in of_pieces)
+                if band is not self._bands[-1]:
+                    x[band.rows] = following[band.rows]
             self._sweeps += 1
-            is_done = swept.residual <= target.residual(swept.largest)
+            residual, _, largest = found.max(axis=0)
+            is_done = residual <= target.residual(largest)
             if is_done.all():
                 x += level
                 return np.ascontiguousarray(x.T)
-            residuals.append(swept.residual)
+            residuals.append(residual)
             if len(residuals) > 2 * _WINDOW:
-                is_fast = swept.residual < _SLOWEST_RATE**_WINDOW * residuals[-1 - _WINDOW]
+                is_fast = residual < _SLOWEST_RATE**_WINDOW * residuals[-1 - _WINDOW]
                 if not (is_fast | is_done).all():
                     raise Stalled(f"{_WINDOW} sweeps no longer cut the residual to {_SLOWEST_RATE**_WINDOW:.0%}")
-            level = level + swept.total_change / self._leak_share
+            level = level + found[:, _TOTAL_CHANGE].sum(axis=0) / self._leak_share
             x, following = following, x
 
-    def _numpy_sweep(self, x: Floats, b: Floats, level: Floats, out: Floats) -> _Swept:
-        residual = self._system.flow(x)
-        residual += b - self._system.leak[:, None] * (x + level)
-        change = residual * self._inverse[:, None]
-        np.add(x, change, out=out)
-        return _Swept(np.abs(residual).max(axis=0), change.sum(axis=0), np.abs(x + level).max(axis=0))
+    def _numpy_sweep(self, x: Floats, b: Floats, level: Floats, out: Floats, piece: tuple[int, int]) -> Floats:
+        rows = slice(*piece)
+        values = x[rows] + level
+        residual = self._system.flow(x, piece)
+        residual += b[rows]
+        residual -= self._system.leak[rows, None] * values
+        change = residual * self._inverse[rows, None]
+        np.add(x[rows], change, out=out[rows])
+        return np.array([np.abs(residual).max(axis=0), change.sum(axis=0), np.abs(values).max(axis=0)])
 
-    def _compiled_sweep(self, x: Floats, b: Floats, level: Floats, out: Floats) -> _Swept:
-        system = self._system
-        width = x.shape[1]
-        arguments = (*system.arrays, self._inverse, level, b.reshape(-1), x.reshape(-1), out.reshape(-1))
-        if width == 1:
-            chunks = np.array(system.each_chunk(_sweep_one, *arguments))[:, :, None]
-        else:
-            chunks = np.array(system.each_chunk(_sweep_lanes, *arguments))
-        return _Swept(
-            residual=chunks[:, _RESIDUAL].max(axis=0),
-            total_change=chunks[:, _TOTAL_CHANGE].sum(axis=0),
-            largest=chunks[:, _LARGEST].max(axis=0),
-        )
+    def _compiled_sweep(self, x: Floats, b: Floats, level: Floats, out: Floats, piece: tuple[int, int]) -> Floats:
+        sweep = _sweep_one if len(level) == 1 else _sweep_lanes
+        vectors = (b.reshape(-1), x.reshape(-1), out.reshape(-1))
+        return np.reshape(sweep(*piece, *self._system.arrays, self._inverse, level, *vectors), (3, -1))
 
 
 @reordering_kernel

@@ -37,6 +37,7 @@ class System:
     leak: Floats
     workers: Workers
     leak_error: float = 0.0  # how far rounding may have moved any entry of `leak`
+    is_part_of_a_large_one: bool = False
 
     is_dense: ClassVar[bool] = False
 
@@ -56,7 +57,7 @@ class System:
         return len(self.leak)
 
     def is_worth_compiling(self, vectors: int = 1) -> bool:
-        return (len(self.indices) + self.size) * max(1, vectors - 1) > COMPILE_ABOVE
+        return self.is_part_of_a_large_one or (len(self.indices) + self.size) * max(1, vectors - 1) > COMPILE_ABOVE
 
     @property
     def csr(self) -> tuple[Ints, Ints, Floats]:
@@ -98,12 +99,22 @@ class System:
         return sum_rows(self.indptr, entries)
 
     @cached_property
-    def _outflow(self) -> Floats:
-        return self.sum_rows(self.weights)
+    def _pieces(self) -> dict[tuple[int, int], tuple[Sparse, Floats]]:
+        return {}
 
-    def flow(self, x: Floats) -> Floats:
-        """Return Σⱼ wᵢⱼ (xⱼ − xᵢ) for each column of x, quickly and with no bound on rounding."""
-        return np.asarray(self.matrix @ x - self._outflow[:, None] * x)
+    def flow(self, x: Floats, piece: tuple[int, int]) -> Floats:
+        """Return Σⱼ wᵢⱼ (xⱼ − xᵢ) for a range of i and each column of x, quickly and with no bound on rounding."""
+        rows = slice(*piece)
+        if piece not in self._pieces:
+            indptr = self.indptr[rows.start : rows.stop + 1]
+            entries = slice(indptr[0], indptr[-1])
+            stored = self.weights[entries], self.indices[entries], indptr - indptr[0]
+            moves = sp.csr_array(stored, (len(indptr) - 1, self.size))
+            self._pieces[piece] = moves, moves @ np.ones((self.size, 1))
+        moves, outflow = self._pieces[piece]
+        flow: Floats = moves @ x
+        flow -= outflow * x[rows]
+        return flow
 
     def diagonal(self) -> Floats:
         if not self.is_worth_compiling():
