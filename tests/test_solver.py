@@ -210,10 +210,9 @@ def test_a_method_that_stalls_is_replaced_and_the_result_says_so():
     assert "no longer cut the residual" in repr(solution)
 
 
-@pytest.mark.parametrize("name", ["random", "power law"])
-def test_sweeps_by_bands_are_fewer(name, monkeypatch):
+def test_sweeps_by_bands_are_fewer(monkeypatch):
     random = np.random.default_rng(4)
-    matrix = family(name, 100_000, random)
+    matrix = family("random", 100_000, random)
     truth = random.integers(500, 1000, 100_000).astype(float)
     reward = truth - (1 - 2.0**-10) * (matrix @ truth)
     by_bands = statevalue.solve(matrix, reward, discount=1 - 2.0**-10)

@@ -130,8 +130,8 @@ class Sweeps:
 
     def _compiled_sweep(self, x: Floats, b: Floats, level: Floats, out: Floats, piece: tuple[int, int]) -> Floats:
         sweep = _sweep_one if len(level) == 1 else _sweep_lanes
-        vectors = (b.reshape(-1), x.reshape(-1), out.reshape(-1))
-        return np.reshape(sweep(*piece, *self._system.arrays, self._inverse, level, *vectors), (3, -1))
+        arguments = (*piece, *self._system.arrays, self._inverse, level, b.reshape(-1), x.reshape(-1), out.reshape(-1))
+        return np.reshape(sweep(*arguments), (3, -1))
 
 
 @reordering_kernel
