@@ -30,6 +30,13 @@ def sparse_model(size, actions=4, successors=5):
     return chances, random.random(rows), np.arange(rows) // actions
 
 
+def corridor(size):
+    """Each state may quit for 1 or move on, and the last pays 10."""
+    rows = 2 * np.arange(size - 1) + 1
+    chances = sp.csr_array((np.ones(size - 1), (rows, np.arange(1, size))), (2 * size, size))
+    return chances, np.append(np.tile([1.0, 0.0], size - 1), [1.0, 10.0]), np.arange(size).repeat(2)
+
+
 def compare(name, chances, reward, states, *, exact=True):
     ours, found = best_time(lambda: statevalue.policy_iteration(chances, reward, states, discount=DISCOUNT), 5)
     actions, cells = np.arange(len(states)) - np.searchsorted(states, states), []
@@ -54,3 +61,9 @@ if __name__ == "__main__":
         compare("Sepsis, 715 states", *sepsis(sys.argv[1]))
     compare("Random, 4,000 states", *sparse_model(4000))
     compare("Random, 500,000 states", *sparse_model(500_000), exact=False)  # its sparse LU would fill in
+    print_header("Corridor at discount 1: states", "Seconds", "Evaluations")
+    for size in (2000, 100_000, 1_000_000):
+        model = corridor(size)
+        seconds, found = best_time(lambda model=model: statevalue.policy_iteration(*model, discount=1), 2)
+        assert np.allclose(found.values, 10)
+        print_row(f"{size:,}", f"{seconds:.2g}", found.evaluations)

@@ -1,4 +1,4 @@
-"""`statevalue.solve` against the specialists, on a million states. Usage: solver.py [FAMILY ...]
+"""`statevalue.solve` against the specialists. Usage: solver.py [families|sizes|found|dense ...]
 
 Peers are favoured: iterative ones are stopped the moment that their true error is within 1e-8 of the largest
 value, and neither that test nor building their input is timed. Ours has to check its input and prove its bound.
@@ -11,6 +11,7 @@ import time
 import warnings
 
 import families
+import found_chains
 import numpy as np
 import pyamg
 import scipy.sparse as sp
@@ -21,6 +22,7 @@ from common import best_time, print_header, print_row
 import statevalue
 
 LONGEST = 60.0
+DISCOUNTS = (0.95, 0.99, 0.999, 1)
 
 
 class Reached(Exception):
@@ -114,7 +116,13 @@ def storm(matrix, reward, discount, clock):
 
 
 PEERS = {"spsolve": direct, "bicgstab": bicgstab, "value iteration": value_iteration, "PyAMG": amg, "Storm": storm}
-LIKELY_BEST = {"ring": "spsolve", "acyclic": "Storm", "loops": "spsolve", "random": "value iteration"}
+LIKELY_BEST = {
+    "ring": "spsolve",
+    "acyclic": "Storm",
+    "loops": "spsolve",
+    "random": "value iteration",
+    "power law": "value iteration",
+}
 
 
 def _run_peer(peer, problem, truth, cap, connection):
@@ -134,14 +142,14 @@ def _run_peer(peer, problem, truth, cap, connection):
 
 def time_peer(peer, problem, truth, cap):
     """Return a peer's seconds, or words for why it has none."""
-    ours, theirs = multiprocessing.Pipe()
+    here, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("fork").Process(target=_run_peer, args=(peer, problem, truth, cap, theirs))
     process.start()
     theirs.close()
     try:
-        message = ours.recv()
+        message = here.recv()
         while not isinstance(message, list):
-            message = ours.recv() if ours.poll(message + 0.05) else ["slower"]
+            message = here.recv() if here.poll(message + 0.05) else ["slower"]
     except EOFError:
         message = ["failed"]
     process.kill()
@@ -149,32 +157,82 @@ def time_peer(peer, problem, truth, cap):
     return message[0]
 
 
-def compare(family, discount):
-    matrix, reward = families.make(family, 2000 if family == "dense" else 1_000_000, rare_endings=discount == 1)
-    seconds, solution = best_time(
-        lambda: statevalue.solve(matrix, reward, discount=discount), 9 if family == "dense" else 3
-    )
-    truth = statevalue.solve(matrix, reward, discount=discount, tolerance=1e-10).values
-    first = LIKELY_BEST.get(family, "PyAMG" if family == "torus" and discount > 0.99 else "bicgstab")
-    times, best = {}, LONGEST
-    for name in sorted(PEERS, key=lambda name: name != first):
-        applies = family != "dense" or name not in ("PyAMG", "Storm")
-        times[name] = time_peer(PEERS[name], (matrix, reward, discount), truth, best) if applies else "–"
-        best = min(best, times[name]) if isinstance(times[name], float) else best
-    cells = [f"{times[name]:.3g}" if isinstance(times[name], float) else times[name] for name in PEERS]
-    print_row(
-        family,
-        discount,
-        solution.method,
-        f"{seconds:.3g}",
-        *cells,
-        f"{'over ' * (best == LONGEST)}{best / seconds:.1f}×",
-    )
-    return best / seconds
+def ours(matrix, reward, discount, threads=None):
+    repeats = 3 if matrix.size > 1_000_000 and sp.issparse(matrix) else 9
+    return best_time(lambda: statevalue.solve(matrix, reward, discount=discount, threads=threads), repeats)
 
+
+def peers(problem, names):
+    """Return the seconds of each, and the least of them."""
+    truth = statevalue.solve(*problem[:2], discount=problem[2], tolerance=1e-10).values
+    times, best = {}, LONGEST
+    for name in names:
+        times[name] = time_peer(PEERS[name], problem, truth, best)
+        best = min(best, times[name]) if isinstance(times[name], float) else best
+    return times, best
+
+
+def compare(name, problem, first):
+    """Print a row, and return the ratios on all cores and on one."""
+    seconds, solution = ours(*problem)
+    alone, _ = ours(*problem, threads=1)
+    times, best = peers(problem, sorted(PEERS, key=lambda name: name != first))
+    winner = next((name for name in times if times[name] == best), "none in a minute")
+    ratios = best / seconds, best / alone
+    print_row(
+        name, problem[2], solution.method, f"{seconds:.3g}", winner, f"{best:.3g}", *(f"{r:.1f}×" for r in ratios)
+    )
+    return ratios
+
+
+def table(title, rows):
+    print_header(title, "Discount", "What ran", "Ours, s", "Best peer", "Its seconds", "As fast", "On one thread")
+    ratios = np.exp(np.mean(np.log([compare(*row) for row in rows]), axis=0))
+    print(f"\nGeometric mean: {ratios[0]:.1f}×, and {ratios[1]:.1f}× on one thread.")
+
+
+def of_families():
+    def rows():
+        for family in ("ring", "torus", "random", "power law", "acyclic", "loops"):
+            for discount in DISCOUNTS:
+                first = LIKELY_BEST.get(family, "PyAMG" if discount > 0.99 else "bicgstab")
+                yield family, (*families.make(family, 1_000_000, rare_endings=discount == 1), discount), first
+
+    table("Family", rows())
+
+
+def of_found_chains():
+    def rows():
+        for name, matrix, reward in found_chains.chains():
+            yield f"{name}, {len(reward):,} states", (matrix, reward, 0.99), "value iteration"
+
+    table("Chain", rows())
+
+
+def by_size():
+    sizes = (10_000, 100_000, 360_000, 1_000_000, 10_000_000)
+    print_header("Against value iteration", *(f"{size:,} states" for size in sizes))
+    for family in ("random", "power law"):
+        cells = []
+        for size in sizes:
+            problem = (*families.make(family, size), 0.99)
+            seconds = ours(*problem)[0]
+            cells.append(f"{seconds:.2g} s, {peers(problem, ['value iteration'])[1] / seconds:.1f}×")
+        print_row(family, *cells)
+
+
+def dense():
+    print_header("Dense, 2,000 states: discount", "Ours, s", "Against the best", "Against the best that checks P")
+    for discount in DISCOUNTS:
+        problem = (*families.make("dense", 2000, rare_endings=discount == 1), discount)
+        seconds = ours(*problem)[0]
+        best = peers(problem, ["bicgstab", "value iteration", "spsolve"])[1]
+        checking, _ = best_time(lambda matrix=problem[0]: (matrix.min(), matrix @ np.ones(len(matrix))), 9)
+        print_row(discount, f"{seconds:.3g}", f"{best / seconds:.1f}×", f"{(best + checking) / seconds:.1f}×")
+
+
+PARTS = {"families": of_families, "sizes": by_size, "found": of_found_chains, "dense": dense}
 
 if __name__ == "__main__":
-    print_header("Family", "Discount", "What ran", "Ours, s", *PEERS, "Against the best")
-    chosen = sys.argv[1:] or ["ring", "torus", "random", "power law", "acyclic", "loops", "dense"]
-    ratios = [compare(family, discount) for family in chosen for discount in (0.95, 0.99, 0.999, 1)]
-    print(f"\nGeometric mean: {np.exp(np.mean(np.log(ratios))):.1f}×")
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()
