@@ -202,6 +202,7 @@ NAMED = pd.DataFrame(CYCLE, list("abc"), list("abc"))
         (pd.DataFrame(np.c_[[1, 2, 3], CYCLE], columns=["state", "1", "2", "3"]), PAY),
         (pd.DataFrame(CYCLE, [3, 1, 2], [3, 1, 2]), pd.Series([2, 10, 1], range(1, 4))),
         (NAMED.rename(columns={"c": "c "}), PAY),
+        (pd.DataFrame(CYCLE, ["v1", "v1.0", "ALL"], ["v1", "v1.0", "ALL"]), PAY),
     ],
 )
 def test_labels_that_hide(frame, rewards):
@@ -267,6 +268,8 @@ def test_a_sparse_matrix_of_rewards_for_each_action():
     [
         ("s,a,b,reward,\na,.5,.5,1,\nb,0,1,0,\n", {}),
         ("s,a,b,reward\na,50,50,1\nb,0,100,0\nSource: a report,,,\n", {}),
+        ("S,A,B,REWARD\na,.5,.5,1\nb,0,1,0\n", {}),
+        ("s,v1,v1.0,reward\nv1,.5,.5,1\nv1.0,0,1,0\n", {}),
         ("s,1.0,2.5,reward\n1.0,.5,.5,1\n2.5,0,1,0\n", {}),
         ("s,a,b,cost\na,.5,.5,1\nb,0,1,0\n", {"reward": "cost", "state": "s"}),
     ],
@@ -290,3 +293,9 @@ def test_a_reward_wrapper_is_found_where_no_walk_earns_anything():
 def test_a_misshapen_array_is_named(model):
     with pytest.raises(InputError, match="transition matrix"):
         statevalue.solve(model, [1, 1], discount=0.9, optimal=bool(len(model)))
+
+
+def test_a_row_with_only_a_reward_is_no_note(tmp_path):
+    (tmp_path / "m.csv").write_text("s,a,b,reward\na,.5,.5,1\nb,0,1,2\nc,,,5\n")
+    with pytest.raises(InputError, match="state 'c' sum to 0"):
+        statevalue.solve(tmp_path / "m.csv", discount=0.9)

@@ -500,3 +500,9 @@ def test_intervals_cover():
     coverage = {question: np.mean([run[question] for run in runs]) for question in runs[0]}
     assert {question: share for question, share in coverage.items() if not 0.905 <= share <= 0.99} == {}
     assert 0.93 < np.mean(list(coverage.values())) < 0.975
+
+
+def test_a_line_of_totals_is_no_path():
+    paths = {"path": ["a > b", "b", "Total"], "won": [1, 2, 3], "lost": [5, 5, 10]}
+    with pytest.raises(statevalue.InputError, match="looks like a total"):
+        statevalue.attribute(paths, path="path", conversions="won", failures="lost")

@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse.linalg import spsolve
 
 import statevalue
 from statevalue import InputError
@@ -186,6 +187,19 @@ def test_long_walks_on_a_mesh_take_few_steps(discount, exits):
     assert_proved(solution, truth)
     assert [(stage.method, stage.iterations < 150) for stage in solution.stages] == [("multilevel", True)]
     assert (solution.values == statevalue.solve(matrix, reward, discount=discount, threads=1).values).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("across", [0.1, 1e-4])
+def test_so_do_those_that_seldom_cross_the_mesh(across):
+    along = sp.diags_array([np.ones(149)] * 2, offsets=[-1, 1])
+    weights = sp.kronsum(along, across * along, format="csr")
+    going_on = np.arange(22_500) > 0
+    matrix = sp.csr_array(sp.diags_array(going_on / weights.sum(axis=1)) @ weights)
+    solution = statevalue.solve(matrix, np.ones(22_500), discount=1)
+    expected = spsolve(sp.csc_matrix(sp.eye_array(22_500) - matrix), np.ones(22_500))
+    assert solution.values == pytest.approx(expected, rel=1e-6)
+    assert (solution.stages[-1].method, solution.stages[-1].iterations < 90) == ("multilevel", True)
 
 
 @pytest.mark.parametrize("name", FAMILIES)

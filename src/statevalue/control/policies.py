@@ -80,7 +80,7 @@ def _as_table(policy: Policy, model: KnownModel) -> TableSource:
     if isinstance(policy, pl.Series) or (
         isinstance(policy, list | tuple) and not isinstance(next(iter(policy), 0), dict | os.PathLike)
     ):
-        policy = np.array(policy, object if any(isinstance(each, str) for each in policy) else None)
+        return _policy_columns(dict(zip(_in_order(model, policy, "policy"), policy, strict=True)), model)
     if isinstance(policy, np.ndarray):
         return _policy_columns(dict(zip(_in_order(model, policy, "policy"), policy.tolist(), strict=True)), model)
     if is_series(policy):
@@ -110,14 +110,14 @@ def _policy_columns(policy: ByState, model: KnownModel) -> dict[str, list[object
     in_order = to_python(model.actions[sort_order(model.actions)])
     columns: dict[str, list[object]] = {"state": [], "action": [], "probability": []}
     for state, actions in policy.items():
-        if isinstance(actions, list | np.ndarray) and np.ndim(actions):
+        if isinstance(actions, list | tuple | np.ndarray) and np.ndim(actions):
             if np.shape(actions) != (len(in_order),):
                 raise InputError(
                     f"The policy needs a chance for each of {len(in_order):,} actions, not {len(actions):,}."
                 )
             actions = dict(zip(in_order, actions, strict=True))
         elif not isinstance(actions, Mapping):
-            actions = {actions: 1.0}
+            actions = {actions.item() if isinstance(actions, np.ndarray) else actions: 1.0}
         for action, chance in actions.items():
             columns["state"].append(state)
             columns["action"].append(action)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from statevalue._support.labels import as_text, text_of
+from statevalue.errors import quoted
 from statevalue.solvers.labelled import FromPandas, check_is_no_total, is_from_pandas
 from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells import is_blank
@@ -34,7 +35,10 @@ class Square:
         return self._table.encoding
 
     def batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
-        names = _as_labels(pl.Series(self._targets))
+        labels = _first_labels(self._table)
+        spelling = {label.casefold(): label for label in labels}
+        headers = _as_labels(pl.Series(self._targets))
+        names = pl.Series([name if name in labels else spelling.get(name.casefold(), name) for name in headers])
         for batch in self._table.batches(self._table.columns, _CELLS_AT_ONCE // len(names) + 1):
             batch = self._without_notes(batch, names)
             frame = batch.frame
@@ -58,24 +62,26 @@ class Square:
             long["probability"] = chances
             if self._rewards:
                 long["reward"] = frame[self._rewards[0]][row]
-            yield Batch(pl.DataFrame(long).select(columns), partial(_locate, batch, len(names)), batch.share_read)
+            yield Batch(pl.DataFrame(long).select(columns), partial(_locate, batch, self._targets), batch.share_read)
 
     def _without_notes(self, batch: Batch, states: pl.Series) -> Batch:
         """A line such as "Source: …" names no state and has no chances."""
         is_note = ~_as_labels(batch.frame[self._labels]).is_in(states.to_list()).fill_null(False).to_numpy()
         if not is_note.any():
             return batch
-        for column in self._targets:
+        for column in self._targets + self._rewards:
             is_note &= is_blank(batch.frame[column].cast(pl.String))
         return batch.filter(~is_note)
 
 
 def _as_labels(cells: pl.Series) -> pl.Series:
-    return as_text(cells).str.strip_suffix(".0")
+    return as_text(cells).str.replace(r"^(-?\d+)\.0$", "${1}")
 
 
-def _locate(batch: Batch, width: int, cell: int) -> str:
-    return batch.locate(cell // width)
+def _locate(batch: Batch, columns: list[str], cell: int) -> str:
+    """A fault of a whole row is reported at its first cell."""
+    row, column = divmod(cell, len(columns))
+    return batch.locate(row) + (f", column {quoted(columns[column])}" if column else "")
 
 
 def is_square(table: Table) -> bool:
@@ -83,11 +89,15 @@ def is_square(table: Table) -> bool:
     names = {name.strip().casefold().replace(" ", "_") for name in table.columns}
     if len(names) < 2 or "next_state" in names:
         return False
+    labels = {label.casefold() for label in _first_labels(table)}
+    return any(name.casefold() in labels for name in _as_labels(pl.Series(table.columns[1:])))
+
+
+def _first_labels(table: Table) -> set[str]:
     first = next(table.batches(table.columns[:1], _ROWS_IN_A_GLANCE), None)
     if first is None or first.frame.dtypes[0].is_nested():
-        return False
-    labels = _as_labels(first.frame.to_series()).str.strip_chars()
-    return bool(labels.is_in(_as_labels(pl.Series(table.columns[1:])).to_list()).any())
+        return set()
+    return set(_as_labels(first.frame.to_series()).str.strip_chars().drop_nulls())
 
 
 def with_labels_first(frame: FromPandas) -> FromPandas:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Ints, first_of_runs, places_within
-from statevalue._support.labels import as_text
+from statevalue._support.labels import as_text, names_a_total
 from statevalue.errors import InputError, quoted
 from statevalue.logs.asking import Choice, OpenQuestions, Question
 from statevalue.logs.columns import find_named, find_roles, unused_columns
@@ -83,6 +83,7 @@ class Paths:
             wanted += self._conversions.columns
         done = 0
         for batch in self._table.batches(list(dict.fromkeys(wanted)), rows // 4 + 1):
+            _check_has_no_total(batch, self._path)
             states, lengths = self._states(batch.frame[self._path])
             if self._conversions is None:
                 row = np.arange(len(lengths)).repeat(lengths)
@@ -140,6 +141,12 @@ def _converting_steps(walks: pl.DataFrame, states: pl.Series, lengths: Ints) -> 
         "count": walks["count"].gather(walk),
     }
     return pl.DataFrame(columns), row[walk]
+
+
+def _check_has_no_total(batch: Batch, path: str) -> None:
+    last = batch.frame.height - 1
+    if last > 0 and names_a_total(label := batch.frame[path][last]):
+        batch.fail(last, lambda _: f"{quoted(label)} looks like a total, which is no path. Delete that line.")
 
 
 def _check_separator(paths: pl.Series) -> None:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
+from statevalue._support.labels import names_a_total
 from statevalue.errors import InputError, quoted
 from statevalue.solvers.inputs import as_floats, rescaled
 from statevalue.solvers.rounding import MOST_ROUNDING, rounding_of
 
 FromPandas: TypeAlias = Any  # pandas is optional
 
-_TOTALS = ("total", "totals", "grand total", "row total", "column total", "sum", "all")
 _SINGLE_PRECISION = 1e-6
 
 
@@ -53,7 +53,7 @@ def for_each_action(matrices: Sequence[FromPandas], *, rescale: bool) -> Labelle
 
 
 def check_is_no_total(label: Hashable, where: str) -> None:
-    if str(label).strip().casefold() in _TOTALS:
+    if names_a_total(label):
         raise InputError(f"In {where}, {quoted(label)} looks like a total, which is no state. Delete or rename it.")
 
 
@@ -133,7 +133,8 @@ def by_state(vectors: FromPandas, labelled: Labelled, name: str) -> Any:
 
 def _key(label: Hashable) -> str:
     """A file that pandas reads has numbers for its index and text for its header."""
-    return str(label).strip().removesuffix(".0")
+    text = str(label).strip()
+    return text.removesuffix(".0") if text.removesuffix(".0").lstrip("-").isdigit() else text
 
 
 def _places(labels: list[Hashable], what: str) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """Corrects Gauss-Seidel sweeps on ever coarser systems, so that the steps needed do not grow with the lifetime.
 
-Each level takes two steps of least residual for every step of the finer one: the K-cycle of Notay and Vassilevski.
+Each level takes two conjugate steps for every step of the finer one: the K-cycle of Notay and Vassilevski. Steps of
+least residual would come to a halt on uneven meshes.
 """
 
 import numpy as np
@@ -15,8 +16,8 @@ from statevalue.solvers.system import System
 
 _COARSEST = 1500  # states
 _MOST_KEPT = 0.45  # of the states. At a half, the coarser levels would cost as much as the finest, each.
-_WINDOW = 12  # steps in which the residual must shrink to a quarter
-_OVERSHOOT = 1.5  # a correction that is constant over each group falls short
+_WINDOW = 10  # steps in which the residual must shrink to a quarter
+_OVERSHOOT = 1.4  # a correction that is constant over each group falls short
 _EXACT = Target(np.zeros(1), 0.0)
 
 
@@ -49,7 +50,8 @@ class Multilevel:
             if residual <= target.residual(largest, row):
                 return
             residuals.append(residual)
-            if len(residuals) > 2 * _WINDOW and not residual < residuals[-1 - _WINDOW] / 4:
+            is_judged = len(residuals) >= 2 * _WINDOW
+            if is_judged and not min(residuals[-_WINDOW:]) < min(residuals[-2 * _WINDOW : -_WINDOW]) / 4:
                 raise Stalled(f"{_WINDOW} steps no longer cut the residual to a quarter")
 
 
@@ -74,14 +76,14 @@ class _Search:
         self._level = level
         self.x, self.r, self._z, self._q, self._last_z, self._last_q = np.zeros((6, len(level.traffic)))
         self._coarser = _Search(level.coarser) if isinstance(level.coarser, _Level) else level.coarser
-        self._last_square = np.inf
+        self._last_energy = np.inf
 
     def restart(self, guess: float = 0.0) -> None:
         """Start from one value for all states, with the right-hand side in `r`."""
         self.x.fill(guess)
         if guess:
             self.r -= guess * self._level.leak
-        self._last_square = np.inf
+        self._last_energy = np.inf
 
     def step(self) -> tuple[float, float]:
         """Return the largest residual and the largest value."""
@@ -89,12 +91,11 @@ class _Search:
         lower, upper, z, q = factors.lower, factors.upper, self._z, self._q
         factors.forward(_sweep_forward, lower, self.r, z)
         factors.backward(_correct_and_sweep_back, lower, upper, level.group, self._correction(), z, q)
-        parts = factors.forward(_finish_product, lower, level.traffic, z, q, self._last_q, self.r)
-        square, with_last, with_residual = np.sum(parts, axis=0).tolist()
-        overlap = with_last / self._last_square
-        square -= overlap * with_last
-        self._last_square = square if square > 0 else np.inf
-        length = with_residual / self._last_square
+        parts = factors.forward(_finish_product, lower, level.traffic, z, q, self._last_z, self._last_q, self.r)
+        z_q, z_last_q, last_z_q, z_r = np.sum(parts, axis=0).tolist()
+        overlap = last_z_q / self._last_energy
+        self._last_energy = z_q - overlap * z_last_q or np.inf
+        length = z_r / self._last_energy
         vectors = (z, q, self._last_z, self._last_q, self.x, self.r)
         residuals, values = zip(*factors.forward(_advance, overlap, length, factors.pivot, *vectors), strict=True)
         return max(residuals), max(values)
@@ -152,17 +153,26 @@ def _correct_and_sweep_back(
 
 @borrowing_kernel
 def _finish_product(
-    start: int, stop: int, lower: Triangle, traffic: Floats, z: Floats, q: Floats, last_q: Floats, r: Floats
-) -> tuple[float, float, float]:
-    square = with_last = with_residual = 0.0
+    start: int,
+    stop: int,
+    lower: Triangle,
+    traffic: Floats,
+    z: Floats,
+    q: Floats,
+    last_z: Floats,
+    last_q: Floats,
+    r: Floats,
+) -> tuple[float, float, float, float]:
+    """Also return some inner products, weighted by traffic."""
+    z_q = z_last_q = last_z_q = z_r = 0.0
     for i in range(np.uint64(start), np.uint64(stop)):
-        product = q[i] - row_times(lower, i, z)
-        q[i] = product
-        weighted = traffic[i] * product
-        square += weighted * product
-        with_last += weighted * last_q[i]
-        with_residual += weighted * r[i]
-    return square, with_last, with_residual
+        q[i] -= row_times(lower, i, z)
+        weighted = traffic[i] * z[i]
+        z_q += weighted * q[i]
+        z_last_q += weighted * last_q[i]
+        last_z_q += traffic[i] * last_z[i] * q[i]
+        z_r += weighted * r[i]
+    return z_q, z_last_q, last_z_q, z_r
 
 
 @borrowing_kernel

@@ -8,6 +8,7 @@ from statevalue.solvers.inputs import SUMS_TO_ONE
 MOST_ROUNDING = 0.02
 
 _FEWEST_DIGITS = 2
+_FEWEST_SIGNIFICANT = 3
 _MOST_DIGITS = 6
 
 
@@ -20,7 +21,7 @@ def rounding_of(chance: Floats, row: Ints) -> Floats:
     # A zero among many may hide something small, but then as a rule only one does.
     entries = sum_by(row, chance > 0, 0) + (sum_by(row, chance == 0, 0) > 0) * (decimals > _FEWEST_DIGITS)
     unit = 10.0 ** np.ceil(np.log10(np.where(chance > 1e-300, chance, 1.0)))
-    significant = _most_digits(chance / unit, row)
+    significant = np.maximum(_most_digits(chance / unit, row), _FEWEST_SIGNIFICANT)
     allowed = np.maximum(entries * 10.0**-decimals, sum_by(row, unit * (chance > 0), 0) * 10.0**-significant) / 2
     return np.asarray(np.minimum(allowed, MOST_ROUNDING) - SUMS_TO_ONE)
 
