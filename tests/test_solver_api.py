@@ -160,7 +160,7 @@ assert_type(statevalue.solve("model.csv", discount=1, policy=policy, start={1: 1
 assert_type(statevalue.solve(pl.DataFrame(), discount=1, optimal=True), Result)
 statevalue.solve(P, [1], discount=1, tolerence=0.1)  # wrong
 statevalue.solve(P, [1], discount=1, solver="dense")  # wrong
-statevalue.solve(P, [1], discount=1, optimal=True)  # wrong
+statevalue.solve(P, [1], discount=1, optimal="yes")  # wrong
 statevalue.solve("model.csv", discount=1, nextstate="to")  # wrong
 statevalue.Solver(P, discount=1, solver="random-walks")  # wrong
 statevalue.Solver(P, discount=1).solve([1], transpose=True)  # wrong
