@@ -222,9 +222,3 @@ def _normalised(text: pl.Series) -> pl.Series:
 
 def is_all_ascii(text: pl.Series) -> bool:
     return text.str.len_bytes().equals(text.str.len_chars())
-
-
-def names_a_total(label: object) -> bool:
-    """pandas calls its margins All, and R calls them Sum. In other spellings, those may well be states."""
-    text = str(label).strip()
-    return text in ("All", "Sum") or re.fullmatch(r"(?i)(grand |row |column )?totals?:?", text) is not None

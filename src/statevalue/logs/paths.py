@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Ints, first_of_runs, places_within
-from statevalue._support.labels import as_text, names_a_total
+from statevalue._support.labels import as_text
+from statevalue._support.totals import names_a_total
 from statevalue.errors import InputError, quoted
 from statevalue.logs.asking import Choice, OpenQuestions, Question
 from statevalue.logs.columns import find_named, find_roles, unused_columns

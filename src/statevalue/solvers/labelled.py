@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue._support.labels import names_a_total
+from statevalue._support.totals import names_a_total
 from statevalue.errors import InputError, quoted
 from statevalue.solvers.inputs import as_floats, rescaled
 from statevalue.solvers.rounding import MOST_ROUNDING, rounding_of
