@@ -290,6 +290,7 @@ def test_a_reward_wrapper_is_found_where_no_walk_earns_anything():
 
 
 @pytest.mark.parametrize("model", [np.array([]), [[[1, 0], [1]], [[1, 0], [0, 1]]]])
+@pytest.mark.filterwarnings("ignore:Creating an ndarray from ragged")  # before NumPy 1.24
 def test_a_misshapen_array_is_named(model):
     with pytest.raises(InputError, match="transition matrix"):
         statevalue.solve(model, [1, 1], discount=0.9, optimal=bool(len(model)))

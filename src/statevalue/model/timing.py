@@ -37,7 +37,8 @@ def _time_passed(took: _Took, rate: float) -> Floats:
     """Time is discounted as it passes."""
     if not rate:
         return took.time
-    return np.asarray(-np.expm1(-rate * took.time) / rate - np.exp(-rate * took.time) * rate * took.variance / 2)
+    with np.errstate(invalid="ignore"):  # some builds of NumPy warn of a NaN here
+        return np.asarray(-np.expm1(-rate * took.time) / rate - np.exp(-rate * took.time) * rate * took.variance / 2)
 
 
 class Timing:
