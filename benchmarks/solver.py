@@ -180,7 +180,13 @@ def compare(name, problem, first):
     winner = next((name for name in times if times[name] == best), "none in a minute")
     ratios = best / seconds, best / alone
     print_row(
-        name, problem[2], solution.method, f"{seconds:.3g}", winner, f"{best:.3g}", *(f"{r:.1f}×" for r in ratios)
+        name,
+        problem[2],
+        solution.method,
+        f"{seconds:.3g}",
+        winner,
+        f"{best:.3g}",
+        *(f"{ratio:.1f}×" if ratio >= 0.05 else "under 0.05×" for ratio in ratios),
     )
     return ratios
 
