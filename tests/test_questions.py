@@ -502,7 +502,11 @@ def test_intervals_cover():
     assert 0.93 < np.mean(list(coverage.values())) < 0.975
 
 
-def test_a_line_of_totals_is_no_path():
-    paths = {"path": ["a > b", "b", "Total"], "won": [1, 2, 3], "lost": [5, 5, 10]}
+@pytest.mark.parametrize("label", ["Total", "Gesamt", "overall", "Grand total:"])
+def test_a_line_of_totals_is_no_path(label):
+    outcomes = {"path": "path", "conversions": "won", "failures": "lost"}
+    paths = {"path": ["a > b", "b", label], "won": [1, 2, 3], "lost": [5, 5, 10]}
     with pytest.raises(statevalue.InputError, match="looks like a total"):
-        statevalue.attribute(paths, path="path", conversions="won", failures="lost")
+        statevalue.attribute(paths, **outcomes)
+    paths["path"][0] = f"a > {label}"  # then it is a state like any other
+    assert statevalue.attribute(paths, **outcomes).total == 6

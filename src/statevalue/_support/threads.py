@@ -31,6 +31,8 @@ class Workers:
 
     def map(self, task: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:
         """Run `task` on every item. Items go to whichever thread is free; outputs keep their order."""
+        if len(items) == 1:
+            return [task(items[0])]
         outputs: dict[int, Output] = {}
         waiting = list(enumerate(items))[::-1]
 

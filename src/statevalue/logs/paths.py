@@ -8,7 +8,7 @@ import polars as pl
 
 from statevalue._support.arrays import Ints, first_of_runs, places_within
 from statevalue._support.labels import as_text
-from statevalue._support.totals import names_a_total
+from statevalue._support.totals import may_name_a_total
 from statevalue.errors import InputError, quoted
 from statevalue.logs.asking import Choice, OpenQuestions, Question
 from statevalue.logs.columns import find_named, find_roles, unused_columns
@@ -146,7 +146,11 @@ def _converting_steps(walks: pl.DataFrame, states: pl.Series, lengths: Ints) -> 
 
 def _check_has_no_total(batch: Batch, path: str) -> None:
     last = batch.frame.height - 1
-    if last > 0 and names_a_total(label := batch.frame[path][last]):
+    label = batch.frame[path][last] if last > 0 else None
+    if not isinstance(label, str) or not may_name_a_total(label):
+        return
+    is_a_state_too = batch.frame[path].head(last).cast(pl.String).str.contains(label.strip(), literal=True).any()
+    if not is_a_state_too:
         batch.fail(last, lambda _: f"{quoted(label)} looks like a total, which is no path. Delete that line.")
 
 

@@ -15,7 +15,7 @@ from statevalue.solvers.krylov import Krylov
 from statevalue.solvers.method import Method, Stage, Stalled, Target
 from statevalue.solvers.multilevel import Multilevel
 from statevalue.solvers.reductions import WORTHWHILE, in_degrees
-from statevalue.solvers.shape import Shape, measure
+from statevalue.solvers.shape import Shape
 from statevalue.solvers.sweeps import Sweeps
 from statevalue.solvers.system import System
 from statevalue.solvers.tarjan import find_components
@@ -27,7 +27,7 @@ def candidates(system: System, *, connected: bool, first: bool) -> Iterator[Call
     """Yield the methods worth trying, best first. Each measurement is made only if the methods before it failed."""
     if system.size <= 300:
         yield partial(DenseLU, system, "the system is small")
-    shape = measure(system)
+    shape = Shape(system)
     sweeps = partial(Sweeps, system, "a few steps reach very many states")
     may_sweep = shape.spreads and system.leak.min() >= 0
     if may_sweep and first and not system.is_worth_compiling():
@@ -62,7 +62,7 @@ def _walks_are_long(system: System) -> bool:
 
 def _without_compiling(system: System) -> Iterator[Callable[[], Method]]:
     """Yield methods that are a little slower on some chains, and spare a first run many seconds of compiling."""
-    if system.size <= 3000 or system.is_worth_compiling() or system.leak.min() < 0 or measure(system).spreads:
+    if system.size <= 3000 or system.is_worth_compiling() or system.leak.min() < 0 or Shape(system).spreads:
         return
     if has_small_factors(system.matrix):
         yield partial(SparseLU, system, "the system is narrow, so its factors are small")

@@ -1,6 +1,6 @@
 """A look at the neighbourhoods of a few states, which costs the same for any size of system."""
 
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,45 +8,54 @@ from statevalue.solvers.system import System
 
 _STEPS = 11
 _MANY_STATES = 700
+_MAJORITY = 3  # of five states
 
 
-@dataclass(frozen=True)
 class Shape:
-    spreads: bool  # a few steps reach very many states: true of random graphs, false of grids
-    is_mesh: bool  # most moves have one that goes straight back, so components are few
-    is_thin: bool  # most states have one or two successors
+    def __init__(self, system: System) -> None:
+        self._size = system.size
+        self._indptr = system.indptr.data  # a few entries are read far faster through a memoryview
+        self._indices = system.indices.data
+        self._sample: list[int] = np.linspace(0, system.size - 1, 45, dtype=np.int64).tolist()
 
+    @cached_property
+    def spreads(self) -> bool:
+        """A few steps reach very many states: true of random graphs, false of grids."""
+        votes = {True: 0, False: 0}
+        for state in self._sample[4::9]:
+            vote = self._spreads_from(state)
+            votes[vote] += 1
+            if votes[vote] == _MAJORITY:
+                break
+        return votes[True] == _MAJORITY
 
-def measure(system: System) -> Shape:
-    sample = np.linspace(0, system.size - 1, 45, dtype=np.int64).tolist()
-    spreads = np.mean([_spreads_from(system, state) for state in sample[4::9]]) > 0.5
-    is_thin = np.mean([len(_successors(system, state)) <= 2 for state in sample]) > 0.4
-    return Shape(spreads=bool(spreads), is_mesh=_is_mesh(system, sample), is_thin=bool(is_thin))
+    @cached_property
+    def is_mesh(self) -> bool:
+        """Most moves have one that goes straight back, so components are few."""
+        leads_back = []
+        for state in self._sample:
+            for other in self._successors(state)[:4]:
+                if other != state:
+                    leads_back.append(state in self._successors(other))
+        return sum(leads_back) > 0.7 * len(leads_back)
 
+    @cached_property
+    def is_thin(self) -> bool:
+        """Most states have one or two successors."""
+        return sum(len(self._successors(state)) <= 2 for state in self._sample) > 0.4 * len(self._sample)
 
-def _successors(system: System, state: int) -> list[int]:
-    row = system.indices[system.indptr[state] : system.indptr[state + 1]]
-    return list(row[:_MANY_STATES].tolist())
+    def _successors(self, state: int) -> memoryview:
+        return self._indices[self._indptr[state] : self._indptr[state + 1]][:_MANY_STATES]
 
-
-def _spreads_from(system: System, start: int) -> bool:
-    enough = min(_MANY_STATES, system.size // 2)
-    seen = {start}
-    frontier = [start]
-    for _ in range(_STEPS):
-        known = set(seen)
-        for state in frontier:
-            seen.update(_successors(system, state))
-            if len(seen) >= enough:
-                return True
-        frontier = list(seen - known)
-    return False
-
-
-def _is_mesh(system: System, sample: list[int]) -> bool:
-    leads_back = []
-    for state in sample:
-        for other in _successors(system, state)[:4]:
-            if other != state:
-                leads_back.append(state in _successors(system, other))
-    return sum(leads_back) > 0.7 * len(leads_back)
+    def _spreads_from(self, start: int) -> bool:
+        enough = min(_MANY_STATES, self._size // 2)
+        seen = {start}
+        frontier = [start]
+        for _ in range(_STEPS):
+            known = set(seen)
+            for state in frontier:
+                seen.update(self._successors(state))
+                if len(seen) >= enough:
+                    return True
+            frontier = list(seen - known)
+        return False

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict, cast, get_args
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict, cast, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,8 +17,6 @@ from statevalue.errors import NO_VALUES, ConvergenceError, InputError, check_cho
 from statevalue.solvers.certify import Certified
 from statevalue.solvers.classic import Iteration, RowCountLU, dense_lu
 from statevalue.solvers.dense import DenseSystem, is_full, row_sums
-from statevalue.solvers.direct import check_solvable
-from statevalue.solvers.exact import MOST_STATES, Exact, relative_error
 from statevalue.solvers.inputs import (
     Chain,
     Matrix,
@@ -28,6 +26,7 @@ from statevalue.solvers.inputs import (
     ending_and_total,
 )
 from statevalue.solvers.labelled import Labelled, by_state, in_row_order
+from statevalue.solvers.long_walks import ByElimination, ByJumps, can_do_better, for_long_walks
 from statevalue.solvers.method import Planner, Singular, Stage, Stalled
 from statevalue.solvers.plan import Plan, after_reading, automatic
 from statevalue.solvers.random_walks import RandomWalks
@@ -43,8 +42,6 @@ SOLVERS: tuple[SolverName, ...] = get_args(SolverName)
 TOLERANCE = 1e-8
 
 _NAMED: dict[SolverName, Planner] = {"dense-lu": dense_lu, "row-count-lu": RowCountLU, "iteration": Iteration}
-_EXACT_IF_IN_DOUBT = 300  # states
-_RARELY_LEFT = 0.01
 _NO_DISCOUNT = 1e-100  # a discount below this is 0 to every digit, and dividing by it could overflow
 
 
@@ -65,11 +62,6 @@ class _Arguments(TypedDict):
     solver: SolverName
     threads: int | None
     labels: NotRequired[Labelled]
-
-
-class _OfJumps(NamedTuple):
-    certified: Certified
-    diagonal: Floats
 
 
 class Solver:
@@ -97,7 +89,7 @@ class Solver:
         labelled = in_row_order(transitions, rescale=rescale)
         transitions = labelled.matrix
         self._labels = labelled._replace(matrix=None)
-        self._fallback: Exact | _OfJumps | None = None
+        self._fallback: ByElimination | ByJumps | None = None
         self.discount = check_fraction("discount", discount)
         check_solver_options(tolerance, solver, threads)
         self.tolerance = float(tolerance)
@@ -212,10 +204,7 @@ class Solver:
         stages = self._certified.method.stages()
         if self._fallback is None:
             return tuple(stages)
-        later = (
-            [self._fallback.stage] if isinstance(self._fallback, Exact) else self._fallback.certified.method.stages()
-        )
-        return (*(replace(stage, abandoned=True) for stage in stages), *later)
+        return (*(replace(stage, abandoned=True) for stage in stages), *self._fallback.stages())
 
     @cached_property
     def _chain(self) -> Chain:
@@ -276,35 +265,13 @@ class Solver:
         if self._fallback is None:
             try:
                 x, bounds = self._certified.solve(b, tolerance, start, per_state=per_state)
-                # A small system can afford to keep the digits of even its smallest values.
-                size = x.shape[1]
-                may_be_exact = self._name == "auto" and size <= _EXACT_IF_IN_DOUBT and relative_error(size) < tolerance
-                if not (
-                    per_state
-                    and may_be_exact
-                    and (max(tolerance, TOLERANCE) * np.abs(x) < bounds[:, None])[x != 0].any()
-                ):
+                if not (per_state and self._name == "auto" and can_do_better(x, bounds, tolerance, TOLERANCE)):
                     return x, bounds
             except Stalled:
                 if self._name != "auto" or self._is_dense:
                     raise
-            self._fallback = self._for_long_walks()
-        if isinstance(self._fallback, _OfJumps):
-            return self._fallback.certified.solve(b / self._fallback.diagonal, tolerance, start, per_state=per_state)
-        if tolerance < relative_error(b.shape[1]):
-            raise Stalled(f"it reached {relative_error(b.shape[1]):.1e}")
-        with np.errstate(all="ignore"):
-            return self._fallback.solve(b)
-
-    def _for_long_walks(self) -> Exact | _OfJumps:
-        system = self._certified.system
-        if system.size <= MOST_STATES:
-            return Exact(system)
-        check_solvable(system)
-        of_jumps, diagonal = system.of_jumps()
-        if diagonal.min() > _RARELY_LEFT:
-            raise Stalled("some walks last too long for double precision")
-        return _OfJumps(self._plan(of_jumps), diagonal)
+            self._fallback = for_long_walks(self._certified.system, self._plan)
+        return self._fallback.solve(b, tolerance, start, per_state=per_state)
 
     def _solve(self, b: Floats, start: Floats | None, tolerance: float, per_state: bool) -> tuple[Floats, Floats]:
         values, bounds = self._by_any_means(self._right_hand_side(b), start, tolerance, per_state)

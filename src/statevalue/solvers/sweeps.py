@@ -48,6 +48,10 @@ def _bands_of(system: System, inverse: Floats) -> list[_Band]:
     ]
 
 
+def _largest(columns: Floats) -> Floats:
+    return np.asarray(np.maximum(columns.max(axis=0), -columns.min(axis=0)))
+
+
 class Sweeps:
     """x ← x + D⁻¹(b − Ax), band by band. Then a constant is added to x so that the next change averages zero.
 
@@ -99,9 +103,9 @@ class Sweeps:
         while True:
             found = np.empty((len(self._bands), 3, len(rows)))
             for band, of_band in zip(self._bands, found, strict=True):
-                of_pieces = self._system.workers.map(partial(sweep, x, b, level, following), band.pieces)
-                of_band[:] = np.max(of_pieces, axis=0)
-                of_band[_TOTAL_CHANGE] = band.echo * sum(each[_TOTAL_CHANGE] for each in of_pieces)
+                of_pieces = np.array(self._system.workers.map(partial(sweep, x, b, level, following), band.pieces))
+                of_pieces.max(axis=0, out=of_band)
+                of_band[_TOTAL_CHANGE] = band.echo * of_pieces[:, _TOTAL_CHANGE].sum(axis=0)
                 if band is not self._bands[-1]:
                     x[band.rows] = following[band.rows]
             self._sweeps += 1
@@ -120,13 +124,16 @@ class Sweeps:
 
     def _numpy_sweep(self, x: Floats, b: Floats, level: Floats, out: Floats, piece: tuple[int, int]) -> Floats:
         rows = slice(*piece)
-        values = x[rows] + level
+        values = np.add(x[rows], level, out=out[rows])
+        largest = _largest(values)
+        values *= self._system.leak[rows, None]
         residual = self._system.flow(x, piece)
         residual += b[rows]
-        residual -= self._system.leak[rows, None] * values
-        change = residual * self._inverse[rows, None]
-        np.add(x[rows], change, out=out[rows])
-        return np.array([np.abs(residual).max(axis=0), change.sum(axis=0), np.abs(values).max(axis=0)])
+        residual -= values
+        worst = _largest(residual)
+        residual *= self._inverse[rows, None]
+        np.add(x[rows], residual, out=out[rows])
+        return np.array([worst, residual.sum(axis=0), largest])
 
     def _compiled_sweep(self, x: Floats, b: Floats, level: Floats, out: Floats, piece: tuple[int, int]) -> Floats:
         sweep = _sweep_one if len(level) == 1 else _sweep_lanes

@@ -21,6 +21,8 @@ AHEAD = 24  # how many entries ahead of their use kernels ask for scattered memo
 SPLITTER = 2.0**22  # adding and removing it rounds to a multiple of 2⁻³⁰, and sums of those are exact
 
 _ENTRIES_PER_CHUNK = 1 << 18
+_MANY_ROWS = 3000
+_SHORT_ROW = 24  # entries, which can be added one by one with no more error than in pairs
 
 
 @dataclass
@@ -93,7 +95,9 @@ class System:
     def _weights_without_loops(self) -> Floats:
         """A move from a state to itself cancels out of its equation."""
         rows = np.repeat(np.arange(self.size, dtype=self.indices.dtype), np.diff(self.indptr))
-        return np.where(rows == self.indices, 0.0, self.weights)
+        weights = self.weights.copy()
+        weights[np.flatnonzero(rows == self.indices)] = 0.0
+        return weights
 
     def sum_rows(self, entries: Floats) -> Floats:
         return sum_rows(self.indptr, entries)
@@ -174,7 +178,11 @@ class System:
 
 
 def sum_rows(indptr: Ints, entries: Array) -> Floats:
-    sums = np.zeros(len(indptr) - 1)
+    rows = len(indptr) - 1
+    if rows > _MANY_ROWS and np.diff(indptr).max() <= _SHORT_ROW:  # NumPy takes long to start on each row
+        in_one_column = sp.csr_array((entries, np.zeros(len(entries), indptr.dtype), indptr), (rows, 1))
+        return np.asarray(in_one_column @ np.ones(1))
+    sums = np.zeros(rows)
     filled = np.flatnonzero(indptr[1:] > indptr[:-1])
     if filled.size:
         sums[filled] = np.add.reduceat(entries, indptr[filled])
@@ -183,8 +191,10 @@ def sum_rows(indptr: Ints, entries: Array) -> Floats:
 
 def split_sums(indptr: Ints, chances: Floats) -> tuple[Floats, Floats]:
     """Return each row's sum as a part that is exact and a remainder whose rounding error is negligible."""
-    coarse = chances + SPLITTER - SPLITTER
-    return sum_rows(indptr, coarse), sum_rows(indptr, chances - coarse)
+    part = chances + SPLITTER
+    part -= SPLITTER
+    coarse = sum_rows(indptr, part)
+    return coarse, sum_rows(indptr, np.subtract(chances, part, out=part))
 
 
 @kernel

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from statevalue._support.arrays import Floats
+from statevalue._support.totals import may_name_a_total
 from statevalue.errors import quoted
 from statevalue.logs.asking import Choice, Question
 from statevalue.logs.doubts.doubt import Doubt, Findings, Parsed
@@ -16,7 +17,6 @@ from statevalue.tables.batch import Batch
 _MOST_REPEATED = 0.2
 _COLUMNS_OFFERED = 4
 _FOOTER_ROWS = 4
-_TOTALS = ("total", "totals", "total:", "grand total", "all", "overall", "sum", "summe", "gesamt", "totaal", "totale")
 
 
 class RepeatedRows(Doubt):
@@ -82,6 +82,6 @@ class TotalsRow(Doubt):
 
 
 def _refuse_if_labelled_a_total(batch: Batch, row: int) -> None:
-    labels = [cell for cell in batch.frame.row(row) if isinstance(cell, str) and cell.strip().casefold() in _TOTALS]
+    labels = [cell for cell in batch.frame.row(row) if isinstance(cell, str) and may_name_a_total(cell)]
     if labels:
         batch.fail(row, lambda _: f"{quoted(labels[0])} adds up the rows above it, so it is no step. Delete that line.")
