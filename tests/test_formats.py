@@ -28,6 +28,10 @@ def test_a_released_learner_goes_on_exactly(tmp_path, release, name):
     learner = statevalue.load(release / f"{name}.learner", features=case.own_features)
     learner.save(tmp_path / "again")
     saved_again = statevalue.load(tmp_path / "again", features=case.own_features)
+    if name == "lstd-pieces":  # 0.1.0 went on to drop the traces of all but one of its interleaved episodes
+        for each in (learner, saved_again):
+            assert case.go_on(each)[: len(case.asked)] == answers_of(release, f"{name}.learner", len(case.asked))
+        return
     for each in (learner, saved_again, case.first_part()):
         assert case.go_on(each) == answers_of(release, f"{name}.learner")
 

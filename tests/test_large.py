@@ -214,7 +214,7 @@ def test_lstd_has_the_same_values_and_errors_by_the_ways_for_large_logs(monkeypa
     log = problem.simulate(steps=8000, time_limit=20)
     plain = statevalue.estimate(log, discount=0.9999, method="lstd")
     monkeypatch.setattr("statevalue.learners.least_squares._DIRECT_UP_TO", 0)
-    monkeypatch.setattr("statevalue.learners.lstd.MOST_STEPS_AT_ONCE", 1000)
+    monkeypatch.setattr("statevalue.learners.lstd_family.STEPS_WORTH_ADDING_UP", 1000)
     large = statevalue.estimate(log, discount=0.9999, method="lstd")
     assert large.values == pytest.approx(plain.values, rel=1e-6, nan_ok=True)
     assert large.stderr == pytest.approx(plain.stderr, rel=0.03, nan_ok=True)

@@ -85,8 +85,9 @@ def test_a_truncated_step_bootstraps_and_a_terminated_one_does_not(make):
         learner.update("rich", 8, None, terminated=True)
         learner.update("cut", 1, "rich", truncated=True)
     # Monte Carlo never bootstraps: it has no whole return from the cut step.
-    cut = np.nan if isinstance(learner, MonteCarlo) else 5
-    expected = pytest.approx([1, 8, cut, np.nan], rel=1e-3, nan_ok=True)
+    unseen = np.nan if learner.initial is None else learner.initial
+    cut = unseen if isinstance(learner, MonteCarlo) else 5
+    expected = pytest.approx([1, 8, cut, unseen], rel=1e-3, nan_ok=True)
     assert learner.predict(["ends", "rich", "cut", "never seen"]) == expected
 
 
@@ -167,7 +168,10 @@ def test_divergence_stops_and_names_the_step_size(make):
 def test_initial_values(make):
     learner = make(discount=1, initial={"A": 10, "B": 4})
     learner.update("A", 2, None, terminated=True)
-    assert learner.predict(["A", "B"]) == same([6, np.nan])
+    assert learner.predict(["A", "B", "C"]) == same([6, 4, np.nan])
+    learner = make(discount=1, features=np.eye(2), initial=[10, 4])
+    learner.update(0, 2, None, terminated=True)
+    assert [*learner.predict([0, 1]), *learner.predict([1])] == same([6, 4, 4])
     with pytest.raises(InputError, match="4 features"):
         make(discount=1, features=PHI, initial=[1, 2])
 

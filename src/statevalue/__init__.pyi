@@ -27,10 +27,14 @@ from .errors import ConvergenceError as ConvergenceError
 from .errors import DivergenceError as DivergenceError
 from .errors import InputError as InputError
 from .errors import StatevalueError as StatevalueError
-from .learners.features import FeatureMap as FeatureMap
-from .learners.features import FeatureTable as FeatureTable
-from .learners.features import Interpolation as Interpolation
-from .learners.features import TileCoding as TileCoding
+from .learners.features.aggregation import Aggregation as Aggregation
+from .learners.features.fourier import Fourier as Fourier
+from .learners.features.functions import BatchFeatures as BatchFeatures
+from .learners.features.interpolation import Interpolation as Interpolation
+from .learners.features.maps import FeatureMap as FeatureMap
+from .learners.features.radial import RadialBasis as RadialBasis
+from .learners.features.table import FeatureTable as FeatureTable
+from .learners.features.tiles import TileCoding as TileCoding
 from .learners.fixed_point import fixed_point as fixed_point
 from .learners.ilstd import ILSTD as ILSTD
 from .learners.learner import Learner as Learner
@@ -40,6 +44,8 @@ from .learners.monte_carlo import MonteCarlo as MonteCarlo
 from .learners.mr import MR as MR
 from .learners.recursive import RecursiveLSTD as RecursiveLSTD
 from .learners.td import TD as TD
+from .learners.tdc import TDC as TDC
+from .learners.true_online import TrueOnlineTD as TrueOnlineTD
 from .model.uncertainty import Interval as Interval
 from .output.answers import Attribution as Attribution
 from .output.answers import ChainTable as ChainTable

@@ -13,7 +13,8 @@ from statevalue._support.compiled import kernel
 from statevalue._support.graphs import Sparse
 from statevalue._support.keywords import public
 from statevalue.errors import InputError, check_choice, check_fraction, check_whole, plural
-from statevalue.learners.features import FeatureMap, Interpolation
+from statevalue.learners.features.interpolation import Interpolation
+from statevalue.learners.features.maps import FeatureMap
 from statevalue.learners.fixed_point import FixedPoint, fixed_point
 from statevalue.solvers.inputs import SUMS_TO_ONE, Matrix
 from statevalue.solvers.solver import Solver

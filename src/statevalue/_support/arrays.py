@@ -41,6 +41,13 @@ def grown(array: Array, size: int, fill: float = 0) -> Array:
     return larger
 
 
+def widened(rows: Floats, width: int) -> Floats:
+    """Return rows with zeros added, up to `width`."""
+    wider = np.zeros((len(rows), width))
+    wider[:, : rows.shape[1]] = rows
+    return wider
+
+
 def gathered(array: Array, places: Array) -> Array:
     """Return `array[places]` up to twice as fast, for places that are known to be within it."""
     return array.take(places, axis=0, mode="wrap")

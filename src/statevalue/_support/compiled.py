@@ -74,6 +74,19 @@ class _Kernel:
                 scope[name] = scope[name].dispatcher()
 
 
+class _Unchecked(_Kernel):
+    """Numba's check of the arguments' types takes longer than a small kernel does."""
+
+    _entry: NumbaObject = None
+
+    def __call__(self, *arguments: object) -> object:
+        if self._entry is None:
+            import numba
+
+            self._entry = self.dispatcher().compile(tuple(map(numba.typeof, arguments)))
+        return self._entry(*arguments)
+
+
 class _Prefetch(_Kernel):
     def dispatcher(self) -> NumbaObject:
         from statevalue._support.intrinsics import prefetch
@@ -118,15 +131,18 @@ def inlined(function: Function) -> Function:
     return cast(Function, _Kernel(function, {"inline": "always"}))
 
 
-def entry_point(function: Callable[..., object], *examples: object) -> NumbaObject:
-    """Return a kernel compiled for arguments like the examples. It checks no types, so callers must keep to them."""
-    import numba
+def unchecked_kernel(function: Function) -> Function:
+    """Like `borrowing_kernel`, but the types of its first call are taken for granted in all others.
 
-    dispatcher: NumbaObject = function  # Numba's own already, if another kernel calls it
-    if isinstance(function, _Kernel):
-        dispatcher = function.dispatcher()
-    argument_types = tuple(map(numba.typeof, examples))
-    return dispatcher.compile(argument_types)
+    So its arrays must be contiguous, and those that it writes to must be the package's own.
+    """
+    return cast(Function, _Unchecked(function, {"_nrt": False, "fastmath": {"reassoc"}}))
+
+
+def helper(function: Function) -> Function:
+    """Mark a part of an unchecked kernel. It compiles sooner than one that is `inlined`."""
+    options = {"_nrt": False, "fastmath": {"reassoc"}, "no_cpython_wrapper": True, "forceinline": True}
+    return cast(Function, _Kernel(function, options))
 
 
 def _prefetch(array: Array, index: object) -> None:

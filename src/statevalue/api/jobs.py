@@ -1,6 +1,6 @@
 """The other calls that take a log. Each is also a command, but for `fit` and `load`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -22,7 +22,7 @@ from statevalue.counts.cluster import Client, count_on_cluster
 from statevalue.counts.counts import Counts, count_here
 from statevalue.counts.evidence import gather_evidence
 from statevalue.errors import InputError
-from statevalue.learners.features import Features
+from statevalue.learners.features.maps import Features
 from statevalue.learners.keywords import MethodName
 from statevalue.learners.methods import Method, wants_of
 from statevalue.logs.inputs import Wants
@@ -207,14 +207,18 @@ def report(
 
 
 @public
-def load(path: FilePath, *, features: Features | None = None) -> Any:
+def load(path: FilePath, *, features: Features | None = None, step_size: Callable[[int], float] | None = None) -> Any:
     """Open a saved learner, which goes on exactly where it stopped, or saved counts.
 
     Code is never stored, so a learner whose features are your own function or class needs them passed again.
+    So does one whose step size is a function.
     """
     stored = read_stored(Path(path), str(path))
     if stored.kind == COUNTS:
         return Counts.from_stored(stored)
-    from statevalue.learners.by_name import learner_from  # it loads every learner
+    from statevalue.control.lspi import LSPI  # these two load every learner
+    from statevalue.learners.by_name import learner_from
 
-    return learner_from(stored, features)
+    if stored.description["learner"] == LSPI.__name__:
+        return LSPI.from_stored(stored, features)
+    return learner_from(stored, features, step_size)

@@ -36,12 +36,15 @@ RANDOM_WALKS: Options = {
 _METHOD = "Method"
 SETTINGS: Options = {
     "trace_decay": Option(
-        float, "LAMBDA", "The decay, for td, td-replace, lstd, rlstd, ilstd and mr. Default: 0.", _METHOD
+        float, "LAMBDA", "The decay, for the td methods, lstd, rlstd, ilstd and mr. Default: 0.", _METHOD
     ),
-    "step_size": Option(float, "ALPHA", "A constant step, for mc, mc-first, td, td-replace and ilstd.", _METHOD),
+    "step_size": Option(float, "ALPHA", "A constant step, for mc, mc-first, the td methods and ilstd.", _METHOD),
     "step_decay": Option(float, "EPISODES", "Shrink the step, so that it is halved after this many episodes.", _METHOD),
+    "correction_step": Option(float, "BETA", "For tdc: the step of its second weights.", _METHOD),
+    "ridge": Option(float, "NUMBER", "For least squares: add this to the diagonal. Default: 0.", _METHOD),
+    "prior": Option(tuple[float, float], "M B", "For lstd, ilstd and mr: start the sums at M times I, and B.", _METHOD),
     "initial": Option(float, "NUMBER", "What every value or weight starts at. Default: 0.", _METHOD),
-    "features": Option(str, "FILE", "A table of state,feature,weight.", _METHOD),
+    "features": Option(str, "FILE|identity", "A table of state,feature,weight, or the state's own numbers.", _METHOD),
     "tiles": Option(int, "N", "Tile-code the numeric --state columns, with N tiles along each.", _METHOD),
     "tilings": Option(int, "N", "How many shifted grids of tiles. Default: 8.", _METHOD),
     "coordinates": Option(int, "M", "For ilstd: move only the M weights with the largest residuals.", _METHOD),
@@ -50,7 +53,7 @@ SETTINGS: Options = {
 }
 METHOD: Options = {
     "method": Option(
-        str, "NAME", "ml, mc, mc-first, td, td-replace, lstd, rlstd, ilstd or mr. Default: ml, with --types.", _METHOD
+        str, "NAME", "ml (default), mc, mc-first, td, td-replace, td-true, tdc, lstd, rlstd, ilstd or mr.", _METHOD
     ),
     **SETTINGS,
 }

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from statevalue.errors import InputError
-from statevalue.learners.features import Features, TileCoding, as_points
+from statevalue.learners.features.maps import Features
+from statevalue.learners.features.points import as_points
+from statevalue.learners.features.tiles import TileCoding
 from statevalue.learners.ilstd import ILSTD
 from statevalue.learners.keywords import TILING
 from statevalue.learners.learner import Learner
@@ -15,7 +17,10 @@ from statevalue.learners.ml import ML
 from statevalue.learners.monte_carlo import MonteCarlo
 from statevalue.learners.mr import MR
 from statevalue.learners.recursive import RecursiveLSTD
+from statevalue.learners.schedule import StepSize
 from statevalue.learners.td import TD
+from statevalue.learners.tdc import TDC
+from statevalue.learners.true_online import TrueOnlineTD
 from statevalue.logs.walks import Walks
 from statevalue.storage.packing import Fields, unpack
 from statevalue.storage.stored import Stored
@@ -31,6 +36,8 @@ LEARNERS = {
     "mc-first": _Named(MonteCarlo, {"visits": "first"}),
     "td": _Named(TD, {"traces": "accumulating"}),
     "td-replace": _Named(TD, {"traces": "replacing"}),
+    "td-true": _Named(TrueOnlineTD, {}),
+    "tdc": _Named(TDC, {}),
     "lstd": _Named(LSTD, {}),
     "rlstd": _Named(RecursiveLSTD, {}),
     "ilstd": _Named(ILSTD, {}),
@@ -56,10 +63,11 @@ def new_learner(name: str, discount: float, given: Fields, walks: Walks | None) 
     return kind(discount=discount, **fixed, **settings)
 
 
-def learner_from(stored: Stored, own_features: Features | None) -> Learner:
+def learner_from(stored: Stored, own_features: Features | None, own_step_size: StepSize | None) -> Learner:
     kinds = {named.kind.saved_as: named.kind for named in LEARNERS.values()}
     kinds[ML.saved_as] = ML
     name = stored.description["learner"]
     if name not in kinds:
         raise InputError(f"{stored.name} holds a learner {name!r}, which this release does not have.")
-    return kinds[name].from_fields(unpack(stored.frame, stored.description["fields"]), own_features, stored.name)
+    saved = unpack(stored.frame, stored.description["fields"])
+    return kinds[name].from_fields(saved, own_features, own_step_size, stored.name)

@@ -12,7 +12,7 @@ from statevalue._support.graphs import Sparse, can_reach, closed_sets, without_r
 from statevalue._support.keywords import public
 from statevalue._support.threads import Workers
 from statevalue.errors import InputError, check_fraction, plural
-from statevalue.learners.features import Features
+from statevalue.learners.features.maps import Features
 from statevalue.learners.least_squares import SeenSystem
 from statevalue.learners.spaces import space_of
 from statevalue.solvers.inputs import Chain, as_vectors, checked_moves
@@ -31,6 +31,16 @@ class FixedPoint:
     weights: Floats
     values: Floats  # Φw*
     visits: Floats  # the long-run share of steps in each state
+    features: Sparse  # Φ
+
+    def projected_error(self, weights: ArrayLike) -> float:
+        """Return the mean squared projected Bellman error of any weights: eᵀ(ΦᵀDΦ)⁺e, where e = Aw + b."""
+        update = self.A @ as_vectors(weights, len(self.b), "weights", 1, unit="features")[0] + self.b
+        phi = self.features
+        gram = sp.csr_array(phi.T @ sp.diags_array(self.visits) @ phi)
+        system = SeenSystem(gram, self.visits @ abs(phi), gram.diagonal())
+        # Only what lies in the span of the features is an error. The rest is rounding.
+        return max(float(update @ system.solve(update, at_any_residual=True)), 0.0)
 
     def __repr__(self) -> str:
         weights = np.array2string(self.weights, precision=6, threshold=10)
@@ -46,16 +56,25 @@ def fixed_point(
     features: Features | None = None,
     trace_decay: float = 0.0,
     start: ArrayLike | None = None,
+    visits: ArrayLike | None = None,
 ) -> FixedPoint:
-    """Return what TD, LSTD and MR tend to, when each episode starts from `start` (by default, anywhere)."""
+    """Return what TD, LSTD and MR tend to, when each episode starts from `start` (by default, anywhere).
+
+    Off-policy, the model is that of the policy to be valued, and `visits` says how often the other is in each state.
+    """
     decay = check_fraction("discount", discount) * check_fraction("trace-decay", trace_decay)
     chain = checked_moves(transitions, Workers())
     size = len(chain.ending)
     moves = sp.csr_array(sp.diags_array(np.ones(size) / chain.row_total) @ chain.moves)
-    visits = _long_run_visits(moves, chain.ending, _starting_chances(start, size))
+    if visits is None:
+        visits = _long_run_visits(moves, chain.ending, _chances("start", start, size))
+    elif start is None:
+        visits = _chances("visits", visits, size)
+    else:
+        raise InputError("`--start` and `--visits` both decide how often each state is seen. Keep one.")
     space = space_of(features)
     rows = space.rows(pl.Series(range(size)))
-    phi = space.matrix(space.phi)[rows]
+    phi = space.matrix()[rows]
     change = discount * (moves @ phi) - phi
     reward = as_vectors(rewards, size, "rewards", 1)[0]
     weighted = sp.csr_array(phi.T @ sp.diags_array(visits))
@@ -71,15 +90,15 @@ def fixed_point(
     if not (np.isfinite(a.data).all() and np.isfinite(b).all()):
         raise InputError("Traces never fade on a walk that never ends. Use a `--discount` or `--trace-decay` below 1.")
     weights = SeenSystem(-a, visits @ abs(phi), visits @ phi.power(2)).solve(b)
-    return FixedPoint(a, b, weights, phi @ weights, visits)
+    return FixedPoint(a, b, weights, phi @ weights, visits, phi)
 
 
-def _starting_chances(start: ArrayLike | None, size: int) -> Floats:
-    if start is None:
+def _chances(name: str, given: ArrayLike | None, size: int) -> Floats:
+    if given is None:
         return np.full(size, 1 / size)
-    chances = as_vectors(start, size, "start", 1)[0]
+    chances = as_vectors(given, size, name, 1)[0]
     if chances.min() < 0 or not chances.any():
-        raise InputError("`--start` needs a chance for each state, none negative and not all zero.")
+        raise InputError(f"`--{name}` needs a chance for each state, none negative and not all zero.")
     return np.asarray(chances / chances.sum())
 
 

@@ -1,22 +1,23 @@
 """Incremental LSTD: LSTD's sums, with one cheap step toward their solution after each transition."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from statevalue._support.arrays import Array, Flags, Floats, Ints
-from statevalue._support.compiled import borrowing_kernel, inlined, kernel
+from statevalue._support.compiled import helper, unchecked_kernel
 from statevalue._support.keywords import public
 from statevalue.errors import check_fraction, check_whole
-from statevalue.learners.driver import Initial
-from statevalue.learners.features import Features
-from statevalue.learners.lstd_family import SteppingRule, SumsLearner, check_prior
-from statevalue.learners.rule import Rule, per_feature, record
-from statevalue.learners.schedule import HISTORY, Rates, advance, is_credible, note_guess, rates_of
-from statevalue.learners.spaces import Phi, Space
-from statevalue.learners.stream import StepArrays
-from statevalue.learners.sums import Prior, SumArrays, add_step, add_surprise
+from statevalue.learners.features.maps import Features
+from statevalue.learners.growing_matrix import add_line
+from statevalue.learners.guesses import Initial
+from statevalue.learners.lstd_family import SteppingRule, SumsLearner, check_prior, check_ridge, start_of_sums
+from statevalue.learners.phi import Phi, row_sizes, row_times
+from statevalue.learners.rule import Rule, per_feature
+from statevalue.learners.schedule import Rates, ScheduledRule, StepSize, advance, check_step_size, is_credible
+from statevalue.learners.spaces import Space
+from statevalue.learners.summing import SumArrays, add_step, add_surprise, reward_of
+from statevalue.learners.sums import Prior
 
 _DIVERGED = -1
 
@@ -28,7 +29,7 @@ class ILSTD(SumsLearner):
     α is `step_size`, or c₀c₁ / (i + c₁) in episode i with c₁ = `step_decay`. M keeps growing, so any such step
     diverges in the end. By default each weight's step is one over a bound on its row of |M|, which grows with it.
 
-    `fit` ends with an exact solve, unless `step_size` or `initial` is given.
+    `fit` only sums and solves, unless `step_size` or `initial` is given.
     """
 
     saved_as = "ILSTD"
@@ -41,26 +42,30 @@ class ILSTD(SumsLearner):
         features: Features | None = None,
         trace_decay: float = 0.0,
         coordinates: int | None = None,
-        step_size: float | None = None,
+        step_size: StepSize | None = None,
         step_decay: float | None = None,
         initial: Initial | None = None,
+        ridge: float = 0.0,
         prior: Prior | None = None,
+        rewards: int | None = None,
     ) -> None:
         if coordinates is not None:
             coordinates = check_whole("coordinates", coordinates)
         self.trace_decay = check_fraction("trace-decay", trace_decay)
         self.coordinates = coordinates
-        self.step_size = step_size
+        self.step_size = check_step_size(step_size, step_decay)
         self.step_decay = step_decay
-        self.prior = check_prior(prior, features)
-        super().__init__(discount, features, initial)
+        self.prior = check_prior(prior)
+        self.ridge = check_ridge(ridge)
+        super().__init__(discount, features, initial, rewards)
 
     def _new_rule(self, space: Space) -> Rule:
         return ILSTDRule(
             space=space,
             discount=self.discount,
             trace_decay=self.trace_decay,
-            prior=self.prior,
+            rewards=self.rewards,
+            prior=start_of_sums(self.prior, self.ridge),
             coordinates=self.coordinates or 0,
             step_size=self.step_size,
             step_decay=self.step_decay,
@@ -68,26 +73,15 @@ class ILSTD(SumsLearner):
         )
 
 
-class _Vectors(NamedTuple):
-    weights: Floats
-    residual: Floats
-    row_bound: Floats
-
-
 @dataclass(kw_only=True, eq=False, repr=False)
-class ILSTDRule(SteppingRule):
+class ILSTDRule(ScheduledRule, SteppingRule):
+    takes_counts = False
+    adjustable = ("settles", "coordinates", "step_size", "step_decay")
     is_transposed = True  # moving one weight changes the residual by a column of M
 
     coordinates: int  # 0 moves them all
-    step_size: float | None
-    step_decay: float | None
 
     row_bound: Floats = per_feature()
-    history: Array = record(HISTORY)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._rates = rates_of(self.discount, self.trace_decay, self.step_size, self.step_decay)
 
     def grow(self, size: int) -> None:
         known = self.size
@@ -97,82 +91,98 @@ class ILSTDRule(SteppingRule):
 
     def start_at(self, new: slice, guess: Floats) -> None:
         super().start_at(new, guess)
-        note_guess(self.history, guess)
+        self.note_guess(guess)
 
     def finish(self) -> None:
         super().finish()
-        if self.settles:
-            note_guess(self.history, self.weights)  # the steps that follow start from these
+        if self.settles:  # the steps that follow start from here
+            self.note_guess(self.weights)
+            involved = np.sort(self.sums.involved)
+            row_sums = abs(self.sums.matrix(involved)).sum(axis=1)
+            self.row_bound[involved] = np.maximum(row_sums, 2 * self.sums.arrays.squares[involved])
 
-    def advance(self, steps: StepArrays, phi: Phi) -> int:
-        vectors = _Vectors(self.weights[: self.size], self.residual, self.row_bound)
-        done = _ilstd(self.sums.arrays, phi, steps, self._rates, vectors, self.history, self.coordinates)
+    def advance(self, steps: Array, rewards: Floats, phi: Phi) -> int:
+        if self.has_paces:
+            self.set_paces(steps)
+        vectors = (self.weights, self.residual, self.row_bound, self.sums.scratch)
+        done = _ilstd(self.sums.arrays, phi, steps, rewards, self.rates, *vectors, self.history, self.coordinates)
         if done == _DIVERGED:
-            self.diverge(self.step_size)
+            self.diverge()
         return done
+
+    def is_step_to_blame(self) -> bool:
+        return self.step_size is not None
 
     def weights_at(self, features: Ints) -> tuple[Floats, Flags]:
         if self.has_diverged:
-            self.diverge(self.step_size)
-        return self.weights[features], self.sums.seen[features]
+            self.diverge()
+        return self.by_feature(self.weights[:, features]), self.sums.seen(features)
 
 
-@borrowing_kernel
-def _move_weight(sums: SumArrays, vectors: _Vectors, j: int, change: float) -> None:
-    vectors.weights[j] += change
-    column = sums.matrix.rows[j]
-    for k in range(column["start"], column["start"] + column["length"]):
-        vectors.residual[sums.matrix.columns[k]] -= change * sums.matrix.values[k]
-
-
-@inlined
+@helper
 def _raise_row_bounds(sums: SumArrays, row_bound: Floats) -> None:
-    tally = sums.tally[0]
     size_of_difference = 0.0
-    for k in range(tally["width"]):
+    for k in range(sums.tally[0]["width"]):
         size_of_difference += abs(sums.difference[k])
-    for place in range(tally["traced"]):
-        i = sums.traced[place]
-        row_bound[i] += abs(sums.trace[i]) * size_of_difference
+    for place in range(sums.traces.length[0]):
+        i = sums.traces.traced[place]
+        row_bound[i] += abs(sums.traces.trace[i]) * size_of_difference
 
 
-@inlined
-def _propose(vectors: _Vectors, step_size: float, change: Floats) -> int:
-    """Write the change that each weight would make, and return the one whose change is largest."""
-    best = 0
-    for j in range(len(change)):
-        if step_size:
-            change[j] = vectors.residual[j] * step_size
-        else:
-            change[j] = vectors.residual[j] / max(vectors.row_bound[j], 1e-300)
-        if abs(change[j]) > abs(change[best]):
-            best = j
-    return best
+@helper
+def _move_weights(
+    sums: SumArrays, weights: Floats, residual: Floats, row_bound: Floats, change: Floats, step_size: float, one: bool
+) -> None:
+    """Move all the weights, or the `one` with the largest residual. A negative step size leaves it to the bounds."""
+    first = 0
+    stop = sums.tally[0]["involved"]
+    if one and stop:
+        best = sums.involved[0]
+        for place in range(1, stop):
+            j = sums.involved[place]
+            if abs(residual[j]) > abs(residual[best]) or (abs(residual[j]) == abs(residual[best]) and j < best):
+                best = j
+                first = place
+        stop = first + 1
+    for place in range(first, stop):
+        j = sums.involved[place]
+        change[place] = residual[j] * step_size if step_size >= 0 else residual[j] / max(row_bound[j], 1e-300)
+    for place in range(first, stop):
+        j = sums.involved[place]
+        weights[j] += change[place]
+        add_line(sums.matrix, j, -change[place], residual)
 
 
-@kernel
+@unchecked_kernel
 def _ilstd(
-    sums: SumArrays, phi: Phi, steps: StepArrays, rates: Rates, vectors: _Vectors, history: Array, coordinates: int
+    sums: SumArrays,
+    phi: Phi,
+    steps: Array,
+    rewards: Floats,
+    rates: Rates,
+    weights: Floats,
+    residual: Floats,
+    row_bound: Floats,
+    change: Floats,
+    history: Array,
+    coordinates: int,
 ) -> int:
     """Return the number of steps taken."""
-    change = np.empty(len(vectors.weights))
-    for t in range(len(steps.state)):
-        if not add_step(sums, phi, steps, t, rates.discount, rates.decay, True):
+    for t in range(len(steps)):
+        step = steps[t]
+        if not add_step(sums, phi, steps, rewards, t, rates.discount, rates.decay, True):
             return t
-        step_size = advance(history, rates, steps.reward[t], steps.starts[t], steps.outcome[t] < 0)
-        add_surprise(sums, steps.reward[t], vectors.weights, vectors.residual)
-        _raise_row_bounds(sums, vectors.row_bound)
-        for _ in range(max(coordinates, 1)):
-            best = _propose(vectors, step_size, change)
-            if coordinates:
-                _move_weight(sums, vectors, best, change[best])
-                continue
-            for j in range(len(change)):
-                _move_weight(sums, vectors, j, change[j])
-        value = feature_sum = 0.0
-        for k in range(phi.indptr[steps.state[t]], phi.indptr[steps.state[t] + 1]):
-            value += phi.data[k] * vectors.weights[phi.indices[k]]
-            feature_sum += abs(phi.data[k])
-        if not is_credible(history, rates, value, feature_sum):
-            return _DIVERGED
-    return len(steps.state)
+        step_size = advance(history, rates, step)
+        if rates.step_size == 0:
+            step_size = -1.0
+        _raise_row_bounds(sums, row_bound)
+        feature_sum = row_sizes(phi, step["state"])[0]
+        for which in range(len(weights)):
+            reward = reward_of(step, rewards, t, which)
+            history[0]["largest_reward"] = max(history[0]["largest_reward"], abs(reward))
+            add_surprise(sums, reward, weights[which], residual[which])
+            for _ in range(max(coordinates, 1)):
+                _move_weights(sums, weights[which], residual[which], row_bound, change, step_size, coordinates > 0)
+            if not is_credible(history, rates, row_times(phi, step["state"], weights[which]), feature_sum):
+                return _DIVERGED
+    return len(steps)

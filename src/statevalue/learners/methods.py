@@ -83,5 +83,5 @@ class Method:
 def values_by_code(learner: "Learner", walks: Walks, listed: Flags) -> Floats:
     """Return a fitted learner's value for each state of the walks, with NaN for those that are not listed."""
     values = np.full(len(walks.states), np.nan)
-    values[listed] = learner.predict(walks.labels.filter(listed))
+    values[listed] = learner.learnt_values(walks.labels.filter(listed))
     return values

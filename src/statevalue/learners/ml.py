@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from math import nan
+from typing import Self
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from statevalue.counts.evidence import Evidence
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import InputError, plural
 from statevalue.learners.learner import Learner
+from statevalue.learners.phi import Phi
 from statevalue.learners.rule import Rule, numbers, part, per_feature, value
-from statevalue.learners.spaces import Lookup, Phi, Space
+from statevalue.learners.sources import Source
+from statevalue.learners.spaces import Lookup, Space
 from statevalue.learners.stream import Stream
 from statevalue.logs.absorbing import Absorbing
 from statevalue.logs.states import States
@@ -41,6 +44,7 @@ class MLRule(Rule):
     takes_counts = True
     needs_successors = False
     fits_a_model = True
+    adjustable = ("discount",)
 
     counts: Counter = part()
     open_rows: Fields | None = value(None)  # the last piece's, as transitions; the next piece may change them
@@ -58,6 +62,7 @@ class MLRule(Rule):
     is_exact: bool = value(False)  # no step has come since the last solve
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.counts = Counter()
         self._solved: SolvedChain | None = None
 
@@ -65,13 +70,18 @@ class MLRule(Rule):
     def absorbing(self) -> Absorbing:
         return Absorbing(self.is_terminal, self.is_goal).take(slice(self.size))
 
+    def adjust(self, like: Self) -> bool:
+        self.steps_due = 0.0
+        self.is_exact = False
+        return super().adjust(like)
+
     def grow(self, size: int) -> None:
         zeros = [0.0] * (size - self.size)
         self.values += zeros
         self.known += zeros
         super().grow(size)
 
-    def step(self, row: int, outcome: int, reward: float, starts: bool) -> None:
+    def step(self, source: Source, row: int, outcome: int, reward: float, starts: bool, ratio: float) -> None:
         values = self.values
         known = self.known
         if outcome == ENDED:
@@ -90,10 +100,12 @@ class MLRule(Rule):
         if len(self.waiting) > 3 * _MOST_WAITING:
             self._count_waiting()
 
-    def learn(self, stream: Stream, phi: Phi) -> None:
+    def learn(self, stream: Stream, source: Source) -> None:
         self.counts.add_transitions(_each_alone(stream.state, stream.outcome, stream))
         self.steps += len(stream)
         self.endings += int(np.count_nonzero(stream.outcome == ENDED))
+        self.steps_due = 0.0
+        self.is_exact = False
 
     def note_ends(self, states: States, open_steps: Steps) -> None:
         absorbing = states.absorbing
@@ -117,10 +129,10 @@ class MLRule(Rule):
         weights[~is_known] = nan
         return weights, ~np.isnan(weights)
 
-    def weight_at(self, feature: int) -> float:
+    def value_of(self, phi: Phi, row: int) -> float:
         self._solve_if_due()
-        if self.known[feature]:
-            return self.values[feature]
+        if self.known[row]:
+            return self.values[row]
         return nan
 
     def _solve_if_due(self) -> None:

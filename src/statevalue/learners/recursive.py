@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from statevalue._support.arrays import Flags, Floats, Ints
-from statevalue._support.compiled import reordering_kernel
+from statevalue._support.arrays import Array, Flags, Floats, Ints
+from statevalue._support.compiled import unchecked_kernel
 from statevalue._support.keywords import public
 from statevalue.errors import InputError, check_fraction
-from statevalue.learners.features import Features
-from statevalue.learners.lstd_family import MOST_STEPS_AT_ONCE, SumsLearner, SumsRule
+from statevalue.learners.features.maps import Features
+from statevalue.learners.lstd_family import SumsLearner, SumsRule, check_ridge
+from statevalue.learners.phi import DENSE_SHARE, Phi
 from statevalue.learners.rule import Rule, value
-from statevalue.learners.spaces import Phi, Space
-from statevalue.learners.stream import StepArrays
-from statevalue.learners.sums import SumArrays, add_step
+from statevalue.learners.spaces import Space
+from statevalue.learners.summing import SumArrays, add_step
+from statevalue.learners.traces import trace_times
 from statevalue.storage.packing import Fields
 
 MOST_FEATURES = 10_000  # the inverse then takes 800 MB
@@ -31,17 +32,28 @@ class RecursiveLSTD(SumsLearner):
     saved_as = "RecursiveLSTD"
 
     @public
-    def __init__(self, *, discount: float, features: Features | None = None, trace_decay: float = 0.0) -> None:
+    def __init__(
+        self,
+        *,
+        discount: float,
+        features: Features | None = None,
+        trace_decay: float = 0.0,
+        ridge: float = 0.0,
+        rewards: int | None = None,
+    ) -> None:
         self.trace_decay = check_fraction("trace-decay", trace_decay)
-        super().__init__(discount, features)
+        self.ridge = check_ridge(ridge)
+        super().__init__(discount, features, rewards=rewards)
 
     def _new_rule(self, space: Space) -> Rule:
-        return RecursiveRule(space=space, discount=self.discount, trace_decay=self.trace_decay)
+        return RecursiveRule(
+            space=space, discount=self.discount, rewards=self.rewards, trace_decay=self.trace_decay, ridge=self.ridge
+        )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class RecursiveRule(SumsRule):
-    takes_counts = True
+    dense_share = DENSE_SHARE
 
     inverse: Floats = value(None)  # it may have room to spare
 
@@ -67,49 +79,53 @@ class RecursiveRule(SumsRule):
         return super().to_fields() | {"inverse": self.inverse[: self.size, : self.size]}
 
     def steps_at_once(self) -> int:
-        return min(MOST_STEPS_AT_ONCE, 1 + _WORK_AT_ONCE // (self.size**2 + 1))
+        return 1 + _WORK_AT_ONCE // (self.size**2 + 1)
 
-    def advance(self, steps: StepArrays, phi: Phi) -> int:
-        return _recurse(self.sums.arrays, phi, steps, self.discount, self.decay, self.inverse, self.size)
+    def advance(self, steps: Array, rewards: Floats, phi: Phi) -> int:
+        left, right = np.empty((2, self.size))
+        return _recurse(self.sums.arrays, phi, steps, rewards, self.discount, self.decay, self.inverse, left, right)
 
     def weights_at(self, features: Ints) -> tuple[Floats, Flags]:
-        seen = self.sums.seen
-
         def apply_inverse(residual: Floats) -> Floats:
+            seen = self.sums.seen(np.arange(self.size))
             padded = np.zeros(self.size)
             padded[seen] = residual
             return (self.inverse[: self.size, : self.size] @ padded)[seen]
 
-        return self.sums.solution(apply_inverse)[features], seen[features]
+        weights = self.sums.solution(features, self.ridge, None if self.ridge else apply_inverse)
+        return self.by_feature(weights), self.sums.seen(features)
 
 
-@reordering_kernel
+@unchecked_kernel
 def _recurse(
-    sums: SumArrays, phi: Phi, steps: StepArrays, discount: float, decay: float, inverse: Floats, size: int
+    sums: SumArrays,
+    phi: Phi,
+    steps: Array,
+    rewards: Floats,
+    discount: float,
+    decay: float,
+    inverse: Floats,
+    left: Floats,
+    right: Floats,
 ) -> int:
     """C ← C − (Cz)(dᵀC) / (1 + dᵀCz), where d = φ − γφ′."""
-    left = np.empty(size)
-    right = np.empty(size)
-    for t in range(len(steps.state)):
-        if not add_step(sums, phi, steps, t, discount, decay, False):
+    size = np.uint64(len(left))  # unsigned, so that no index is checked for being negative
+    for t in range(len(steps)):
+        if not add_step(sums, phi, steps, rewards, t, discount, decay, False):
             return t
-        traced = sums.tally[0]["traced"]
-        left[:] = 0.0
         for i in range(size):
-            for place in range(traced):
-                left[i] += inverse[i, sums.traced[place]] * sums.trace[sums.traced[place]]
-        right[:] = 0.0
+            left[i] = trace_times(sums.traces, inverse[i])
+            right[i] = 0.0
         for k in range(sums.tally[0]["width"]):
-            row = sums.differing[k]
+            row = inverse[sums.differing[k]]
             amount = sums.difference[k]
             for j in range(size):
-                right[j] += amount * inverse[row, j]
-        denominator = 1.0
-        for place in range(traced):
-            denominator += right[sums.traced[place]] * sums.trace[sums.traced[place]]
+                right[j] += amount * row[j]
+        denominator = 1 + trace_times(sums.traces, right)
         for i in range(size):
             if left[i] != 0:
+                row = inverse[i]
                 gain = left[i] / denominator
                 for j in range(size):
-                    inverse[i, j] -= gain * right[j]
-    return len(steps.state)
+                    row[j] -= gain * right[j]
+    return len(steps)

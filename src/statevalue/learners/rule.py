@@ -9,18 +9,22 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
 from math import nan
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from statevalue._support.arrays import Array, Flags, Floats, Ints, grown
-from statevalue.errors import DivergenceError
-from statevalue.learners.spaces import Phi, Space
+from statevalue._support.arrays import Array, Flags, Floats, Ints, grown, widened
+from statevalue.errors import InputError
+from statevalue.learners.phi import Phi
+from statevalue.learners.sources import Source
+from statevalue.learners.spaces import Space
 from statevalue.learners.stream import Stream
 from statevalue.logs.states import States
 from statevalue.logs.steps import Steps
 from statevalue.storage.packing import Fields
+
+Reward: TypeAlias = Any  # a float, or an array of them if the rule has several
 
 _GROWTH = 4
 
@@ -30,7 +34,8 @@ class _Kind(Enum):
     NUMBERS = auto()
     PER_FEATURE = auto()
     RECORD = auto()
-    ROWS = auto()
+    PER_REWARD = auto()
+    STATES = auto()
     PART = auto()
 
 
@@ -54,9 +59,14 @@ def record(dtype: DTypeLike) -> Any:
     return field(default_factory=lambda: np.zeros(1, dtype), init=False, metadata={"kind": _Kind.RECORD})
 
 
-def rows() -> Any:
-    """Declare a list of rows of the space. They are saved as states, since the rows' numbers do not last."""
-    return field(default_factory=list, init=False, metadata={"kind": _Kind.ROWS})
+def per_reward() -> Any:
+    """Declare an array like `per_feature`, with a row for each reward."""
+    return field(init=False, metadata={"kind": _Kind.PER_REWARD})
+
+
+def states() -> Any:
+    """Declare a list of states."""
+    return field(default_factory=list, init=False, metadata={"kind": _Kind.STATES})
 
 
 def part() -> Any:
@@ -67,42 +77,95 @@ def part() -> Any:
 @dataclass(kw_only=True, eq=False, repr=False)
 class Rule(ABC):
     takes_counts: ClassVar[bool] = False  # a row may stand for several steps
+    takes_ratios: ClassVar[bool] = False
     needs_successors: ClassVar[bool] = True  # it is given only steps that moved or ended
     fits_a_model: ClassVar[bool] = False  # it has its own way with terminal states and open rows
+    adjustable: ClassVar[tuple[str, ...]] = ()  # the settings that may change between two steps
 
     space: Space
     discount: float
+    rewards: int | None = None  # how many, if each step has several
     size: int = value(0)  # the number of features so far
     has_diverged: bool = value(False)
+    guess: Floats | None = field(default=None, init=False)  # one number for all weights, or one for each
+    parked: dict[str | None, Fields] = field(default_factory=dict, init=False)  # what `park` returned, by episode
     _room: int = field(default=0, init=False)  # each per-feature array has at least this many entries
 
+    def __post_init__(self) -> None:
+        for name in self._declared(_Kind.PER_REWARD):
+            setattr(self, name, np.zeros((self.rewards or 1, 0)))
+
     @abstractmethod
-    def learn(self, stream: Stream, phi: Phi) -> None:
+    def learn(self, stream: Stream, source: Source) -> None:
         """Take many steps."""
 
     @abstractmethod
+    def step(self, source: Source, row: int, outcome: int, reward: Reward, starts: bool, ratio: float) -> None:
+        """Take one step. `starts` says that it does not follow on from the last."""
+
+    @abstractmethod
     def weights_at(self, features: Ints) -> tuple[Floats, Flags]:
-        """Return the weights of some features, and which of them have been seen."""
+        """Return the weights of some features, with a column for each of several rewards, and which were seen."""
 
-    def learn_whole(self, stream: Stream, phi: Phi) -> None:
+    def learn_whole(self, stream: Stream, source: Source) -> None:
         """Take all the steps of a log, as the first that the rule gets."""
-        self.learn(stream, phi)
+        self.learn(stream, source)
 
-    def weight_at(self, feature: int) -> float:
-        """Return one weight, or NaN if its feature has not been seen. A rule may have a way that makes no array."""
-        weights, seen = self.weights_at(np.array([feature]))
-        if seen[0]:
-            return float(weights[0])
-        return nan
+    def value_of(self, phi: Phi, row: int) -> float:
+        """Return one state's value, or NaN if none of its features was seen. A rule may have a quicker way."""
+        entries = slice(*phi.indptr[row : row + 2])
+        amounts = phi.data[entries]
+        weights, seen = self.weights_at(phi.indices[entries])
+        if amounts.any() and not amounts[seen].any():
+            return nan
+        return float(amounts @ weights)
 
     @property
     def follows_order(self) -> bool:
         """Whether it matters which step follows which."""
         return False
 
-    def step(self, row: int, outcome: int, reward: float, starts: bool) -> None:
-        """Take one step. `starts` says that it does not follow on from the last."""
-        self.learn(Stream.of_one(row, outcome, reward, starts), self.space.phi)
+    @property
+    def counts_walks(self) -> bool:
+        """Whether it matters how many walks have started."""
+        return False
+
+    @property
+    def tells_states_apart(self) -> bool:
+        """Whether equal states must have one row."""
+        return False
+
+    def park(self) -> Fields:
+        """Take out what is held of the open walk, as arrays or lists, so that another walk can go on."""
+        return {}
+
+    def resume(self, parked: Fields) -> None:  # noqa: B027 (not every rule holds anything)
+        """Undo `park`. Any other walk that is held is over."""
+
+    def close_parked(self) -> None:
+        self.parked.clear()
+
+    def adjust(self, like: Self) -> bool:
+        """Take on the settings of a rule that has learnt nothing, unless one of them cannot change."""
+        changed = [name for name in _settings_of(type(self)) if getattr(self, name) != getattr(like, name)]
+        if not set(changed) <= set(self.adjustable):
+            return False
+        for name in changed:
+            setattr(self, name, getattr(like, name))
+        return True
+
+    def reserve(self) -> None:
+        """Make room for the space's new features."""
+        known = self.size
+        size = self.space.size
+        if size <= known:
+            return
+        guess = self.guess
+        if guess is not None and guess.ndim and not known and len(guess) != size:
+            raise InputError(f"`--initial` has {len(guess):,} weights, and there are {size:,} features.")
+        self.grow(size)
+        if guess is not None and not (guess.ndim and known):  # a list of weights is for the first features alone
+            self.start_at(slice(known, size), guess)
 
     def grow(self, size: int) -> None:
         """Add features, whose weights start at 0, until there are `size`."""
@@ -115,6 +178,8 @@ class Rule(ABC):
         self._room = max(self.size, _GROWTH * self._room)
         for name in self._declared(_Kind.PER_FEATURE):
             setattr(self, name, grown(getattr(self, name), self._room))
+        for name in self._declared(_Kind.PER_REWARD):
+            setattr(self, name, widened(getattr(self, name), self._room))
 
     def start_at(self, new: slice, guess: Floats) -> None:  # noqa: B027 (a rule that solves needs no guess)
         """Give the features that were just added other weights than 0."""
@@ -125,55 +190,40 @@ class Rule(ABC):
     def finish(self) -> None:  # noqa: B027 (most rules have nothing left to do)
         """Hear that a whole log has been learnt."""
 
-    def diverge(self, step_size: float | None) -> NoReturn:
-        self.has_diverged = True
-        size = "the default `--step-size`"
-        if step_size is not None:
-            size = f"`--step-size {step_size:g}`"
-        raise DivergenceError(
-            f"The learner diverged with {size}: its values grew far beyond what the rewards allow. Use a smaller "
-            "step size, or a method that needs none, such as `--method lstd`."
-        )
-
-    @property
-    def holds_rows(self) -> bool:
-        """Whether its state names rows of the space, which must then outlast a batch."""
-        return bool(self._declared(_Kind.ROWS))
-
-    def held_states(self) -> Fields:
-        return {name: list(map(self.space.label, getattr(self, name))) for name in self._declared(_Kind.ROWS)}
-
-    def hold_states(self, saved: Fields) -> None:
-        for name in self._declared(_Kind.ROWS):
-            setattr(self, name, list(map(self.space.row, saved[name])))
-
     def to_fields(self) -> Fields:
         saved = {name: getattr(self, name) for name in self._declared(_Kind.VALUE)}
+        for name in self._declared(_Kind.STATES):
+            saved[name] = list(getattr(self, name))
         for name in self._declared(_Kind.NUMBERS):
             saved[name] = np.array(getattr(self, name), np.float64)
         for name in self._declared(_Kind.PER_FEATURE):
             saved[name] = _columns_of(getattr(self, name)[: self.size])
+        for name in self._declared(_Kind.PER_REWARD):
+            saved[name] = getattr(self, name)[:, : self.size]
         for name in self._declared(_Kind.RECORD):
             entry = getattr(self, name)[0]
             saved[name] = dict(zip(entry.dtype.names, entry.item(), strict=True))
         for name in self._declared(_Kind.PART):
             saved[name] = getattr(self, name).to_fields()
-        return saved | self.held_states()
+        return saved
 
     def restore(self, saved: Fields) -> None:
         """Take on a saved state. Everything is copied, into arrays of the types that the kernels were built for."""
         for name in self._declared(_Kind.VALUE):
             setattr(self, name, _copied(saved[name]))
+        for name in self._declared(_Kind.STATES):
+            setattr(self, name, list(saved[name]))
         for name in self._declared(_Kind.NUMBERS):
             setattr(self, name, saved[name].tolist())
         for name in self._declared(_Kind.PER_FEATURE):
             setattr(self, name, _filled(np.zeros(self.size, getattr(self, name).dtype), saved[name]))
+        for name in self._declared(_Kind.PER_REWARD):
+            setattr(self, name, _filled(np.zeros((self.rewards or 1, self.size)), saved[name]))
         for name in self._declared(_Kind.RECORD):
             setattr(self, name, _filled(np.zeros(1, getattr(self, name).dtype), saved[name]))
         for name in self._declared(_Kind.PART):
             getattr(self, name).restore(saved[name])
         self._room = self.size
-        self.hold_states(saved)
 
     def _declared(self, kind: _Kind) -> list[str]:
         return _names_of(type(self), kind)
@@ -184,9 +234,14 @@ def _names_of(rule: type[Rule], kind: _Kind) -> list[str]:
     return [each.name for each in fields(rule) if each.metadata.get("kind") is kind]
 
 
+@functools.cache
+def _settings_of(rule: type[Rule]) -> list[str]:
+    return [each.name for each in fields(rule) if each.init and each.name != "space"]
+
+
 def _copied(saved: object) -> object:
     if isinstance(saved, np.ndarray):
-        return np.array(saved)
+        return np.array(saved, order="C")
     return saved
 
 

@@ -1,6 +1,5 @@
 """Errors of Monte Carlo and LSTD, clustered by episode: w − w* ≈ M⁻¹ Σₖ (Σ z·δ over episode k)."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +13,12 @@ from statevalue.learners.completion import Completion
 from statevalue.learners.completion_errors import completion_errors
 from statevalue.learners.learner import Learner
 from statevalue.learners.least_squares import SeenSystem
-from statevalue.learners.lstd import LSTDRule
+from statevalue.learners.lessons import Lesson
 from statevalue.learners.lstd_family import SumsRule
-from statevalue.learners.monte_carlo import MonteCarloRule
 from statevalue.learners.recursive import RecursiveRule
+from statevalue.learners.returns import MonteCarloRule
 from statevalue.learners.rule import Rule
-from statevalue.learners.spaces import Lookup, Phi
-from statevalue.learners.stream import Stream, completed
+from statevalue.learners.spaces import Lookup
 from statevalue.logs.steps import at_next_state
 from statevalue.logs.walks import BLOCK_LIFETIMES, Walks, discounted_sums
 from statevalue.model.probes import deal, probes_for
@@ -44,7 +42,7 @@ def has_error_bars(rule: Rule) -> bool:
     """Only exact least squares has them."""
     if isinstance(rule, MonteCarloRule):
         rule = rule.regression
-    return isinstance(rule, LSTDRule | RecursiveRule)
+    return type(rule) in (SumsRule, RecursiveRule)
 
 
 def sandwich(learner: Learner, walks: Walks, completion: Completion | None = None) -> Uncertainty:
@@ -60,8 +58,9 @@ def sandwich(learner: Learner, walks: Walks, completion: Completion | None = Non
     if completion is not None:
         walks = completion.walks
         learnt_unit = unit[completion.kept]
-    stream, phi, row_of_code = learner.stream_of(walks.absorbed(learner.discount)[0])
-    residuals = _residuals(rule, replace(stream, number=np.arange(len(stream))), phi, learnt_unit)
+    lesson, row_of_code = learner.lesson_of(walks)
+    lesson.stream.number = np.arange(len(lesson.stream))
+    residuals = _residuals(rule, lesson, learnt_unit)
     units = int(np.count_nonzero(np.bincount(residuals.unit)))
     if units < 2 or not np.abs(residuals.error).max() > 1e-9 * np.abs(residuals.values).max():
         return NO_SPREAD
@@ -90,19 +89,19 @@ def sandwich(learner: Learner, walks: Walks, completion: Completion | None = Non
     return Uncertainty([account], f"by episode, over {plural(units, 'block')}")
 
 
-def _residuals(rule: Rule, stream: Stream, phi: Phi, unit: Ints) -> _Residuals:
+def _residuals(rule: Rule, lesson: Lesson, unit: Ints) -> _Residuals:
+    stream, source = lesson.usable(rule)
     if isinstance(rule, MonteCarloRule):
         stream, _ = rule.usable_returns(stream)
         rule = rule.as_if_cut_here().regression
-    else:
-        stream, phi = completed(stream, phi, rule.space)
     assert isinstance(rule, SumsRule)
     assert stream.number is not None
-    features = rule.space.matrix(phi)
-    values = features @ rule.sums.solution()
+    features = source.matrix()
+    values = features @ rule.weights_at(np.arange(rule.size))[0]
     surprise = stream.reward + rule.discount * at_next_state(values, stream.outcome) - values[stream.state]
-    error = discounted_sums(surprise, stream.starts, rule.decay)
-    return _Residuals(stream.state, stream.number, unit[stream.number], error, features, values, rule.sums.system())
+    error = discounted_sums(surprise, stream.starts, rule.decay, stream.ratio)
+    system = rule.sums.system(rule.ridge)
+    return _Residuals(stream.state, stream.number, unit[stream.number], error, features, values, system)
 
 
 def _against_other_units(residuals: _Residuals) -> _Residuals:

@@ -6,6 +6,7 @@ are solved: at once if there is no trace, and otherwise by a Krylov method, each
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,13 +17,17 @@ from statevalue._support.compiled import kernel
 from statevalue._support.graphs import Sparse
 from statevalue.errors import InputError
 from statevalue.learners.least_squares import NoFixedPoint, SeenSystem
-from statevalue.learners.spaces import Phi
+from statevalue.learners.lstd_family import SumsRule
+from statevalue.learners.phi import Phi
+from statevalue.learners.sources import Source
+from statevalue.learners.spaces import Space
 from statevalue.learners.stream import Stream
 from statevalue.logs.steps import ENDED, at_next_state
 from statevalue.logs.walks import discounted_sums
 from statevalue.model.gaps import count_moves
 
 _MOST_SOLVED_AT_ONCE = 3000  # features, where states have many each; the matrix of more could fill the memory
+_FEWEST_SUMMED = 9  # features of a state
 _ROUNDS = 30  # of about 20 passes
 # The change that another pass asks for, beside that of a first pass from 0:
 _AIM_FOR_A_TABLE = 1e-9
@@ -34,7 +39,30 @@ _NOT_SETTLED = (
 )
 
 
-class Replay:
+class Settled(NamedTuple):
+    weights: Floats
+    seen: Flags
+    largest_norm: float  # of ‖φ‖² over the steps
+
+
+def settle(
+    stream: Stream, source: Source, space: Space, discount: float, trace_decay: float, *, replaces: bool
+) -> Settled:
+    """These are LSTD's equations. For sparse features, passes through the log are quicker than its sums are."""
+    length = source.row_length()
+    if stream.ratio is None and length < max(_FEWEST_SUMMED, SumsRule.dense_share * source.size):
+        replay = _Replay(stream, source.matrix(), discount, trace_decay, replaces)
+        return Settled(replay.settled_weights(), replay.seen, replay.largest_norm)
+    rule = SumsRule(space=space, discount=discount, trace_decay=trace_decay)
+    rule.learn(stream, source)
+    try:
+        weights, seen = rule.weights_at(np.arange(rule.size))
+    except NoFixedPoint:
+        raise InputError(_NOT_SETTLED) from None
+    return Settled(weights, seen, float(rule.sums.arrays.tally["largest_norm"][0]))
+
+
+class _Replay:
     """A log's steps, each of which moved or ended, over a matrix with a row of features for each state.
 
     Traces are replaced only where no state has two features. Elsewhere that would move the weights for ever, in ways

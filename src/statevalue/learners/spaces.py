@@ -1,63 +1,44 @@
-"""Gives kernels the features of states, as rows of one sparse matrix."""
+"""A learner's features: one for each state, the rows of a matrix, or those of a feature map."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Hashable
 from itertools import repeat
-from typing import NamedTuple, Self, cast
+from typing import cast
 
 import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from statevalue._support.arrays import Flags, Floats, Ints, grown
+from statevalue._support.arrays import Array, Flags, Floats, Ints
 from statevalue._support.graphs import Sparse
 from statevalue._support.labels import Positions, as_text, key_of, sort_order, to_python
 from statevalue.errors import InputError, quoted
-from statevalue.learners.features import (
-    FeatureFunction,
-    FeatureMap,
-    Features,
-    FeatureTable,
-    ManyStates,
-    State,
-    checked_rows,
-    is_table,
-)
+from statevalue.learners.features.functions import FeatureFunction
+from statevalue.learners.features.identity import Identity
+from statevalue.learners.features.maps import FeatureMap, Features, ManyStates, State, checked_phi
+from statevalue.learners.features.table import FeatureTable, is_table
+from statevalue.learners.phi import Phi, RowStore
+from statevalue.learners.sources import ENTRIES_AT_ONCE, Computed, Points, Source
 from statevalue.storage.packing import Fields
 from statevalue.tables.kinds import TableSource
 from statevalue.tables.typed import to_series
 
 MOST_REMEMBERED = 200_000
+NO_ROW = -9  # nor is it any other outcome
 
-WeightsAt = Callable[[Ints], tuple[Floats, Flags]]  # from features to their weights, and which have been seen
+# From features to their weights, with a column for each reward if there are several, and which have been seen.
+WeightsAt = Callable[[Ints], tuple[Floats, Flags]]
 
-
-class Phi(NamedTuple):
-    """Rows of features, as in a CSR matrix. The arrays may have room to spare."""
-
-    indptr: Ints
-    indices: Ints
-    data: Floats
-
-    @classmethod
-    def of(cls, matrix: Sparse) -> Self:
-        return cls(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data)
-
-    @classmethod
-    def empty(cls) -> Self:
-        return cls(np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0))
+_MOST_ENTRIES_REMEMBERED = 1 << 22
+_ENTRIES_OF_POINTS = 1 << 15
+_FIRST_STATES_VALUED = 512
 
 
-class Space(ABC):
-    """`phi` holds a row for each state met so far, and there are `size` features."""
+class Space(Source):
+    """`phi` holds a row for each state met so far."""
 
-    phi: Phi
-    size: int
     known_rows: dict[Hashable, int]  # the quick way to the row of a state that was met before
     is_full = False  # if so, it is time to `forget`
-
-    @abstractmethod
-    def __len__(self) -> int: ...
 
     @property
     @abstractmethod
@@ -73,17 +54,36 @@ class Space(ABC):
         """Return the rows of many different states."""
 
     @abstractmethod
-    def label(self, row: int) -> Hashable: ...
-
-    @abstractmethod
     def features_of(self, states: ManyStates) -> Phi:
         """Return the features of some states, without taking note of them."""
 
-    def batch(self, labels: pl.Series) -> tuple[Ints, Phi]:
-        """Like `rows`, with a matrix that need not outlast the batch."""
-        return self.rows(labels), self.phi
+    def recall(self, state: State) -> int:
+        """Return a state's row if it is at hand, and else NO_ROW."""
+        return self.known_rows.get(key_of(state), NO_ROW)
 
-    def forget(self) -> None:  # noqa: B027 (most spaces have nothing to forget)
+    def glance(self, state: State) -> int:
+        """Return a row that holds a state's features until the next call, or NO_ROW if it has none."""
+        return self.row(state)
+
+    def is_same(self, state: State, label: Hashable) -> bool:
+        return key_of(state) == label or Positions([label]).get(state) == 0
+
+    def source_of(self, states: pl.Series | list[State] | Points) -> tuple[Ints | None, Source]:
+        """Return each state's row, or None if that is its place, and where to find the rows."""
+        if isinstance(states, pl.Series):
+            return self.rows(states), self
+        if isinstance(states, Points):
+            states = [*states.states, *states.others]
+        try:
+            rows = list(map(self.known_rows.__getitem__, states))
+        except (KeyError, TypeError):
+            rows = self._add_all(list(map(key_of, states)))
+        return np.array(rows, np.int32), self
+
+    def _add_all(self, states: list[Hashable]) -> list[int]:
+        return list(map(self.row, states))
+
+    def forget(self) -> None:
         """Drop the rows that were only remembered. Their numbers then mean nothing."""
 
     def feature_order(self) -> Ints:
@@ -92,26 +92,38 @@ class Space(ABC):
 
     def values(self, states: ManyStates, weights_at: WeightsAt) -> Floats:
         """A state is worth NaN if none of its features was seen, and 0 if it has none."""
-        phi = self.features_of(states)
-        lengths = phi.indptr[1:] - phi.indptr[:-1]
-        owner = np.arange(len(states)).repeat(lengths)
-        weights, seen = weights_at(phi.indices)
-        has_value = (np.bincount(owner, seen, len(states)) > 0) | (lengths == 0)
-        return np.where(has_value, np.bincount(owner, phi.data * weights, len(states)), np.nan)
-
-    def matrix(self, phi: Phi) -> Sparse:
-        """Return this space's own rows, or those of a batch, without the spare room."""
-        indptr = phi.indptr
-        if phi is self.phi:
-            indptr = indptr[: len(self) + 1]
-        return sp.csr_array((phi.data[: indptr[-1]], phi.indices[: indptr[-1]], indptr), (len(indptr) - 1, self.size))
+        found = []
+        done = 0
+        at_once = _FIRST_STATES_VALUED
+        while done < len(states):
+            some = states[done : done + at_once]
+            phi = self.features_of(some)
+            found.append(_values_of(phi.matrix(len(some), self.size), weights_at))
+            done += len(some)
+            at_once = max(at_once, ENTRIES_AT_ONCE * len(some) // (int(phi.indptr[len(some)]) + len(some)))
+        return np.concatenate(found)
 
     def to_fields(self) -> Fields:
         """Return what the space has learnt about its features. Remembered rows can be made again, and are left out."""
         return {}
 
-    def restore(self, fields: Fields) -> None:  # noqa: B027 (a matrix learns nothing)
+    def restore(self, fields: Fields) -> None:
         """Undo `to_fields`."""
+
+
+def _values_of(rows: Sparse, weights_at: WeightsAt) -> Floats:
+    if rows.nnz < rows.shape[1]:  # then most weights need not be read
+        weights, seen = weights_at(rows.indices)
+        rows = sp.csr_array((rows.data, np.arange(rows.nnz), rows.indptr), (rows.shape[0], rows.nnz))
+    else:
+        weights, seen = weights_at(np.arange(rows.shape[1]))
+    values: Floats = rows @ weights
+    if not seen.all():
+        sizes = sp.csr_array((np.abs(rows.data), rows.indices, rows.indptr), rows.shape)
+        none_seen = np.flatnonzero(sizes @ seen.astype(np.float64) == 0)
+        if none_seen.size:
+            values[none_seen[sizes[none_seen].sum(axis=1) > 0]] = np.nan
+    return values
 
 
 class Lookup(Space):
@@ -138,9 +150,11 @@ class Lookup(Space):
             self._grow()
         return place
 
-    def find(self, state: State) -> int | None:
-        """Return the row of a state, if it has one."""
-        return self._positions.get(state)
+    def glance(self, state: State) -> int:
+        place = self._positions.get(state)
+        return NO_ROW if place is None else place
+
+    recall = glance
 
     def rows(self, labels: pl.Series) -> Ints:
         places = self._positions.add_all(labels)
@@ -161,9 +175,9 @@ class Lookup(Space):
     def values(self, states: ManyStates, weights_at: WeightsAt) -> Floats:
         places = self._places(states)
         is_known = places < self.size
-        values = np.full(len(places), np.nan)
         weights, seen = weights_at(places[is_known])
-        values[is_known] = np.where(seen, weights, np.nan)
+        values = np.full((len(places), *weights.shape[1:]), np.nan)
+        values[np.flatnonzero(is_known)[seen]] = weights[seen]
         return values
 
     def to_fields(self) -> Fields:
@@ -176,19 +190,16 @@ class Lookup(Space):
 
     def _places(self, states: ManyStates) -> Ints:
         """A state never met gets one more feature, which was never seen."""
-        if isinstance(states, pl.Series):  # its labels are plain values, so most are found in one quick sweep
+        if isinstance(states, pl.Series):
             states = to_python(states)
-            places = np.fromiter(map(self.known_rows.get, states, repeat(self.size)), np.int64, len(states))
-            for missed in np.flatnonzero(places == self.size).tolist():
-                places[missed] = self._place(states[missed])
-            return places
-        return np.array(list(map(self._place, states)))
-
-    def _place(self, state: State) -> int:
-        place = self._positions.get(state)
-        if place is None:
-            return self.size
-        return place
+        elif isinstance(states, np.ndarray) and states.ndim == 1:
+            states = states.tolist()
+        else:
+            states = list(map(key_of, states))
+        places = np.fromiter(map(self.known_rows.get, states, repeat(NO_ROW)), np.int64, len(states))
+        for missed in np.flatnonzero(places == NO_ROW).tolist():
+            places[missed] = self.glance(states[missed])
+        return np.where(places == NO_ROW, self.size, places)
 
     def _grow(self) -> None:
         self.size = len(self._positions.labels)
@@ -201,9 +212,8 @@ class Matrix(Space):
     """Row i of the user's matrix belongs to state i."""
 
     def __init__(self, matrix: object) -> None:
-        self._matrix = checked_rows(matrix)
-        self.size = self._matrix.shape[1]
-        self.phi = Phi.of(self._matrix)
+        self.phi, self.size = checked_phi(matrix)
+        self._matrix = self.matrix()
         self.known_rows = {}
 
     def __len__(self) -> int:
@@ -220,6 +230,8 @@ class Matrix(Space):
         if len(self.known_rows) < MOST_REMEMBERED:
             self.known_rows[row] = row
         return row
+
+    recall = row
 
     def rows(self, labels: pl.Series) -> Ints:
         numbers = labels
@@ -238,57 +250,85 @@ class Matrix(Space):
         return row
 
     def features_of(self, states: ManyStates) -> Phi:
-        if len(states) > 1 or isinstance(states, pl.Series):
-            return Phi.of(self._matrix[self.rows(to_series("state", states))])
-        # In a loop over single states, SciPy's indexing would dominate.
-        row = self.row(states[0])
-        start, stop = self.phi.indptr[row : row + 2]
-        return Phi(np.array([0, stop - start]), self.phi.indices[start:stop], self.phi.data[start:stop])
+        return Phi.of(self._matrix[self.rows(to_series("state", states))])
 
 
 class Mapped(Space):
-    """Rows come from a feature map, and are remembered for states that `update` meets again."""
+    """Rows come from a feature map, and are remembered for states that are met again.
+
+    An array of floats seldom is, except as the state of the very next step. So only the last of those is looked for.
+    """
+
+    _last_point: bytes | None
 
     def __init__(self, feature_map: FeatureMap) -> None:
         self._map = feature_map
+        self._store = RowStore()
         self.size = 0
         self.forget()
 
     def __len__(self) -> int:
-        return len(self._labels)
+        return self._store.rows
 
     @property
     def features(self) -> Features:
         if isinstance(self._map, FeatureFunction):
             return self._map.function
+        if isinstance(self._map, Identity):
+            return "identity"
         return self._map
 
+    def recall(self, state: State) -> int:
+        if type(state) is np.ndarray and state.dtype.kind == "f":
+            return self._last_row if state.tobytes() == self._last_point else NO_ROW
+        return super().recall(state)
+
+    def glance(self, state: State) -> int:
+        row = self.recall(state)
+        if row != NO_ROW:
+            return row
+        return self._put(state)
+
     def row(self, state: State) -> int:
-        key = key_of(state)
-        if key not in self.known_rows:
-            self._remember([key])
-        return self.known_rows[key]
+        label: Hashable | Array
+        if type(state) is np.ndarray and state.dtype.kind == "f":
+            row = self._last_row = self._put(state)
+            self._last_point = state.tobytes()
+            label = state.copy()
+        else:
+            label = key_of(state)
+            if label in self.known_rows:
+                return self.known_rows[label]
+            row = self.known_rows[label] = self._put(label)
+        self._labels.append(label)
+        self._store.keep()
+        if self._store.used > _ENTRIES_OF_POINTS or row > _ENTRIES_OF_POINTS:
+            self._note_if_full()
+        return row
 
     def rows(self, labels: pl.Series) -> Ints:
-        keys = to_python(labels)
-        new = [key for key in keys if key not in self.known_rows]
-        if new:
-            self._remember(new)
-        return np.array([self.known_rows[key] for key in keys], np.int32)
+        return np.array(self._add_all(to_python(labels)), np.int32)
 
     def label(self, row: int) -> Hashable:
-        return self._labels[row]
+        return key_of(self._labels[row])
 
-    def batch(self, labels: pl.Series) -> tuple[Ints, Phi]:
-        return np.arange(len(labels), dtype=np.int32), self.features_of(labels)
+    def source_of(self, states: pl.Series | list[State] | Points) -> tuple[Ints | None, Source]:
+        if isinstance(states, list):
+            return super().source_of(states)
+        return None, Computed(states, self, self.features_of)
 
     def features_of(self, states: ManyStates) -> Phi:
-        return Phi.of(self._mapped(states))
+        phi, width = self._map.checked_phi(states)
+        self._widen(width)
+        return phi
 
     def forget(self) -> None:
-        self._labels: list[Hashable] = []
+        self._labels: list[Hashable | Array] = []
+        self._last_point = None
+        self._last_row = NO_ROW
+        self._store.clear()
         self.known_rows = {}
-        self.phi = Phi.empty()
+        self.phi = self._store.phi
         self.is_full = False
 
     def to_fields(self) -> Fields:
@@ -301,33 +341,44 @@ class Mapped(Space):
         self.size = fields["size"]
         if isinstance(self._map, FeatureFunction):
             self._map = FeatureFunction(self._map.function, fields.get("names", ()), fields.get("width"))
+        elif isinstance(self._map, Identity):
+            self._map.dimensions = self.size or None
 
-    def _mapped(self, states: ManyStates) -> Sparse:
-        rows = checked_rows(self._map.rows(states), states)
-        self.size = max(self.size, rows.shape[1])
-        return rows
+    def _put(self, state: State) -> int:
+        store = self._store
+        self._map.put_row(state, store)
+        self.phi = store.phi
+        if store.width > self.size:
+            self._widen(store.width)
+        return store.rows
 
-    def _remember(self, states: list[Hashable]) -> None:
-        rows = self._mapped(states)
-        known = len(self)
-        used = int(self.phi.indptr[known])
-        phi = Phi(
-            grown(self.phi.indptr, known + len(states) + 1),
-            grown(self.phi.indices, used + rows.nnz),
-            grown(self.phi.data, used + rows.nnz),
-        )
-        phi.indptr[known : known + len(states) + 1] = rows.indptr + np.int64(used)
-        phi.indices[used : used + rows.nnz] = rows.indices
-        phi.data[used : used + rows.nnz] = rows.data
-        self.phi = phi
-        self._labels += states
-        self.known_rows.update(zip(states, range(known, len(self)), strict=True))
-        self.is_full = len(self) >= MOST_REMEMBERED
+    def _widen(self, width: int) -> None:
+        self.size = max(self.size, width)
+        if isinstance(self._map, Identity):
+            self._map.dimensions = width
+
+    def _add_all(self, states: list[Hashable]) -> list[int]:
+        new = [state for state in dict.fromkeys(states) if state not in self.known_rows]
+        if new:
+            known = len(self)
+            self._store.put_rows(self.features_of(new), len(new), self.size)
+            self._store.keep(len(new))
+            self.phi = self._store.phi
+            self._labels += new
+            self.known_rows.update(zip(new, range(known, len(self)), strict=True))
+            self._note_if_full()
+        return list(map(self.known_rows.__getitem__, states))
+
+    def _note_if_full(self) -> None:
+        is_large = len(self) >= MOST_REMEMBERED or self._store.used >= _MOST_ENTRIES_REMEMBERED
+        self.is_full = is_large or 2 * len(self.known_rows) < len(self)
 
 
 def space_of(features: Features | None) -> Space:
     if features is None:
         return Lookup()
+    if isinstance(features, str) and features == "identity":
+        return Mapped(Identity())
     if isinstance(features, FeatureMap):
         return Mapped(features)
     if is_table(features):

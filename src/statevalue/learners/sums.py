@@ -1,60 +1,48 @@
-"""The running sums M = Σ z(φ − γφ′)ᵀ and b = Σ z·r, where z ← γλz + φ. LSTD, iLSTD and MR all keep them."""
+"""The running sums M = Σ z(φ − γφ′)ᵀ and b = Σ z·r, where z ← ρ(γλz + φ). LSTD, iLSTD and MR all keep them."""
 
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue._support.arrays import Array, Flags, Floats, Ints, grown
-from statevalue._support.compiled import borrowing_kernel, inlined
+from statevalue._support.arrays import Array, Flags, Floats, Ints, grown, widened
 from statevalue._support.graphs import Sparse
-from statevalue.learners.growing_matrix import (
-    GrowingMatrix,
-    add_entry,
-    from_csr,
-    has_room,
-    to_csr,
-    with_room,
-    with_rows,
-)
+from statevalue.learners import growing_matrix
 from statevalue.learners.least_squares import Inverse, SeenSystem
-from statevalue.learners.spaces import Phi
-from statevalue.learners.stream import StepArrays
+from statevalue.learners.phi import Phi
+from statevalue.learners.summing import TALLY, SumArrays, fill_block
+from statevalue.learners.traces import Traces
 from statevalue.storage.packing import Fields
 
 Prior = tuple[float, float]  # M starts as the first times I, and each entry of b as the second
 
-_NEGLIGIBLE_TRACE = 1e-12
 _GROWTH = 4
-_TALLY = np.dtype([("steps", np.float64), ("traced", np.int64), ("seen", np.int64), ("width", np.int64)], align=True)
-_PER_FEATURE = ("b", "visits", "squares", "trace", "fading")
+_FEWEST_DENSE = 4  # features of a state
+_ENTRIES_IN_A_BLOCK = 1 << 18
 
 
-class SumArrays(NamedTuple):
-    matrix: GrowingMatrix
-    b: Floats
-    visits: Floats  # Σ|φᵢ| for each feature; 0 for one never seen
-    squares: Floats  # Σφᵢ²
-    trace: Floats
-    fading: Floats  # how much each trace has decayed since its feature was last active; 0 if it has none
-    traced: Ints  # the first `tally["traced"]` are the features that have a trace
-    difference: Floats  # the last step's φ − γφ′ has `tally["width"]` entries
-    differing: Ints  # and these are their features
-    tally: Array
+class _Solution(NamedTuple):
+    features: Ints  # those that the sums involve, in order
+    weights: Floats  # for each reward, theirs and then the one that all others have
 
 
 class Sums:
     """`is_transposed` keeps M by columns."""
 
     arrays: SumArrays
+    square: Floats | None  # M as it is kept, once dense features have filled it
+    scratch: Floats  # room for a rule's number for each feature
     _size: int
-    _solution: Floats | None
+    _solution: _Solution | None
 
-    def __init__(self, prior: Prior | None, *, is_transposed: bool = False) -> None:
+    def __init__(self, rewards: int, prior: Prior | None, *, is_transposed: bool = False) -> None:
         self._prior = prior
         self._is_transposed = is_transposed
-        nothing = dict.fromkeys(_PER_FEATURE, np.zeros(0))
-        self.restore({"matrix": sp.csr_array((0, 0)), **nothing, "traced": np.zeros(0, np.int32), "steps": 0.0})
+        self._block = np.zeros((2, 0, 0))
+        self.traces = Traces()
+        nothing = dict.fromkeys(("visits", "squares", "involved"), np.zeros(0))
+        empty = {"matrix": sp.csr_array((0, 0)), "b": np.zeros((rewards, 0)), "steps": 0.0}
+        self.restore(empty | nothing | self.traces.to_fields())
 
     @property
     def steps(self) -> float:
@@ -66,168 +54,143 @@ class Sums:
 
     @property
     def b(self) -> Floats:
-        return self.arrays.b[: self._size]
+        """It has a row for each reward."""
+        return self.arrays.b[:, : self._size]
 
     @property
-    def seen(self) -> Flags:
-        return self.arrays.visits[: self._size] > 0
+    def involved(self) -> Ints:
+        """The features that have a row or a column."""
+        return self.arrays.involved[: self.arrays.tally["involved"][0]]
 
-    def matrix(self) -> Sparse:
-        matrix = to_csr(self.arrays.matrix, self._size)
+    def seen(self, features: Ints) -> Flags:
+        return self.arrays.visits[features] > 0
+
+    def matrix(self, among: Ints | None = None) -> Sparse:
+        """Return M, or what it has for the involved features, given in order."""
+        matrix = growing_matrix.to_csr(self.arrays.matrix, self._size, among)
+        if among is not None and len(among) < self._size:
+            columns = np.searchsorted(among, matrix.indices)
+            matrix = sp.csr_array((matrix.data, columns, matrix.indptr), (len(among), len(among)))
         if self._is_transposed:
             return matrix.T.tocsr()
         return matrix
 
-    def system(self, inverse: Inverse | None = None) -> SeenSystem:
+    def system(self, ridge: float = 0.0, among: Ints | None = None, inverse: Inverse | None = None) -> SeenSystem:
         prior_weight = 0.0
         if self._prior is not None:
             prior_weight = abs(self._prior[0])
-        visits = self.arrays.visits[: self._size] + prior_weight
-        return SeenSystem(self.matrix(), visits, self.arrays.squares[: self._size] + prior_weight, inverse)
+        chosen = slice(self._size) if among is None else among
+        visits = self.arrays.visits[chosen] + prior_weight
+        return SeenSystem(self.matrix(among), visits, self.arrays.squares[chosen] + prior_weight, inverse, ridge)
 
-    def solution(self, inverse: Inverse | None = None) -> Floats:
+    def solution(self, features: Ints, ridge: float = 0.0, inverse: Inverse | None = None) -> Floats:
+        """Return the weights of some features, with a row for each reward."""
         if self._solution is None:
-            self._solution = self.system(inverse).solve(self.b)
-        return self._solution
+            involved = np.sort(self.involved)
+            system = self.system(ridge, involved, inverse)
+            weights = np.array([system.solve(b) for b in self.b[:, involved]])
+            self._solution = _Solution(involved, np.column_stack([weights, system.mean_weight(weights)]))
+        involved, weights = self._solution
+        if len(involved) == self._size:
+            return weights[:, features]
+        return weights[:, np.where(self.arrays.is_involved[features], np.searchsorted(involved, features), -1)]
 
-    def note_steps(self) -> None:
-        """Hear that a kernel has added steps, and make any room that it lacked."""
+    def forget_solution(self) -> None:
         self._solution = None
-        self.arrays = self.arrays._replace(matrix=with_room(self.arrays.matrix))
+
+    def make_room(self, row_length: int, dense_share: float) -> None:
+        """Make the room that a kernel lacked, for a state with so many features."""
+        if row_length < max(_FEWEST_DENSE, dense_share * self._size):
+            self._hold(growing_matrix.with_room(self.arrays.matrix))
+        else:
+            self._hold(growing_matrix.from_square(growing_matrix.to_csr(self.arrays.matrix, self._size).toarray()))
+
+    def add_by_products(self, steps: Array, rewards: Floats, phi: Phi, discount: float, decay: float) -> None:
+        """Add steps to a full matrix as ZᵀD, where Z has their traces and D their differences."""
+        assert self.square is not None
+        at_once = min(len(steps), max(_ENTRIES_IN_A_BLOCK // self._size, self._size // 2))
+        if self._block.shape[1] < at_once or self._block.shape[2] != self._size:
+            self._block = np.empty((2, at_once, self._size))
+        for done in range(0, len(steps), at_once):
+            some = slice(done, done + at_once)
+            traces, differences = self._block[:, : len(steps[some])]
+            if fill_block(self.arrays, phi, steps[some], rewards[some], discount, decay, traces, differences):
+                differences = traces  # NumPy then makes half the products
+            self.square += differences.T @ traces if self._is_transposed else traces.T @ differences
+        self.traces.list_afresh()
+        self.arrays.tally["seen"] = np.count_nonzero(self.arrays.visits)
+        if len(self.involved) < self._size:
+            is_used = self.square.any(axis=0) | self.square.any(axis=1) | (self.arrays.visits[: self._size] > 0)
+            self._involve(np.flatnonzero(is_used & ~self.arrays.is_involved[: self._size]))
 
     def grow(self, size: int) -> None:
-        is_first = not self._size
+        new = slice(self._size, size)
         self._size = size
         self._solution = None
+        room = len(self.arrays.visits)
+        if size > room:
+            room = max(size, _GROWTH * room)
+        self.traces.grow(size, room)
         arrays = self.arrays
-        if size <= len(arrays.b):
-            return
-        room = max(size, _GROWTH * len(arrays.b))
-        matrix = with_rows(arrays.matrix, room)
-        if is_first and self._prior is not None:
-            diagonal = (np.full(size, float(self._prior[0])), np.arange(size), np.arange(size + 1))
-            matrix = from_csr(sp.csr_array(diagonal, (size, size)))
-        larger = {name: grown(getattr(arrays, name), room) for name in (*_PER_FEATURE, "traced")}
-        self.arrays = arrays._replace(
-            matrix=matrix,
-            difference=grown(arrays.difference, 2 * room),
-            differing=grown(arrays.differing, 2 * room),
-            **larger,
-        )
-        if is_first and self._prior is not None:
-            self.b[:] = self._prior[1]
+        if room > len(arrays.visits):
+            self.scratch = np.zeros(room)
+            self.arrays = arrays._replace(
+                traces=self.traces.arrays,
+                b=widened(arrays.b, room),
+                visits=grown(arrays.visits, room),
+                squares=grown(arrays.squares, room),
+                is_involved=grown(arrays.is_involved, room),
+                involved=grown(arrays.involved, room),
+                difference=grown(arrays.difference, 2 * room),
+                differing=grown(arrays.differing, 2 * room),
+            )
+        if self.square is not None or size > len(arrays.matrix.rows):
+            self._hold(growing_matrix.with_rows(arrays.matrix, room))
+        if self._prior is not None:
+            self._hold(growing_matrix.with_diagonal(self.arrays.matrix, new, self._prior[0]))
+            self.b[:, new] = self._prior[1]
+            self._involve(np.arange(new.start, size))
 
     def to_fields(self) -> Fields:
-        arrays = self.arrays
-        return {
-            "matrix": to_csr(arrays.matrix, self._size),
-            **{name: getattr(arrays, name)[: self._size] for name in _PER_FEATURE},
-            "traced": arrays.traced[: arrays.tally["traced"][0]],
-            "steps": self.steps,
-        }
+        matrix = self.square
+        if matrix is None:
+            matrix = growing_matrix.to_csr(self.arrays.matrix, self._size)
+        per_feature = {name: getattr(self.arrays, name)[: self._size] for name in ("visits", "squares")}
+        totals = {"matrix": matrix, "b": self.b, "involved": self.involved, "steps": self.steps}
+        return totals | per_feature | self.traces.to_fields()
 
     def restore(self, fields: Fields) -> None:
-        size = len(fields["b"])
-        tally = np.zeros(1, _TALLY)
+        size = len(fields["visits"])
+        self._size = size
+        self._solution = None
+        self.scratch = np.zeros(size)
+        self.traces.restore(fields)
+        tally = np.zeros(1, TALLY)
         tally["steps"] = fields["steps"]
-        tally["traced"] = len(fields["traced"])
         tally["seen"] = np.count_nonzero(fields["visits"])
+        if sp.issparse(fields["matrix"]):
+            matrix = growing_matrix.from_csr(fields["matrix"])
+        else:
+            matrix = growing_matrix.from_square(fields["matrix"])
         self.arrays = SumArrays(
-            matrix=from_csr(fields["matrix"]),
-            **{name: np.array(fields[name], np.float64) for name in _PER_FEATURE},
-            traced=grown(np.array(fields["traced"], np.int32), size),
+            matrix=matrix,
+            traces=self.traces.arrays,
+            **{name: np.array(fields[name], np.float64, order="C") for name in ("b", "visits", "squares")},
+            involved=np.zeros(size, np.int32),
+            is_involved=np.zeros(size, bool),
             difference=np.zeros(2 * size),
             differing=np.zeros(2 * size, np.int32),
             tally=tally,
         )
-        self._size = size
-        self._solution = None
+        self._hold(matrix)
+        self._involve(fields["involved"].astype(np.int32))
 
+    def _hold(self, matrix: growing_matrix.GrowingMatrix) -> None:
+        self.arrays = self.arrays._replace(matrix=matrix)
+        self.square = growing_matrix.as_square(matrix)
 
-@inlined
-def _fade_traces(sums: SumArrays, decay: float) -> None:
-    tally = sums.tally[0]
-    kept = 0
-    for place in range(tally["traced"]):
-        i = sums.traced[place]
-        stays = sums.fading[i] * decay > _NEGLIGIBLE_TRACE
-        sums.trace[i] *= decay * stays
-        sums.fading[i] *= decay * stays
-        sums.traced[kept] = i
-        kept += stays
-    tally["traced"] = kept
-
-
-@inlined
-def _trace_features(sums: SumArrays, phi: Phi, row: int, weight: float) -> None:
-    tally = sums.tally[0]
-    for k in range(phi.indptr[row], phi.indptr[row + 1]):
-        i = phi.indices[k]
-        if sums.fading[i] == 0:
-            sums.traced[tally["traced"]] = i
-            tally["traced"] += 1
-        tally["seen"] += sums.visits[i] == 0
-        sums.visits[i] += weight * abs(phi.data[k])
-        sums.squares[i] += weight * phi.data[k] ** 2
-        sums.trace[i] += weight * phi.data[k]
-        sums.fading[i] = 1.0
-
-
-@inlined
-def _extend_difference(sums: SumArrays, phi: Phi, row: int, factor: float) -> None:
-    tally = sums.tally[0]
-    for k in range(phi.indptr[row], phi.indptr[row + 1]):
-        sums.differing[tally["width"]] = phi.indices[k]
-        sums.difference[tally["width"]] = factor * phi.data[k]
-        tally["width"] += 1
-
-
-@borrowing_kernel
-def add_step(
-    sums: SumArrays, phi: Phi, steps: StepArrays, t: int, discount: float, decay: float, is_transposed: bool
-) -> bool:
-    """Move the trace on, then add step t to M (or Mᵀ) and b. If there may be no room, do nothing and return False."""
-    row = steps.state[t]
-    outcome = steps.outcome[t]
-    tally = sums.tally[0]
-    active = phi.indptr[row + 1] - phi.indptr[row]
-    width = active
-    if outcome >= 0:
-        width += phi.indptr[outcome + 1] - phi.indptr[outcome]
-    if not has_room(sums.matrix, (tally["traced"] + active) * width):
-        return False
-
-    if steps.starts[t]:
-        decay = 0.0
-    _fade_traces(sums, decay)
-    _trace_features(sums, phi, row, steps.weight[t])
-    tally["width"] = 0
-    _extend_difference(sums, phi, row, 1.0)
-    if outcome >= 0:
-        _extend_difference(sums, phi, outcome, -discount)
-    tally["steps"] += steps.weight[t]
-
-    for place in range(tally["traced"]):
-        i = sums.traced[place]
-        trace = sums.trace[i]
-        sums.b[i] += trace * steps.reward[t]
-        for k in range(width):
-            major = i
-            minor = sums.differing[k]
-            if is_transposed:
-                major = minor
-                minor = i
-            add_entry(sums.matrix, major, minor, trace * sums.difference[k])
-    return True
-
-
-@borrowing_kernel
-def add_surprise(sums: SumArrays, reward: float, weights: Floats, residual: Floats) -> None:
-    """Keep residual = b − Mw true after `add_step`."""
-    tally = sums.tally[0]
-    surprise = reward
-    for k in range(tally["width"]):
-        surprise -= sums.difference[k] * weights[sums.differing[k]]
-    for place in range(tally["traced"]):
-        i = sums.traced[place]
-        residual[i] += sums.trace[i] * surprise
+    def _involve(self, features: Ints) -> None:
+        known = len(self.involved)
+        self.arrays.involved[known : known + len(features)] = features
+        self.arrays.is_involved[features] = True
+        self.arrays.tally["involved"] = known + len(features)

@@ -44,7 +44,7 @@ class CellReader:
         scan: Scan | None = self._whole_column
         if isinstance(table, Pieces) and table.is_stream:
             scan = None
-        amounts = [name for role in ("reward", "count", "probability") for name in roles.get(role, [])]
+        amounts = [name for role in ("reward", "count", "probability", "ratio") for name in roles.get(role, [])]
         self.numbers = Numbers(table.separator, options.decimal, scan, amounts)
         self._options = options
         self._states = states
@@ -98,7 +98,7 @@ class CellReader:
         return flags(batch, self.roles[role][0])
 
     def amount(self, batch: Batch, role: str) -> Floats | None:
-        """Read a column that cannot be negative: a count or a probability."""
+        """Read a column that cannot be negative: a count, a probability or a ratio."""
         if role not in self.roles:
             return None
         name = self.roles[role][0]

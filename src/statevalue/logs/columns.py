@@ -23,7 +23,7 @@ Roles = dict[str, list[str]]  # from a role, such as "state", to the columns tha
 _NAMES_REMEMBERED = 1024
 _COLUMNS_LISTED = 30
 _CHOICES_LISTED = 4
-_OTHER_NAMES = {  # those of D4RL and Minari
+OTHER_NAMES = {  # those of D4RL and Minari
     "state": ("observations",),
     "next_state": ("next_observations",),
     "reward": ("rewards",),
@@ -47,7 +47,7 @@ def wanted_names(roles: Sequence[str], options: TableOptions) -> set[str]:
     return {
         name.strip().casefold()
         for role in roles
-        for name in options.column_names(role) or [role, *_OTHER_NAMES.get(role, ())]
+        for name in options.column_names(role) or [role, *OTHER_NAMES.get(role, ())]
     }
 
 
@@ -120,7 +120,7 @@ def find_named(table: Table, role: str, name: str) -> str:
 
 
 def _find_by_usual_name(table: Table, role: str) -> str | None:
-    for name in (role, *_OTHER_NAMES.get(role, ())):
+    for name in (role, *OTHER_NAMES.get(role, ())):
         column = _find(table, name, named_by_user=False)
         if column:
             return column

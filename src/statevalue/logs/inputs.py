@@ -32,6 +32,8 @@ class Wants:
     """What a job asks of a log beyond its steps."""
 
     action: str | None = None  # the name of the column of actions
+    ratio: str | None = None  # and of importance ratios; "" says that there is none
+    may_use_ratios: bool = False
     columns: Sequence[str] | None = None  # other columns to keep; if empty, all that the log has
     has_features: bool = False  # states that never recur can still be valued
     current: bool = False  # the last step and the id of each episode that has not ended
@@ -219,6 +221,15 @@ class Inputs:
                 _check_is_no_model(table, roles)
         if self.wants.action is not None:
             roles["action"] = [find_named(table, "action", self.wants.action)]
+        if self.wants.ratio:
+            if self.options.period:
+                raise InputError("A ratio belongs to one row, and `--every` adds rows up. Leave one out.")
+            roles["ratio"] = [find_named(table, "ratio", self.wants.ratio)]
+        elif self.wants.ratio is None and self.wants.may_use_ratios and "ratio" in unused_columns(table, roles):
+            raise InputError(
+                f"{table.name} has a column 'ratio'. To learn off-policy from it, pass `--ratio ratio`. If it is "
+                "something else, pass `--ratio ''`."
+            )
         return Part(table, roles, starts_source, self._kept_columns(table, roles))
 
     def _kept_columns(self, table: Table, roles: Roles) -> dict[str, str]:

@@ -60,7 +60,9 @@ class Outcomes:
         outcome[undecided] = _AT_A_LAST_ROW[self._options.last_row]
 
         steps = Steps(rows.state, outcome, rows.reward, rows.episode, rows.position, closes)
-        steps = replace(steps, time=rows.time, weight=rows.count, action=rows.action, segment=rows.segment)
+        steps = replace(steps, time=rows.time, weight=rows.count, segment=rows.segment)
+        steps.action = rows.action
+        steps.ratio = rows.ratio
         if self._options.measure:  # a period may have had several rows, or none
             steps.reward = self._states.absorbing.step_rewards(rows.state)
         if self._has_elapsed:

@@ -230,6 +230,7 @@ class Parser:
             truncated=cells.flag(batch, "truncated"),
             count=cells.amount(batch, "count"),
             action=cells.action(batch, self.actions),
+            ratio=cells.amount(batch, "ratio"),
             segment=segment,
         )
 

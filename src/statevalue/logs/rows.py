@@ -27,6 +27,7 @@ class Rows(Columns):
     truncated: Array | None = None
     count: Floats | None = None
     action: Ints | None = None
+    ratio: Floats | None = None
     segment: Ints | None = None
     utc_offset: Array | None = None  # in minutes, where days have to be counted by the calendar
 

@@ -28,6 +28,7 @@ class Steps(Columns):
     # Where the log shows no reward, `reward` is 0. Such a step paid nothing if it ended. If not, it paid unseen.
     has_reward: Flags | None = None
     action: Ints | None = None
+    ratio: Floats | None = None
     segment: Ints | None = None
     elapsed: Floats | None = None  # until the next row or, for a step that is waiting, so far; NaN if neither
     # These two are as in `Transitions`.

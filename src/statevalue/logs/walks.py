@@ -9,7 +9,7 @@ import polars as pl
 
 from statevalue._support.arrays import Flags, Floats, Ints
 from statevalue._support.compiled import kernel
-from statevalue._support.labels import text_of, to_python
+from statevalue._support.labels import to_python
 from statevalue.errors import InputError
 from statevalue.logs.first_states import EpisodeNumbers, FirstStates
 from statevalue.logs.history import History
@@ -47,11 +47,6 @@ class Walks:
         label: Hashable = to_python(self.labels.slice(int(code), 1))[0]
         return label
 
-    def episode_id(self, step: int) -> str | None:
-        if self.episode_ids is None:
-            return None
-        return text_of(to_python(self.episode_ids.slice(int(self.steps.episode[step]), 1))[0])
-
     def codes_in_use(self) -> Ints:
         return np.flatnonzero(states_in_use(self.steps.state, self.steps.outcome, len(self.states)))
 
@@ -69,12 +64,13 @@ class Walks:
         outcome = steps.outcome[steps.closes | (np.diff(steps.episode, append=-1) != 0)]
         return not ends_or_enters(outcome, self.states.absorbing.is_terminal).all()
 
-    def are_in_no_order(self) -> bool:
+    def are_in_no_order(self, *, is_whole: bool = True) -> bool:
         """With no ids, only their order joins rows into episodes. It does not if most moves lead elsewhere."""
         steps = self.steps
         changes = (steps.outcome[:-1] >= 0) & (steps.outcome[:-1] != steps.state[:-1]) & ~steps.closes[:-1]
         breaks = np.count_nonzero(changes & self.starts[1:])
-        return not self.has_ids and bool(breaks > np.count_nonzero(changes) * _MOST_BREAKS + _FEWEST_BREAKS)
+        allowed = np.count_nonzero(changes) * _MOST_BREAKS + (_FEWEST_BREAKS if is_whole else 1)
+        return not self.has_ids and bool(breaks > allowed)
 
     def part(self, which: Flags) -> Self:
         return self._with_steps(self.steps.take(which))
@@ -161,14 +157,17 @@ def in_order(steps: Steps) -> Steps:
     return steps
 
 
-def discounted_sums(amounts: Floats, starts: Flags, discount: float) -> Floats:
-    """Return, for each step, the discounted sum of the amounts from there to the end of its walk."""
-    return _sum_backward(np.array(amounts, np.float64), np.array(starts), float(discount))
+def discounted_sums(amounts: Floats, starts: Flags, discount: float, ratio: Floats | None = None) -> Floats:
+    """Return, for each step, the discounted sum of the amounts from there to the end of its walk, times its ratio."""
+    ratios = np.zeros(0) if ratio is None else np.array(ratio)
+    return _sum_backward(np.array(amounts, np.float64), np.array(starts), float(discount), ratios)
 
 
 @kernel
-def _sum_backward(sums: Floats, starts: Flags, discount: float) -> Floats:
-    for t in range(len(sums) - 2, -1, -1):
-        if not starts[t + 1]:
+def _sum_backward(sums: Floats, starts: Flags, discount: float, ratios: Floats) -> Floats:
+    for t in range(len(sums) - 1, -1, -1):
+        if t + 1 < len(sums) and not starts[t + 1]:
             sums[t] += discount * sums[t + 1]
+        if len(ratios):
+            sums[t] *= ratios[t]
     return sums

@@ -14,7 +14,9 @@ from statevalue._support.extras import need
 from statevalue._support.graphs import Sparse
 from statevalue.control.lspi import LSPI
 from statevalue.control.simulators import record
-from statevalue.learners.features import FeatureMap, ManyStates, TileCoding, as_points
+from statevalue.learners.features.maps import FeatureMap, ManyStates
+from statevalue.learners.features.points import as_points
+from statevalue.learners.features.tiles import TileCoding
 from statevalue.learners.learner import Learner
 from statevalue.learners.lstd import LSTD
 from statevalue.learners.mr import MR

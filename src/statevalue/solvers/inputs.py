@@ -49,14 +49,14 @@ def as_floats(values: object, name: str) -> Floats:
     raise InputError(f"The {name} must be an array of real numbers.")
 
 
-def as_vectors(values: Matrix, size: int, name: str, count: int | None = None) -> Floats:
+def as_vectors(values: Matrix, size: int, name: str, count: int | None = None, *, unit: str = "states") -> Floats:
     """Return a vector, or the columns of a matrix, as the rows of an array. `count` is how many there must be."""
     if sp.issparse(values):
         values = cast(Sparse, values).toarray()
     array = as_floats(values, name)
     fits = array.ndim in (1, 2) and len(array) == size and array.size > 0
     if not fits or (count and array.size != size * count):
-        raise InputError(f"The {name} must have one entry for each of the {size:,} states. Got shape {array.shape}.")
+        raise InputError(f"The {name} must have one entry for each of the {size:,} {unit}. Got shape {array.shape}.")
     finite = np.isfinite(array)
     if not finite.all():
         raise InputError(f"Row {np.argwhere(~finite)[0, 0]} of the {name} is not a finite number.")

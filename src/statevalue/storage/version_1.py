@@ -81,23 +81,21 @@ def _time_kind(dtype: pl.DataType) -> str:
 def _learner(old: Fields) -> Fields:
     kind = old["type"]
     settings = {name: old[name] for name in ("discount", *_SETTINGS[kind])}
-    reading: Fields = {"steps": 0, "endings": 0, "censored": 0, "episode": None, "known_values": {}}
-    reading["next_state"] = None
-    reading["open_ends"] = _open_ends(old["_open_rows"])
+    open_ends = _open_ends(old["_open_rows"])
+    reading: Fields = {"steps": 0, "endings": 0, "censored": 0, "left_open": 0, "known_values": {}}
+    reading["open_ends"] = [] if open_ends is None else [open_ends]
+    walks: Fields = {"episode": None, "next_state": None, "has_begun": True, "episodes": [], "parked": {}}
+    parts = {"settings": settings, "reading": reading, "walks": walks}
     if kind == "ML":
         features, space = _features({"type": "Lookup", "positions": old["_positions"]})
-        return {"settings": settings, "features": features, "space": space, "reading": reading, "rule": _ml(old)}
-    reading |= {
-        "steps": old["_steps"],
-        "endings": old["_endings"],
-        "censored": old["_held"],
-        "episode": _as_text(old["_episode"]),
-        "known_values": old["_known_values"],
-    }
+        return parts | {"features": features, "space": space, "rule": _ml(old)}
+    reading.update(steps=old["_steps"], endings=old["_endings"], censored=old["_held"])
+    reading["known_values"] = old["_known_values"]
+    walks["episode"] = _as_text(old["_episode"])
     if old["_expected"] >= 0:
-        reading["next_state"] = _label(old["space"], old["_expected"])
+        walks["next_state"] = _label(old["space"], old["_expected"])
     features, space = _features(old["space"])
-    return {"settings": settings, "features": features, "space": space, "reading": reading, "rule": _rule(old)}
+    return parts | {"features": features, "space": space, "rule": _rule(old)}
 
 
 def _open_ends(old: Fields | None) -> Fields | None:
@@ -157,9 +155,9 @@ def _rule(old: Fields) -> Fields:
     if "_sums" in old:
         rule["sums"] = _sums(old["_sums"], size)
     if "_pace" in old:
-        rule["history"] = _named(old["_pace"], _HISTORY)
+        rule["history"] = _named(old["_pace"], _HISTORY) | {"weighted": 0.0}
     if "_weights" in old:
-        rule |= {"weights": old["_weights"][:size], "residual": old["_residual"][:size]}
+        rule |= {"weights": old["_weights"][None, :size], "residual": old["_residual"][None, :size]}
     match old["type"]:
         case "TD":
             rule["table"] = {"base": old["_table"][0 : 2 * size : 2], "trace": old["_table"][1 : 2 * size : 2]}
@@ -185,7 +183,9 @@ def _sums(old: Fields, size: int) -> Fields:
     places = np.repeat(start - indptr[:-1], length) + np.arange(indptr[-1])
     return {
         "matrix": sp.csr_array((old["values"][places], old["columns"][places], indptr), (size, size)),
-        **{name: old[name][:size] for name in ("b", "visits", "squares", "trace", "fading")},
+        "involved": np.union1d(np.flatnonzero(length), old["columns"][places]),
+        "b": old["b"][None, :size],
+        **{name: old[name][:size] for name in ("visits", "squares", "trace", "fading")},
         "traced": old["traced"][: old["tally"][_TRACED]],
         "steps": old["steps"][0],
     }
