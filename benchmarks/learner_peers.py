@@ -70,10 +70,13 @@ def stepwise(learner, log):
     return learner.weights
 
 
+def fitted(kind, features, log):
+    return lambda: kind(discount=DISCOUNT, features=features).fit(log).weights
+
+
 def least_squares(steps=100_000):
     header("256 dense features")
     log = walk(steps, 256)
-    fitted = lambda kind, features, log: lambda: kind(discount=DISCOUNT, features=features).fit(log).weights  # noqa: E731
     versus(
         "LSTD, own vectors",
         fitted(LSTD, "identity", log),
@@ -89,10 +92,16 @@ def least_squares(steps=100_000):
     plane = walk(steps, 2)
     angles = np.pi * np.array(np.unravel_index(np.arange(256), (16, 16)))
 
-    def with_cosines():
-        return numpy_lstd(np.cos(plane["state"] @ angles), np.cos(plane["next_state"] @ angles), plane)
+    asked = plane["state"][:100]  # these features nearly depend on one another, so only the values are pinned down
 
-    versus("LSTD, Fourier", fitted(LSTD, statevalue.Fourier([0, 0], [1, 1], 15), plane), with_cosines, steps, 3)
+    def with_cosines():
+        weights = numpy_lstd(np.cos(plane["state"] @ angles), np.cos(plane["next_state"] @ angles), plane)
+        return np.cos(asked @ angles) @ weights
+
+    def with_fourier():
+        return LSTD(discount=DISCOUNT, features=statevalue.Fourier([0, 0], [1, 1], 15)).fit(plane).predict(asked)
+
+    versus("LSTD, Fourier", with_fourier, with_cosines, steps, 3)
     matrix = np.random.default_rng(1).random((5000, 256))
     states = np.random.default_rng(2).integers(5000, size=steps + 1)
     rows = log | {"state": states[:-1], "next_state": states[1:]}

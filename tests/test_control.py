@@ -162,3 +162,39 @@ def test_a_missing_extra_gives_its_install_command(monkeypatch, cli):
     with pytest.raises(InputError, match="pip install gymnasium"):
         statevalue.record("CartPole-v1", steps=1)
     cli("reproduce", "cart-pole", "--output", "out").assert_refused("pip install gymnasium")
+
+
+def _worth_of(agent, name, **options):
+    """Return the exact value of the agent's policy from the start."""
+    env = gymnasium.make(name, **options)
+    policy = {state: agent.act(state) for state in range(env.observation_space.n)}
+    return statevalue.solve(statevalue.model_of(env), discount=1, policy=policy)[env.reset(seed=0)[0]]
+
+
+@pytest.mark.parametrize("features", [None, np.eye(16)], ids=["table", "features"])
+def test_lspi_at_discount_one_reaches_the_goal(features):
+    plain = statevalue.record(gymnasium.make("FrozenLake-v1", is_slippery=False), steps=10_000)
+    agent = statevalue.LSPI(discount=1, features=features).fit(plain)
+    assert _worth_of(agent, "FrozenLake-v1", is_slippery=False) == pytest.approx(1)
+    assert agent.predict([0]) == pytest.approx([1], rel=1e-9)
+    slippery = statevalue.record("FrozenLake-v1", steps=40_000)
+    for iterations in (19, 20):
+        agent = statevalue.LSPI(discount=1, features=features, iterations=iterations).fit(slippery)
+        assert agent.settled
+        assert _worth_of(agent, "FrozenLake-v1") > 0.75  # the best is 14/17
+
+
+def test_lspi_at_discount_one_walks_along_the_cliff(tmp_path):
+    name = next(each for each in gymnasium.registry if each.startswith("CliffWalking-"))
+    statevalue.LSPI(discount=1).fit(statevalue.record(name, steps=40_000)).save(tmp_path / "agent")
+    agent = statevalue.load(tmp_path / "agent")
+    assert (_worth_of(agent, name), agent.predict([36])[0]) == pytest.approx((-13, -13))
+    agent.discount = 0.5
+    with pytest.raises(statevalue.InputError, match="fit` again"):
+        agent.act(36)
+
+
+def test_lspi_refuses_a_best_policy_that_earns_for_ever():
+    log = {"state": "aa", "action": ["stay", "quit"], "reward": [1, 0], "next_state": "aa", "terminated": [0, 1]}
+    with pytest.raises(statevalue.InputError, match=r"never ends.*below 1\.$"):
+        statevalue.LSPI(discount=1).fit({name: list(cells) for name, cells in log.items()})

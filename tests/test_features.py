@@ -1,3 +1,5 @@
+import functools
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +8,21 @@ import pytest
 import scipy.sparse as sp
 
 import statevalue
-from statevalue import LSTD, TD, FeatureTable, InputError, Interpolation, TileCoding, problems
+from statevalue import (
+    LSTD,
+    MR,
+    TD,
+    Aggregation,
+    BatchFeatures,
+    FeatureTable,
+    Fourier,
+    InputError,
+    Interpolation,
+    MonteCarlo,
+    RadialBasis,
+    TileCoding,
+    problems,
+)
 
 CHAIN = problems.boyan(13)
 LOG = CHAIN.simulate(episodes=30)
@@ -19,6 +35,8 @@ KINDS = {
     "function": lambda: lambda state: PHI[state],
     "function of sparse rows": lambda: lambda state: sp.csr_array(PHI[[state]]),
     "function of dicts": lambda: lambda state: {f"knot {k}": PHI[state, k] for k in np.flatnonzero(PHI[state])},
+    "batches": lambda: BatchFeatures(lambda states: PHI[states]),
+    "sparse batches": lambda: BatchFeatures(lambda states: sp.csr_array(PHI[states])),
     "table": lambda: FeatureTable(TABLE),
 }
 
@@ -70,6 +88,102 @@ def test_states_may_be_arrays(monkeypatch):
     assert stepwise.predict(asked) == pytest.approx(asked[:, 0] + 0.5, abs=0.08)  # x now, then 0.5 a step
 
 
+BOX = {"low": [-1, 0], "high": [1, 4]}
+GRID = np.array([(i, j) for i in range(3) for j in range(3)])
+FORMULAS = {
+    "identity": ("identity", lambda point: point),
+    "fourier": (Fourier(**BOX, order=2), lambda point: np.cos(np.pi * GRID @ ((point - [-1, 0]) / [2, 4]))),
+    "radial": (
+        RadialBasis(**BOX, centres=3, width=0.7),
+        lambda point: np.exp(-(((point - [-1, 0]) / [1, 2] - GRID) ** 2).sum(axis=1) / (2 * 0.7**2)),
+    ),
+    "groups": (Aggregation({(0.5, 1): "a", (0, 2): "b", (-1, 3): "a"}), lambda point: np.eye(2)[int(point[1] == 2)]),
+}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+@pytest.mark.parametrize("kind", [LSTD, MonteCarlo, partial(TD, step_size=0.02)])
+def test_features_of_points(name, kind, monkeypatch, tmp_path):
+    monkeypatch.setattr("statevalue.learners.sources.ENTRIES_AT_ONCE", 100)  # so that they come in pieces
+    features, formula = FORMULAS[name]
+    random = np.random.default_rng(0)
+    points = random.uniform(*BOX.values(), (601, 2))
+    if name == "groups":
+        points = random.choice([(0.5, 1), (0, 2), (-1, 3)], 601)
+    log = {"state": points[:-1], "reward": random.random(600), "next_state": points[1:]}
+    log["terminated"] = np.arange(600) % 10 == 9
+    by_number = log | {"state": np.arange(600), "next_state": np.arange(1, 601)}
+    expected = kind(discount=0.9, features=np.array(list(map(formula, points)))).fit(by_number).predict(range(9))
+    assert kind(discount=0.9, features=features).fit(log).predict(points[:9]) == pytest.approx(expected)
+    assert kind(discount=0.9, features=features).fit(log, batch_size=99).predict(points[:9]) == pytest.approx(expected)
+    stepwise = kind(discount=0.9, features=features)
+    for number, step in enumerate(zip(*log.values(), strict=True)):
+        stepwise.update(*step)
+        if number == 304:
+            stepwise.save(tmp_path / "learner")
+            stepwise = statevalue.load(tmp_path / "learner")
+    assert [stepwise.predict([point])[0] for point in points[:9]] == pytest.approx(expected)
+    for bad in (np.array([np.inf, 1]), np.array([np.nan, 1]), np.ones(3)):
+        with pytest.raises(InputError):
+            stepwise.update(bad, 1, points[0])
+        if len(bad) == 2:
+            with pytest.raises(InputError):
+                stepwise.partial_fit(log | {"state": np.vstack([points[:599], bad])})
+    assert stepwise.predict(points[:9]) == pytest.approx(expected)
+
+
+@functools.cache
+def mountain_car():
+    pytest.importorskip("gymnasium")
+    random = np.random.default_rng(0)
+    log = statevalue.record(
+        "MountainCar-v0", lambda seen: 2 * int(seen[1] >= 0) if random.random() < 0.8 else 1, episodes=30
+    )
+    place = [(np.array(log[name].to_list()) - [-1.2, -0.07]) / [1.8, 0.14] for name in ("state", "next_state")]
+    return {"state": place[0], "next_state": place[1]} | log.select("reward", "terminated", "truncated").to_dict()
+
+
+@pytest.mark.parametrize("kind", [LSTD, MR, TD])
+@pytest.mark.parametrize(
+    ("features", "within"),
+    [
+        (RadialBasis([0, 0], [1, 1], 6, 1.3), 1e-3),
+        (RadialBasis([0, 0], [1, 1], 6, 1.7), 0.2),
+        (BatchFeatures(lambda x: np.column_stack([x[:, 0] ** i * x[:, 1] ** j for i, j in np.ndindex(6, 6)])), 3),
+    ],
+)
+def test_features_that_nearly_depend_on_one_another(kind, features, within):
+    """Made orthonormal over the log, the same features give equations that are easy to solve."""
+    log = mountain_car()
+    here, upper = np.linalg.qr(features.rows(log["state"]))
+    there = np.linalg.solve(upper.T, features.rows(log["next_state"]).T).T * ~log["terminated"].to_numpy()[:, None]
+    exact = here @ np.linalg.solve(here.T @ (here - 0.99 * there), here.T @ log["reward"].to_numpy())
+    assert np.abs(kind(discount=0.99, features=features).fit(log).predict(log["state"]) - exact).max() < within
+
+
+def test_timeouts_with_no_next_observations():
+    """Each step pays 1 and ends with a chance of 0.1, so every state is worth 10. The recording stops at 5 steps."""
+    random = np.random.default_rng(0)
+    lengths = random.geometric(0.1, 4000)
+    age = np.concatenate([np.arange(1, min(length, 5) + 1) for length in lengths])
+    ends = age == lengths.repeat(np.minimum(lengths, 5))
+    observations = np.column_stack([np.ones(len(age)), random.random(len(age))])
+    log = {
+        "observations": observations,
+        "rewards": np.ones(len(age)),
+        "terminals": ends,
+        "timeouts": (age == 5) & ~ends,
+    }
+    expected = (age < 5).sum() / (ends & (age < 5)).sum()
+    assert expected == pytest.approx(10, abs=0.5)
+    assert LSTD(discount=1, features="identity").fit(log).predict([[1, 0.5]]) == pytest.approx([expected], abs=0.02)
+    result = statevalue.estimate(log, discount=1, method="lstd", features="identity")
+    assert np.median(result.values) == pytest.approx(expected, abs=0.02)
+    assert np.median(result.stderr) == pytest.approx(10 * np.sqrt(0.9 / (ends & (age < 5)).sum()), rel=0.25)
+    with pytest.raises(InputError, match="method='lstd'"):
+        MonteCarlo(discount=1, features="identity").fit(log)
+
+
 def test_unseen_features_have_no_value_and_zero_features_are_worth_zero():
     learner = LSTD(discount=1, features=[[1, 0], [0, 1], [0, 0]])
     learner.update(0, 3, 2)
@@ -85,6 +199,10 @@ def test_unseen_features_have_no_value_and_zero_features_are_worth_zero():
         (lambda state: [1.0] * (state + 1), "2 features, where earlier ones had 1"),
         (lambda state: [np.inf], "not finite"),
         (TileCoding([0, 0], [1, 1]), "2 numbers"),
+        (Aggregation({0: "a"}), "State 1 is in no group"),
+        (BatchFeatures(lambda states: np.ones((3, 2))), "1 state came in 3 rows"),
+        (BatchFeatures(lambda states: sp.csr_array(([1.0], [9], [0, 1]), (1, 2))), "one row for each state"),
+        (lambda state: "abc", "not numbers"),
     ],
 )
 def test_bad_features(features, words):

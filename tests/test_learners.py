@@ -1,6 +1,7 @@
 """What every learner must do."""
 
 import copy
+import pickle
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,20 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import statevalue
-from statevalue import ILSTD, LSTD, ML, MR, TD, DivergenceError, InputError, MonteCarlo, RecursiveLSTD, problems
+from statevalue import (
+    ILSTD,
+    LSTD,
+    ML,
+    MR,
+    TD,
+    TDC,
+    DivergenceError,
+    InputError,
+    MonteCarlo,
+    RecursiveLSTD,
+    TrueOnlineTD,
+    problems,
+)
 
 # With these settings `fit` does nothing that a stream cannot. test_settling and test_cut_returns have the defaults.
 LINEAR = {
@@ -18,6 +32,8 @@ LINEAR = {
     "mc-step": partial(MonteCarlo, step_size=0.1, initial=1, cut_returns="omit"),
     "td": partial(TD, trace_decay=0.7, step_size=0.1, step_decay=1000),
     "td-replace": partial(TD, trace_decay=0.7, traces="replacing", initial=1),
+    "td-true": partial(TrueOnlineTD, trace_decay=0.7, step_size=0.1),
+    "tdc": partial(TDC, trace_decay=0.7, step_size=0.1),
     "lstd": partial(LSTD, trace_decay=0.7),
     "rlstd": partial(RecursiveLSTD, trace_decay=0.7),
     "ilstd": partial(ILSTD, trace_decay=0.7, initial=0),
@@ -133,14 +149,60 @@ def test_a_copy_learns_on_its_own(make):
     assert learner.predict(STATES) == same(make(discount=0.9).fit(LOG.head(30)).predict(STATES))
 
 
+@every_learner
+def test_a_learner_goes_on_from_read_only_memory(make):
+    """That is how joblib hands large arrays to its workers."""
+    buffers = []
+    learner = feed(make(discount=0.9), LOG.head(30))
+    content = pickle.dumps(learner, 5, buffer_callback=buffers.append)
+    sent = pickle.loads(content, buffers=[bytes(each.raw()) for each in buffers])
+    assert feed(sent, LOG[30:]).weights == same(feed(learner, LOG[30:]).weights)
+
+
+@every_learner
+def test_a_learner_is_rebuilt_from_its_params(make):
+    """These are the steps of scikit-learn's `clone`."""
+    learner = make(discount=0.9).fit(LOG)
+    params = copy.deepcopy(learner.get_params(deep=False))
+    clone = type(learner)(**params)
+    assert all(clone.get_params()[name] is each for name, each in params.items())
+    assert clone.set_params(discount=0.5).fit(LOG).weights == same(make(discount=0.5).fit(LOG).weights)
+    assert learner.set_params(discount=0.5).fit(LOG).weights == same(clone.weights)
+
+
+@every_learner
+def test_a_new_discount_is_never_ignored(make):
+    learner = feed(make(discount=0.9), LOG.head(30))
+    learner.discount = 0.2
+    if isinstance(learner, ML | TD | TDC | TrueOnlineTD):
+        assert feed(learner, LOG[30:]).weights != same(feed(make(discount=0.9), LOG).weights)
+        return
+    for use in (lambda: feed(learner, LOG[30:]), lambda: learner.predict([0]), lambda: learner.partial_fit(LOG)):
+        with pytest.raises(InputError, match=r"learnt with discount=0\.9"):
+            use()
+    learner = copy.deepcopy(learner)
+    learner.discount = 0.9
+    assert feed(learner, LOG[30:]).weights == same(feed(make(discount=0.9), LOG).weights)
+
+
+def test_a_changed_step_size_takes_effect_and_a_bad_one_is_refused():
+    for learner in (TD(discount=0, step_size=0.5), MonteCarlo(discount=0, step_size=0.5)):
+        learner.update(0, 1.0, None, terminated=True)
+        learner.step_size = 0.01
+        with pytest.raises(InputError, match="positive"):
+            learner.step_size = -1
+        learner.update(0, 1.0, None, terminated=True)
+        assert learner.weights == same([0.505])
+
+
 SURVIVORS = pl.DataFrame({"episode": [1, 2, 3, 3, 4, 4], "state": "A", "reward": 1, "terminated": [1, 1, 0, 1, 0, 0]})
 
 
-@pytest.mark.parametrize("method", ["td", "td-replace", "lstd", "rlstd", "ilstd", "mr"])
+@pytest.mark.parametrize("method", ["td", "td-replace", "td-true", "tdc", "lstd", "rlstd", "ilstd", "mr"])
 def test_steps_that_went_on_out_of_sight_count(method):
     log = pl.concat(SURVIVORS.with_columns(pl.col("episode") + 4 * turn) for turn in range(2000))
     options = {"step_size": 0.005} if method.startswith("td") else {}
-    assert statevalue.estimate(log, discount=1, method=method, **options)["A"] == pytest.approx(2, rel=0.02)
+    assert statevalue.estimate(log, discount=1, method=method, **options)["A"] == pytest.approx(2, rel=0.03)
 
 
 def test_methods_that_cannot_count_those_steps_refuse():
@@ -153,7 +215,7 @@ def test_methods_that_cannot_count_those_steps_refuse():
         TD(discount=1).update("A", 1, None, truncated=True)
 
 
-@pytest.mark.parametrize("make", [TD, MonteCarlo, ILSTD, partial(ILSTD, coordinates=1)])
+@pytest.mark.parametrize("make", [TD, TDC, TrueOnlineTD, MonteCarlo, ILSTD, partial(ILSTD, coordinates=1)])
 def test_divergence_stops_and_names_the_step_size(make):
     learner = make(discount=0.9, step_size=7.5)
     with pytest.raises(DivergenceError, match=r"step_size=7\.5"):

@@ -1,11 +1,12 @@
 """Compiles kernels with Numba at their first call, since loading it takes a fifth of a second."""
 
 import functools
+import gc
 import hashlib
 import os
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -74,6 +75,19 @@ class _Kernel:
                 scope[name] = scope[name].dispatcher()
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Compiling makes millions of objects, and looking through them for garbage would take a fifth of its time."""
+    with _LOCK:
+        was_on = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_on:
+                gc.enable()
+
+
 class _Unchecked(_Kernel):
     """Numba's check of the arguments' types takes longer than a small kernel does."""
 
@@ -81,9 +95,11 @@ class _Unchecked(_Kernel):
 
     def __call__(self, *arguments: object) -> object:
         if self._entry is None:
-            import numba
+            with _without_collecting():
+                import numba
 
-            self._entry = self.dispatcher().compile(tuple(map(numba.typeof, arguments)))
+                self._entry = self.dispatcher().compile(tuple(map(numba.typeof, arguments)))
+            self._function.__globals__[self._function.__name__] = self._entry  # so its own module calls it directly
         return self._entry(*arguments)
 
 
@@ -140,7 +156,7 @@ def unchecked_kernel(function: Function) -> Function:
 
 
 def helper(function: Function) -> Function:
-    """Mark a part of an unchecked kernel. It compiles sooner than one that is `inlined`."""
+    """Mark a part of an unchecked kernel. It is optimised on its own, so its loops take vector instructions."""
     options = {"_nrt": False, "fastmath": {"reassoc"}, "no_cpython_wrapper": True, "forceinline": True}
     return cast(Function, _Kernel(function, options))
 

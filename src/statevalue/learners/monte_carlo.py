@@ -88,7 +88,7 @@ class MonteCarlo(Learner):
         super()._check_is_unbiased()
         left_open = min(self._reading.left_open, len(self._rule.parked))
         if self.cut_returns == "complete" and left_open > max(_FEW_OPEN_WALKS, _OPEN_SHARE * self._reading.endings):
-            raise cannot_complete(f"the returns of {plural(left_open, 'open walk')}")
+            raise cannot_complete(f"the returns of {plural(left_open + 1, 'open walk')}")
 
     def _new_rule(self, space: Space) -> MonteCarloRule:
         return MonteCarloRule(

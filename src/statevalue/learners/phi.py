@@ -26,7 +26,7 @@ class Phi(NamedTuple):
 
     @classmethod
     def of_dense(cls, block: Floats) -> Self:
-        """Take a fresh array, which is not copied unless most of it is zero."""
+        """Take a contiguous array, which is not copied unless most of it is zero."""
         sample = block[:: len(block) // 8 + 1]
         if np.count_nonzero(sample) < DENSE_SHARE * sample.size:
             return cls.of(sp.csr_array(block))
@@ -77,7 +77,8 @@ class RowStore:
     def put_vector(self, vector: Floats) -> bool:
         """Take a contiguous vector of doubles. Return whether it is finite."""
         width = len(vector)
-        self.make_room(width)
+        if self.used + width > self._entries_of_room or self.rows >= self._rows_of_room:
+            self.make_room(width)
         self.end = _put_vector(vector, *self.phi, self.rows)
         if self.end < 0:
             return False

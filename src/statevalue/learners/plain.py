@@ -148,11 +148,6 @@ def _as_points(column: Any) -> Array | None:
     return None
 
 
-def _check_finite(points: Array) -> None:
-    with np.errstate(all="ignore"):
-        _require(np.isfinite(np.sum(points @ np.ones(points.shape[-1], points.dtype) if points.ndim > 1 else points)))
-
-
 def _equal_rows(first: Array, second: Array) -> Flags:
     if first.ndim == 1:
         return np.equal(first, second)
@@ -215,11 +210,12 @@ def _read(columns: dict[str, Any], last_rows_end: bool, takes_points: bool, take
         states = _in_order(_listed(columns["state"]), order) if points is None else Points(points[order], points[:0])
         outcome = np.where(goes_on, np.arange(1, size + 1), WENT_ON)
         _require(points is not None or not (closes & ~ends).any())  # a label's other rows say where such a step went
-    if isinstance(states, Points):
-        _check_finite(states.states)
-        _check_finite(states.others)
-    else:
+    if not isinstance(states, Points):
         _check_labels(states)
+    elif has_next:  # a row that equals the one before has no NaN, and the map is left to refuse what is infinite
+        _require(not np.isnan(states.others).any() and not np.isnan(states.states[np.roll(~leads_on, 1)]).any())
+    else:
+        _require(not np.isnan(states.states.min()))
     outcome[ends] = ENDED
     starts = np.ones(size, bool)
     starts[1:] = ~leads_on[:-1]

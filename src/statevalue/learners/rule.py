@@ -6,7 +6,7 @@ state, by those names, is what a saved learner holds. Any other attribute is a c
 
 import functools
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum, auto
 from math import nan
 from typing import Any, ClassVar, Self, TypeAlias
@@ -100,12 +100,13 @@ class Rule(ABC):
         """Take many steps."""
 
     @abstractmethod
-    def step(self, source: Source, row: int, outcome: int, reward: Reward, starts: bool, ratio: float) -> None:
-        """Take one step. `starts` says that it does not follow on from the last."""
-
-    @abstractmethod
     def weights_at(self, features: Ints) -> tuple[Floats, Flags]:
         """Return the weights of some features, with a column for each of several rewards, and which were seen."""
+
+    def step(self, source: Source, row: int, outcome: int, reward: Reward, starts: bool, ratio: float) -> None:
+        """Take one step. `starts` says that it does not follow on from the last. A rule may have a quicker way."""
+        columns = (np.array([each]) for each in (row, outcome, reward, starts))
+        self.learn(replace(Stream(*columns), ratio=np.array([ratio])), source)
 
     def learn_whole(self, stream: Stream, source: Source) -> None:
         """Take all the steps of a log, as the first that the rule gets."""

@@ -10,7 +10,7 @@ import polars as pl
 import scipy.sparse as sp
 
 from statevalue._support import progress
-from statevalue._support.arrays import Array, Ints
+from statevalue._support.arrays import Array, Ints, first_of_runs
 from statevalue._support.graphs import Sparse
 from statevalue._support.labels import key_of, to_python
 from statevalue.learners.features.maps import ManyStates
@@ -63,11 +63,10 @@ class Source(ABC):
         at_once = max(ENTRIES_AT_ONCE // (self.row_length() + 1), _FEWEST_STEPS_AT_ONCE)
         for done in range(0, len(stream), at_once):
             piece = stream.take(slice(done, done + at_once))
-            moves = piece.outcome >= 0
-            rows, place = np.unique(np.append(piece.state, piece.outcome[moves]), return_inverse=True)
-            outcome = piece.outcome.copy()
-            outcome[moves] = place[len(piece) :]
-            yield replace(piece, state=place[: len(piece)], outcome=outcome), self.some(rows)
+            rows = np.sort(np.append(piece.state, piece.outcome[piece.outcome >= 0]))
+            rows = rows[first_of_runs(rows)]
+            outcome = np.where(piece.outcome >= 0, rows.searchsorted(piece.outcome), piece.outcome)
+            yield replace(piece, state=rows.searchsorted(piece.state), outcome=outcome), self.some(rows)
             progress.report("Learning", done / len(stream))
 
 
@@ -89,6 +88,8 @@ class Points:
             states = self.states[own[0] : own[-1] + 1]
         else:
             states = self.states[own]
+        if split == len(rows):
+            return states
         return np.concatenate([states, self.others[rows[split:] - len(self.states)]])
 
 

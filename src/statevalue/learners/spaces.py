@@ -66,7 +66,11 @@ class Space(Source):
         return self.row(state)
 
     def is_same(self, state: State, label: Hashable) -> bool:
-        return key_of(state) == label or Positions([label]).get(state) == 0
+        return (
+            (type(state) is type(label) and state == label)
+            or key_of(state) == label
+            or Positions([label]).get(state) == 0
+        )
 
     def source_of(self, states: pl.Series | list[State] | Points) -> tuple[Ints | None, Source]:
         """Return each state's row, or None if that is its place, and where to find the rows."""
@@ -284,9 +288,8 @@ class Mapped(Space):
         return super().recall(state)
 
     def glance(self, state: State) -> int:
-        row = self.recall(state)
-        if row != NO_ROW:
-            return row
+        if type(state) is not np.ndarray and key_of(state) in self.known_rows:
+            return self.known_rows[key_of(state)]
         return self._put(state)
 
     def row(self, state: State) -> int:
@@ -301,8 +304,10 @@ class Mapped(Space):
                 return self.known_rows[label]
             row = self.known_rows[label] = self._put(label)
         self._labels.append(label)
-        self._store.keep()
-        if self._store.used > _ENTRIES_OF_POINTS or row > _ENTRIES_OF_POINTS:
+        store = self._store
+        store.rows += 1
+        store.used = store.end
+        if store.used > _ENTRIES_OF_POINTS or row > _ENTRIES_OF_POINTS:
             self._note_if_full()
         return row
 

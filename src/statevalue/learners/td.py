@@ -19,7 +19,9 @@ from statevalue.learners.phi import Phi
 from statevalue.learners.rule import Rule, per_feature, record
 from statevalue.learners.schedule import StepSize, check_step_size
 from statevalue.learners.settling import Settled
+from statevalue.learners.sources import Source
 from statevalue.learners.spaces import Space
+from statevalue.learners.stream import write_step
 from statevalue.storage.packing import Fields
 
 
@@ -105,6 +107,15 @@ class TDRule(GradientRule):
     def restore(self, saved: Fields) -> None:
         super().restore(saved)
         self._gather_arrays()
+
+    def step(self, source: Source, row: int, outcome: int, reward: float, starts: bool, ratio: float) -> None:
+        """The usual way, less the calls that would take as long as the step."""
+        if self.has_paces:
+            super().step(source, row, outcome, reward, starts, ratio)
+            return
+        write_step(self._memory, 0, row, outcome, reward, 1.0, ratio, 1.0, starts)
+        if not lazy_traces.td_steps(self.arrays, self.history, self.rates, self.replaces, source.phi, self._one_step):
+            self.diverge()
 
     def nudge(self, steps: Array, phi: Phi) -> bool:
         return lazy_traces.td_steps(self.arrays, self.history, self.rates, self.replaces, phi, steps)

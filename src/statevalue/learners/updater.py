@@ -133,19 +133,20 @@ class Updater(Predictor):
         skip: Flag,
     ) -> None:
         count = len(rewards)
-        taken = np.flatnonzero(~_flags("skip", skip, count))
-        moves = ~_flags("terminated", terminated, count)[taken]
-        stays_open = moves & ~_flags("truncated", truncated, count)[taken]
+        taken = _is_false("skip", skip, count).nonzero()[0]
+        moves = _is_false("terminated", terminated, count)[taken]
+        moving = taken[moves]
+        stays_open = (moves & _is_false("truncated", truncated, count)[taken]).tolist()
         ratios = None if ratio is None else self._checked_ratios(ratio, (count,))[taken]
         if not len(taken):
             return
-        if next_states is None and moves.any():
+        if next_states is None and len(moving):
             raise InputError(_NEEDS_NEXT_STATE)
         here = self._entries("state", states, count)[taken]
-        there = self._entries("next_state", next_states, count)[taken[moves]] if moves.any() else here[:0]
+        there = self._entries("next_state", next_states, count)[moving] if len(moving) else here[:0]
         walks = self._walks
         names = _names(episode, count, taken) if walks.are_tracked else []
-        follows_on = [walks.check_follows_on(name, state) for name, state in zip(names, here, strict=False)]
+        follows_on = [walks.check_follows_on(name, state) for name, state in zip(names, here.tolist(), strict=False)]
 
         if self._space.is_full:
             walks.forget_rows()
@@ -153,7 +154,7 @@ class Updater(Predictor):
         if are_points and here.shape[1:] != there.shape[1:]:
             raise InputError(f"A state has the shape {here.shape[1:]}, and a next state has {there.shape[1:]}.")
         rows, source = self._space.source_of(Points(here, there) if are_points else here.tolist() + there.tolist())
-        outcome = np.where(moves, len(here) - 1 + np.cumsum(moves), ENDED)
+        outcome = np.where(moves, len(here) - 1 + moves.cumsum(), ENDED)
         stream = Stream(np.arange(len(here)), outcome, rewards[taken], np.ones(len(here), bool), ratio=ratios)
         if rows is not None:
             stream = stream.recoded(rows)
@@ -220,15 +221,15 @@ def _checked_rewards(reward: object, several: int | None) -> Floats:
     return rewards
 
 
-def _flags(name: str, flag: Flag, count: int) -> Flags:
+def _is_false(name: str, flag: Flag, count: int) -> Flags:
     flags = np.asarray(flag)
     if flags.dtype != bool and not (flags.dtype.kind in "iuf" and ((flags == 0) | (flags == 1)).all()):
         raise InputError(f"`{name}` must be true or false, not {quoted(flag)}.")
     if not flags.ndim:
-        return np.full(count, flags, bool)
+        return (flags == 0).repeat(count)
     if flags.shape != (count,):
         raise _wrong_length(name, count)
-    return flags.astype(bool, copy=False)
+    return np.logical_not(flags)
 
 
 def _as_episode(episode: object) -> Hashable:

@@ -105,7 +105,7 @@ class DenseMap(FeatureMap):
         return self.at(as_points(states, self.dimensions))
 
     def checked_phi(self, states: ManyStates) -> tuple[Phi, int]:
-        block = np.require(self.rows(states), requirements=["C", "W"])
+        block = np.require(self.rows(states), requirements=["C", "A"])
         return Phi.of_dense(block), block.shape[1]
 
     def put_row(self, state: State, store: RowStore) -> None:
