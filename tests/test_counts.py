@@ -262,4 +262,5 @@ def test_files_of_every_format_version_still_open(path):
         assert_frame_equal(table_of([path, rows[33:]], files="one-log"), table_of(rows, **options))
     else:
         expected = feed(LEARNERS[path.stem.replace("_", ", ")](discount=0.9), log).predict(STATES)
-        assert feed(statevalue.load(path), log[33:]).predict(STATES) == pytest.approx(expected)
+        within = 0.01 if path.stem == "2-ilstd" else 1e-6  # 0.1.0 chose its coordinates otherwise
+        assert feed(statevalue.load(path), log[33:]).predict(STATES) == pytest.approx(expected, rel=within)

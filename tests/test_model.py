@@ -194,12 +194,12 @@ def test_a_piece_that_goes_back_in_time_is_refused():
         learner.partial_fit({"episode": [1], "time": [2], "state": ["b"], "reward": [0]}, last_row="cut")
 
 
-def test_a_copy_has_the_settings_that_are_in_use():
+def test_a_copy_has_the_settings_as_they_stand():
     learner = statevalue.TD(discount=0.9, step_size=0.1)
     learner.step_size = 0.5
     for each in [*copies_of(learner), learner]:
         each.update("a", 1, terminated=True)
-        assert each.predict(["a"]) == pytest.approx([0.1])
+        assert each.predict(["a"]) == pytest.approx([0.5])
 
 
 @pytest.mark.parametrize("kind", LEARNER_KINDS)

@@ -226,10 +226,10 @@ def _is_false(name: str, flag: Flag, count: int) -> Flags:
     if flags.dtype != bool and not (flags.dtype.kind in "iuf" and ((flags == 0) | (flags == 1)).all()):
         raise InputError(f"`{name}` must be true or false, not {quoted(flag)}.")
     if not flags.ndim:
-        return (flags == 0).repeat(count)
+        return np.logical_not(flags.repeat(count), dtype=bool)
     if flags.shape != (count,):
         raise _wrong_length(name, count)
-    return np.logical_not(flags)
+    return np.logical_not(flags, dtype=bool)
 
 
 def _as_episode(episode: object) -> Hashable:
