@@ -184,9 +184,10 @@ def test_lspi_at_discount_one_reaches_the_goal(features):
         assert _worth_of(agent, "FrozenLake-v1") > 0.75  # the best is 14/17
 
 
-def test_lspi_at_discount_one_walks_along_the_cliff(tmp_path):
+@pytest.mark.parametrize("features", [None, np.eye(48)], ids=["table", "features"])
+def test_lspi_at_discount_one_walks_along_the_cliff(features, tmp_path):
     name = next(each for each in gymnasium.registry if each.startswith("CliffWalking-"))
-    statevalue.LSPI(discount=1).fit(statevalue.record(name, steps=40_000)).save(tmp_path / "agent")
+    statevalue.LSPI(discount=1, features=features).fit(statevalue.record(name, steps=40_000)).save(tmp_path / "agent")
     agent = statevalue.load(tmp_path / "agent")
     assert (_worth_of(agent, name), agent.predict([36])[0]) == pytest.approx((-13, -13))
     agent.discount = 0.5

@@ -1,5 +1,6 @@
 """Episodes that run side by side, and the quick way in for arrays."""
 
+import copy
 from functools import partial
 
 import numpy as np
@@ -124,7 +125,7 @@ def test_monte_carlo_does_not_answer_from_the_few_walks_that_have_ended():
     learner = MonteCarlo(discount=1).partial_fit(
         pl.DataFrame(first_month).with_columns(terminated=pl.col("episode") < 9)
     )
-    with pytest.raises(InputError, match="91 open walks"):
+    with pytest.raises(InputError, match="91 walks that are still open"):
         learner.predict(["a"])
 
 
@@ -147,6 +148,54 @@ def test_bad_steps_change_nothing(step, keywords, words):
     with pytest.raises(InputError, match=words):
         learner.update(*step, **keywords)
     assert learner.states == []
+
+
+def test_small_pieces_lose_no_trace_in_silence():
+    learner = TD(discount=1, trace_decay=1, step_size=0.5)
+    with pytest.raises(InputError, match="no column says which episode"):
+        learner.partial_fit({"state": [0, 10], "reward": [0, 0], "next_state": [1, 11]})
+    learner.partial_fit({"state": [0], "reward": [0], "next_state": [1]})
+    with pytest.raises(InputError, match="no column says which episode"):
+        learner.partial_fit({"state": [10], "reward": [0], "next_state": [11]})
+    learner.update(1, 0, 2)
+    with pytest.raises(InputError, match="led to 2"):
+        copy.deepcopy(learner).update(10, 0, 11)
+
+
+def test_timeouts_and_endings_in_different_pieces_are_refused():
+    learner = LSTD(discount=1, features="identity")
+    for flag in ("terminals", "timeouts"):
+        learner.partial_fit({"observations": np.ones((2, 1)), "rewards": np.ones(2), flag: np.array([False, True])})
+    with pytest.raises(InputError, match="on the whole log"):
+        learner.predict([[1]])
+
+
+def test_observations_that_come_part_by_part():
+    first, second = np.array([1, 2, 3]), np.array([4, 5, 6])
+    for states in ((first, second), {"b": second, "a": first}):
+        learner = LSTD(discount=0)
+        learner.update(states, [7, 8, 9], None, True)
+        assert learner.predict([(1, 4), (3, 6)]) == same([7, 9])
+    with pytest.raises(InputError, match="column_stack"):
+        learner.update((first, second, second), [7, 8, 9], None, True)
+
+
+def test_a_function_gets_a_state_in_one_shape_and_a_failure_in_it_loses_nothing():
+    states = np.random.default_rng(0).random((4, 2, 3))
+    learner = LSTD(discount=0, features=lambda state: [1, state[:3].sum()])
+    learner.update(states, states[:, 0].sum(axis=1), None, True)
+    with pytest.raises(TypeError):
+        learner.fit({"state": [5], "reward": [1], "terminated": [True]})
+    assert [learner.predict([state])[0] for state in states] == same(states[:, 0].sum(axis=1))
+
+
+def test_a_refused_or_idle_call_does_not_fix_the_number_of_features():
+    learner = LSTD(discount=0, features="identity", rewards=2)
+    learner.predict([np.ones(5)])
+    with pytest.raises(InputError, match="3 numbers"):
+        learner.update(np.ones(3), [1, 2], np.ones(2))
+    learner.partial_fit({"state": np.eye(2), "reward": np.array([[1, 2], [3, 4]]), "terminated": [True, True]})
+    assert learner.set_params(features="".join("identity")).weights == same(np.array([[1, 2], [3, 4]]))
 
 
 def test_a_column_of_ratios_is_not_passed_over():

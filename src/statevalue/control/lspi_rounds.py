@@ -21,7 +21,7 @@ from statevalue.logs.walks import Walks
 # So policies are chosen at this discount, and only the last is valued at 1.
 _NEARLY_ONE = 1 - 1e-7
 _ENDLESS = 1e5  # times the largest reward
-_SETTLED = 1e-3  # with features, the share of next states whose action may still change
+_SETTLED = 1e-3  # with features, the share of next states whose action may still change, and of the values' range
 _TIE = 1e-11
 
 
@@ -59,15 +59,20 @@ class Rounds:
         policy: Ints = worth_of(self._phi, self.ranking, self.seen).argmax(axis=1)
         while not self.settled and self.count < most:
             next_pair = self._next_pairs(policy)
-            is_logged = self._is_table and not self.count
+            is_logged = not self.count
             if is_logged:  # the log's own policy has been everywhere, so good news need not spread a move a round
                 next_pair = np.where(self._follows_on, np.roll(self._pair, -1), next_pair)
+            before = self._phi @ self.ranking
             self.ranking = self._evaluated(next_pair, min(self._discount, _NEARLY_ONE))
             improved = self._improved(policy)
             changes = np.count_nonzero((improved != policy)[next_rows])
             policy = improved
             self.count += 1
-            self.settled = not is_logged and bool(changes <= (0 if self._is_table else _SETTLED * len(next_rows)))
+            worth = self._phi @ self.ranking
+            has_all_but_stopped = changes <= _SETTLED * len(next_rows) and np.ptp(worth - before) <= _SETTLED * np.ptp(
+                worth
+            )
+            self.settled = not is_logged and bool(not changes or (has_all_but_stopped and not self._is_table))
         self.weights = self.ranking
         if self._discount > _NEARLY_ONE:
             self._value_at_the_discount(policy)

@@ -11,8 +11,8 @@ import numpy as np
 
 from statevalue._support.arrays import Ints
 from statevalue._support.keywords import public
-from statevalue.errors import InputError, plural
-from statevalue.learners.lessons import Lesson, learn_piece, learn_whole, lesson_of
+from statevalue.errors import DivergenceError, InputError, plural
+from statevalue.learners.lessons import Lesson, in_no_order, learn_piece, learn_whole, lesson_of
 from statevalue.learners.plain import Plain, read_plain
 from statevalue.learners.spaces import Mapped
 from statevalue.learners.updater import Updater
@@ -41,6 +41,7 @@ class Driver(Updater):
 
         ratio: for off-policy learning, the column of each step's ratio, as in `update`.
         """
+        log, options = self._with_a_column_for_each_reward(log, options)
 
         def learn() -> None:
             plain = self._read_plain(log, options, ratio, takes_labels=False)
@@ -63,6 +64,7 @@ class Driver(Updater):
         ratio: for off-policy learning, the column of each step's ratio, as in `update`.
         """
         self._check_is_current()
+        log, options = self._with_a_column_for_each_reward(log, options)
         if self._space.is_full:
             self._walks.forget_rows()
         reading = self._reading
@@ -89,7 +91,9 @@ class Driver(Updater):
             self._reset()
             learn()
             self._rule.finish()
-        except InputError:
+        except DivergenceError:
+            raise
+        except BaseException:  # such as one in the user's features, or Ctrl-C
             vars(self).update(before)
             raise
         return self
@@ -101,6 +105,16 @@ class Driver(Updater):
             self._check_takes_ratios()
         wants = Wants(has_features=self.features is not None, ratio=ratio)
         return replace(wants, may_use_ratios=self._rule.takes_ratios)
+
+    def _with_a_column_for_each_reward(self, log: TableSource, options: LogKeywords) -> tuple[TableSource, LogKeywords]:
+        if not (self.rewards and isinstance(log, dict) and options.get("reward") is None):
+            return log, options
+        rewards = log.get("reward")
+        if not (isinstance(rewards, np.ndarray) and rewards.ndim == 2):
+            return log, options
+        columns = {f"reward {number}": column for number, column in enumerate(rewards.T, 1)}
+        others = {name: column for name, column in log.items() if name != "reward"}
+        return others | columns, options | {"reward": list(columns)}
 
     def _options_by_reward(self, keywords: Mapping[str, object]) -> list[LogOptions]:
         options = LogOptions.of(keywords)
@@ -133,11 +147,8 @@ class Driver(Updater):
 
     def _learn_walks(self, by_reward: Sequence[Walks], open_steps: Steps, *, is_whole: bool) -> None:
         rule = self._rule
-        if rule.follows_order and by_reward[0].are_in_no_order(is_whole=is_whole):
-            raise InputError(
-                "Most rows do not follow on from the row before, and no column says which episode each is in. So "
-                "traces and returns would be lost. Name that column with `--episode`, or use a method with no trace."
-            )
+        if is_whole and rule.follows_order and by_reward[0].are_in_no_order():
+            raise in_no_order()
         known_values: dict[Hashable, float] = {}
         if not rule.fits_a_model:
             absorbed = [walks.absorbed(self.discount) for walks in by_reward]
@@ -161,11 +172,13 @@ class Driver(Updater):
         rule.reserve()
         try:
             (learn_whole if is_whole else learn_piece)(lesson, rule, self._walks)
-        except InputError:
+        except DivergenceError:
+            raise
+        except BaseException:
             if before is not None:
                 self._restore(before)
             raise
         reading = self._reading
         reading.steps += steps
         reading.endings += int(np.count_nonzero(lesson.stream.outcome == ENDED))
-        reading.left_open = len(rule.parked)
+        reading.left_out += lesson.left_out

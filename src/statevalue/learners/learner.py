@@ -1,9 +1,12 @@
 """A learner is a driver that can be changed, saved, copied and shown."""
 
 import functools
+import importlib
 import inspect
 from dataclasses import fields
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from statevalue.errors import InputError, plural, suggestion
 from statevalue.learners.driver import Driver
@@ -69,6 +72,11 @@ class Learner(Driver, Storable):
             setattr(self, name, settings[name])
         return self
 
+    def __sklearn_tags__(self) -> object:
+        """scikit-learn's searches ask for these."""
+        utils = importlib.import_module("sklearn.utils")
+        return utils.Tags(estimator_type=None, target_tags=utils.TargetTags(required=False))
+
     def _reset(self) -> None:
         super()._reset()
         self._settings_in_use = self._settings()
@@ -85,7 +93,7 @@ class Learner(Driver, Storable):
         """A learner made with the new settings checks them, and shows the rule what to become."""
         settings = self._settings() | changes
         in_use = self._settings_in_use
-        keeps_its_space = all(settings.get(name) is in_use.get(name) for name in _OF_THE_SPACE)
+        keeps_its_space = not any(_differs(settings.get(name), in_use.get(name)) for name in _OF_THE_SPACE)
         tried = dict(settings)
         if keeps_its_space:
             tried["features"] = None
@@ -104,7 +112,7 @@ class Learner(Driver, Storable):
 
     def _why_outdated(self) -> str:
         in_use = self._settings_in_use
-        changed = [name for name, now in self._settings().items() if _differs(name, now, in_use[name])]
+        changed = [name for name, now in self._settings().items() if _differs(now, in_use[name])]
         earlier = ", ".join(f"{name}={_in_short(in_use[name])}" for name in changed)
         return (
             f"{type(self).__name__} has learnt with {earlier}, and cannot go on under the new setting. Call fit to "
@@ -155,9 +163,7 @@ class Learner(Driver, Storable):
     def __getstate__(self) -> Fields:
         attributes = {name: each for name, each in vars(self).items() if name not in _MADE_BY_RESET}
         in_use = self._settings_in_use | {"features": self._space.features}
-        changes = {
-            name: now for name, now in self._settings().items() if _differs(name, now, self._settings_in_use[name])
-        }
+        changes = {name: now for name, now in self._settings().items() if _differs(now, self._settings_in_use[name])}
         return {"attributes": attributes | in_use, "changes": changes, **self._state()}
 
     def __setstate__(self, state: Fields) -> None:
@@ -188,10 +194,11 @@ def _keywords_of(kind: type) -> dict[str, inspect.Parameter]:
     return dict(inspect.signature(kind).parameters)
 
 
-def _differs(name: str, now: object, before: object) -> bool:
-    if now is before:
-        return False
-    return name in (*_OF_THE_SPACE, "prior") or now != before
+def _differs(now: object, before: object) -> bool:
+    """Arrays and maps count as changed unless they are the very same."""
+    if isinstance(now, str | float | int | tuple) and isinstance(before, str | float | int | tuple):
+        return not np.array_equal(now, before)
+    return now is not before
 
 
 def _in_short(setting: object) -> str:

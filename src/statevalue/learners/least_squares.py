@@ -17,7 +17,7 @@ from statevalue.solvers.columns import bicgstab_columns
 Inverse = Callable[[Floats], Floats]
 
 # The first keeps dependent features harmless. Smooth ones that only nearly depend on one another need the others.
-_RIDGES = (1e-10, 1e-13, 1e-15)
+_RIDGES = (1e-10, 1e-13, 1e-15, 0.0)
 _SOLVED = 1e-11  # the residual, as a share of b
 _NEARLY_SOLVED = 1e-6
 _LARGEST_GAIN = 1e11  # from b to the weights. Beyond it, they come from rounding

@@ -15,7 +15,9 @@ from statevalue.learners.spaces import Lookup, Space
 from statevalue.learners.stream import Stream
 from statevalue.learners.unseen import completed
 from statevalue.logs.steps import ENDED
-from statevalue.logs.walks import Walks
+from statevalue.logs.walks import MOST_BREAKS, Walks
+
+_FIRST = np.zeros(1, np.int64)
 
 
 @dataclass
@@ -25,6 +27,7 @@ class Lesson:
     episode: Ints  # each one's steps are together
     closes: Flags
     names_at: Callable[[Ints], list[Name]]  # of the episodes of some steps
+    left_out: int = 0  # the steps that went on, and that `usable` had to do without
 
     def usable(self, rule: Rule) -> tuple[Stream, Source]:
         """Where steps are left out, the others carry their `number`."""
@@ -33,7 +36,10 @@ class Lesson:
             return stream, self.source
         has_features = not isinstance(rule.space, Lookup)
         stream = replace(stream, number=np.arange(len(stream)))
-        return completed(stream, self.source, has_features=has_features, can_weigh=rule.takes_ratios)
+        stream, source, self.left_out = completed(
+            stream, self.source, has_features=has_features, can_weigh=rule.takes_ratios
+        )
+        return stream, source
 
     def awaited_after(self, step: int) -> object:
         if self.stream.outcome[step] < 0 or self.closes[step]:
@@ -84,8 +90,29 @@ def learn_whole(lesson: Lesson, rule: Rule, walks: OpenWalks) -> None:
         walks.leave_at(lesson.awaited_after(last))
 
 
+def _check_few_break_off(lesson: Lesson, walks: OpenWalks) -> None:
+    """With no name and no flag, a walk that breaks off was cut, unless they do so all the time."""
+    stream = lesson.stream
+    if not len(stream.state) or lesson.names_at(_FIRST)[0] is not None:
+        return
+    breaks = np.count_nonzero(stream.starts[1:] & (stream.outcome[:-1] >= 0) & ~lesson.closes[:-1])
+    breaks += walks.holds(None) and not walks.follows_on(None, lesson.source.label(int(stream.state[0])))
+    if breaks > MOST_BREAKS * len(stream.state):
+        raise in_no_order()
+
+
+def in_no_order() -> InputError:
+    return InputError(
+        "Many rows do not follow on from the row before, and no column says which episode each is in. So traces and "
+        "returns would be lost. Name that column with `--episode`, flag the last rows of cut walks as 'truncated', or "
+        "use a method with no trace."
+    )
+
+
 def learn_piece(lesson: Lesson, rule: Rule, walks: OpenWalks) -> None:
     """Each episode goes on from where it was left."""
+    if rule.follows_order:
+        _check_few_break_off(lesson, walks)
     stream, source = lesson.usable(rule)
     walks.has_begun = True
     if not walks.are_tracked:

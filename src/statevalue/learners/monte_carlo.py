@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from statevalue._support.keywords import public
-from statevalue.errors import InputError, check_choice, plural
+from statevalue.errors import InputError, check_choice
 from statevalue.learners.completion import Completion, completion_of
 from statevalue.learners.features.maps import Features
 from statevalue.learners.guesses import Initial
@@ -14,14 +14,11 @@ from statevalue.learners.keywords import CutReturns
 from statevalue.learners.learner import Learner
 from statevalue.learners.lstd_family import check_ridge
 from statevalue.learners.plain import Plain
-from statevalue.learners.returns import MonteCarloRule, cannot_complete
+from statevalue.learners.returns import MonteCarloRule
 from statevalue.learners.schedule import StepSize, check_step_size
 from statevalue.learners.spaces import Space
 from statevalue.logs.steps import ENDED
 from statevalue.logs.walks import Walks
-
-_FEW_OPEN_WALKS = 32
-_OPEN_SHARE = 0.1  # of those that ended
 
 
 class MonteCarlo(Learner):
@@ -83,12 +80,6 @@ class MonteCarlo(Learner):
         stream = plain.stream
         all_end = (stream.outcome[np.append(stream.starts[1:], True)] == ENDED).all()
         return bool(all_end or self.cut_returns != "complete")
-
-    def _check_is_unbiased(self) -> None:
-        super()._check_is_unbiased()
-        left_open = min(self._reading.left_open, len(self._rule.parked))
-        if self.cut_returns == "complete" and left_open > max(_FEW_OPEN_WALKS, _OPEN_SHARE * self._reading.endings):
-            raise cannot_complete(f"the returns of {plural(left_open + 1, 'open walk')}")
 
     def _new_rule(self, space: Space) -> MonteCarloRule:
         return MonteCarloRule(

@@ -112,12 +112,13 @@ class OpenWalks:
             whole = np.concatenate(parts) if isinstance(parts[0], np.ndarray) else list(chain.from_iterable(parts))
             joined[kind] = {"whole": whole, "edges": np.cumsum([0, *map(len, parts)])}
         current = {"episode": self._name, "next_state": self._awaited(), "has_begun": self.has_begun}
-        return current | {"episodes": list(self._parked), "parked": joined}
+        return current | {"is_watched": self._is_watched, "episodes": list(self._parked), "parked": joined}
 
     def restore(self, fields: Fields) -> None:
         self._name = fields["episode"]
         self.leave_at(fields["next_state"])
         self.has_begun = fields["has_begun"]
+        self._is_watched = fields["is_watched"]
         self._parked.clear()
         self._parked.update({name: {} for name in fields["episodes"]})
         for kind, joined in fields["parked"].items():

@@ -14,7 +14,7 @@ from statevalue.learners.features.maps import Features, ManyStates, State, liste
 from statevalue.learners.guesses import Initial, checked_guess
 from statevalue.learners.open_walks import OpenWalks
 from statevalue.learners.rule import Rule
-from statevalue.learners.spaces import Lookup, Space, WeightsAt, space_of
+from statevalue.learners.spaces import Lookup, Mapped, Space, WeightsAt, space_of
 from statevalue.learners.unseen import HARMLESS_SHARE, too_many_censored
 from statevalue.logs.open_ends import OpenEnds
 
@@ -26,7 +26,7 @@ class Reading:
     steps: int = 0
     endings: int = 0
     censored: int = 0  # the open rows that went on, which no rule but a model's has counted
-    left_open: int = 0  # the walks that the last piece left parked
+    left_out: int = 0  # the steps that went on, and that pieces had to do without
     known_values: dict[Hashable, float] = field(default_factory=dict)  # of terminal states with no rows
     open_ends: list[OpenEnds] = field(default_factory=list)  # for each reward, if there are any
 
@@ -62,21 +62,12 @@ class Predictor(ABC):
         if type(states) is not list:
             states = _as_sequence(states)
         self._prepare_to_read()
-        rule = self._rule
-        if len(states) == 1 and not (self._reading.known_values or rule.rewards):  # where every array would cost
-            row = self._space.glance(listed(states)[0])
-            if row >= 0:
-                if self._space.size > rule.size:
-                    rule.reserve()
-                value = rule.value_of(self._space.phi, row)
-                if value == value or rule.guess is None:
-                    return np.array([value])
-        if rule.guess is None:
-            return self._values(states, self._weights_at)
-        values = self._values(states, self._weights_or_guesses)
-        if not rule.guess.ndim:
-            values[np.isnan(values)] = rule.guess
-        return values
+        if self._walks.has_begun:
+            return self._predicted(states)
+        try:
+            return self._predicted(states)
+        finally:
+            self._forget_width()
 
     def learnt_values(self, states: pl.Series) -> Floats:
         """Like `predict`, with NaN where that gives a guess."""
@@ -108,6 +99,28 @@ class Predictor(ABC):
         self._reading = Reading()
         self._outdated = ""
 
+    def _forget_width(self) -> None:
+        """A state that taught nothing must not decide how many features the later ones have."""
+        if not self._walks.has_begun and isinstance(self._space, Mapped):
+            self._reset()
+
+    def _predicted(self, states: ManyStates) -> Floats:
+        rule = self._rule
+        if len(states) == 1 and not (self._reading.known_values or rule.rewards):  # where every array would cost
+            row = self._space.glance(listed(states)[0])
+            if row >= 0:
+                if self._space.size > rule.size:
+                    rule.reserve()
+                value = rule.value_of(self._space.phi, row)
+                if value == value or rule.guess is None:
+                    return np.array([value])
+        if rule.guess is None:
+            return self._values(states, self._weights_at)
+        values = self._values(states, self._weights_or_guesses)
+        if not rule.guess.ndim:
+            values[np.isnan(values)] = rule.guess
+        return values
+
     def _check_is_current(self) -> None:
         if self._outdated:
             raise InputError(self._outdated)
@@ -120,8 +133,9 @@ class Predictor(ABC):
 
     def _check_is_unbiased(self) -> None:
         reading = self._reading
-        if reading.censored > HARMLESS_SHARE * reading.steps and not self._rule.fits_a_model:
-            raise too_many_censored(reading.censored, has_features=not isinstance(self._space, Lookup))
+        unseen = reading.censored + reading.left_out
+        if unseen > HARMLESS_SHARE * reading.steps and not self._rule.fits_a_model:
+            raise too_many_censored(unseen, has_features=not isinstance(self._space, Lookup))
 
     def _weights_at(self, features: Ints) -> tuple[Floats, Flags]:
         self._rule.reserve()

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import polars as pl
@@ -26,6 +26,8 @@ NEGLIGIBLE_TAIL = 1e-4  # a return counts as whole once the discount leaves this
 
 _LOST_IN_ROUNDING = 1e-18
 _LONGEST_HELD = 1 << 16
+_FEW_OPEN_WALKS = 32
+_OPEN_SHARE = 0.1  # of the returns that were learnt
 _SOME_STATE = 0  # the outcome of an open walk's last step, which moved
 
 
@@ -81,6 +83,7 @@ class MonteCarloRule(Rule):
     def adjust(self, like: Self) -> bool:
         self._with_open_walks = None
         is_alike = type(like.regression) is type(self.regression)
+        is_alike &= not self.regression.has_diverged
         return is_alike and super().adjust(like) and self.regression.adjust(like.regression)
 
     def step(self, source: Source, row: int, outcome: int, reward: float, starts: bool, ratio: float) -> None:
@@ -171,8 +174,22 @@ class MonteCarloRule(Rule):
 
     def _check_is_unbiased(self) -> None:
         """Where nothing ends, a return is whole or not whatever it holds. An open walk may yet end."""
-        if self.cut_returns == "complete" and self.left_out and self.has_ended:
-            raise cannot_complete(f"{plural(self.left_out, 'return')} of cut walks")
+        if self.cut_returns != "complete" or not self.has_ended:
+            return
+        if self.left_out:
+            raise _cannot_complete(f"{plural(self.left_out, 'return')} of cut walks")
+        if len(self.parked) >= _FEW_OPEN_WALKS:
+            lengths = np.array([len(walk["states"]) for walk in self.parked.values()])
+            unseen = np.cumsum(self.discount ** np.arange(1, lengths.max() + 1))[lengths - 1].sum()
+            if unseen > _OPEN_SHARE * self._returns_learnt():
+                walks = plural(len(lengths) + bool(self.open_walk), "walk")
+                raise _cannot_complete(f"the returns of the {walks} that are still open")
+
+    def _returns_learnt(self) -> float:
+        regression = self.regression
+        if isinstance(regression, SumsRule):
+            return regression.sums.steps
+        return float(cast(TDRule, regression).history["steps"][0])
 
     def _new_regression(self) -> Rule:
         if self.step_size is None:
@@ -243,7 +260,7 @@ class MonteCarloRule(Rule):
         del self.open_rewards[:released]
 
 
-def cannot_complete(what: str) -> InputError:
+def _cannot_complete(what: str) -> InputError:
     return InputError(
         f"Monte Carlo cannot complete {what}, and the others favour short episodes. Completing them takes a whole "
         "log at once, whose states recur and have values. Use `--method ml`, or with features `--method lstd`. "

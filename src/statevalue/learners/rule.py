@@ -149,7 +149,7 @@ class Rule(ABC):
     def adjust(self, like: Self) -> bool:
         """Take on the settings of a rule that has learnt nothing, unless one of them cannot change."""
         changed = [name for name in _settings_of(type(self)) if getattr(self, name) != getattr(like, name)]
-        if not set(changed) <= set(self.adjustable):
+        if changed and (self.has_diverged or not set(changed) <= set(self.adjustable)):
             return False
         for name in changed:
             setattr(self, name, getattr(like, name))

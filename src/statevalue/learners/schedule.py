@@ -60,7 +60,7 @@ class ScheduledRule(KernelRule):
         discount = self.discount
         is_adjusted = super().adjust(like)
         self._set_rates()
-        if self.discount < discount and not self.has_diverged:  # values that are too large now did not diverge
+        if self.discount < discount:  # values that are too large now did not diverge
             self.note_guess(self.weights_at(np.arange(self.size))[0])
         return is_adjusted
 

@@ -27,24 +27,24 @@ def too_many_censored(steps: float, *, has_features: bool) -> InputError:
     )
 
 
-def completed(stream: Stream, source: Source, *, has_features: bool, can_weigh: bool) -> tuple[Stream, Source]:
+def completed(stream: Stream, source: Source, *, has_features: bool, can_weigh: bool) -> tuple[Stream, Source, int]:
     """Drop cut steps, and send each step that went on to the mean of its state's successors.
 
-    Dropping those too would keep all the endings and lose some of the survivals.
+    Dropping those too would keep all the endings and lose some of the survivals. Also return how many of
+    them are lost all the same.
     """
-    if not len(stream) or stream.outcome.min() >= ENDED:
-        return stream, source
     has_moves = (stream.outcome >= 0).any()
     if has_moves and (stream.outcome == WENT_ON).any():
         stream, source = _sent_to_mean_successors(stream, source, has_features=has_features)
-    left_out = np.count_nonzero(stream.outcome == WENT_ON)
+    left_out = int(np.count_nonzero(stream.outcome == WENT_ON))
     if left_out > HARMLESS_SHARE * len(stream) and (stream.outcome == ENDED).any():
         if not (has_features and has_moves):
             raise too_many_censored(float(left_out), has_features=False)
         if not can_weigh:
             raise too_many_censored(float(left_out), has_features=True)
         stream = replace(stream, ratio=weights_of(stream.ratio, len(stream)) * _thinned_endings(stream))
-    return stream.take(stream.outcome >= ENDED), source
+        left_out = 0
+    return stream.take(stream.outcome >= ENDED), source, left_out
 
 
 def _thinned_endings(stream: Stream) -> Floats:

@@ -1,6 +1,6 @@
 """The part of a learner that takes one step, or one from each of several environments."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from math import inf, isfinite
 from typing import Any, SupportsFloat, TypeAlias
 
@@ -54,8 +54,13 @@ class Updater(Predictor):
                 self._update_each(state, reward, next_state, terminated, truncated, episode, ratio, skip)
                 return
             reward = reward.tolist()
-        if skip:
-            return
+        try:
+            if skip:
+                return
+            outcome = ENDED if terminated else NO_ROW
+            is_cut = bool(truncated)
+        except ValueError:
+            raise InputError("The flags are arrays, so `reward` needs an entry for each environment too.") from None
         if ratio is None:
             ratio = 1.0
         elif not (isinstance(ratio, _NUMBERS) and 0 <= ratio < inf and rule.takes_ratios):
@@ -65,7 +70,6 @@ class Updater(Predictor):
         walks = self._walks
         if space.is_full:
             walks.forget_rows()
-        outcome = ENDED if terminated else NO_ROW
         if type(state) is np.ndarray:
             row = space.recall(state)
         else:
@@ -90,7 +94,7 @@ class Updater(Predictor):
         if space.size > rule.size:
             rule.reserve()
         rule.step(space, row, outcome, reward, starts, ratio)  # type: ignore[arg-type]
-        walks.expected = ENDED if truncated else outcome
+        walks.expected = ENDED if is_cut else outcome
 
     def truncate(self) -> None:
         """Cut every open walk, as if its last step had been `truncated`. Call it when you reset environments."""
@@ -102,12 +106,16 @@ class Updater(Predictor):
         moves = not terminated and next_state is not None
         if not (moves or terminated or self._rule.fits_a_model):
             raise InputError(_NEEDS_NEXT_STATE)
-        if row == NO_ROW:
+        try:
+            if row == NO_ROW:
+                if moves:
+                    key_of(next_state)  # refuse it before `state` is taken note of
+                row = space.row(state)
             if moves:
-                key_of(next_state)  # refuse it before `state` is taken note of
-            row = space.row(state)
-        if moves:
-            return row, space.row(next_state)
+                return row, space.row(next_state)
+        except InputError:
+            self._forget_width()
+            raise
         return row, ENDED if terminated else WENT_ON
 
     def _checked_ratios(self, ratio: object, shape: tuple[int, ...]) -> Floats:
@@ -141,7 +149,7 @@ class Updater(Predictor):
         if not len(taken):
             return
         if next_states is None and len(moving):
-            raise InputError(_NEEDS_NEXT_STATE)
+            raise InputError("With several environments, each step that is not terminated needs its next state.")
         here = self._entries("state", states, count)[taken]
         there = self._entries("next_state", next_states, count)[moving] if len(moving) else here[:0]
         walks = self._walks
@@ -177,6 +185,17 @@ class Updater(Predictor):
 
     def _entries(self, name: str, states: Any, count: int) -> Array:
         """Return an array of numbers, or of any labels."""
+        if isinstance(states, Mapping):
+            states = _joined(name, [states[key] for key in sorted(states)], count)
+        elif isinstance(states, tuple) and all(
+            np.shape(part)[:1] == (count,) and type(part) is np.ndarray for part in states
+        ):
+            if len(states) == count:
+                raise InputError(
+                    f"`{name}` is a tuple of {count} arrays of {count}. If each is an environment's, pass a list. If "
+                    "each is one part of all the states, as Gymnasium gives them, pass np.column_stack of them."
+                )
+            states = _joined(name, states, count)
         if isinstance(states, list | tuple) and not all(type(state) is np.ndarray for state in states):
             entries = np.fromiter(states, object, len(states))
         else:
@@ -187,6 +206,13 @@ class Updater(Predictor):
         if entries.shape[:1] != (count,):
             raise _wrong_length(name, count)
         return entries.reshape(count, -1) if entries.ndim > 2 else entries
+
+
+def _joined(name: str, parts: Sequence[Any], count: int) -> Array:
+    """Gymnasium gives a Tuple or a Dict of observations part by part."""
+    if not all(type(part) is np.ndarray and part.shape[:1] == (count,) for part in parts):
+        raise InputError(f"Each part of `{name}` must be an array with an entry for each environment.")
+    return np.hstack([part.reshape(count, -1) for part in parts])
 
 
 def _wrong_length(name: str, count: int) -> InputError:
@@ -226,10 +252,10 @@ def _is_false(name: str, flag: Flag, count: int) -> Flags:
     if flags.dtype != bool and not (flags.dtype.kind in "iuf" and ((flags == 0) | (flags == 1)).all()):
         raise InputError(f"`{name}` must be true or false, not {quoted(flag)}.")
     if not flags.ndim:
-        return np.logical_not(flags.repeat(count), dtype=bool)
+        return ~flags.astype(bool).repeat(count)
     if flags.shape != (count,):
         raise _wrong_length(name, count)
-    return np.logical_not(flags, dtype=bool)
+    return ~flags.astype(bool)
 
 
 def _as_episode(episode: object) -> Hashable:

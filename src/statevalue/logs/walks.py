@@ -21,7 +21,7 @@ from statevalue.logs.steps import ENDED, Steps, at_next_state, ends_or_enters, s
 BLOCK_LIFETIMES = 5  # a block of steps is nearly independent of the next if it outlasts memory this many times
 
 _ENOUGH_EPISODES = 20
-_MOST_BREAKS = 0.3
+MOST_BREAKS = 0.3
 _FEWEST_BREAKS = 5
 _MOST_BLOCKS = 200
 MOST_REPEATED_STEPS = 20_000_000
@@ -64,12 +64,12 @@ class Walks:
         outcome = steps.outcome[steps.closes | (np.diff(steps.episode, append=-1) != 0)]
         return not ends_or_enters(outcome, self.states.absorbing.is_terminal).all()
 
-    def are_in_no_order(self, *, is_whole: bool = True) -> bool:
+    def are_in_no_order(self) -> bool:
         """With no ids, only their order joins rows into episodes. It does not if most moves lead elsewhere."""
         steps = self.steps
         changes = (steps.outcome[:-1] >= 0) & (steps.outcome[:-1] != steps.state[:-1]) & ~steps.closes[:-1]
         breaks = np.count_nonzero(changes & self.starts[1:])
-        allowed = np.count_nonzero(changes) * _MOST_BREAKS + (_FEWEST_BREAKS if is_whole else 1)
+        allowed = np.count_nonzero(changes) * MOST_BREAKS + _FEWEST_BREAKS
         return not self.has_ids and bool(breaks > allowed)
 
     def part(self, which: Flags) -> Self:

@@ -82,9 +82,16 @@ def _learner(old: Fields) -> Fields:
     kind = old["type"]
     settings = {name: old[name] for name in ("discount", *_SETTINGS[kind])}
     open_ends = _open_ends(old["_open_rows"])
-    reading: Fields = {"steps": 0, "endings": 0, "censored": 0, "left_open": 0, "known_values": {}}
+    reading: Fields = {"steps": 0, "endings": 0, "censored": 0, "left_out": 0, "known_values": {}}
     reading["open_ends"] = [] if open_ends is None else [open_ends]
-    walks: Fields = {"episode": None, "next_state": None, "has_begun": True, "episodes": [], "parked": {}}
+    walks: Fields = {
+        "episode": None,
+        "next_state": None,
+        "has_begun": True,
+        "is_watched": False,
+        "episodes": [],
+        "parked": {},
+    }
     parts = {"settings": settings, "reading": reading, "walks": walks}
     if kind == "ML":
         features, space = _features({"type": "Lookup", "positions": old["_positions"]})

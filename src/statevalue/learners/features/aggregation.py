@@ -1,6 +1,7 @@
 """State aggregation."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,7 +17,7 @@ from statevalue.learners.features.maps import FeatureMap, ManyStates, State, lis
 class Aggregation(FeatureMap):
     """States of one group share a value. `groups` is {state: group}, or an array with the group of each state from 0.
 
-    `names` lists the groups, in the order of the weights.
+    `names` lists the groups, sorted, which is the order of the weights.
     """
 
     @public
@@ -29,7 +30,10 @@ class Aggregation(FeatureMap):
                 )
             groups = dict(enumerate(np.asarray(groups).tolist()))
         self.groups = {key_of(state): key_of(group) for state, group in groups.items()}
-        names = Positions()
+        distinct = list(dict.fromkeys(self.groups.values()))
+        with suppress(TypeError):  # labels of mixed types have no order
+            distinct = sorted(distinct)  # type: ignore[type-var]
+        names = Positions(distinct)
         self._columns = np.array([names.add(group) for group in self.groups.values()], np.int32)
         self._states = Positions(self.groups)
         self.names = names.labels

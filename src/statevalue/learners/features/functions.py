@@ -42,8 +42,10 @@ class FeatureFunction(FeatureMap):
         return store.phi, store.width
 
     def put_row(self, state: State, store: RowStore) -> None:
-        if type(state) is np.ndarray:  # a copy, which the function may change
-            state = state.astype(np.float64 if state.dtype.kind == "f" else state.dtype)
+        if type(state) is np.ndarray:  # a flat copy, as from a log
+            state = state.astype(np.float64 if state.dtype.kind == "f" else state.dtype).reshape(
+                -1 if state.ndim else ()
+            )
         elif isinstance(state, tuple):
             state = np.array(state)
         row: Any = self.function(state)

@@ -105,12 +105,12 @@ class DenseMap(FeatureMap):
         return self.at(as_points(states, self.dimensions))
 
     def checked_phi(self, states: ManyStates) -> tuple[Phi, int]:
-        block = np.require(self.rows(states), requirements=["C", "A"])
+        block = np.require(self.rows(states), np.float64, requirements=["C", "A"])
         return Phi.of_dense(block), block.shape[1]
 
     def put_row(self, state: State, store: RowStore) -> None:
         point = as_point(state, self.dimensions)
         if not math.isfinite(sum(point.tolist())):
             as_points([point])  # which says what is wrong
-        if not store.put_vector(self.at(point)):
+        if not store.put_vector(np.asarray(self.at(point), np.float64).ravel()):
             raise not_finite(state)
