@@ -7,6 +7,7 @@ from .api.jobs import compare as compare
 from .api.jobs import count as count
 from .api.jobs import credit as credit
 from .api.jobs import fit as fit
+from .api.jobs import improve as improve
 from .api.jobs import load as load
 from .api.jobs import report as report
 from .api.jobs import score as score
@@ -53,6 +54,9 @@ from .output.answers import Forecast as Forecast
 from .output.answers import Visits as Visits
 from .output.answers import WhatIf as WhatIf
 from .output.estimate import Estimate as Estimate
+from .output.policies import ActionValues as ActionValues
+from .output.policies import Improvement as Improvement
+from .output.policies import PolicyEstimate as PolicyEstimate
 from .output.result import Result as Result
 from .output.result import Tabular as Tabular
 from .output.scores import Scores as Scores

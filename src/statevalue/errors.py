@@ -131,5 +131,5 @@ def check_choice(option: str, value: object, choices: Sequence[str | None]) -> N
     if value in choices:
         return
     names = [choice for choice in choices if choice is not None]
-    listed = ", ".join(map(repr, names[:-1])) + f" or {names[-1]!r}"
+    listed = " or ".join(filter(None, [", ".join(map(repr, names[:-1])), repr(names[-1])]))
     raise InputError(f"`--{option}` must be {listed}, not {quoted(value)}.{suggestion(str(value), names)}")

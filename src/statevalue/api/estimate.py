@@ -1,12 +1,14 @@
 """`estimate`, the main job. It stands apart so that a run loads no other question."""
 
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Unpack, overload
+from typing import TYPE_CHECKING, Literal, Unpack, overload
 
 from statevalue._support.keywords import public
 from statevalue.api.keywords import (
     EstimateKeywords,
     LogOrCounts,
+    WeighingMethod,
+    is_about_actions,
 )
 from statevalue.api.request import ValuesRequest
 from statevalue.counts.cluster import Client, count_on_cluster
@@ -17,10 +19,12 @@ from statevalue.logs.log import read_log
 from statevalue.logs.options import LogOptions
 from statevalue.model.terms import Discount, Horizon, Terms
 from statevalue.model.types.choosing import Types
-from statevalue.model.uncertainty import LEVEL
+from statevalue.model.uncertainty import LEVEL, level_if_asked
 from statevalue.output.estimate import Estimate
 
 if TYPE_CHECKING:
+    from statevalue.control.policy_tables import Policy
+    from statevalue.output.policies import ActionValues, PolicyEstimate
     from statevalue.output.segments import Segments
 
 
@@ -54,6 +58,31 @@ def estimate(
     cluster: str | Client | None = None,
     **options: Unpack[EstimateKeywords],
 ) -> "Segments": ...
+@overload
+def estimate(
+    log: LogOrCounts,
+    *,
+    discount: Discount = None,
+    horizon: Horizon = None,
+    by_action: Literal[True],
+    policy: "Policy | None" = None,
+    stderr: bool = True,
+    level: float = LEVEL,
+    **options: Unpack[EstimateKeywords],
+) -> "ActionValues": ...
+@overload
+def estimate(
+    log: LogOrCounts,
+    *,
+    discount: Discount = None,
+    horizon: Horizon = None,
+    policy: "Policy",
+    method: Literal["ml", "lstd"] | WeighingMethod | None = None,
+    stderr: bool = True,
+    level: float = LEVEL,
+    difference: Sequence[Hashable] | None = None,
+    **options: Unpack[EstimateKeywords],
+) -> "PolicyEstimate": ...
 @public
 def estimate(
     log: LogOrCounts,
@@ -61,14 +90,16 @@ def estimate(
     discount: Discount = None,
     horizon: Horizon = None,
     by: str | Sequence[str] | None = None,
-    method: MethodName | None = None,
+    policy: "Policy | None" = None,
+    by_action: bool = False,
+    method: MethodName | WeighingMethod | None = None,
     types: Types = "auto",
     stderr: bool = True,
     level: float = LEVEL,
     difference: Sequence[Hashable] | None = None,
     cluster: str | Client | None = None,
     **options: Unpack[EstimateKeywords],
-) -> "Estimate | Segments":
+) -> "Estimate | Segments | ActionValues":
     """Say what each state of a log is worth: the expected sum of discounted rewards from there on.
 
     This is `fit(log, …).values(…)`, keeping only what this one question needs. `log` is a path, a list of paths, a
@@ -86,11 +117,21 @@ def estimate(
     `by` names a column of segments, such as countries or the arms of a test. Each gets a model of its own, and
     `difference` then compares two of them.
 
+    With a column of actions, `policy` values another policy: a table of state,action[,probability], a dict, an array, a
+    function of the state or an earlier result. `by_action` gives the value of each state and action.
+
     >>> log = {"episode": [1, 1, 2], "state": ["home", "cart", "home"], "reward": [0, 30, 0]}
     >>> estimate(log, discount=1, last_row="ends")["home"]
     15.0
     """
-    request = ValuesRequest.checked(Terms.of(discount, horizon), method, types, stderr, level, difference, options)
+    terms = Terms.of(discount, horizon)
+    asked = {"policy": policy, "by_action": by_action, "by": by, "types": types, "difference": difference, **options}
+    if is_about_actions(method, asked):
+        from statevalue.api.acting import ActingRequest  # most runs never need it
+
+        acting = ActingRequest.checked(terms, method, level_if_asked(stderr, level), asked | {"cluster": cluster})
+        return acting.answer(gather_evidence(log, LogOptions.of(options), acting.wants, keeps_steps=acting.needs_steps))
+    request = ValuesRequest.checked(terms, method, types, stderr, level, difference, options)
     log_options = LogOptions.of({**options, "by": by})
     if request.method.is_ml:
         source = count_on_cluster(log, log_options, cluster) or log

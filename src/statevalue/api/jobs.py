@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from statevalue._support.atomic import check_destination
 from statevalue._support.keywords import given, public, refers_elsewhere
+from statevalue.api.acting import ImprovingRequest
 from statevalue.api.keywords import (
     CompareKeywords,
     CreditKeywords,
@@ -33,6 +34,7 @@ from statevalue.model.solved import SolverOptions
 from statevalue.model.terms import Discount, Horizon, Terms
 from statevalue.model.types.choosing import Types, check_types
 from statevalue.model.uncertainty import LEVEL, check_level, level_if_asked
+from statevalue.output.policies import Improvement
 from statevalue.output.result import Tabular
 from statevalue.output.scores import Scores
 from statevalue.questions.check.verdicts import Checks, checks_of
@@ -47,7 +49,18 @@ from statevalue.tables.kinds import FilePath, TableSource
 
 @public
 @refers_elsewhere(
-    ["discount", "horizon", *ValuesKeywords.__annotations__, "method", "types", "stderr", "level"], "fit(log).values"
+    [
+        "discount",
+        "horizon",
+        *ValuesKeywords.__annotations__,
+        "policy",
+        "by_action",
+        "method",
+        "types",
+        "stderr",
+        "level",
+    ],
+    "fit(log).values",
 )
 def fit(
     log: LogOrCounts,
@@ -72,6 +85,25 @@ def fit(
     if columns is None or column_names(columns):
         wants = replace(wants, columns=column_names(columns))
     return Model.of(gather_evidence(count_on_cluster(log, log_options, cluster) or log, log_options, wants))
+
+
+@public
+def improve(
+    log: TableSource,
+    *,
+    discount: Discount = None,
+    level: float = LEVEL,
+    action: str | None = None,
+    **options: Unpack[ScoreKeywords],
+) -> Improvement:
+    """Propose a better policy from a log with a column of actions, whose name is `action`.
+
+    It leaves the logged policy only where the data carry it. Four fifths of the episodes choose it, and the others
+    judge it: `new_episode()` and `gain()` are theirs. `estimate` and `solve` take the result as a `policy`.
+    """
+    request = ImprovingRequest.checked(discount, level, action, options)
+    wants = Wants(request.columns, sample="if it may matter")
+    return request.answer(gather_evidence(log, LogOptions.of(options), wants))
 
 
 @public

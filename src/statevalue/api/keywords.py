@@ -1,8 +1,9 @@
 """The types of the public calls' arguments."""
 
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal, TypeAlias, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Literal, TypeAlias, TypedDict, get_args
 
+from statevalue._support.keywords import given
 from statevalue.counts.cluster import Client
 from statevalue.counts.counts import Counts
 from statevalue.learners.keywords import MethodKeywords
@@ -12,6 +13,7 @@ from statevalue.questions.naming import Start
 from statevalue.solvers.solver import SolverName
 from statevalue.tables.kinds import OneSource
 
+WeighingMethod: TypeAlias = Literal["dr", "wis"]
 LogOrCounts: TypeAlias = OneSource | Counts | Sequence[OneSource | Counts]
 
 
@@ -21,8 +23,19 @@ class SolverKeywords(TypedDict, total=False):
     threads: Annotated[int | None, "use at most this many cores"]
 
 
-class ValuesKeywords(SolverKeywords, MethodKeywords, total=False):
-    """How to solve, and the settings of the other methods:"""
+class PolicyKeywords(TypedDict, total=False):
+    action: Annotated[str | None, "the column of the action that each step took"]
+    elsewhere: Annotated[Literal["logged"] | None, "do as the log did in the states that the policy leaves out"]
+    propensity: Annotated[str | None, 'for "dr" and "wis", the column of the chance that the logged action had']
+
+
+class ValuesKeywords(SolverKeywords, MethodKeywords, PolicyKeywords, total=False):
+    """How to solve, the settings of the other methods, and another policy:"""
+
+
+def is_about_actions(method: str | None, keywords: Mapping[str, object]) -> bool:
+    is_named = keywords["policy"] is not None or keywords["by_action"] or given(keywords, PolicyKeywords)
+    return method in get_args(WeighingMethod) or bool(is_named)
 
 
 class EstimateKeywords(LogKeywords, ValuesKeywords, total=False):

@@ -1,18 +1,28 @@
 """`Model`: one fit of a log, which answers every question."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Self, Unpack, overload
+from typing import Literal, Self, Unpack, overload
 
 from statevalue._support.keywords import given, public, refers_elsewhere
 from statevalue._support.labels import Label, sort_order, to_python
 from statevalue._support.summary import Summary
+from statevalue.api.acting import ActingRequest, ImprovingRequest
 from statevalue.api.asking import asked_by
-from statevalue.api.keywords import AskingKeywords, SolverKeywords, ValuesKeywords, column_names, one_or_many
+from statevalue.api.keywords import (
+    AskingKeywords,
+    SolverKeywords,
+    ValuesKeywords,
+    WeighingMethod,
+    column_names,
+    is_about_actions,
+    one_or_many,
+)
 from statevalue.api.request import ValuesRequest
 from statevalue.control.as_evidence import evidence_of
 from statevalue.control.known_model import ModelOptions
-from statevalue.control.policies import Policy
+from statevalue.control.policy_tables import Policy
 from statevalue.control.solve import ModelKeywords, known_model
+from statevalue.counts.actions import with_actions
 from statevalue.counts.evidence import Evidence
 from statevalue.counts.splitting import segmented, split
 from statevalue.errors import InputError, plural
@@ -26,6 +36,7 @@ from statevalue.model.types.choosing import Types, check_types
 from statevalue.model.uncertainty import LEVEL, check_level, level_if_asked
 from statevalue.output.answers import Attribution, ChainTable, Forecast, Visits, WhatIf
 from statevalue.output.estimate import Estimate
+from statevalue.output.policies import ActionValues, Improvement, PolicyEstimate
 from statevalue.output.result import Tabular
 from statevalue.output.scores import Scores
 from statevalue.output.segments import Segments
@@ -124,6 +135,31 @@ class Model:
         difference: Sequence[Hashable] | None = None,
         **options: Unpack[ValuesKeywords],
     ) -> Segments: ...
+    @overload
+    def values(
+        self,
+        *,
+        discount: Discount = None,
+        horizon: Horizon = None,
+        by_action: Literal[True],
+        policy: "Policy | None" = None,
+        stderr: bool = True,
+        level: float = LEVEL,
+        **options: Unpack[ValuesKeywords],
+    ) -> "ActionValues": ...
+    @overload
+    def values(
+        self,
+        *,
+        discount: Discount = None,
+        horizon: Horizon = None,
+        policy: "Policy",
+        method: Literal["ml", "lstd"] | WeighingMethod | None = None,
+        stderr: bool = True,
+        level: float = LEVEL,
+        difference: Sequence[Hashable] | None = None,
+        **options: Unpack[ValuesKeywords],
+    ) -> "PolicyEstimate": ...
     @public
     @refers_elsewhere([*LogKeywords.__annotations__, "segment_from"], "fit")
     def values(
@@ -132,13 +168,15 @@ class Model:
         discount: Discount = None,
         horizon: Horizon = None,
         by: str | Sequence[str] | None = None,
-        method: MethodName | None = None,
+        policy: "Policy | None" = None,
+        by_action: bool = False,
+        method: MethodName | WeighingMethod | None = None,
         types: Types = "auto",
         stderr: bool = True,
         level: float = LEVEL,
         difference: Sequence[Hashable] | None = None,
         **options: Unpack[ValuesKeywords],
-    ) -> Estimate | Segments:
+    ) -> Estimate | Segments | ActionValues:
         """Say what each state is worth: the expected sum of discounted rewards from there on.
 
         By default the values are those of `method="ml"`, unless episodes are of hidden types that clearly matter.
@@ -146,12 +184,40 @@ class Model:
 
         Intervals hold the truth with chance `level`, and `stderr=False` skips them. `difference` adds to the
         summary whether one state is worth more than another or, with `by`, one segment.
+
+        With a column of actions, `policy` values another policy, and `by_action` each state and action.
         """
-        request = ValuesRequest.checked(Terms.of(discount, horizon), method, types, stderr, level, difference, options)
+        terms = Terms.of(discount, horizon)
+        asked = {
+            "policy": policy,
+            "by_action": by_action,
+            "by": by,
+            "types": types,
+            "difference": difference,
+            **options,
+        }
+        if is_about_actions(method, asked):
+            acting = ActingRequest.checked(terms, method, level_if_asked(stderr, level), asked)
+            return acting.answer(with_actions(self._evidence_for(acting.settings), acting.columns))
+        request = ValuesRequest.checked(terms, method, types, stderr, level, difference, options)
         evidence = self._evidence_for(request.method.settings)
         if column_names(by):
             return request.by_segment(segmented(evidence, column_names(by)))
         return request.from_evidence(evidence)
+
+    @public
+    @refers_elsewhere(LogKeywords.__annotations__, "fit")
+    def improve(
+        self,
+        *,
+        discount: Discount = None,
+        level: float = LEVEL,
+        action: str | None = None,
+        **options: Unpack[SolverKeywords],
+    ) -> Improvement:
+        """Propose a better policy, which leaves the logged one only where the data carry it."""
+        request = ImprovingRequest.checked(discount, level, action, options)
+        return request.answer(with_actions(self._evidence_for({}), request.columns))
 
     def segments(self, by: str | Sequence[str]) -> dict[Label, Self]:
         """Give the model of each segment, for any other question."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from statevalue._support.keywords import given
 from statevalue.api.keywords import SolverKeywords
@@ -20,6 +20,8 @@ from statevalue.questions.values import fit_evidence, likeliest_values
 
 if TYPE_CHECKING:
     from statevalue.output.segments import Segments
+
+SomeEstimate = TypeVar("SomeEstimate", bound=Estimate)
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,7 @@ class ValuesRequest:
         difference: Sequence[Hashable] | None,
         keywords: Mapping[str, object],
     ) -> Self:
-        if difference is not None and (isinstance(difference, str) or len(difference) != 2):
-            raise InputError(f"`--difference` takes two states or segments, not {quoted(difference)}.")
+        check_difference(difference)
         chosen = Method.of(method or "ml", keywords)
         types = check_types(types)
         if method is not None:
@@ -86,14 +87,25 @@ class ValuesRequest:
 
     def from_counts(self, evidence: Evidence) -> Estimate:
         fitted = fit_evidence(evidence, self.terms, self.solving)
-        return self._with_difference(likeliest_values(fitted, None if evidence.is_known else self.level, self.types))
+        return with_difference(
+            likeliest_values(fitted, None if evidence.is_known else self.level, self.types), self.difference
+        )
 
     def from_steps(self, log: Log) -> Estimate:
         from statevalue.questions.learnt_values import learnt_values  # it loads every learner
 
-        return self._with_difference(learnt_values(log, self.terms, self.level, self.method))
+        return with_difference(learnt_values(log, self.terms, self.level, self.method), self.difference)
 
-    def _with_difference(self, estimate: Estimate) -> Estimate:
-        if self.difference is not None:
-            estimate.summary.lead_with("Difference", estimate.difference_in_words(*self.difference))
-        return estimate
+
+def check_difference(difference: Any) -> Sequence[Hashable] | None:
+    if difference is None:
+        return None
+    if isinstance(difference, str) or len(difference) != 2:
+        raise InputError(f"`--difference` takes two states or segments, not {quoted(difference)}.")
+    return list(difference)
+
+
+def with_difference(estimate: SomeEstimate, difference: Sequence[Hashable] | None) -> SomeEstimate:
+    if difference is not None:
+        estimate.summary.lead_with("Difference", estimate.difference_in_words(*difference))
+    return estimate

@@ -65,6 +65,7 @@ def _run(command: str, inputs: Sequence[str], output: Path | None, options: dict
     shared.QUESTIONS,
     shared.CLUSTER,
     shared.LOG,
+    shared.POLICY,
     shared.METHOD,
     shared.SOLVER,
 )
@@ -88,6 +89,8 @@ def estimate(logs: Sequence[str], output: Path | None, no_stderr: bool, **option
         --horizon 1 --horizon 5
     Whether one arm of a test is worth more than the other:
       statevalue estimate subscribers.csv --discount 1 --by arm --difference B A
+    What another policy would earn, from a log with a column 'action':
+      statevalue estimate offers.csv --discount 1 --policy policy.csv
     """
     _run("estimate", logs, output, options, stderr=not no_stderr)
 
@@ -194,6 +197,20 @@ def visits(logs: Sequence[str], output: Path | None, no_stderr: bool, **options:
       statevalue visits subscribers.csv
     """
     _run("visits", logs, output, options, stderr=not no_stderr)
+
+
+@app.job(_LOGS, shared.DISCOUNT, shared.OUTPUT, shared.HISTORY, shared.LEVEL, shared.LOG, shared.ACTION, shared.SOLVER)
+def improve(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
+    """Propose a better policy, from a log with a column of actions.
+
+    It leaves the logged policy only where the data carry it, and is judged on episodes that had no part in choosing
+    it. It assumes that nothing outside the state drove both the action and what followed.
+
+    \b
+    Example:
+      statevalue improve offers.csv --discount 1 --output policy.csv
+    """
+    _run("improve", logs, output, options)
 
 
 @app.job(

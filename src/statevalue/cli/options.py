@@ -160,8 +160,20 @@ CANDIDATES: Options = {
     "history": Option(list[int], "K", "A length of history. May repeat. Default: 1, and 2 for ml.", _METHOD),
     **SETTINGS,
 }
+_ACTIONS = "Actions"
+ACTION: Options = {"action": Option(str, "COLUMN", "The action that the step took.", _COLUMNS)}
+POLICY: Options = {
+    "policy": Option(
+        str, "FILE", "Value this table of state,action[,probability]. Methods: ml, dr, wis, lstd.", _ACTIONS
+    ),
+    "elsewhere": Option(str, "logged", "Do as the log did in the states that the policy leaves out.", _ACTIONS),
+    "by_action": flag("Give the value and the advantage of each state and action.", _ACTIONS),
+    "propensity": Option(str, "COLUMN", "For dr and wis: the chance that the logged action had.", _ACTIONS),
+    **ACTION,
+}
 CONTROL: Options = {
     "policy": Option(str, "FILE", "For a model with actions: value this table of state,action[,probability]."),
+    "elsewhere": Option(str, "random", "Choose at random in the states that the policy leaves out."),
     "optimal": flag("For a model with actions: find the best policy."),
     "by_action": flag("For a model with actions: give the value of each state and action."),
     "start": Option(str, "FILE", "Also give the value of starting from this table of state,probability."),

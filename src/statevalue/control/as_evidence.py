@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from statevalue.control.known_model import KnownModel
-from statevalue.control.policies import Policy, read_policy
+from statevalue.control.policies import read_policy
+from statevalue.control.policy_tables import Policy
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError
 from statevalue.logs.reckoning import Reckoning
@@ -18,7 +19,7 @@ def evidence_of(known: KnownModel, measure: str | None, policy: Policy | None = 
     entries = known.entries
     chance = entries.count
     if policy is not None:
-        chance = chance * read_policy(policy, known)[entries.state]
+        chance = chance * read_policy(policy, known).chances[entries.state]
     state = known.choices.state[entries.state].astype(np.int32)
     entries = replace(entries, state=state, count=chance, spread=np.zeros(len(chance))).take(chance > 0)
     reckoning = Reckoning(measure=measure, lacks_rewards=known.lacks_rewards)

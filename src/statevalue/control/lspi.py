@@ -19,6 +19,7 @@ from statevalue.learners.features.saved import describe_features, rebuild_featur
 from statevalue.learners.lstd_family import check_ridge
 from statevalue.learners.methods import Method
 from statevalue.learners.spaces import space_of
+from statevalue.logs.columns import ActionColumns
 from statevalue.logs.inputs import Wants
 from statevalue.logs.keywords import LogKeywords
 from statevalue.logs.log import read_log
@@ -87,11 +88,11 @@ class LSPI(Storable):
         return self
 
     @public
-    def fit(self, log: TableSource, *, action: str = "action", **options: Unpack[LogKeywords]) -> Self:
+    def fit(self, log: TableSource, *, action: str | None = None, **options: Unpack[LogKeywords]) -> Self:
         """Learn a policy from a log. `action` names the column of actions."""
         self.set_params()
         is_table = self.features is None
-        read = read_log(log, LogOptions.of(options), Wants(action=action, has_features=not is_table))
+        read = read_log(log, LogOptions.of(options), Wants(ActionColumns(action), has_features=not is_table))
         walks = read.walks(follows_order=False)
         assert read.actions is not None
         assert walks.steps.action is not None

@@ -16,9 +16,10 @@ from statevalue.control.horizon import induce, without_choice
 from statevalue.control.known_model import KnownModel, ModelOptions
 from statevalue.control.model_arrays import has_actions, is_an_array, model_of_arrays
 from statevalue.control.model_tables import read_model
-from statevalue.control.policies import ByState, Policy, read_policy, read_start
+from statevalue.control.policies import read_policy, read_start
+from statevalue.control.policy_tables import ByState, Policy
 from statevalue.control.results import result_of
-from statevalue.errors import InputError, check_choice, option_of, quoted
+from statevalue.errors import InputError, check_choice, option_of, plural, quoted
 from statevalue.logs.reckoning import Reckoning
 from statevalue.model.terms import Discount, Horizon, Terms
 from statevalue.output.result import Result
@@ -46,6 +47,7 @@ class _WalkKeywords(TypedDict, total=False):
 
 class _PolicyKeywords(TypedDict, total=False):
     policy: Policy | None
+    elsewhere: Literal["random"] | None
     optimal: bool | None
     by_action: bool | None
     start: TableSource | ByState | ArrayLike | None
@@ -74,6 +76,7 @@ class SolveKeywords(_SolverKeywords, _WalkKeywords, _PolicyKeywords, ModelKeywor
     """For any model:
         policy: value this table of `state,action[,probability]`, {state: action}, {state: {action: chance}}, function
             of the state, array by state (and action), or earlier result.
+        elsewhere: "random" chooses at random in the states that the policy leaves out.
         optimal: find the best policy.
         start: a table of `state,probability`, {state: chance} or an array. It gives `result.start_value`.
         terminal: a state, or a list of them, that ends the process.
@@ -220,9 +223,16 @@ def _answers(known: KnownModel, shown: Ints, terms: Terms, options: SolveKeyword
             "The model has actions, so its values depend on the policy. Pass either `--policy FILE` "
             "(a table of state,action,probability) to value one, or `--optimal` to find the best."
         )
+    check_choice("elsewhere", options.get("elsewhere"), (None, "random"))
+    if options.get("elsewhere") and policy is None:
+        raise InputError("`--elsewhere` is for the states that a `--policy` leaves out.")
     if optimal:
         return answers_of(known, None, terms, given(options, _SolverKeywords))
-    chances = np.ones(len(known.action)) if policy is None else read_policy(policy, known)
+    chances = np.ones(len(known.action))
+    if policy is not None:
+        chances, left_out = read_policy(policy, known, is_random_elsewhere=options.get("elsewhere") is not None)
+        if left_out.any():
+            known.summary.notes.append(f"The policy leaves out {plural(left_out.sum(), 'state')}, where it is random.")
     if options.get("solver") != _WALKS:
         return answers_of(known, chances, terms, given(options, _SolverKeywords))
     walked = _of_a_matrix(*known.choices.under(chances), terms, options | {"states": shown})

@@ -12,10 +12,10 @@ from statevalue._support.summary import Summary
 from statevalue.counts.by_label import COLUMNS, SEGMENT, TIMED_COLUMNS, coded, labelled
 from statevalue.counts.counter import Counter
 from statevalue.counts.order_counter import OrderCounter
+from statevalue.counts.paired_counter import PairedCounter
 from statevalue.counts.rules import Made, rules_of, under_stored_rules
-from statevalue.counts.segmented_counter import SegmentedCounter
 from statevalue.counts.timed_counter import TimedCounter, counter_for
-from statevalue.errors import plural
+from statevalue.errors import needs_rows, plural
 from statevalue.logs.columns import columns_used
 from statevalue.logs.inputs import Request, Wants, open_log_sources
 from statevalue.logs.open_ends import OpenEnds, SampledRows
@@ -128,14 +128,18 @@ def open_request(source: object, options: LogOptions, wants: Wants) -> Iterator[
                     groups[-1].append(stored[-1].ends)
                 else:
                     groups[-1].append(part)
+        if stored and wants.actions is not None:
+            raise needs_rows(stored[0].ends.name)
         yield Request(groups, options_with(stored, options), wants, sources.passed_over), stored
 
 
-def counter_with(stored: list[Counts], reader: Reader) -> Counter | TimedCounter | OrderCounter | SegmentedCounter:
+def counter_with(stored: list[Counts], reader: Reader) -> Counter | TimedCounter | OrderCounter | PairedCounter:
     """Start counting from the transitions of stored counts."""
     options = reader.inputs.options
     plain = OrderCounter() if options.conversions and options.reward else counter_for(reader.inputs.has_elapsed)
-    counter = plain if reader.parser.segments is None else SegmentedCounter(plain)
+    if "action" in reader.inputs.roles:
+        return PairedCounter(plain, "action")
+    counter = plain if reader.parser.segments is None else PairedCounter(plain, "segment")
     for counts in stored:
         transitions = coded(counts.transitions, reader.states, reader.parser.segments)
         reader.include(transitions.state, transitions.outcome, transitions.count, counts.rows)

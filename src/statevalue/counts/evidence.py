@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+import polars as pl
 
 from statevalue._support.arrays import Flags, Ints, sum_by
 from statevalue._support.labels import sort_order
@@ -58,6 +59,7 @@ class Evidence:
     current: Current | None = None  # if they were asked for, and the log shows them
     retimed: Callable[[Steps], Steps] | None = None  # does to the log's steps what was done to the transitions
     segments: SegmentCoder | None = None
+    actions: pl.Series | None = None  # their labels, if the transitions have them
     is_known: bool = False  # it is no log but a model, whose counts are chances
 
     @property
@@ -179,6 +181,7 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
         clock=reader.clock,
         reckoning=overview.reckoning,
         segments=reader.parser.segments,
+        actions=reader.parser.actions.series if "action" in inputs.roles else None,
     )
     if last_steps is not None:
         unended = last_steps.unended(states.absorbing)

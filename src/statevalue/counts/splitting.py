@@ -10,7 +10,7 @@ from statevalue._support.labels import BLANK, Label, sort_order, to_python
 from statevalue._support.summary import Summary
 from statevalue.counts.episodes import Sample
 from statevalue.counts.evidence import Evidence
-from statevalue.counts.segmented_counter import SegmentedCounter
+from statevalue.counts.paired_counter import PairedCounter
 from statevalue.counts.timed_counter import counter_for
 from statevalue.errors import InputError, plural, quoted
 from statevalue.logs.asking import OpenQuestions
@@ -31,7 +31,7 @@ def segmented(evidence: Evidence, names: list[str]) -> Evidence:
         raise InputError(f"This model has not kept the column {quoted(names[0])}. Give `--by` to `fit` too.")
     coder = SegmentCoder(names)
     of_row = coder.encode(log.columns.labels(names).get_columns(), strip=False)
-    counter = SegmentedCounter(counter_for(evidence.reckoning.has_elapsed))
+    counter = PairedCounter(counter_for(evidence.reckoning.has_elapsed), "segment")
     batches: Spool[Steps] = Spool()
     for batch in log.batches:
         steps = replace(batch, segment=of_row[batch.position])

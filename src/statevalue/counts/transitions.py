@@ -22,6 +22,7 @@ class Transitions(Columns):
     factor: Floats | None = None  # by which a move discounts what follows, if that goes by elapsed time
     emphasis: Floats | None = None  # how much a move weighs among its state's, as it stands for waiting steps too
     segment: Ints | None = None
+    action: Ints | None = None
 
     @property
     def weighs_rewards(self) -> bool:

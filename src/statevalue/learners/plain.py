@@ -22,9 +22,8 @@ from statevalue.logs.columns import OTHER_NAMES
 from statevalue.logs.steps import ENDED, WENT_ON
 from statevalue.tables.cells import BLANK_WORDS
 
-_UNUSED = "action"
 _ROLE_OF = {name: role for role, names in OTHER_NAMES.items() for name in (role, *names)}
-_ROLE_OF |= {"episode": "episode", "action": _UNUSED, "actions": _UNUSED}
+_ROLE_OF["episode"] = "episode"
 _SCALARS = {float, int, bool, np.float64, np.float32, np.int64, np.bool_}
 _MOST_LABELS = 20_000  # steps, beyond which the reader is the quicker
 

@@ -45,8 +45,18 @@ def has_error_bars(rule: Rule) -> bool:
     return type(rule) in (SumsRule, RecursiveRule)
 
 
-def sandwich(learner: Learner, walks: Walks, completion: Completion | None = None) -> Uncertainty:
-    """Return the uncertainty of each state's value, for a learner fitted to the walks or to their completion."""
+def sandwich(
+    learner: Learner,
+    walks: Walks,
+    completion: Completion | None = None,
+    *,
+    rows: Ints | None = None,
+    probes: int | None = None,
+) -> Uncertainty:
+    """Return the uncertainty of each state's value, for a learner fitted to the walks or to their completion.
+
+    With a matrix of features, it may be that of any of its `rows`.
+    """
     if walks.steps.are_aggregated:
         return Uncertainty([], "none, as counted rows have no episodes; `--method ml` gives them")
     rule = learner.rule
@@ -60,25 +70,27 @@ def sandwich(learner: Learner, walks: Walks, completion: Completion | None = Non
         learnt_unit = unit[completion.kept]
     lesson, row_of_code = learner.lesson_of(walks)
     lesson.stream.number = np.arange(len(lesson.stream))
+    if rows is not None:
+        row_of_code = rows
     residuals = _residuals(rule, lesson, learnt_unit)
     units = int(np.count_nonzero(np.bincount(residuals.unit)))
     if units < 2 or not np.abs(residuals.error).max() > 1e-9 * np.abs(residuals.values).max():
         return NO_SPREAD
 
     is_table = isinstance(rule.space, Lookup)
-    rows = residuals.features.shape[0]
+    size = residuals.features.shape[0]
     unit_numbers = int(unit.max()) + 1
     sources = unit_numbers
     if is_table or completion is not None:
-        sources += rows  # the pooled spread is one more source for each state
-    probes = min(probes_for(sources, rows), _MOST_PROBES)
+        sources += size  # the pooled spread is one more source for each state
+    probes = min(probes or probes_for(sources, size), sources, _MOST_PROBES)
     if is_table and completion is not None:
         residuals = _against_other_units(residuals)
     sums = _probe_sums(residuals, units, unit_numbers, probes, is_table=is_table)
     if not sums.any():
         return NO_SPREAD
     if completion is not None:
-        added = completion_errors(completion, residuals.number, residuals.state, rows, unit, probes)
+        added = completion_errors(completion, residuals.number, residuals.state, size, unit, probes)
         sums += added * np.sqrt(units / (units - 1))
     features = residuals.features
     by_row = features @ residuals.system.solve_roughly(features.T @ sums)

@@ -18,6 +18,11 @@ from statevalue.tables.cells import BLANK_WORDS, Numbers, Scan, flags
 from statevalue.tables.delimited import Delimited
 from statevalue.tables.typed import Pieces
 
+NO_PROPENSITY = (
+    "A propensity is the chance that the logged action had of being taken, so it is above 0 and at most 1. Mend it, or "
+    "pass `--propensity ''` to estimate them all from the log."
+)
+
 _ROWS_SCANNED_AT_ONCE = 1 << 18
 _FLOAT = r"\d[.,]0\s*$"
 _FILL_IT_IN = "Fill it in, with a label such as 'unknown' if need be. Delete the line only if it is a total or a note."
@@ -44,7 +49,9 @@ class CellReader:
         scan: Scan | None = self._whole_column
         if isinstance(table, Pieces) and table.is_stream:
             scan = None
-        amounts = [name for role in ("reward", "count", "probability", "ratio") for name in roles.get(role, [])]
+        amounts = [
+            name for role in ("reward", "count", "probability", "ratio", "propensity") for name in roles.get(role, [])
+        ]
         self.numbers = Numbers(table.separator, options.decimal, scan, amounts)
         self._options = options
         self._states = states
@@ -106,12 +113,24 @@ class CellReader:
         batch.refuse(amounts < 0, lambda row: f"{name!r} is {amounts[row]:g}, but a {role} cannot be negative.")
         return amounts
 
-    def action(self, batch: Batch, actions: Labels) -> Ints | None:
+    def action(self, batch: Batch, actions: Labels, *, may_be_blank: bool = False) -> Ints | None:
         if "action" not in self.roles:
             return None
         codes = actions.encode(batch.frame[self.roles["action"][0]], strip=self.table.is_text)
-        batch.refuse(codes == BLANK, lambda _: "the action is blank. Fill it in.")
+        if not may_be_blank:
+            batch.refuse(codes == BLANK, lambda _: "the action is blank. Fill it in.")
         return codes
+
+    def propensity(self, batch: Batch, action: Ints | None) -> Floats | None:
+        if "propensity" not in self.roles:
+            return None
+        name = self.roles["propensity"][0]
+        chances = self.numbers.finite(batch, name, blank=np.nan)
+        batch.refuse(
+            ~((chances > 0) & (chances <= 1)) & (action != BLANK),
+            lambda row: f"{name!r} is {'blank' if np.isnan(chances[row]) else f'{chances[row]:g}'}. {NO_PROPENSITY}",
+        )
+        return chances
 
     def _whole_column(self, name: str) -> Iterator[pl.Series]:
         return (batch.frame[name] for batch in self.table.batches([name], _ROWS_SCANNED_AT_ONCE))

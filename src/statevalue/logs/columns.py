@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 from statevalue.errors import InputError, option_of, quoted
@@ -26,6 +27,7 @@ _CHOICES_LISTED = 4
 OTHER_NAMES = {  # those of D4RL and Minari
     "state": ("observations",),
     "next_state": ("next_observations",),
+    "action": ("actions",),
     "reward": ("rewards",),
     "terminated": ("terminals", "terminations"),
     "truncated": ("timeouts", "truncations"),
@@ -125,6 +127,25 @@ def _find_by_usual_name(table: Table, role: str) -> str | None:
         if column:
             return column
     return None
+
+
+@dataclass(frozen=True)
+class ActionColumns:
+    """For a column, None means its usual name and "" means none."""
+
+    action: str | None = None
+    propensity: str | None = ""
+    allows_blanks: bool = False
+
+    def found_in(self, table: Table) -> Roles:
+        action = None if self.action else _find_by_usual_name(table, "action")
+        found = {"action": [action or find_named(table, "action", self.action or "action")]}
+        propensity = _find_by_usual_name(table, "propensity") if self.propensity is None else None
+        if self.propensity:
+            propensity = find_named(table, "propensity", self.propensity)
+        if propensity:
+            found["propensity"] = [propensity]
+        return found
 
 
 def find_roles(table: Table, roles: Sequence[str], needed: Sequence[str], options: TableOptions) -> Roles:

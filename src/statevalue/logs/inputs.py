@@ -10,7 +10,15 @@ from typing import Literal, cast
 from statevalue.errors import InputError
 from statevalue.logs.as_of import LATEST, AsOf
 from statevalue.logs.asking import Choice, OpenQuestions, Question
-from statevalue.logs.columns import Roles, check_same_roles, find_named, find_roles, unused_columns, wanted_names
+from statevalue.logs.columns import (
+    ActionColumns,
+    Roles,
+    check_same_roles,
+    find_named,
+    find_roles,
+    unused_columns,
+    wanted_names,
+)
 from statevalue.logs.likely_columns import likely_ids, likely_states, likely_times
 from statevalue.logs.open_ends import OpenEnds
 from statevalue.logs.options import CONVERSION, LogOptions
@@ -31,8 +39,8 @@ _FEWEST_JOINED = 2
 class Wants:
     """What a job asks of a log beyond its steps."""
 
-    action: str | None = None  # the name of the column of actions
-    ratio: str | None = None  # and of importance ratios; "" says that there is none
+    actions: ActionColumns | None = None
+    ratio: str | None = None  # the column of importance ratios; "" says that there is none
     may_use_ratios: bool = False
     columns: Sequence[str] | None = None  # other columns to keep; if empty, all that the log has
     has_features: bool = False  # states that never recur can still be valued
@@ -219,8 +227,10 @@ class Inputs:
                 roles["segment"] = [find_named(table, "by", name) for name in self.options.segment_columns]
             if self.wants.refuses_models:
                 _check_is_no_model(table, roles)
-        if self.wants.action is not None:
-            roles["action"] = [find_named(table, "action", self.wants.action)]
+        if self.wants.actions is not None:
+            if self.options.path or self.options.period:
+                raise InputError("An action belongs to one row, so `--path` and `--every` cannot be used with actions.")
+            roles |= self.wants.actions.found_in(table)
         if self.wants.ratio:
             if self.options.period:
                 raise InputError("A ratio belongs to one row, and `--every` adds rows up. Leave one out.")

@@ -87,7 +87,7 @@ def finished_log(reader: Reader, batches: Iterable[Steps], overview: Overview, o
     parser = reader.parser
     log = Log(reader.states.states(), batches, overview, origin, parser.doubt_about_order, reader.clock)
     log = replace(log, columns=parser.other_columns)
-    if reader.inputs.wants.action is not None:
+    if reader.inputs.wants.actions is not None:
         log = replace(log, actions=parser.actions.series)
     if overview.reckoning.every is not None and reader.inputs.wants.columns is not None:
         log = replace(log, columns=None, episode_ids=parser.episodes.ids)  # a period is no row of the log

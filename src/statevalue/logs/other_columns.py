@@ -60,10 +60,12 @@ class OtherColumns:
             return rows.slice(int(positions[0]) - self._starts[first], len(positions))
         return rows[positions - self._starts[first]]
 
+    def header(self) -> InMemory:
+        return InMemory({name: [] for name in self._no_rows.columns}, "What was kept of the log")
+
     def labels(self, names: Sequence[str]) -> pl.DataFrame:
         """Return some columns, in which spaces around text do not count."""
-        header = InMemory({name: [] for name in self._no_rows.columns}, "What was kept of the log")
-        found = list(dict.fromkeys(find_named(header, "by", name) for name in names))
+        found = list(dict.fromkeys(find_named(self.header(), "by", name) for name in names))
         pieces = []
         for piece, is_text in zip(map(self._loaded, self._pieces), self._are_text, strict=True):
             columns = [piece.get_column(name, default=pl.Series(name, [None] * piece.height)) for name in found]

@@ -63,6 +63,7 @@ class Outcomes:
         steps = replace(steps, time=rows.time, weight=rows.count, segment=rows.segment)
         steps.action = rows.action
         steps.ratio = rows.ratio
+        steps.propensity = rows.propensity
         if self._options.measure:  # a period may have had several rows, or none
             steps.reward = self._states.absorbing.step_rewards(rows.state)
         if self._has_elapsed:

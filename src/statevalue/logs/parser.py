@@ -218,6 +218,8 @@ class Parser:
         if self.segments is not None:
             columns = [batch.frame[name] for name in cells.roles["segment"]]
             segment = self.segments.encode(columns, strip=cells.table.is_text)
+        wanted = self._inputs.wants.actions
+        action = cells.action(batch, self.actions, may_be_blank=wanted is not None and wanted.allows_blanks)
         return Rows(
             state=state,
             reward=cells.reward(
@@ -229,7 +231,8 @@ class Parser:
             terminated=cells.flag(batch, "terminated"),
             truncated=cells.flag(batch, "truncated"),
             count=cells.amount(batch, "count"),
-            action=cells.action(batch, self.actions),
+            action=action,
+            propensity=cells.propensity(batch, action),
             ratio=cells.amount(batch, "ratio"),
             segment=segment,
         )

@@ -28,6 +28,7 @@ class Rows(Columns):
     count: Floats | None = None
     action: Ints | None = None
     ratio: Floats | None = None
+    propensity: Floats | None = None
     segment: Ints | None = None
     utc_offset: Array | None = None  # in minutes, where days have to be counted by the calendar
 

@@ -29,6 +29,7 @@ class Steps(Columns):
     has_reward: Flags | None = None
     action: Ints | None = None
     ratio: Floats | None = None
+    propensity: Floats | None = None
     segment: Ints | None = None
     elapsed: Floats | None = None  # until the next row or, for a step that is waiting, so far; NaN if neither
     # These two are as in `Transitions`.

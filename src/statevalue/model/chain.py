@@ -26,26 +26,30 @@ class Status(IntEnum):
     NO_KNOWN_OUTCOME = 2
     FREE_LOOP = 3  # at discount 1, it is in a loop that never ends and pays nothing
     FALSE_LOOP = 4  # it seemed never to end, on too little evidence
-    POOLED_SUCCESSOR = 5
-    FEATURES_UNSEEN = 6  # this and the next are for learners
-    NO_WHOLE_RETURN = 7
-    SEEN = 8
+    UNTRIED_ACTION = 5
+    POOLED_SUCCESSOR = 6
+    FEATURES_UNSEEN = 7  # this and the next are for learners
+    NO_WHOLE_RETURN = 8
+    NO_ACTION = 9  # and these two for policies
+    NO_WEIGHT = 10
+    SEEN = 11
 
 
 class StateTotals:
     """Each state's steps, by outcome."""
 
-    def __init__(self, transitions: Transitions, size: int) -> None:
+    def __init__(self, transitions: Transitions, size: int, outcomes: int | None = None) -> None:
+        """Steps lead to so many `outcomes`, if those are not the same states."""
         count = transitions.count
         if transitions.emphasis is not None:
             count = count * transitions.emphasis
-        self.moves = count_moves(transitions.state, transitions.outcome, count, size)
+        self.moves = count_moves(transitions.state, transitions.outcome, count, size, outcomes)
         self.carried = self.moves  # each move times its factor
         if transitions.factor is not None:
             self.carried = count_moves(transitions.state, transitions.outcome, count * transitions.factor, size)
         others = transitions.take(transitions.outcome < 0)
         has_ended = others.outcome == ENDED
-        self.moved: Floats = self.moves @ np.ones(size)
+        self.moved: Floats = self.moves @ np.ones(outcomes or size)
         if transitions.emphasis is not None:  # it keeps each state's total, but for rounding
             self.moved = sum_by(transitions.state, transitions.count * (transitions.outcome >= 0), size)
         self.ended: Floats = sum_by(others.state, others.count * has_ended, size)

@@ -14,9 +14,9 @@ from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
 from statevalue._support.graphs import Sparse
 
 
-def count_moves(state: Ints, outcome: Ints, count: Floats, size: int) -> Sparse:
+def count_moves(state: Ints, outcome: Ints, count: Floats, size: int, outcomes: int | None = None) -> Sparse:
     seen = np.flatnonzero((outcome >= 0) & (count > 0))
-    return sp.csr_array((count[seen], (state[seen], outcome[seen])), (size, size))
+    return sp.csr_array((count[seen], (state[seen], outcome[seen])), (size, outcomes or size))
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,7 +42,7 @@ def errors_within(evidence: Evidence, solved: ChainWithin) -> Uncertainty:
     return replace(errors, accounts=[account, *(_by_episode(evidence, solved, each) for each in first.accounts[1:])])
 
 
-def _snapshots(solved: ChainWithin, most: int) -> tuple[Array, Floats]:
+def snapshots(solved: ChainWithin, most: int) -> tuple[Array, Floats]:
     """Return some numbers of steps left, closer where they are few, and the values then."""
     chosen = np.arange(solved.steps)
     if solved.steps > most:
@@ -61,7 +61,7 @@ def _replays_afforded(evidence: Evidence) -> int:
 def _by_step(evidence: Evidence, solved: ChainWithin, first: Uncertainty, most_probes: int) -> tuple[Account, Floats]:
     """A state's errors in all the backups are taken to go together. Their size is interpolated between a few."""
     chain = solved.chain
-    knots, values = _snapshots(solved, int(np.clip(_replays_afforded(evidence), _KNOTS, _MOST_DIRECTIONS)))
+    knots, values = snapshots(solved, int(np.clip(_replays_afforded(evidence), _KNOTS, _MOST_DIRECTIONS)))
     at_knots = []
     for next_values in values[:-1]:
         backup = Backup(next_values, solved.discount)
@@ -107,7 +107,7 @@ def _directions(solved: ChainWithin, afforded: int) -> tuple[Floats, Floats]:
     top = solved.next_values
     unit = np.abs(top).max() or 1.0
     importance = np.sqrt(solved.chain.pool + 1e-3 / len(top))  # a value matters as often as it is moved to
-    differences = (_snapshots(solved, _SNAPSHOTS)[1] - top) / unit
+    differences = (snapshots(solved, _SNAPSHOTS)[1] - top) / unit
     weighted = differences * importance
     squares, mixes = (each[..., ::-1] for each in np.linalg.eigh(weighted @ weighted.T))
     sizes = np.sqrt(np.maximum(squares, 0) / len(weighted))

@@ -67,7 +67,7 @@ class Influence:
         pooled_next = (
             backup.discount * chain.successors.pooled_factor * chain.successors.pooled_mean(backup.next_values)
         )
-        mean_next = ratio(totals.carried @ self.next_value[:size], totals.moved, pooled_next)
+        mean_next = ratio(totals.carried @ self.next_value[:CUT], totals.moved, pooled_next)
         per_move = ratio(going_on * is_estimated, totals.moved)
         table[:, _PER_MOVE] = per_move
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from statevalue._support.arrays import Array, Flags, Floats, Ints, aligned_zeros, first_of_runs
+from statevalue._support.arrays import Array, Flags, Floats, Ints, aligned_zeros, first_of_runs, gathered
 from statevalue._support.compiled import borrowing_kernel, inlined, prefetch, read_only, takes_twin
 from statevalue._support.threads import read_ahead
 from statevalue.counts.evidence import Episodes
@@ -25,16 +25,35 @@ class Replayed(NamedTuple):
     sums: Array  # a row for each probe, with each state's sum over that probe's episodes
 
 
-def replay(episodes: Episodes, influence: Influence, probes: int, rewards: RewardWatch | None = None) -> Replayed:
+class Onto(NamedTuple):
+    """Which figure each state's steps add to, and by what share."""
+
+    figure: Ints
+    share: Floats
+
+
+def replay(
+    episodes: Episodes,
+    influence: Influence,
+    probes: int,
+    rewards: RewardWatch | None = None,
+    onto: Onto | None = None,
+    size: int | None = None,
+) -> Replayed:
+    """With `onto`, the sums are those of `size` figures, and not of the states."""
     powers = aligned_zeros((influence.size, 2))
-    sums = aligned_zeros((influence.size, probes), np.float32)
+    sums = aligned_zeros((size or influence.size, probes), np.float32)
     for steps, amounts in read_ahead(_influences(episodes, influence, powers), lambda pair: len(pair[0])):
         if rewards is not None:
             rewards.see_steps(steps.state, steps.outcome, steps.reward)
         runs = np.flatnonzero(first_of_runs(steps.episode))
         lengths = np.diff(runs, append=len(steps))
         probe, sign = (each.repeat(lengths) for each in deal(steps.episode[runs], probes))
-        place = steps.state * np.intp(probes)
+        figure = steps.state
+        if onto is not None:
+            figure = gathered(onto.figure, steps.state)
+            amounts *= gathered(onto.share, steps.state)
+        place = figure * np.intp(probes)
         place += probe
         amounts *= sign
         if takes_twin(len(steps)):

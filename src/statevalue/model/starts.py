@@ -26,21 +26,32 @@ class NewEpisode:
 
 
 def new_episode(values: Floats, uncertainty: Uncertainty, status: Ints, starts: Starts | None) -> NewEpisode | None:
-    """Return None if that has no value. The error includes the chance in which states were drawn as first."""
+    """Return None if that has no value."""
+    shares = shares_of(values, status, starts)
+    if shares is None or starts is None:
+        return None
+    return mean_of_starts(values, uncertainty.of_sum(shares), shares, starts)
+
+
+def shares_of(values: Floats, status: Ints, starts: Starts | None) -> Floats | None:
+    """Return the share of new episodes that start in each state that has a value, or None if their mean has none."""
     # A first row that was cut has no value but says nothing against the rest, unlike one in an endless loop.
     if starts is None or starts.count[status == Status.ENDLESS].any():
         return None
     count = np.where(np.isnan(values), 0.0, starts.count)
-    episodes = float(count.sum())
-    if not episodes:
+    if not count.sum():
         return None
-    shares = count / episodes
+    return np.asarray(count / count.sum())
+
+
+def mean_of_starts(values: Floats, uncertainty: Uncertainty, shares: Floats, starts: Starts) -> NewEpisode:
+    """Take the uncertainty of the mean value, and add the chance in which states were drawn as first."""
+    episodes = float(starts.count[shares > 0].sum())
     finite_values = np.nan_to_num(values)
     mean = float((shares * finite_values).sum())
     variance = (shares * (finite_values - mean) ** 2).sum() / max(episodes - 1, 1)
 
     accounts = []
-    uncertainty = uncertainty.of_sum(shares)
     for account in uncertainty.accounts:
         errors = account.errors()
         if account.is_by_episode and starts.first_states is not None:

@@ -57,7 +57,7 @@ class Estimate(Result):
         # A loop that pays nothing was seen to go on for a while, which does not show how far from 0 it could be.
         bounds = uncertainty.bounds(np.where(status == Status.FREE_LOOP, np.nan, values), level)
         codes = np.flatnonzero(listed)
-        numbers = {"value": values, **bounds._asdict(), "visits": _whole_if_possible(visits), "imputed": imputed}
+        numbers = {"value": values, **bounds._asdict(), "visits": whole_if_possible(visits), "imputed": imputed}
         columns = {name: column[codes] for name, column in numbers.items()} | {"note": notes_for(status[codes])}
         title = title_for(terms, reckoning, has_goal=has_goal)
         super().__init__(states.labels[codes], columns, summary, title, error_bound=error_bound)
@@ -149,7 +149,7 @@ def verdict_on(difference: Interval) -> str:
     return "may be worth more or less"
 
 
-def _whole_if_possible(counts: Floats) -> Array:
+def whole_if_possible(counts: Floats) -> Array:
     if (counts == np.floor(counts)).all() and counts.max() < 2**62:
         return counts.astype(np.int64)
     return counts

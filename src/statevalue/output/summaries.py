@@ -20,6 +20,9 @@ NOTES = {
     Status.POOLED_SUCCESSOR: "no successor seen; pooled ones used",
     Status.FEATURES_UNSEEN: "no value: its features were never seen in a step of known outcome",
     Status.NO_WHOLE_RETURN: "no value: no whole return",
+    Status.UNTRIED_ACTION: "the policy takes an action never seen here; the state's mean outcome used",
+    Status.NO_ACTION: "no value: the policy has no action here, and never comes here",
+    Status.NO_WEIGHT: "no value: no logged step from here took the policy's action",
     Status.SEEN: None,
 }
 

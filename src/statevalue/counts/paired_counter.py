@@ -1,6 +1,7 @@
-"""Adds steps up by transition within each segment."""
+"""Adds steps up by transition within each segment, or for each action."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -13,12 +14,13 @@ from statevalue.counts.transitions import Transitions
 from statevalue.logs.steps import Steps
 
 
-class SegmentedCounter:
-    """Counts each pair of a segment and a state as if it were one state."""
+class PairedCounter:
+    """Counts each pair of a state and a segment, or an action, as if it were one state."""
 
-    def __init__(self, counter: Counter | TimedCounter | OrderCounter) -> None:
+    def __init__(self, counter: Counter | TimedCounter | OrderCounter, column: Literal["segment", "action"]) -> None:
         self._pairs = KeyIndex()
         self._counter = counter
+        self._column = column
 
     def add(self, steps: Steps) -> None:
         self._counter.add(replace(steps, state=self._paired(steps)))
@@ -28,9 +30,10 @@ class SegmentedCounter:
 
     def transitions(self) -> Transitions:
         counted = self._counter.transitions()
-        segment, state = np.divmod(self._pairs.keys.view(np.int64)[counted.state], 1 << 32)
-        return replace(counted, state=state.astype(np.int32), segment=segment.astype(np.int32))
+        keys = self._pairs.keys.view(np.int64)
+        setattr(counted, self._column, (keys >> 32).astype(np.int32)[counted.state])
+        return replace(counted, state=(keys & 0xFFFFFFFF).astype(np.int32)[counted.state])
 
     def _paired(self, steps: Steps | Transitions) -> Ints:
-        assert steps.segment is not None
-        return self._pairs.add((steps.segment.astype(np.int64) << 32 | steps.state).view(np.uint64))[0]
+        other: Ints = getattr(steps, self._column)
+        return self._pairs.add((other.astype(np.int64) << 32 | steps.state).view(np.uint64))[0]

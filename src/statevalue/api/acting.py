@@ -1,0 +1,140 @@
+"""A request about a log's actions, checked before any log is read."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self, cast, get_args
+
+from statevalue._support.keywords import given
+from statevalue.api.keywords import PolicyKeywords, SolverKeywords, WeighingMethod
+from statevalue.api.request import check_difference, with_difference
+from statevalue.control.logged.by_action import action_values
+from statevalue.control.logged.decisions import Decisions
+from statevalue.control.logged.followed import Followed, Task
+from statevalue.control.logged.likelihood import policy_values
+from statevalue.control.logged.target import Target, read_target
+from statevalue.control.policy_tables import Policy
+from statevalue.counts.evidence import Evidence
+from statevalue.errors import InputError, check_choice, option_of
+from statevalue.learners.keywords import MethodKeywords
+from statevalue.learners.methods import Method, wants_of
+from statevalue.logs.columns import ActionColumns
+from statevalue.logs.inputs import Wants
+from statevalue.model.solved import SolverOptions
+from statevalue.model.terms import Discount, Terms
+from statevalue.model.uncertainty import check_level
+from statevalue.output.policies import ActionValues, Improvement, PolicyEstimate
+
+_WEIGHING = get_args(WeighingMethod)
+_OF_LSTD = ("features", "tiles", "tilings", "ridge", "prior")
+
+
+@dataclass(frozen=True)
+class ActingRequest:
+    task: Task
+    method: str
+    lstd: Method | None
+    level: float | None
+    policy: Policy | None
+    by_action: bool
+    follows_log_elsewhere: bool
+    columns: ActionColumns
+    difference: Sequence[Hashable] | None
+
+    @classmethod
+    def checked(cls, terms: Terms, method: str | None, level: float | None, keywords: Mapping[str, object]) -> Self:
+        """`keywords` has all of the call's others."""
+        own = given(keywords, PolicyKeywords)
+        method = method or "ml"
+        policy = cast("Policy | None", keywords["policy"])
+        by_action = bool(keywords["by_action"])
+        if policy is None and not by_action:
+            name = f"method {method}" if method in _WEIGHING else next(iter(own))
+            raise InputError(f"`--{name}` is for valuing another policy, so it needs `--policy FILE`.")
+        if method not in ("ml", "lstd", *_WEIGHING):
+            raise InputError(f"`--method {method}` cannot value actions. Use ml, dr, wis or, with features, lstd.")
+        if by_action and method != "ml":
+            raise InputError(f"`--by-action` counts and solves, so it takes no `--method {method}`.")
+        check_choice("elsewhere", own.get("elsewhere"), (None, "logged"))
+        settings = given(keywords, MethodKeywords)
+        unused = [name for name in settings if method != "lstd" or name not in _OF_LSTD]
+        unused += ["propensity"] * bool(own.get("propensity") and method not in _WEIGHING)
+        unused += ["elsewhere"] * ("elsewhere" in own and (method == "lstd" or policy is None))
+        unused += ["horizon"] * (bool(terms.horizons) and method != "ml")
+        if unused:
+            users = {
+                "propensity": " It is for dr and wis.",
+                "features": " It is for lstd.",
+                "tiles": " It is for lstd.",
+            }
+            raise InputError(
+                f"For a log's actions, `--method {method}` does not use `{option_of(unused[0])}`."
+                + users.get(unused[0], "")
+            )
+        for name in ("by", "cluster"):
+            if keywords.get(name):
+                raise InputError(
+                    f"`--policy` and `--by-action` take no `--{name}`. Pass the rows of one log or segment."
+                )
+        if keywords.get("types") not in (1, "auto"):
+            raise InputError("`--policy` and `--by-action` take all episodes as alike, so leave out `--types`.")
+        difference = check_difference(keywords.get("difference"))
+        if by_action and difference:
+            raise InputError("`--by-action` gives each action's advantage, and takes no `--difference`.")
+        task = Task(terms.single("Valuing actions"), SolverOptions(**given(keywords, SolverKeywords)))
+        columns = ActionColumns(
+            own.get("action"), own.get("propensity") if method in _WEIGHING else "", allows_blanks=True
+        )
+        lstd = Method("lstd", settings) if method == "lstd" else None
+        return cls(task, method, lstd, level, policy, by_action, "elsewhere" in own, columns, difference)
+
+    @property
+    def settings(self) -> Mapping[str, object]:
+        return {} if self.lstd is None else self.lstd.settings
+
+    @property
+    def wants(self) -> Wants:
+        return Wants(self.columns, has_features=wants_of(self.settings).has_features, sample="if it may matter")
+
+    @property
+    def needs_steps(self) -> bool:
+        return self.level is not None or self.method != "ml"
+
+    def answer(self, evidence: Evidence) -> PolicyEstimate | ActionValues:
+        decisions = Decisions.of(evidence, self.task.terms)
+        if self.lstd is not None:
+            from statevalue.control.logged.linear import linear_values  # it loads every learner
+
+            assert self.policy is not None
+            return with_difference(
+                linear_values(decisions, self.policy, self.task.terms, self.lstd, self.level), self.difference
+            )
+        target = Target.logged(decisions)
+        if self.policy is not None:
+            target = read_target(self.policy, decisions, follows_log_elsewhere=self.follows_log_elsewhere)
+        followed = Followed(decisions, target, self.task)
+        if self.by_action:
+            return action_values(followed, self.level)
+        if self.method == "ml":
+            return with_difference(policy_values(followed, self.level), self.difference)
+        from statevalue.control.logged.importance import weighted_values
+
+        return with_difference(weighted_values(followed, self.method, self.level), self.difference)
+
+
+@dataclass(frozen=True)
+class ImprovingRequest:
+    task: Task
+    level: float
+    columns: ActionColumns
+
+    @classmethod
+    def checked(cls, discount: Discount, level: float, action: str | None, keywords: Mapping[str, object]) -> Self:
+        if discount is None:
+            raise InputError("`--discount` is needed: it says what a reward one step later is worth now, from 0 to 1.")
+        task = Task(Terms.of(discount), SolverOptions(**given(keywords, SolverKeywords)))
+        return cls(task, check_level(level), ActionColumns(action, allows_blanks=True))
+
+    def answer(self, evidence: Evidence) -> Improvement:
+        from statevalue.control.logged.improve import improvement_of
+
+        return improvement_of(Decisions.of(evidence, self.task.terms), self.task, self.level)

@@ -1,0 +1,1 @@
+"""Actions in a log: what another policy would earn, and a better one."""

@@ -1,0 +1,159 @@
+"""`improve`: a better policy, chosen on some episodes and judged on the others."""
+
+from statistics import NormalDist
+
+import numpy as np
+import polars as pl
+
+from statevalue._support.arrays import Floats, Ints, first_of_runs, ratio
+from statevalue._support.labels import BLANK, sort_order
+from statevalue.control.logged.decisions import Decisions
+from statevalue.control.logged.errors import PolicyErrors
+from statevalue.control.logged.followed import Followed, Task
+from statevalue.control.logged.likelihood import valued
+from statevalue.control.logged.support import ASSUMPTION
+from statevalue.control.logged.target import Target
+from statevalue.errors import InputError, plural
+from statevalue.output.policies import Improvement
+from statevalue.output.titles import title_for
+from statevalue.questions.holdout import folds_of, order_by_content, units_of
+
+PARTS = 5  # one of which judges
+
+_FEWEST_UNITS = 2 * PARTS
+_FEWEST_STEPS = 3
+_FALSE_ALARMS = 0.05
+_LARGEST_SCORE = 3
+_FEWEST_ERRORS = 0.3
+_MOST_ROUNDS = 60
+_STAYS = -1
+
+
+def improvement_of(decisions: Decisions, task: Task, level: float) -> Improvement:
+    evidence = decisions.evidence
+    walks = evidence.whole_log().walks(follows_order=False)
+    unit = units_of(walks, task.terms.discount)
+    if unit.max() + 1 < _FEWEST_UNITS:
+        raise InputError(
+            f"There is too little data to choose a policy and judge it: it takes {_FEWEST_UNITS} episodes."
+        )
+    assert evidence.actions is not None
+    order = order_by_content(walks, unit, np.argsort(sort_order(evidence.actions))[walks.steps.action].astype(np.int64))
+    steps = walks.steps.take(order)
+    steps.episode = np.cumsum(first_of_runs(unit[order]), dtype=np.int32) - np.int32(1)
+    judges = folds_of(steps.episode, PARTS) == 0
+    chosen = _choose(decisions.part(steps.take(~judges)), task)
+
+    summary = evidence.summary.copy()
+    judged = Followed(decisions.part(steps.take(judges)), _target_of(decisions, chosen), task)
+    found = valued(judged, level, summary, refuses=False)
+    del summary.facts["Untried"]
+    units = len(np.unique(steps.episode[judges]))
+    kind = "episode" if walks.units(np.inf)[0].max() == unit.max() else "block"
+    summary.facts["Judged on"] = f"{plural(units, kind)} that had no part in choosing it, of {unit.max() + 1:,}"
+    summary.facts["Assumes"] = ASSUMPTION
+    departs = chosen != _STAYS
+    summary.lead_with("Changed", f"{np.count_nonzero(departs):,} of {plural(decisions.is_chosen.sum(), 'state')}")
+    title = title_for(task.terms, evidence.reckoning, has_goal=evidence.states.absorbing.has_goal)
+    table = _table_of(decisions, chosen)
+    changed = evidence.states.labels.filter(departs)
+    return Improvement(table, summary, f"A policy for: {title}", found.comparison, level, changed[sort_order(changed)])
+
+
+def _target_of(decisions: Decisions, chosen: Ints, trust: Floats | None = None) -> Target:
+    """A chosen pair has its `trust` as its chance, and the rest goes as the log did."""
+    pairs = decisions.pairs
+    states = np.flatnonzero(chosen != _STAYS)
+    taken = np.zeros(pairs.states)
+    taken[states] = 1.0 if trust is None else trust[chosen[states]]
+    chance = ((chosen != _STAYS) * (1 - taken))[pairs.state] * decisions.logged
+    chance[chosen[states]] += taken[states]
+    return Target(chance, chosen == _STAYS, np.zeros(pairs.states, bool))
+
+
+def _choose(decisions: Decisions, task: Task) -> Ints:
+    """Policy iteration from the logged policy. To depart from that costs some standard errors of the gain.
+
+    Return each state's pair, or _STAYS.
+    """
+    pairs = decisions.pairs
+    followed = Followed(decisions, Target.logged(decisions), task)
+    stderr = _stderr_of_advantages(followed)
+    is_certain = decisions.leaves_nothing_to_chance
+    may_be_chosen = (decisions.steps >= (1 if is_certain else _FEWEST_STEPS)) & (decisions.logged < 1)
+    may_be_chosen &= (pairs.action != BLANK) & decisions.is_chosen[pairs.state]
+    # Each pair's steps count beside one usual step, so that a few of them cannot make a loop that pays for ever.
+    trust = np.ones(len(pairs)) if is_certain else decisions.steps / (decisions.steps + 1)
+    cost = _errors_to_clear(_advantages(followed)[may_be_chosen], stderr[may_be_chosen]) * stderr * trust
+
+    chosen = np.full(pairs.states, _STAYS)
+    for _ in range(_MOST_ROUNDS):
+        if followed.chain.loops.endless.any() and (chosen != _STAYS).any():
+            state = decisions.label(int(followed.chain.loops.endless.argmax()))
+            raise InputError(
+                f"From state {state}, the best policy never ends and keeps earning, so at discount 1 its total has no "
+                "limit. Use a `--discount` below 1."
+            )
+        gain = np.where(may_be_chosen, trust * _advantages(followed) - cost, -np.inf)
+        better = _improved(decisions, chosen, gain, 8 * np.max(followed.solved.rounding))
+        if (better == chosen).all():
+            break
+        chosen = better
+        penalty = np.where(chosen == _STAYS, 0.0, cost[chosen])
+        followed = Followed(decisions, _target_of(decisions, chosen, trust), task, penalty)
+    return chosen
+
+
+def _advantages(followed: Followed) -> Floats:
+    """Return how much more each action is worth than the logged mix, with the policy followed after either."""
+    decisions = followed.decisions
+    worth = followed.action_values
+    return worth - decisions.pairs.by_state(decisions.logged * worth)[decisions.pairs.state]
+
+
+def _stderr_of_advantages(followed: Followed) -> Floats:
+    decisions = followed.decisions
+    pairs = decisions.pairs
+    variance = PolicyErrors(followed).variance_of_pairs()
+    of_mean = pairs.by_state(decisions.logged**2 * variance)[pairs.state]
+    return np.sqrt(np.maximum(variance * (1 - 2 * decisions.logged) + of_mean, 0))
+
+
+def _errors_to_clear(advantage: Floats, stderr: Floats) -> float:
+    """Return how many standard errors an action must gain.
+
+    Where actions differ throughout the log, one that looks better mostly is. Where they do not, it has to stand out
+    among all that were tried.
+    """
+    scores = advantage[stderr > 0] / stderr[stderr > 0]
+    if not len(scores):
+        return 0.0
+    alone = NormalDist().inv_cdf(1 - _FALSE_ALARMS / len(scores))
+    beyond_chance = np.minimum(scores**2, _LARGEST_SCORE**2).mean() - 1  # a few must not speak for the rest
+    if beyond_chance < 3 * np.sqrt(4 / len(scores)):
+        return alone
+    return float(min(max(_FEWEST_ERRORS / np.sqrt(beyond_chance), _FEWEST_ERRORS), alone))
+
+
+def _improved(decisions: Decisions, chosen: Ints, gain: Floats, rounding: float) -> Ints:
+    """A choice gives way only to one that is better beyond rounding."""
+    state = decisions.pairs.state
+    best = np.zeros(decisions.pairs.states)
+    np.maximum.at(best, state, gain)
+    better = np.full(len(best), _STAYS)
+    winners = np.flatnonzero((gain == best[state]) & (gain > 0))[::-1]
+    better[state[winners]] = winners
+    return np.where(best > np.where(chosen == _STAYS, 0.0, gain[chosen]) + rounding, better, chosen)
+
+
+def _table_of(decisions: Decisions, chosen: Ints) -> pl.DataFrame:
+    pairs = decisions.pairs
+    taken = decisions.chain.visits * (pairs.action != BLANK)
+    chance = ratio(taken, pairs.by_state(taken)[pairs.state]) * (chosen == _STAYS)[pairs.state]
+    chance[chosen[chosen != _STAYS]] = 1.0
+    rows = np.flatnonzero((chance > 0) & decisions.is_chosen[pairs.state])
+    states = decisions.evidence.states.labels.gather(pairs.state[rows])
+    table = pl.DataFrame(
+        {"state": states, "action": pairs.actions.gather(pairs.action[rows]), "probability": chance[rows]}
+    )
+    return table[sort_order(states)]

@@ -1,0 +1,47 @@
+"""Gives a log's evidence its actions, from the columns that were kept with it."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from statevalue._support.label_codes import Labels
+from statevalue._support.labels import BLANK, as_text
+from statevalue.counts.counter import Counter
+from statevalue.counts.evidence import Evidence
+from statevalue.counts.paired_counter import PairedCounter
+from statevalue.errors import InputError, quoted
+from statevalue.logs.cells import NO_PROPENSITY
+from statevalue.logs.columns import ActionColumns
+from statevalue.logs.spool import Spool
+from statevalue.logs.steps import Steps
+
+
+def with_actions(evidence: Evidence, named: ActionColumns) -> Evidence:
+    log = evidence.whole_log()
+    if log.columns is None or log.origin.options.path:
+        raise InputError("This model has not kept the log's actions. Fit it with all its columns, or use `estimate`.")
+    evidence.reckoning.check_steps_are_alike("Valuing actions")
+    found = named.found_in(log.columns.header())
+    labels = Labels()
+    action = labels.encode(log.columns.labels(found["action"]).to_series())
+    propensity = None
+    if "propensity" in found:
+        cells = log.columns.labels(found["propensity"]).to_series()
+        propensity = as_text(cells).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).to_numpy()
+        is_faulty = ~((propensity > 0) & (propensity <= 1)) & (action != BLANK)
+        if is_faulty.any():
+            row = int(is_faulty.argmax())
+            raise InputError(f"In row {row + 1:,}, {cells.name!r} is {quoted(cells[row])}. {NO_PROPENSITY}")
+    counter = PairedCounter(Counter(), "action")
+    batches: Spool[Steps] = Spool()
+    for batch in log.batches:
+        steps = replace(batch, action=action[batch.position])
+        if propensity is not None:
+            steps.propensity = np.asarray(propensity[batch.position])
+        counter.add(steps)
+        batches.add(steps)
+    summary = evidence.summary.copy()
+    summary.facts["Columns"] += "".join(f", {role} = {names[0]}" for role, names in found.items())
+    log = replace(log, batches=batches, actions=labels.series)
+    return replace(evidence, transitions=counter.transitions(), log=log, actions=labels.series, summary=summary)
