@@ -41,6 +41,7 @@ class Followed:
         self.untried = pairs.by_state(target.chance * ~is_seen)
         self.untried += sum_by(target.untried.state, target.untried.chance, pairs.states)
         self.doubted = np.zeros(pairs.states)  # the chance given to a way out of a loop that was seen too little
+        self._has_a_sure_loop = False
         self._open_false_loops()
         self.chain = self._chain_of(self.share, penalty=penalty)
 
@@ -111,7 +112,7 @@ class Followed:
         decisions = self.decisions
         pairs = decisions.chain
         rate = decisions.ending_rate
-        if not rate or decisions.leaves_nothing_to_chance or self.target.follows_log.all():
+        if not rate or self.target.follows_log.all():
             return
         share = self._shares()
         mix = decisions.pairs.mix(share)
@@ -121,6 +122,10 @@ class Followed:
         number = closed_sets(sp.csr_array(mix @ pairs.moves), may_leave)
         steps = sum_by(number + 1, self._steps_behind(share), 0)[number + 1]
         is_false = (number >= 0) & ((1 - rate) ** steps >= UNLIKELY) & ~self.target.follows_log
+        if decisions.leaves_nothing_to_chance:  # then one step shows where an action leads
+            is_sure = sum_by(number + 1, self.untried + self.target.follows_log, 0)[number + 1] == 0
+            self._has_a_sure_loop = bool((is_sure & (number >= 0)).any())
+            is_false &= ~is_sure
         taken = np.where(is_false, 1 / (steps + 1), 0.0)
         self.doubted = taken * decisions.pairs.by_state(self.own)
         self.own = self.own * (1 - taken[decisions.pairs.state])
@@ -143,7 +148,7 @@ class Followed:
         outcome = np.concatenate([moves.indices, np.full(len(states), ENDED), np.full(len(states), WENT_ON)])
         count = np.concatenate([moves.data, ending, mix @ pairs.unseen]) * self._steps_behind(self.share)[state]
         transitions = Transitions(state, outcome, np.ones(len(state), bool), count, reward[state], None)
-        is_certain = to_a_guess is not None or decisions.leaves_nothing_to_chance
+        is_certain = to_a_guess is not None or self._has_a_sure_loop
         must_end = self.task.terms.discount == 1 and self.task.terms.horizon is None
         absorbing = to_a_guess or decisions.evidence.states.absorbing
         return fit_chain(transitions.take(count > 0), absorbing, float(must_end), is_known=is_certain)

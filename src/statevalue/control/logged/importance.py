@@ -54,7 +54,7 @@ class _Means(NamedTuple):
     modelled: Floats  # the discounted share that a model had to stand in for
     influence: Floats  # of each start
     last_weight: Floats
-    unweighted: Floats  # the plain sum of the amounts from each start
+    unweighted: Floats  # from each start, the plain sum of the amounts of the steps that the policy may take
 
 
 def _weighted_means(course: _Course, starts: Ints, group: Ints, groups: int, discount: float) -> _Means:
@@ -66,7 +66,7 @@ def _weighted_means(course: _Course, starts: Ints, group: Ints, groups: int, dis
     value, modelled = np.zeros((2, groups))
     survival = np.ones(groups)
     influence, on_the_rest, last_weight = np.zeros((3, len(starts)))
-    unweighted = discounted_sums(course.amount, np.roll(course.is_last, 1), discount)[starts]
+    unweighted = discounted_sums(course.amount * (course.ratio > 0), np.roll(course.is_last, 1), discount)[starts]
     who = np.arange(len(starts))
     at = starts
     weight = np.ones(len(starts))

@@ -1,5 +1,6 @@
 """`improve`: a better policy, chosen on some episodes and judged on the others."""
 
+from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
@@ -14,6 +15,7 @@ from statevalue.control.logged.likelihood import valued
 from statevalue.control.logged.support import ASSUMPTION
 from statevalue.control.logged.target import Target
 from statevalue.errors import InputError, plural
+from statevalue.logs.steps import Steps
 from statevalue.output.policies import Improvement
 from statevalue.output.titles import title_for
 from statevalue.questions.holdout import folds_of, order_by_content, units_of
@@ -25,6 +27,9 @@ _FEWEST_STEPS = 3
 _FALSE_ALARMS = 0.05
 _LARGEST_SCORE = 3
 _FEWEST_ERRORS = 0.3
+_SHUFFLES = 2
+_NOISE_OF_A_SQUARE = 4  # twice a normal score's, as a state's scores go together
+_MANY_ACTIONS = 20
 _MOST_ROUNDS = 60
 _STAYS = -1
 
@@ -42,7 +47,7 @@ def improvement_of(decisions: Decisions, task: Task, level: float) -> Improvemen
     steps = walks.steps.take(order)
     steps.episode = np.cumsum(first_of_runs(unit[order]), dtype=np.int32) - np.int32(1)
     judges = folds_of(steps.episode, PARTS) == 0
-    chosen = _choose(decisions.part(steps.take(~judges)), task)
+    chosen = _choose(decisions, steps.take(~judges), task)
 
     summary = evidence.summary.copy()
     judged = Followed(decisions.part(steps.take(judges)), _target_of(decisions, chosen), task)
@@ -71,11 +76,12 @@ def _target_of(decisions: Decisions, chosen: Ints, trust: Floats | None = None) 
     return Target(chance, chosen == _STAYS, np.zeros(pairs.states, bool))
 
 
-def _choose(decisions: Decisions, task: Task) -> Ints:
+def _choose(whole: Decisions, steps: Steps, task: Task) -> Ints:
     """Policy iteration from the logged policy. To depart from that costs some standard errors of the gain.
 
     Return each state's pair, or _STAYS.
     """
+    decisions = whole.part(steps)
     pairs = decisions.pairs
     followed = Followed(decisions, Target.logged(decisions), task)
     stderr = _stderr_of_advantages(followed)
@@ -84,7 +90,7 @@ def _choose(decisions: Decisions, task: Task) -> Ints:
     may_be_chosen &= (pairs.action != BLANK) & decisions.is_chosen[pairs.state]
     # Each pair's steps count beside one usual step, so that a few of them cannot make a loop that pays for ever.
     trust = np.ones(len(pairs)) if is_certain else decisions.steps / (decisions.steps + 1)
-    cost = _errors_to_clear(_advantages(followed)[may_be_chosen], stderr[may_be_chosen]) * stderr * trust
+    cost = _errors_to_clear(followed, stderr, steps) * stderr * trust
 
     chosen = np.full(pairs.states, _STAYS)
     for _ in range(_MOST_ROUNDS):
@@ -119,20 +125,45 @@ def _stderr_of_advantages(followed: Followed) -> Floats:
     return np.sqrt(np.maximum(variance * (1 - 2 * decisions.logged) + of_mean, 0))
 
 
-def _errors_to_clear(advantage: Floats, stderr: Floats) -> float:
+def _errors_to_clear(followed: Followed, stderr: Floats, steps: Steps) -> float:
     """Return how many standard errors an action must gain.
 
-    Where actions differ throughout the log, one that looks better mostly is. Where they do not, it has to stand out
-    among all that were tried.
+    Where actions differ throughout the log, one that looks better mostly is. Where they differ no more than they do
+    when shuffled within each state, it has to stand out among all that were tried.
     """
-    scores = advantage[stderr > 0] / stderr[stderr > 0]
-    if not len(scores):
-        return 0.0
-    alone = NormalDist().inv_cdf(1 - _FALSE_ALARMS / len(scores))
-    beyond_chance = np.minimum(scores**2, _LARGEST_SCORE**2).mean() - 1  # a few must not speak for the rest
-    if beyond_chance < 3 * np.sqrt(4 / len(scores)):
+    scores = _scores(followed, stderr)
+    alone = NormalDist().inv_cdf(1 - _FALSE_ALARMS / max(len(scores), 1))
+    if len(scores) < _MANY_ACTIONS:
+        return alone
+    random = np.random.default_rng(0)
+    by_chance = []
+    for _ in range(_SHUFFLES):
+        decisions = followed.decisions.part(_shuffled(steps, random))
+        shuffled = Followed(decisions, followed.target, followed.task)
+        by_chance.append(_mean_square(_scores(shuffled, _stderr_of_advantages(shuffled))))
+    beyond_chance = _mean_square(scores) / (np.mean(by_chance) or 1.0) - 1
+    if beyond_chance < 3 * np.sqrt(_NOISE_OF_A_SQUARE * (1 + 1 / _SHUFFLES) / len(scores)):
         return alone
     return float(min(max(_FEWEST_ERRORS / np.sqrt(beyond_chance), _FEWEST_ERRORS), alone))
+
+
+def _scores(followed: Followed, stderr: Floats) -> Floats:
+    is_tried = (followed.decisions.steps >= _FEWEST_STEPS) & (followed.decisions.logged < 1) & (stderr > 0)
+    return _advantages(followed)[is_tried] / stderr[is_tried]
+
+
+def _mean_square(scores: Floats) -> float:
+    """A few large ones must not speak for the rest."""
+    return float(np.minimum(scores**2, _LARGEST_SCORE**2).sum() / max(len(scores), 1))
+
+
+def _shuffled(steps: Steps, random: np.random.Generator) -> Steps:
+    assert steps.action is not None
+    by_state = np.argsort(steps.state, kind="stable")
+    at_random = np.argsort(steps.state + random.random(len(steps)) / 2)
+    action = np.empty_like(steps.action)
+    action[by_state] = steps.action[at_random]
+    return replace(steps, action=action)
 
 
 def _improved(decisions: Decisions, chosen: Ints, gain: Floats, rounding: float) -> Ints:
