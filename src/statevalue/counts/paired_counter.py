@@ -7,18 +7,22 @@ import numpy as np
 
 from statevalue._support.arrays import Ints
 from statevalue._support.key_index import KeyIndex
+from statevalue._support.labels import BLANK
 from statevalue.counts.counter import Counter
 from statevalue.counts.order_counter import OrderCounter
 from statevalue.counts.timed_counter import TimedCounter
 from statevalue.counts.transitions import Transitions
 from statevalue.logs.steps import Steps
 
+_FEW = 128
+_FIRST_LISTED = 1 << 30
+
 
 class PairedCounter:
     """Counts each pair of a state and a segment, or an action, as if it were one state."""
 
     def __init__(self, counter: Counter | TimedCounter | OrderCounter, column: Literal["segment", "action"]) -> None:
-        self._pairs = KeyIndex()
+        self._listed = KeyIndex()
         self._counter = counter
         self._column = column
 
@@ -30,10 +34,21 @@ class PairedCounter:
 
     def transitions(self) -> Transitions:
         counted = self._counter.transitions()
-        keys = self._pairs.keys.view(np.int64)
-        setattr(counted, self._column, (keys >> 32).astype(np.int32)[counted.state])
-        return replace(counted, state=(keys & 0xFFFFFFFF).astype(np.int32)[counted.state])
+        state, other = np.divmod(counted.state, _FEW)
+        other += BLANK
+        is_listed = counted.state >= _FIRST_LISTED
+        if is_listed.any():
+            keys = self._listed.keys.view(np.int64)[counted.state[is_listed] - _FIRST_LISTED]
+            other[is_listed], state[is_listed] = np.divmod(keys, 1 << 32)
+        setattr(counted, self._column, other)
+        return replace(counted, state=state)
 
     def _paired(self, steps: Steps | Transitions) -> Ints:
+        """Small codes fit side by side in one, which spares looking them up."""
         other: Ints = getattr(steps, self._column)
-        return self._pairs.add((other.astype(np.int64) << 32 | steps.state).view(np.uint64))[0]
+        paired = steps.state * np.int32(_FEW) + (other - np.int32(BLANK))
+        listed = np.flatnonzero((other - BLANK >= _FEW) | (steps.state >= _FIRST_LISTED // _FEW))
+        if listed.size:
+            keys = other[listed].astype(np.int64) << 32 | steps.state[listed]
+            paired[listed] = _FIRST_LISTED + self._listed.add(keys.view(np.uint64))[0]
+        return paired

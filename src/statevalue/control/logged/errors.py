@@ -162,7 +162,7 @@ class PolicyErrors:
         worth, variance, if_missed, spread, unit = of_pairs
         if sums.size == 1:  # some pairs miss such events and others have too many, so over many it evens out
             added = if_missed * sums.of_pairs.share**2
-            if_missed = if_missed * ratio(np.linalg.norm(added), added.sum())
+            if_missed = if_missed * float(np.linalg.norm(added) / (added.sum() or 1.0))
         variance = variance + if_missed
         mean = pairs.by_state(decisions.logged * worth)
         seen = pairs.by_state(decisions.steps)

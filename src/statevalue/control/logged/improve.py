@@ -27,7 +27,7 @@ _FEWEST_STEPS = 3
 _FALSE_ALARMS = 0.05
 _LARGEST_SCORE = 3
 _FEWEST_ERRORS = 0.3
-_SHUFFLES = 2
+_SHUFFLES = 3
 _NOISE_OF_A_SQUARE = 4  # twice a normal score's, as a state's scores go together
 _MANY_ACTIONS = 20
 _MOST_ROUNDS = 60
@@ -142,7 +142,7 @@ def _errors_to_clear(followed: Followed, stderr: Floats, steps: Steps) -> float:
         shuffled = Followed(decisions, followed.target, followed.task)
         by_chance.append(_mean_square(_scores(shuffled, _stderr_of_advantages(shuffled))))
     beyond_chance = _mean_square(scores) / (np.mean(by_chance) or 1.0) - 1
-    if beyond_chance < 3 * np.sqrt(_NOISE_OF_A_SQUARE * (1 + 1 / _SHUFFLES) / len(scores)):
+    if beyond_chance < 4 * np.sqrt(_NOISE_OF_A_SQUARE * (1 + 1 / _SHUFFLES) / len(scores)):
         return alone
     return float(min(max(_FEWEST_ERRORS / np.sqrt(beyond_chance), _FEWEST_ERRORS), alone))
 

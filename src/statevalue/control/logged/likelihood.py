@@ -1,11 +1,14 @@
 """`estimate --policy`: count each action's steps, and solve the chain that the policy makes of them."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from statevalue._support.arrays import Floats, Ints
 from statevalue._support.summary import Summary
+from statevalue._support.threads import Workers
 from statevalue.control.logged.decisions import Decisions
 from statevalue.control.logged.errors import PolicyErrors, less, unless_nil
 from statevalue.control.logged.followed import Followed
@@ -13,12 +16,13 @@ from statevalue.control.logged.support import ASSUMPTION, checked_status, note_s
 from statevalue.control.logged.target import Target
 from statevalue.errors import InputError, plural
 from statevalue.model.chain import Status
-from statevalue.model.starts import NewEpisode, mean_of_starts, shares_of
+from statevalue.model.starts import mean_of_starts, shares_of
 from statevalue.model.terms import Terms
 from statevalue.model.uncertainty import LEVEL, NOT_ASKED, Uncertainty
 from statevalue.model.valuation import Figures
 from statevalue.output.policies import Comparison, PolicyEstimate
 
+_WORTH_A_THREAD = 50_000  # transitions
 _NO_VALUE = (Status.NO_ACTION, Status.ENDLESS, Status.ONLY_NEXT_STATE, Status.NO_KNOWN_OUTCOME)
 
 
@@ -34,18 +38,35 @@ def valued(followed: Followed, level: float | None, summary: Summary, *, refuses
     status = checked_status(followed)
     note_support(followed, summary, refuses=refuses)
     values = reported(followed, status)
-    reckoner = PolicyErrors(followed)
-    errors = NOT_ASKED if level is None else reckoner.of_values()
-    shown = NOT_ASKED if level is None else unless_nil(errors, followed.solved.values)
-    imputed = np.where(np.isnan(values), np.nan, followed.imputed())
     starts, are_first = where_it_starts(decisions)
     shares = shares_of(values, status, starts)
+
+    def own_errors() -> tuple[Uncertainty, Uncertainty]:
+        if level is None:
+            return NOT_ASKED, NOT_ASKED
+        errors = PolicyErrors(followed)
+        of_values = errors.of_values()
+        return of_values, NOT_ASKED if shares is None else errors.of_mean(shares, of_values)
+
+    is_large = len(decisions.transitions) > _WORTH_A_THREAD
+    jobs: list[Callable[[], Any]] = [own_errors, lambda: _as_logged(followed, shares, with_errors=level is not None)]
+    found = Workers(followed.task.solving.threads if is_large else 1).map(lambda job: job(), jobs)
+    (of_values, of_mean), logged = found
+    of_states = Figures(values, NOT_ASKED if level is None else unless_nil(of_values, followed.solved.values))
+    imputed = np.where(np.isnan(values), np.nan, followed.imputed())
     if shares is None:
-        return Valued(Figures(values, shown), status, imputed, None)
-    of_mean = NOT_ASKED if level is None else reckoner.of_mean(shares, errors)
-    mean = mean_of_starts(values, of_mean if shown.accounts else _only_of_starts(of_mean), shares, starts)
-    comparison = _against_the_log(followed, mean, of_mean, values, are_first=are_first)
-    return Valued(Figures(values, shown), status, imputed, comparison)
+        return Valued(of_states, status, imputed, None)
+    if not of_states.uncertainty.accounts:  # which state an episode starts in is still left to chance
+        of_mean = of_mean.mapped(np.zeros_like)
+    comparison = Comparison(mean_of_starts(values, of_mean, shares, starts), None, None, is_of_new_episodes=are_first)
+    if logged is not None:
+        as_logged = np.where(np.isnan(values), np.nan, logged.values)
+        comparison = replace(
+            comparison,
+            logged=mean_of_starts(as_logged, logged.uncertainty, shares, starts),
+            gain=mean_of_starts(values - as_logged, less(of_mean, logged.uncertainty), shares, starts),
+        )
+    return Valued(of_states, status, imputed, comparison)
 
 
 def reported(followed: Followed, status: Ints) -> Floats:
@@ -53,30 +74,17 @@ def reported(followed: Followed, status: Ints) -> Floats:
     return np.where(np.isin(status, _NO_VALUE), np.nan, values)
 
 
-def _only_of_starts(of_mean: Uncertainty) -> Uncertainty:
-    """Where steps leave nothing to chance, which state an episode starts in still does."""
-    return of_mean.mapped(np.zeros_like)
-
-
-def _against_the_log(
-    followed: Followed, mean: NewEpisode, of_mean: Uncertainty, values: Floats, *, are_first: bool
-) -> Comparison:
+def _as_logged(followed: Followed, shares: Floats | None, *, with_errors: bool) -> Figures | None:
+    """Return the values of the log's own policy and the errors of their mean, or None if that never ends."""
     decisions = followed.decisions
     try:
         logged = Followed(decisions, Target.logged(decisions), followed.task)
-        own = logged.solved.values
-    except InputError:  # the log's own policy never ends
-        return Comparison(mean, None, None, is_of_new_episodes=are_first)
-    if mean.shares[logged.chain.loops.endless].any():
-        return Comparison(mean, None, None, is_of_new_episodes=are_first)
-    starts, _ = where_it_starts(decisions)
-    of_logged = PolicyErrors(logged).of_mean(mean.shares) if of_mean.accounts else of_mean
-    return Comparison(
-        mean,
-        mean_of_starts(np.where(np.isnan(values), np.nan, own), of_logged, mean.shares, starts),
-        mean_of_starts(values - own, less(of_mean, of_logged), mean.shares, starts),
-        is_of_new_episodes=are_first,
-    )
+        values = logged.solved.values
+    except InputError:
+        return None
+    if shares is None or shares[logged.chain.loops.endless].any():
+        return None
+    return Figures(values, PolicyErrors(logged).of_mean(shares) if with_errors else NOT_ASKED)
 
 
 def policy_values(followed: Followed, level: float | None) -> PolicyEstimate:

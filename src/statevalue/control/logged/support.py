@@ -13,6 +13,7 @@ from statevalue.control.logged.followed import Followed
 from statevalue.errors import InputError, plural, quoted
 from statevalue.logs.first_states import Starts
 from statevalue.model.chain import Status, closed_sets_of
+from statevalue.model.starts import shares_of
 from statevalue.output.formatting import percent
 
 ASSUMPTION = "nothing outside the state drove both the action and what followed"
@@ -68,7 +69,8 @@ def note_support(followed: Followed, summary: Summary, *, refuses: bool = True) 
     is_free = followed.chain.loops.free
     if not (followed.untried.any() or is_free.any()):
         return
-    visits = followed.visits_from(starts.count / starts.count.sum())
+    shares = shares_of(followed.solved.reported, followed.status(), starts)
+    visits = followed.visits_from(starts.count / starts.count.sum() if shares is None else shares)
     if visits[is_free].any():
         label = decisions.label(int(np.where(is_free, visits, 0).argmax()))
         summary.notes.append(f"Under this policy a walk may never end, as from state {label}, where it earns nothing.")
