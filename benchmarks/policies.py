@@ -1,4 +1,4 @@
-"""Valuing and improving policies where the truth is known. Usage: policies.py [SEPSIS_FOLDER] [errors|improve|speed ...]"""
+"""Policies whose worth is known. Usage: policies.py [SEPSIS_FOLDER] [errors|improve|speed ...]"""
 
 import sys
 import tempfile

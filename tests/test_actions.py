@@ -304,3 +304,87 @@ def test_sepsis(data):
         earns = sepsis.value_of(better.to_polars())
         assert earns > 0.83
         assert holds(better.new_episode(), earns)
+
+
+NUMBERED = LOG.with_columns(pl.col("state", "next_state").replace_strict({"S": 0, "T": 1}, default=None), plan=7)
+
+
+@pytest.mark.parametrize("reading", [{}, {"history": 2}])
+def test_a_function_gets_a_files_numbers_as_numbers(tmp_path, reading):
+    mdp, _ = random_mdp(0)
+    log = mdp.simulate(300, 0)
+    log.write_csv(tmp_path / "log.csv")
+    actions = [2, 0, 1, 1, 0]
+    expected = statevalue.estimate(log, discount=0.9, policy=dict(enumerate(actions)), **reading).new_episode()
+    for source in (log, tmp_path / "log.csv"):
+        found = statevalue.estimate(source, discount=0.9, policy=lambda state: actions[state], **reading)
+        assert found.new_episode().value == close(expected.value)
+    assert expected.lower < mdp.value_of(dict(enumerate(actions))) < expected.upper
+
+
+def test_a_state_or_an_action_may_have_several_columns():
+    reading = {"discount": 1, "state": ["state", "plan"], "next_state": ["next_state", "plan"]}
+    assert statevalue.estimate(NUMBERED, policy=lambda state: "on" * (state[1] == 7), **reading)[0, 7] == close(4)
+    table = {"state": [0, 1], "plan": [7, 7], "action": ["on", "off"]}
+    assert statevalue.estimate(NUMBERED, policy=table, **reading)[0, 7] == close(0)
+    policy = {0: ("on", 7), 1: ("on", 7)}
+    assert statevalue.estimate(NUMBERED, discount=1, action=["action", "plan"], policy=policy)[0] == close(4)
+    vectors = NUMBERED.with_columns(action=pl.concat_list((pl.col("action") == "on").cast(pl.Int64)))
+    assert statevalue.estimate(vectors, discount=1, policy=lambda _: np.array([1]))[0] == close(4)
+
+
+def test_a_policy_may_use_the_logs_names():
+    log = LOG.rename({"state": "mood", "action": "offer"})
+    policy = pl.DataFrame({"mood": ["S", "T", "T"], "offer": ["on", "on", "off"], "prob": [1.0, 0.25, 0.75]})
+    assert statevalue.estimate(log, discount=1, state="mood", action="offer", policy=policy)["S"] == close(1)
+
+
+def test_flags_match_however_they_are_spelt():
+    log = LOG.with_columns(pl.col("state", "next_state").replace({"S": "True", "T": "False"}))
+    assert statevalue.estimate(log, discount=1, policy={True: "on", False: "on"})["True"] == close(4)
+
+
+def test_rows_for_states_that_the_log_lacks_are_not_lost_in_silence():
+    with pytest.raises(InputError, match=r"no state 't'\. Did you mean 'T'"):
+        statevalue.estimate(LOG, discount=1, policy={"S": "on", "t": "on"}, elsewhere="logged")
+    notes = statevalue.estimate(LOG, discount=1, policy={"S": "on", "U": "on"}, elsewhere="logged").summary.notes
+    assert ["lacks 1 of the policy's states" in notes[0], "in 1 of 2 states" in notes[1]] == [True, True]
+    with pytest.raises(InputError, match="are all 0"):
+        statevalue.estimate(LOG, discount=1, policy={"S": "on", "T": {"on": 0}}, elsewhere="logged")
+
+
+def test_the_chance_of_treatment_is_no_propensity_of_the_untreated():
+    random = np.random.default_rng(0)
+    is_ill = random.random(5000) < 0.5
+    chance = np.where(is_ill, 0.8, 0.2)
+    is_treated = random.random(5000) < chance
+    log = pl.DataFrame({"episode": range(5000), "state": "s", "action": 1 * is_treated, "reward": 10.0 * is_ill})
+    asked = {"discount": 1, "last_row": "ends", "policy": {"s": 0}}
+    with pytest.raises(InputError, match="do not fit the log"):
+        statevalue.estimate(log.with_columns(propensity=chance), method="wis", **asked)
+    log = log.with_columns(propensity=np.where(is_treated, chance, 1 - chance))
+    found = statevalue.estimate(log, method="wis", **asked).new_episode()
+    assert found.lower < 5 < found.upper
+    assert "'propensity' is not used" in str(statevalue.estimate(log, **asked).summary)
+
+
+@pytest.mark.parametrize("method", ["dr", "wis"])
+def test_with_few_effective_episodes_the_interval_holds_the_models(method):
+    mdp, _ = random_mdp(3)
+    log, policy = mdp.simulate(150, 0), dict.fromkeys(range(5), 0)
+    modelled = statevalue.estimate(log, discount=0.9, policy=policy)
+    weighed = statevalue.estimate(log, discount=0.9, policy=policy, method=method)
+    assert weighed.effective_sample_size < 100
+    assert weighed.gain().lower <= modelled.gain().lower + 1e-5 < modelled.gain().upper <= weighed.gain().upper + 1e-5
+
+
+def test_a_policy_that_never_ends_in_any_state_is_named_as_the_cause():
+    log = pl.DataFrame([("s", "stay", 1, "s", False), ("s", "go", 0, None, True)] * 100, NAMES, orient="row")
+    with pytest.raises(InputError, match="never ends once it is in state 's'"):
+        statevalue.estimate(log, discount=1, policy={"s": "stay"})
+
+
+def test_states_that_never_recur_are_sent_to_features():
+    log = {"episode": np.arange(400) // 4, "state": np.linspace(0, 1, 400), "action": [0, 1] * 200, "reward": [1] * 400}
+    with pytest.raises(InputError, match="lstd"):
+        statevalue.improve(log, discount=0.9, last_row="ends")

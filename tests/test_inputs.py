@@ -253,7 +253,7 @@ def test_one_path_in_each_row(estimate_text):
     counted = "Journey,count\nsearch > email > buy,1\nsearch>email,1\nsearch,2\n"
     outcome = estimate_text(counted, *ENDS, "--path", "journey", "--goal", "buy")
     assert outcome.values == {"search": 0.25, "email": 0.5, "buy": 1}
-    assert "New episode: 0.25" in outcome.err
+    assert "New episode: 25%" in outcome.err
     paid = "path,reward\na/b,10\na,2\n"
     assert estimate_text(paid, *ENDS, "--path", "path", "--path-separator", "/").values == {"a": 6, "b": 10}
     estimate_text(paid + "a > > b,1\n", *ENDS, "--path", "path").assert_refused("line 4", "blank")

@@ -41,6 +41,13 @@ def combine(columns: list[pl.Series], *, strip: bool) -> pl.Series:
     return pl.select(pl.concat_str(escaped, separator=_JOINER)).to_series()
 
 
+def parts_of(labels: pl.Series) -> list[pl.Series]:
+    """Undo `combine`."""
+    parts = labels.str.extract_all(r"(?:[^|\\]|\\.)+")
+    columns = [parts.list.get(place, null_on_oob=True) for place in range(len(parts[0]) if len(parts) else 0)]
+    return [column.str.replace_all(r"\\(.)", "$1") for column in columns]
+
+
 def text_of(label: object) -> str:
     """Spell one Python value as `as_text` and `combine` would."""
     if isinstance(label, tuple | list | np.ndarray):
@@ -91,6 +98,8 @@ def _padded(fraction: str, digits: int) -> str:
 def _spellings(label: Hashable) -> Iterator[str]:
     """Yield each text that a label may have been given. A column's times have as many digits as its unit."""
     yield text_of(label)
+    if text_of(label).lower() in ("true", "false"):  # pandas writes True, and Excel TRUE
+        yield from (text_of(label).lower(), text_of(label).title(), text_of(label).upper())
     if isinstance(label, tuple):
         yield from spellings_in(pl.String(), name_of(label))
 

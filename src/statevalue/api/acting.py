@@ -25,7 +25,21 @@ from statevalue.model.uncertainty import check_level
 from statevalue.output.policies import ActionValues, Improvement, PolicyEstimate
 
 _WEIGHING = get_args(WeighingMethod)
-_OF_LSTD = ("features", "tiles", "tilings", "ridge", "prior")
+_METHODS_THAT_USE = {
+    **dict.fromkeys(["features", "tiles", "tilings", "ridge", "prior"], ("lstd",)),
+    "action": ("ml", "lstd", *_WEIGHING),
+    "propensity": _WEIGHING,
+    "elsewhere": ("ml", *_WEIGHING),
+    "horizon": ("ml",),
+}
+
+
+def _check_are_used(method: str, keywords: Mapping[str, object]) -> None:
+    for name, setting in keywords.items():
+        users = _METHODS_THAT_USE.get(name, ())
+        if method not in users and setting is not None and not (name == "propensity" and setting == ""):
+            advice = f" It is for {' and '.join(users)}." if users else ""
+            raise InputError(f"For a log's actions, `--method {method}` does not use `{option_of(name)}`.{advice}")
 
 
 @dataclass(frozen=True)
@@ -56,20 +70,9 @@ class ActingRequest:
             raise InputError(f"`--by-action` counts and solves, so it takes no `--method {method}`.")
         check_choice("elsewhere", own.get("elsewhere"), (None, "logged"))
         settings = given(keywords, MethodKeywords)
-        unused = [name for name in settings if method != "lstd" or name not in _OF_LSTD]
-        unused += ["propensity"] * bool(own.get("propensity") and method not in _WEIGHING)
-        unused += ["elsewhere"] * ("elsewhere" in own and (method == "lstd" or policy is None))
-        unused += ["horizon"] * (bool(terms.horizons) and method != "ml")
-        if unused:
-            users = {
-                "propensity": " It is for dr and wis.",
-                "features": " It is for lstd.",
-                "tiles": " It is for lstd.",
-            }
-            raise InputError(
-                f"For a log's actions, `--method {method}` does not use `{option_of(unused[0])}`."
-                + users.get(unused[0], "")
-            )
+        _check_are_used(method, settings | own | {"horizon": terms.horizon})
+        if "elsewhere" in own and policy is None:
+            raise InputError("`--elsewhere` is for the states that a `--policy` leaves out.")
         for name in ("by", "cluster"):
             if keywords.get(name):
                 raise InputError(
@@ -108,6 +111,7 @@ class ActingRequest:
             return with_difference(
                 linear_values(decisions, self.policy, self.task.terms, self.lstd, self.level), self.difference
             )
+        decisions.check_states_recur()
         target = Target.logged(decisions)
         if self.policy is not None:
             target = read_target(self.policy, decisions, follows_log_elsewhere=self.follows_log_elsewhere)
@@ -128,7 +132,9 @@ class ImprovingRequest:
     columns: ActionColumns
 
     @classmethod
-    def checked(cls, discount: Discount, level: float, action: str | None, keywords: Mapping[str, object]) -> Self:
+    def checked(
+        cls, discount: Discount, level: float, action: str | Sequence[str] | None, keywords: Mapping[str, object]
+    ) -> Self:
         if discount is None:
             raise InputError("`--discount` is needed: it says what a reward one step later is worth now, from 0 to 1.")
         task = Task(Terms.of(discount), SolverOptions(**given(keywords, SolverKeywords)))
@@ -137,4 +143,6 @@ class ImprovingRequest:
     def answer(self, evidence: Evidence) -> Improvement:
         from statevalue.control.logged.improve import improvement_of
 
-        return improvement_of(Decisions.of(evidence, self.task.terms), self.task, self.level)
+        decisions = Decisions.of(evidence, self.task.terms)
+        decisions.check_states_recur()
+        return improvement_of(decisions, self.task, self.level)

@@ -93,7 +93,7 @@ def improve(
     *,
     discount: Discount = None,
     level: float = LEVEL,
-    action: str | None = None,
+    action: str | Sequence[str] | None = None,
     **options: Unpack[ScoreKeywords],
 ) -> Improvement:
     """Propose a better policy from a log with a column of actions, whose name is `action`.

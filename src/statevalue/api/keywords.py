@@ -24,7 +24,7 @@ class SolverKeywords(TypedDict, total=False):
 
 
 class PolicyKeywords(TypedDict, total=False):
-    action: Annotated[str | None, "the column of the action that each step took"]
+    action: Annotated[str | Sequence[str] | None, "the column or columns of the action that each step took"]
     elsewhere: Annotated[Literal["logged"] | None, "do as the log did in the states that the policy leaves out"]
     propensity: Annotated[str | None, 'for "dr" and "wis", the column of the chance that the logged action had']
 

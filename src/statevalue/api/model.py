@@ -212,7 +212,7 @@ class Model:
         *,
         discount: Discount = None,
         level: float = LEVEL,
-        action: str | None = None,
+        action: str | Sequence[str] | None = None,
         **options: Unpack[SolverKeywords],
     ) -> Improvement:
         """Propose a better policy, which leaves the logged one only where the data carry it."""

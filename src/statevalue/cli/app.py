@@ -199,7 +199,7 @@ def visits(logs: Sequence[str], output: Path | None, no_stderr: bool, **options:
     _run("visits", logs, output, options, stderr=not no_stderr)
 
 
-@app.job(_LOGS, shared.DISCOUNT, shared.OUTPUT, shared.HISTORY, shared.LEVEL, shared.LOG, shared.ACTION, shared.SOLVER)
+@app.job(_LOGS, shared.DISCOUNT, shared.OUTPUT, shared.HISTORY, shared.LEVEL, shared.LOG_OF_ACTIONS, shared.SOLVER)
 def improve(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
     """Propose a better policy, from a log with a column of actions.
 

@@ -161,7 +161,12 @@ CANDIDATES: Options = {
     **SETTINGS,
 }
 _ACTIONS = "Actions"
-ACTION: Options = {"action": Option(str, "COLUMN", "The action that the step took.", _COLUMNS)}
+ACTION: Options = {"action": Option(list[str], "COLUMN", "The action that the step took. May repeat.", _COLUMNS)}
+LOG_OF_ACTIONS: Options = {
+    name: option
+    for name, option in (LOG | ACTION).items()
+    if name not in ("every", "per", "path", "path_separator", "conversions", "failures")
+}
 POLICY: Options = {
     "policy": Option(
         str, "FILE", "Value this table of state,action[,probability]. Methods: ml, dr, wis, lstd.", _ACTIONS

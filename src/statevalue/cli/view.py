@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from statevalue._support import progress
 from statevalue._support.summary import Summary
 from statevalue.errors import InputError, for_terminal
-from statevalue.output.formatting import printable, shown_columns
+from statevalue.output.formatting import ShownColumn, printable, shown_columns
 from statevalue.output.result import Tabular
 from statevalue.tables.output import write_csv, write_table
 
@@ -22,6 +22,8 @@ _SECONDS_BEFORE_BAR = 0.5
 _SECONDS_BEFORE_SAYING_WHY = 2
 _COMPILING = "Some of this wait is for compiling code for this machine. The result is kept for later runs."
 _STYLE_OF_COLUMN = {"value": "bold cyan", "note": "dim"}
+_GAP = 2
+_FOLDED_WIDTH = 16
 _UNWRAPPED_COLUMNS = ("check", "verdict", "method")
 
 
@@ -48,23 +50,38 @@ def show_table(result: Tabular) -> None:
     from rich.text import Text
 
     rows, left_out = result.preview()
-    columns = shown_columns(rows)
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    columns = [column.padded() for column in shown_columns(rows, values_are_chances=result.is_chance)]
+    console = Console()
+    fitting = _fitting(columns, console.width)
+    if fitting < len(columns):
+        left_out = f"{left_out} No room for {', '.join(column.name for column in columns[fitting:])}.".strip()
+        columns = columns[:fitting]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for column in columns:
         table.add_column(
             Text(column.name),
-            justify=column.alignment,
             style=_STYLE_OF_COLUMN.get(column.name),
             no_wrap=column.is_number or column.name in _UNWRAPPED_COLUMNS,
             overflow="fold",
         )
     for cells in zip(*(column.cells for column in columns), strict=True):
         table.add_row(*map(Text, cells))
-    console = Console()
     console.print(Text(result.title, style="bold"), "", table, sep="\n")
     if left_out:
         console.print(Text(f"{left_out} For all, use --output FILE or a pipe.", style="dim"))
     console.print()
+
+
+def _fitting(columns: list[ShownColumn], width: int) -> int:
+    """Return how many columns fit. Text can be folded, but a number that is cut would be another."""
+    used = -_GAP
+    for number, column in enumerate(columns):
+        longest = max(map(len, [column.name, *column.cells]))
+        can_fold = not column.is_number and column.name not in _UNWRAPPED_COLUMNS
+        used += _GAP + (min(longest, _FOLDED_WIDTH) if can_fold else longest)
+        if used > width:
+            return max(number, 2)
+    return len(columns)
 
 
 class _Line(NamedTuple):

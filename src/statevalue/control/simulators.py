@@ -107,6 +107,8 @@ def record(
     """
     gymnasium = need("gymnasium", "Recording")
     length = _length(steps, episodes)
+    if policy is not None and not callable(policy):
+        raise InputError("`policy` must be a function that takes an observation and returns an action.")
     if isinstance(env, str):
         with closing(gymnasium.make(env)) as made:
             return record(made, policy, steps=steps, episodes=episodes, seed=seed)

@@ -298,6 +298,7 @@ def _as_result(known: KnownModel, terms: Terms, options: SolveKeywords) -> Resul
     for each in terms.each():
         answer = answers[each.horizon]
         result = result_of(known, shown, answer, each.discount, title(each), by_action=bool(options.get("by_action")))
+        result.is_chance = each.give_chances(has_goal=known.absorbing.has_goal)
         result.start_value = _start_value(known, answer, options)
         if options.get("start") is not None:
             result.summary.lead_with("From the start", f"{result.start_value:.10g}")

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from statevalue._support.label_codes import Labels
-from statevalue._support.labels import BLANK, as_text
+from statevalue._support.labels import BLANK, as_text, combine
 from statevalue.counts.counter import Counter
 from statevalue.counts.evidence import Evidence
 from statevalue.counts.paired_counter import PairedCounter
@@ -24,7 +24,7 @@ def with_actions(evidence: Evidence, named: ActionColumns) -> Evidence:
     evidence.reckoning.check_steps_are_alike("Valuing actions")
     found = named.found_in(log.columns.header())
     labels = Labels()
-    action = labels.encode(log.columns.labels(found["action"]).to_series())
+    action = labels.encode(combine(log.columns.labels(found["action"]).get_columns(), strip=False))
     propensity = None
     if "propensity" in found:
         cells = log.columns.labels(found["propensity"]).to_series()
@@ -32,7 +32,8 @@ def with_actions(evidence: Evidence, named: ActionColumns) -> Evidence:
         is_faulty = ~((propensity > 0) & (propensity <= 1)) & (action != BLANK)
         if is_faulty.any():
             row = int(is_faulty.argmax())
-            raise InputError(f"In row {row + 1:,}, {cells.name!r} is {quoted(cells[row])}. {NO_PROPENSITY}")
+            cell = "blank" if cells[row] is None else quoted(cells[row])
+            raise InputError(f"In row {row + 1:,}, {cells.name!r} is {cell}. {NO_PROPENSITY}")
     counter = PairedCounter(Counter(), "action")
     batches: Spool[Steps] = Spool()
     for batch in log.batches:
@@ -42,6 +43,8 @@ def with_actions(evidence: Evidence, named: ActionColumns) -> Evidence:
         counter.add(steps)
         batches.add(steps)
     summary = evidence.summary.copy()
-    summary.facts["Columns"] += "".join(f", {role} = {names[0]}" for role, names in found.items())
+    summary.facts["Columns"] += "".join(f", {role} = {' + '.join(names)}" for role, names in found.items())
     log = replace(log, batches=batches, actions=labels.series)
-    return replace(evidence, transitions=counter.transitions(), log=log, actions=labels.series, summary=summary)
+    header = evidence.header._replace(roles=evidence.header.roles | found)
+    transitions = counter.transitions()
+    return replace(evidence, transitions=transitions, log=log, actions=labels.series, summary=summary, header=header)

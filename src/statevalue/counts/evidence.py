@@ -16,7 +16,7 @@ from statevalue.counts.episodes import Sample
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import InputError, needs_rows
 from statevalue.logs.first_states import NO_STATE, FirstStates, Starts
-from statevalue.logs.inputs import Wants
+from statevalue.logs.inputs import Header, Wants
 from statevalue.logs.last_steps import Current, LastSteps
 from statevalue.logs.log import Log, finished_log
 from statevalue.logs.options import LogOptions
@@ -60,6 +60,7 @@ class Evidence:
     retimed: Callable[[Steps], Steps] | None = None  # does to the log's steps what was done to the transitions
     segments: SegmentCoder | None = None
     actions: pl.Series | None = None  # their labels, if the transitions have them
+    header: Header = field(default_factory=lambda: Header({}, [], lost_types=False))
     is_known: bool = False  # it is no log but a model, whose counts are chances
 
     @property
@@ -181,6 +182,7 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
         clock=reader.clock,
         reckoning=overview.reckoning,
         segments=reader.parser.segments,
+        header=reader.inputs.header,
         actions=reader.parser.actions.series if "action" in inputs.roles else None,
     )
     if last_steps is not None:

@@ -116,7 +116,8 @@ class CellReader:
     def action(self, batch: Batch, actions: Labels, *, may_be_blank: bool = False) -> Ints | None:
         if "action" not in self.roles:
             return None
-        codes = actions.encode(batch.frame[self.roles["action"][0]], strip=self.table.is_text)
+        columns = [batch.frame[name] for name in self.roles["action"]]
+        codes = actions.encode(combine(columns, strip=self.table.is_text), strip=self.table.is_text)
         if not may_be_blank:
             batch.refuse(codes == BLANK, lambda _: "the action is blank. Fill it in.")
         return codes

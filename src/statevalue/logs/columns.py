@@ -133,13 +133,15 @@ def _find_by_usual_name(table: Table, role: str) -> str | None:
 class ActionColumns:
     """For a column, None means its usual name and "" means none."""
 
-    action: str | None = None
+    action: str | Sequence[str] | None = None
     propensity: str | None = ""
     allows_blanks: bool = False
 
     def found_in(self, table: Table) -> Roles:
-        action = None if self.action else _find_by_usual_name(table, "action")
-        found = {"action": [action or find_named(table, "action", self.action or "action")]}
+        names = [self.action] if isinstance(self.action, str) else self.action or []
+        found = {"action": [find_named(table, "action", name) for name in names if name]}
+        if not found["action"]:
+            found["action"] = [_find_by_usual_name(table, "action") or find_named(table, "action", "action")]
         propensity = _find_by_usual_name(table, "propensity") if self.propensity is None else None
         if self.propensity:
             propensity = find_named(table, "propensity", self.propensity)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal, NamedTuple, cast
 
 from statevalue.errors import InputError
 from statevalue.logs.as_of import LATEST, AsOf
@@ -94,6 +94,14 @@ def _check_is_no_model(table: Table, roles: Roles) -> None:
         )
 
 
+class Header(NamedTuple):
+    """What the log's columns are called."""
+
+    roles: Roles
+    unused: list[str]
+    lost_types: bool  # labels are text, as those of a CSV file or of histories are
+
+
 class Inputs:
     """Finds the columns, and refuses options that do not fit them, before any row is read."""
 
@@ -126,6 +134,12 @@ class Inputs:
     def columns_used(self) -> Roles:
         """By the names that the user knows."""
         return self._paths[0].columns_used if self._paths else self.roles
+
+    @property
+    def header(self) -> Header:
+        first = self.parts[0]
+        is_text = not isinstance(first.table, OpenEnds) and first.table.is_text
+        return Header(self.roles, first.unused_columns, is_text or self.options.history > 1)
 
     @property
     def has_ids(self) -> bool:

@@ -56,6 +56,10 @@ class Terms:
         """The longest."""
         return max(self.horizons, default=None)
 
+    def give_chances(self, *, has_goal: bool) -> bool:
+        """With a discount, reaching a goal late counts for less, so a value is no plain chance."""
+        return has_goal and self.discount == 1
+
     def each(self) -> list[Self]:
         """Return terms with one horizon each, the longest first."""
         return [replace(self, horizons=(horizon,)) for horizon in reversed(self.horizons)] or [self]

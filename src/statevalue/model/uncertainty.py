@@ -9,6 +9,7 @@ import numpy as np
 
 from statevalue._support import progress
 from statevalue._support.arrays import Array, Floats, ratio
+from statevalue._support.digits import exact_percent, places_for, to_places
 from statevalue.errors import InputError, check_fraction
 
 LEVEL = 0.95
@@ -61,10 +62,14 @@ class Interval:
     level: float
 
     def __str__(self) -> str:
-        if np.isnan(self.stderr) or not self.stderr:
-            return f"{self.value:,.6g}"
-        decimals = max(0, 1 - int(np.floor(np.log10(self.stderr))))
-        value, lower, upper = (f"{number:,.{decimals}f}" for number in (self.value, self.lower, self.upper))
+        return self.spelled(is_chance=False)
+
+    def spelled(self, *, is_chance: bool) -> str:
+        places = places_for(self.value, self.lower, self.upper, is_chance=is_chance)
+        if places is None:
+            return exact_percent(self.value) if is_chance and np.isfinite(self.value) else f"{self.value:,.6g}"
+        figures = (self.value, self.lower, self.upper)
+        value, lower, upper = (to_places(figure, places, is_chance=is_chance) for figure in figures)
         return f"{value} ({self.level * 100:g}% interval {lower} to {upper})"
 
 

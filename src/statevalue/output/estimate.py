@@ -50,7 +50,7 @@ class Estimate(Result):
         """Every array has an entry for each of `states`. Only the `listed` ones get a row."""
         has_goal = states.absorbing.has_goal
         self.level = level
-        self.is_chance = has_goal and terms.discount == 1
+        self.is_chance = terms.give_chances(has_goal=has_goal)
         self._values = values
         self.types: list[HiddenType] = []
         self._uncertainty = uncertainty
@@ -69,7 +69,7 @@ class Estimate(Result):
             summary.facts["Intervals"] = uncertainty.description
         self._new_episode = new_episode
         if self.has_several_episodes:
-            summary.lead_with("New episode", str(self.new_episode()))
+            summary.lead_with("New episode", self.new_episode().spelled(is_chance=self.is_chance))
         if new_episode is not None and new_episode.under_way:
             summary.notes.append(
                 f"A new episode is judged without the {plural(new_episode.under_way, 'episode')} under way as the log "
@@ -120,7 +120,8 @@ class Estimate(Result):
 
     def difference_in_words(self, state: Hashable, other: Hashable) -> str:
         found = self.difference(state, other)
-        return f"{quoted(state)} {verdict_on(found)} than {quoted(other)}; the first less the second is {found}"
+        gap = found.spelled(is_chance=self.is_chance)
+        return f"{quoted(state)} {verdict_on(found)} than {quoted(other)}; the first less the second is {gap}"
 
     @public
     def plot(self, ax: "Axes | None" = None, *, most: int = 25) -> "Axes":

@@ -1,15 +1,20 @@
 """Spells numbers and labels for people to read."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import polars as pl
 
+from statevalue._support.digits import exact_percent, places_for, to_places
 from statevalue._support.labels import as_text
 
 _LONGEST_LABEL = 60
-_BOUNDED = ("difference", "removal_effect", "probability", "value")  # the first that a table has is what bounds are of
+# The first of these that a table has is what its bounds are of.
+_BOUNDED = ("difference", "removal_effect", "probability", "per_step", "value")
+_CHANCES = ("probability", "removal_effect", "share", "ending", "long_run")
+_IN_UNITS_OF_VALUE = ("value", "changed", "difference", "advantage", "effect")
 _LABELS = ("state", "next_state", "episode")
 
 
@@ -23,6 +28,13 @@ class ShownColumn(NamedTuple):
         if self.is_number:
             return "right"
         return "left"
+
+    def padded(self) -> "ShownColumn":
+        """Give the numbers and their heading one width."""
+        if not self.is_number:
+            return self
+        width = max(map(len, [self.name, *self.cells]))
+        return ShownColumn(self.name.rjust(width), [cell.rjust(width) for cell in self.cells], self.is_number)
 
 
 def printable(text: str) -> str:
@@ -63,10 +75,12 @@ def number_format(numbers: pl.Series) -> str:
     return _fixed_point_format(typical, digits=4)
 
 
-def about(number: float | None) -> str:
+def about(number: float | None, *, is_chance: bool = False) -> str:
     """Give a number to three digits, with no exponent unless it is extreme."""
     if number is None:
         return ""
+    if is_chance and math.isfinite(number):
+        return exact_percent(number)
     if 1e-5 <= abs(number) < 1e13:
         return format(number, _fixed_point_format(abs(number), digits=3))
     return f"{number:.3g}"
@@ -86,8 +100,8 @@ def _p_value(p: float) -> str:
     return f"{p:.3f}"
 
 
-_SPELLING_OF_COLUMN: dict[str, Callable[[float], str]] = {"effect": about, "now": about, "p_value": _p_value}
-_SPELLING_OF_COLUMN |= dict.fromkeys(["imputed", "share", "first_touch", "last_touch", "even"], percent)
+_SPELLING_OF_COLUMN: dict[str, Callable[[float], str]] = {"p_value": _p_value}
+_SPELLING_OF_COLUMN |= dict.fromkeys(["imputed", "first_touch", "last_touch", "even"], percent)
 
 
 def _each_number(column: pl.Series, spell: Callable[[float], str]) -> list[str]:
@@ -100,35 +114,68 @@ def _each_number(column: pl.Series, spell: Callable[[float], str]) -> list[str]:
     return cells
 
 
-def _column_format(column: pl.Series, table: pl.DataFrame) -> str:
-    if column.dtype.is_integer():
-        return ","
-    figures = [column.name.removesuffix("_lower").removesuffix("_upper")]
-    if column.name in ("stderr", "lower", "upper"):
-        figures = list(_BOUNDED)
-    elif column.name == "changed":
-        figures = ["value"]
-    return number_format(next((table[name] for name in figures if table.schema.get(name) == pl.Float64), column))
+def _figure_of(name: str, table: pl.DataFrame) -> tuple[str, list[str]]:
+    """Return the figure that a column is about, and the columns of its bounds, if it has any."""
+    plain = next((each for each in _BOUNDED if table.schema.get(each) == pl.Float64), None)
+    figure = name.removesuffix("_lower").removesuffix("_upper")
+    if plain and (name in ("stderr", "lower", "upper") or (name in ("value", "changed") and plain == "difference")):
+        figure = plain
+    if table.schema.get(figure) != pl.Float64:
+        return name, []
+    bounds = ["lower", "upper"] if figure == plain else [f"{figure}_lower", f"{figure}_upper"]
+    return figure, bounds if all(table.schema.get(bound) == pl.Float64 for bound in bounds) else []
 
 
-def spelled(column: pl.Series, table: pl.DataFrame) -> list[str]:
+def _figures(column: pl.Series, table: pl.DataFrame, *, values_are_chances: bool) -> list[str]:
+    figure, bounds = _figure_of(column.name, table)
+    is_chance = figure in _CHANCES or (values_are_chances and figure in _IN_UNITS_OF_VALUE)
+    if column.name in ("value", "changed") and figure == "difference":  # whose bounds say nothing of them
+        return _each_number(column, lambda number: about(number, is_chance=is_chance))
+    form = number_format(table[figure])
+    intervals = table.select(figure, *bounds).fill_null(math.nan).rows()
+    cells = []
+    for number, interval in zip(column, intervals, strict=True):
+        places = places_for(*interval, is_chance=is_chance) if bounds else None
+        if number is None:
+            cells.append("")
+        elif places is not None:
+            cells.append(to_places(number, places, is_chance=is_chance))
+        elif is_chance or figure == "effect":
+            cells.append(about(number, is_chance=is_chance))
+        else:
+            cells.append(format(number + 0, form))  # adding 0 turns −0.0 into 0.0
+    return cells
+
+
+def spelled(column: pl.Series, table: pl.DataFrame, *, values_are_chances: bool = False) -> list[str]:
     if column.name in _LABELS:
         return [shortened(text) for text in as_text(column).fill_null("")]
     if column.name in _SPELLING_OF_COLUMN and column.dtype.is_float():
         return _each_number(column, _SPELLING_OF_COLUMN[column.name])
+    if column.name == "now" and "lever" in table.columns:
+        return [about(now, is_chance=lever != "pay") for now, lever in zip(column, table["lever"], strict=True)]
     if column.dtype.is_nested():
         return [printable(str(cell)) for cell in column.to_list()]
     if not column.dtype.is_numeric():
         return [printable(text) for text in as_text(column).fill_null("")]
-    form = _column_format(column, table)
-    return _each_number(column, lambda number: format(number + 0, form))  # adding 0 turns −0.0 into 0.0
+    if column.dtype.is_integer():
+        return _each_number(column, "{:,}".format)
+    return _figures(column, table, values_are_chances=values_are_chances)
 
 
-def shown_columns(table: pl.DataFrame) -> list[ShownColumn]:
+def _with_points_in_line(cells: list[str]) -> list[str]:
+    after = [len(re.sub(r"^[<>-]?[\d,]*", "", cell)) for cell in cells]
+    return [cell + " " * (max(after) - own) for cell, own in zip(cells, after, strict=True)]
+
+
+def shown_columns(table: pl.DataFrame, *, values_are_chances: bool) -> list[ShownColumn]:
     """Spell the values, and each other column that is not empty."""
     shown = []
     for column in table:
         if column.name == "value" or column.null_count() < len(column):
             is_number = column.dtype.is_numeric() and column.name not in _LABELS
-            shown.append(ShownColumn(printable(column.name), spelled(column, table), is_number))
+            cells = spelled(column, table, values_are_chances=values_are_chances)
+            if is_number:
+                cells = _with_points_in_line(cells)
+            shown.append(ShownColumn(printable(column.name), cells, is_number))
     return shown

@@ -24,12 +24,13 @@ class Comparison:
     gain: NewEpisode | None
     is_of_new_episodes: bool  # and not of a typical row, as in a log of one long walk
 
-    def tell(self, summary: Summary, level: float) -> None:
-        facts = {"New episode" if self.is_of_new_episodes else "Typical row": str(self.policy.interval(level))}
+    def tell(self, summary: Summary, level: float, *, is_chance: bool) -> None:
+        worth = self.policy.interval(level).spelled(is_chance=is_chance)
+        facts = {"New episode" if self.is_of_new_episodes else "Typical row": worth}
         if self.logged is not None and self.gain is not None:
             gain = self.gain.interval(level)
-            facts["As logged"] = str(self.logged.interval(level))
-            facts["Gain"] = str(gain)
+            facts["As logged"] = self.logged.interval(level).spelled(is_chance=is_chance)
+            facts["Gain"] = gain.spelled(is_chance=is_chance)
             if not np.isnan(gain.lower):
                 facts["Gain"] += f"; the policy {verdict_on(gain)} than the logged one"
         summary.facts = facts | {name: fact for name, fact in summary.facts.items() if name not in facts}
@@ -51,7 +52,10 @@ class Compared:
 
     def _interval(self, mean: object) -> Interval:
         if not isinstance(mean, NewEpisode):
-            raise InputError("Episodes start in states that have no value under one of the two policies.")
+            raise InputError(
+                "The two policies cannot be compared: episodes start in states that have no value under one of them, "
+                "or the log is one long walk and the method is dr or wis."
+            )
         return mean.interval(self.level)
 
 
@@ -59,12 +63,17 @@ class PolicyEstimate(Estimate, Compared):
     """An `Estimate` under another policy. `imputed` is the discounted chance of coming to an untried action."""
 
     effective_sample_size: float | None = None  # for the methods that weigh episodes
+    _comparison = None
 
     def compare(self, comparison: Comparison | None) -> None:
         self._comparison = comparison
         self.title += ", under the policy"
         if comparison is not None:
-            comparison.tell(self.summary, self.level)
+            comparison.tell(self.summary, self.level, is_chance=self.is_chance)
+
+    def new_episode(self) -> Interval:
+        """What is a new episode worth under this policy? For one long walk, a typical row."""
+        return self._interval(self._comparison.policy) if self._comparison else super().new_episode()
 
     def weigh(self, in_all: float, by_state: Floats) -> None:
         self.effective_sample_size = in_all
@@ -102,8 +111,6 @@ class Improvement(Tabular, Compared):
         self._comparison = comparison
         self.level = level
         self.changed: list[Label] = to_python(changed)
-        if comparison is not None:
-            comparison.tell(summary, level)
 
     def new_episode(self) -> Interval:
         """What is a new episode worth under this policy? It is judged on episodes that had no part in choosing it."""

@@ -26,6 +26,8 @@ ROWS_SHOWN = 25
 class Tabular:
     """A result that is a table with a summary. It prints well, in a console and in a notebook."""
 
+    is_chance = False  # values are chances, and are shown as percentages
+
     def __init__(self, table: pl.DataFrame, summary: Summary, title: str) -> None:
         self._table = table
         self.summary = summary
@@ -64,14 +66,14 @@ class Tabular:
 
     def __repr__(self) -> str:
         table, left_out = self.preview()
-        columns = [_padded_cells(column) for column in shown_columns(table)]
+        columns = [_padded_cells(column) for column in shown_columns(table, values_are_chances=self.is_chance)]
         rows = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
         lines = [self.title, *rows, left_out, str(self.summary)]
         return "\n".join(line for line in lines if line)
 
     def _repr_html_(self) -> str:
         table, left_out = self.preview()
-        columns = [_html_cells(column) for column in shown_columns(table)]
+        columns = [_html_cells(column) for column in shown_columns(table, values_are_chances=self.is_chance)]
         head, *rows = [f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True)]
         lines = [left_out, *str(self.summary).splitlines()]
         below = "<br>".join(html.escape(line) for line in lines if line)
@@ -146,17 +148,15 @@ def _plain_cells(column: pl.Series) -> Array | list[Label]:
 
 
 def _padded_cells(column: ShownColumn) -> list[str]:
-    cells = [column.name, *column.cells]
-    width = max(map(len, cells))
-    if column.is_number:
-        return [cell.rjust(width) for cell in cells]
-    return [cell.ljust(width) for cell in cells]
+    name, cells, _ = column.padded()
+    width = max(map(len, [name, *cells]))
+    return [cell.ljust(width) for cell in [name, *cells]]
 
 
 def _html_cells(column: ShownColumn) -> list[str]:
     style = f'style="text-align:{column.alignment}"'
     head = f"<th {style}>{html.escape(column.name)}</th>"
-    body = [f"<td {style}>{html.escape(cell)}</td>" for cell in column.cells]
+    body = [f"<td {style}>{html.escape(cell.strip() if column.is_number else cell)}</td>" for cell in column.cells]
     return [head, *body]
 
 

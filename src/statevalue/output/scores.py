@@ -35,6 +35,7 @@ class Scores(Keyed):
         whole = cls(table, longest.total, longest.summary, title)
         whole.totals = {horizon: by_horizon[horizon].total for horizon in horizons}
         whole.types = longest.types
+        whole.is_chance = longest.is_chance
         return whole
 
     def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:

@@ -46,6 +46,7 @@ class Segments(Tabular):
         ]
         super().__init__(pl.concat(tables, how="vertical_relaxed"), summary, f"{first.title}, by {quoted(name)}")
         self.level = first.level
+        self.is_chance = first.is_chance
         self._describe()
 
     @property
@@ -84,7 +85,8 @@ class Segments(Tabular):
         found = self.difference(segment, other)
         compared = f"A new episode of {_named(segment)} {verdict_on(found)} than one of {_named(other)}"
         horizons = self._one(segment).horizons
-        return f"{compared}{f' at horizon {max(horizons)}' if horizons else ''}; the first less the second is {found}"
+        gap = found.spelled(is_chance=self.is_chance)
+        return f"{compared}{f' at horizon {max(horizons)}' if horizons else ''}; the first less the second is {gap}"
 
     @public
     def plot(self, ax: "Axes | None" = None, *, most: int = 10) -> "Axes":

@@ -31,16 +31,18 @@ def notes_for(status: Ints) -> pl.Series:
     return pl.Series("note", [NOTES[each] for each in Status], pl.String)[status]
 
 
-def types_in_words(types: list[HiddenType], if_alike: Interval, sampled_episodes: int | None) -> dict[str, str]:
+def types_in_words(
+    types: list[HiddenType], if_alike: Interval, sampled_episodes: int | None, *, is_chance: bool
+) -> dict[str, str]:
     found = f"{len(types)} hidden types of episode"
     if sampled_episodes is not None:
         found += f", by a sample of {plural(sampled_episodes, 'episode')}"
-    facts = {"Types": f"{found}. If all were alike (`--types 1`), a new one would be worth {if_alike}"}
+    worth = if_alike.spelled(is_chance=is_chance)
+    facts = {"Types": f"{found}. If all were alike (`--types 1`), a new one would be worth {worth}"}
     for number, each in enumerate(types, 1):
         lasts = f"last {about(each.lifetime)} steps"
         if math.isnan(each.lifetime):
             lasts = "may never end"
-        facts[f"Type {number}"] = (
-            f"{percent(each.share)} of new episodes, which {lasts} and are worth {about(each.value)}"
-        )
+        worth = about(each.value, is_chance=is_chance)
+        facts[f"Type {number}"] = f"{percent(each.share)} of new episodes, which {lasts} and are worth {worth}"
     return facts

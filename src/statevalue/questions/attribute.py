@@ -61,7 +61,7 @@ def attribution_of(evidence: Evidence, terms: Terms, states: Sequence[object], a
         own_shares = _Figures(*np.full((3, len(chosen)), np.nan))
     notes += _doubts_about(inquiry, labels[chosen], groups, effects.value)
     total = worth if total is None else total
-    summary = inquiry.summary({"Credited": credited, "New episode": about(worth)})
+    summary = inquiry.summary({"Credited": credited, "New episode": inquiry.about(worth)})
     summary.notes += notes
     columns = {"removal_effect": effects.value, "lower": effects.lower, "upper": effects.upper}
     columns |= {"share": own_shares.value, "credited": total * own_shares.value, **shares}

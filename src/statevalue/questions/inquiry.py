@@ -22,7 +22,7 @@ from statevalue.model.types.figures import Answered, Part, parts_of, with_types
 from statevalue.model.types.valuation import Mixed, mixed
 from statevalue.model.uncertainty import NOT_NEGATIVE, UNBOUNDED, Limits
 from statevalue.model.valuation import Valuation
-from statevalue.output.formatting import percent
+from statevalue.output.formatting import about, percent
 from statevalue.output.titles import title_for
 from statevalue.questions.naming import Names, Start
 from statevalue.questions.time_notes import notes_on_time
@@ -76,6 +76,13 @@ class Inquiry:
     @property
     def title(self) -> str:
         return title_for(self.timed.terms, self.evidence.reckoning, has_goal=self.evidence.states.absorbing.has_goal)
+
+    @property
+    def is_chance(self) -> bool:
+        return self.timed.terms.give_chances(has_goal=self.evidence.states.absorbing.has_goal)
+
+    def about(self, value: float) -> str:
+        return about(value, is_chance=self.is_chance)
 
     @cached_property
     def mixed(self) -> Mixed | None:

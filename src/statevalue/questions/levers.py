@@ -15,7 +15,6 @@ from statevalue.model.flows import ValueErrors, each_presence_with_errors, stage
 from statevalue.model.types.figures import Part
 from statevalue.model.uncertainty import LEVEL, NOT_ASKED, Uncertainty
 from statevalue.output.answers import Levers
-from statevalue.output.formatting import about
 from statevalue.questions.changes import NO_EXPERIMENT, endings_in_words
 from statevalue.questions.inquiry import Inquiry
 
@@ -72,10 +71,12 @@ def levers_of(inquiry: Inquiry) -> Levers:
     figures = {"difference": answered.values, "lower": bounds.lower, "upper": bounds.upper}
     table = pl.DataFrame(columns | figures, nan_to_null=True).sort("difference", descending=True, maintain_order=True)
     worth = sum(float((inquiry.starts * part.of_new) @ part.solved.values) for part in inquiry.parts)
-    summary = inquiry.summary({"New episode": about(worth), **endings_in_words(inquiry)})
+    summary = inquiry.summary({"New episode": inquiry.about(worth), **endings_in_words(inquiry)})
     summary.notes.append(NO_EXPERIMENT)
     title = f"What a change by {SMALL:.0%} of itself adds to a new episode: {inquiry.title}"
-    return Levers(table, summary, title, inquiry.level, inquiry.types, None)
+    result = Levers(table, summary, title, inquiry.level, inquiry.types, None)
+    result.is_chance = inquiry.is_chance
+    return result
 
 
 def _payers(inquiry: Inquiry) -> Ints:

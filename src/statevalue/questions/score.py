@@ -97,6 +97,7 @@ class _Scoring:
             {"episode": ids, "state": states, "value": values, "lower": lower, "upper": upper}, nan_to_null=True
         )
         scores = Scores(table[sort_order(ids)], total, self._evidence.summary.copy(), self.title(terms))
+        scores.is_chance = terms.give_chances(has_goal=self._evidence.states.absorbing.has_goal)
         scores.types = found.types if found else []
         self._describe(scores, values)
         scores.summary.notes += notes_on_time(timed)

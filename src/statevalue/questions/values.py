@@ -90,6 +90,8 @@ def _for_one_horizon(
         return estimate
     estimate.types = found.types
     assert plain.new_episode is not None
-    facts = types_in_words(found.types, plain.new_episode.interval(level or LEVEL), found.sampled_episodes)
-    estimate.summary.facts = {"New episode": str(estimate.new_episode()), **facts} | estimate.summary.facts
+    if_alike = plain.new_episode.interval(level or LEVEL)
+    facts = types_in_words(found.types, if_alike, found.sampled_episodes, is_chance=estimate.is_chance)
+    new_episode = estimate.new_episode().spelled(is_chance=estimate.is_chance)
+    estimate.summary.facts = {"New episode": new_episode, **facts} | estimate.summary.facts
     return estimate

@@ -17,7 +17,6 @@ from statevalue.model.types.figures import Part
 from statevalue.model.uncertainty import LEVEL, NOT_ASKED, UNBOUNDED, Bounds, Limits, Uncertainty
 from statevalue.model.valuation import Solved
 from statevalue.output.answers import WhatIf
-from statevalue.output.formatting import about
 from statevalue.questions.changes import NO_EXPERIMENT, Change, edits_of, endings_in_words, opened
 from statevalue.questions.inquiry import Asked, Inquiry
 from statevalue.questions.levers import levers_of
@@ -26,10 +25,14 @@ _CHANGES_LISTED = 5
 
 
 def what_if_of(evidence: Evidence, terms: Terms, changes: list[Change], asked: Asked) -> WhatIf:
-    """Each array of figures has one for every state, and then one for a new episode."""
     inquiry = Inquiry(evidence, terms.single("what-if"), asked)
     if not changes:
         return levers_of(inquiry)
+    return effects_of(inquiry, changes)
+
+
+def effects_of(inquiry: Inquiry, changes: list[Change]) -> WhatIf:
+    """Each array of figures has one for every state, and then one for a new episode."""
     edits, spelled_out = edits_of(inquiry, changes)
     plain_changed = _changed(inquiry, inquiry.solved, edits, spelled_out)
     starts = inquiry.starts if inquiry.has_starts else np.zeros(inquiry.size)
@@ -66,14 +69,17 @@ def what_if_of(evidence: Evidence, terms: Terms, changes: list[Change], asked: A
     new_episode = None
     if np.isfinite(differences[of_new]):
         new_episode = Bounds(stderr, lower, upper).interval(differences, of_new, level)
-        moved = f"from {about(values[of_new])} to {about(changed[of_new])}, a difference of {new_episode}"
+        gap = new_episode.spelled(is_chance=inquiry.is_chance)
+        moved = f"from {inquiry.about(values[of_new])} to {inquiry.about(changed[of_new])}, a difference of {gap}"
         facts = {"New episode": moved, **facts}
     summary = inquiry.summary(facts)
     summary.notes.append(NO_EXPERIMENT)
     columns = {"value": values, "changed": changed, "difference": differences, "lower": lower, "upper": upper}
     table = pl.DataFrame(columns, nan_to_null=True).head(of_new).insert_column(0, inquiry.names.labels.alias("state"))
     title = f"What the changes would add: {inquiry.title}"
-    return WhatIf(table, summary, title, inquiry.level, inquiry.types, new_episode)
+    result = WhatIf(table, summary, title, inquiry.level, inquiry.types, new_episode)
+    result.is_chance = inquiry.is_chance
+    return result
 
 
 def _possible_differences(inquiry: Inquiry, edits: Edits) -> Limits:

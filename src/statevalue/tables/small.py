@@ -7,7 +7,7 @@ import polars as pl
 
 from statevalue._support.arrays import Floats
 from statevalue._support.label_codes import Labels
-from statevalue._support.labels import BLANK
+from statevalue._support.labels import BLANK, combine
 from statevalue.errors import InputError, quoted
 from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells import Numbers
@@ -23,33 +23,49 @@ def read_small(
     numbers: Mapping[str, float | None],
     may_be_blank: Collection[str] = (),
     tidy: Callable[[Batch, str], tuple[Batch, Floats | float]] = lambda batch, _: (batch, 0.0),
+    other_names: Mapping[str, list[list[str]]] | None = None,
 ) -> Batch:
     """Return the named columns, checked. A column of `numbers` may be absent if it has a default.
 
-    `tidy` takes numbers of other spellings out of a column, and returns them to be added back.
+    `tidy` takes numbers of other spellings out of a column, and returns them to be added back. `other_names`
+    has the columns that may stand for one, alone or combined.
     """
     wanted = [*labels, *numbers]
     needed = labels + [name for name, default in numbers.items() if default is None]
-    with open_sources(source, set(wanted), None) as sources:
+    ways = {name: [[name], *(other_names or {}).get(name, [])] for name in wanted}
+    known = {part.casefold() for name in wanted for way in ways[name] for part in way}
+    with open_sources(source, known, None) as sources:
         table, *others = sources.tables()
-        spelling = {column.casefold(): column for column in table.columns}
+        spelling = _found_in(table, ways)
         if others or not set(needed) <= spelling.keys():
             found = ", ".join(map(quoted, table.columns[:30]))
             raise InputError(f"{table.name} must be one table with the columns {', '.join(needed)}. It has {found}.")
-        whole = _read_whole(table, [spelling[name] for name in wanted if name in spelling])
+        whole = _read_whole(table, list(dict.fromkeys(part for parts in spelling.values() for part in parts)))
     columns = {}
     for name in labels:
-        columns[name] = _read_labels(whole.frame[spelling[name]], strip=table.is_text)
+        parts = [whole.frame[part] for part in spelling[name]]
+        columns[name] = _read_labels(combine(parts, strip=table.is_text), strip=table.is_text)
         if name not in may_be_blank:
             _check_is_filled(whole, columns[name], name)
     reader = Numbers(table.separator, None)
     for name, default in numbers.items():
         if name in spelling:
-            plain, taken_out = tidy(whole, spelling[name])
-            columns[name] = pl.Series(reader.finite(plain, spelling[name]) + taken_out)
+            plain, taken_out = tidy(whole, spelling[name][0])
+            columns[name] = pl.Series(reader.finite(plain, spelling[name][0]) + taken_out)
         else:
             columns[name] = pl.Series(np.full(whole.frame.height, default))
     return Batch(pl.DataFrame(columns), whole.locate, 1.0)
+
+
+def _found_in(table: Table, ways: Mapping[str, list[list[str]]]) -> dict[str, list[str]]:
+    """Return the table's own spelling of the fullest way to name each column that it has."""
+    own = {column.casefold(): column for column in table.columns}
+    found: dict[str, list[str]] = {}
+    for name, choices in ways.items():
+        for parts in sorted(choices, key=len, reverse=True):
+            if all(part.casefold() in own for part in parts):
+                found.setdefault(name, [own[part.casefold()] for part in parts])
+    return found
 
 
 def _read_whole(table: Table, columns: list[str]) -> Batch:

@@ -9,7 +9,7 @@ from statevalue._support.labels import BLANK
 from statevalue.control.logged.errors import PolicyErrors, less, unless_nil
 from statevalue.control.logged.followed import Followed
 from statevalue.control.logged.likelihood import reported
-from statevalue.control.logged.support import ASSUMPTION, checked_status, note_support
+from statevalue.control.logged.support import checked_status, note_assumption, note_support
 from statevalue.model.horizon import ChainWithin
 from statevalue.model.uncertainty import LEVEL, NOT_ASKED, Uncertainty
 from statevalue.output.estimate import whole_if_possible
@@ -45,15 +45,18 @@ def action_values(followed: Followed, level: float | None) -> ActionValues:
     columns |= {"advantage_lower": lowest, "advantage_upper": highest}
     columns["visits"] = whole_if_possible(decisions.chain.visits)
     shown = np.flatnonzero((pairs.action != BLANK) & decisions.is_chosen[pairs.state])
-    summary.facts["Assumes"] = ASSUMPTION
-    title = title_for(followed.task.terms, evidence.reckoning, has_goal=evidence.states.absorbing.has_goal)
-    return ActionValues(
+    note_assumption(decisions, summary)
+    has_goal = evidence.states.absorbing.has_goal
+    title = title_for(followed.task.terms, evidence.reckoning, has_goal=has_goal)
+    result = ActionValues(
         evidence.states.labels.gather(pairs.state[shown]),
         {"action": pairs.actions.gather(pairs.action[shown])} | {name: each[shown] for name, each in columns.items()},
         summary,
         f"{title}, for each action followed by {'the logged' if is_logged else 'the'} policy",
         error_bound=followed.solved.error_bound,
     )
+    result.is_chance = followed.task.terms.give_chances(has_goal=has_goal)
+    return result
 
 
 def _errors(followed: Followed) -> tuple[Uncertainty, Uncertainty]:

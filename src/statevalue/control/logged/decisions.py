@@ -29,12 +29,16 @@ Some = TypeVar("Some", Steps, Transitions)
 _LARGEST_TABLE = 1 << 25  # of all pairs that could be, to look them up in
 _REPEATS_THAT_SHOW_NO_CHANCE = 30
 _MOST_ACTIONS_SEEN_ONCE = 0.5
+_MOST_STATES_SEEN_ONCE = 0.9
+_FEWEST_STEPS_TO_JUDGE = 100
 
 
 class Pairs:
     """The pairs that a log has. Those of a state are in order of their action's label, with a blank one first."""
 
     def __init__(self, transitions: Transitions, states: int, actions: pl.Series) -> None:
+        if actions.dtype.is_nested() and all(len(action) == 1 for action in actions):  # a column of shape (n, 1)
+            actions = actions.explode()
         order = sort_order(actions) if len(actions) else np.zeros(0, np.int64)
         self.states = states
         self.actions = actions.gather(order)
@@ -205,6 +209,14 @@ class Decisions:
         outcomes = np.diff(totals.moves.indptr) + (totals.ended > 0)
         repeats = np.maximum(totals.moved + totals.ended - 1, 0).sum()
         return bool(outcomes.max() <= 1 and repeats >= _REPEATS_THAT_SHOW_NO_CHANCE)
+
+    def check_states_recur(self) -> None:
+        steps = self.pairs.by_state(self.steps) * self.is_chosen
+        if steps.sum() > _FEWEST_STEPS_TO_JUDGE and np.count_nonzero(steps == 1) > _MOST_STATES_SEEN_ONCE * steps.sum():
+            raise InputError(
+                "Nearly every state is seen only once, so the log never shows two actions in the same one. If states "
+                "are measurements, value a policy with `--method lstd --tiles 6`, or group them into fewer."
+            )
 
     def _check_blanks(self) -> None:
         is_blank = (self.pairs.action == BLANK) & self.is_chosen[self.pairs.state]

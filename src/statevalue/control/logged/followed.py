@@ -14,6 +14,7 @@ from statevalue._support.graphs import closed_sets
 from statevalue.control.logged.decisions import Decisions
 from statevalue.control.logged.target import Target
 from statevalue.counts.transitions import Transitions
+from statevalue.errors import NO_VALUES, InputError
 from statevalue.logs.absorbing import Absorbing
 from statevalue.logs.last_period import UNLIKELY
 from statevalue.logs.steps import ENDED, WENT_ON
@@ -27,6 +28,13 @@ from statevalue.model.valuation import Solved
 class Task(NamedTuple):
     terms: Terms
     solving: SolverOptions
+
+
+def never_ends(state: str) -> InputError:
+    return InputError(
+        f"Under this policy a walk never ends once it is in state {state}, and keeps paying, so at discount 1 its "
+        "total has no limit. Change the policy there, or use a `--discount` below 1 or a `--horizon`."
+    )
 
 
 class Followed:
@@ -151,7 +159,13 @@ class Followed:
         is_certain = to_a_guess is not None or self._has_a_sure_loop
         must_end = self.task.terms.discount == 1 and self.task.terms.horizon is None
         absorbing = to_a_guess or decisions.evidence.states.absorbing
-        return fit_chain(transitions.take(count > 0), absorbing, float(must_end), is_known=is_certain)
+        try:
+            return fit_chain(transitions.take(count > 0), absorbing, float(must_end), is_known=is_certain)
+        except InputError as error:
+            looping = np.flatnonzero((closed_sets(moves, ending > 0) >= 0) & (reward != 0))
+            if error.args != (NO_VALUES,) or not decisions.ending_rate or not looping.size:
+                raise
+            raise never_ends(decisions.label(looping[0])) from None
 
     def _solved(self, chain: FittedChain, absorbing: Absorbing) -> Solved:
         terms, solving = self.task

@@ -26,6 +26,7 @@ from statevalue.model.starts import NewEpisode
 from statevalue.model.surprises import step_values
 from statevalue.model.uncertainty import NOT_ASKED, Account, Uncertainty
 from statevalue.model.valuation import Figures
+from statevalue.output.formatting import percent
 from statevalue.output.policies import Comparison, PolicyEstimate
 from statevalue.questions.holdout import folds_of, units_of
 
@@ -35,6 +36,9 @@ _NEGLIGIBLE_TAIL = 1e-6
 _MOST_WORK = 1e8  # steps that are followed, beyond which only some visits to each state are
 _PRIOR_VISITS = 3
 _FEW_EFFECTIVE = 100
+_ERRORS_OF_A_FAULT = 6
+_HARMLESS_MISS = 0.15
+_MUCH_MODELLED = 0.01
 
 
 @dataclass
@@ -146,6 +150,22 @@ class _Following:
             propensity = np.where(is_blank, 1.0, self.steps.propensity)
         return np.asarray(chance / propensity + as_logged)
 
+    def check_propensities(self, followed: Followed) -> None:
+        """With the right ones, the policy's chance over the logged one's is 1 on average."""
+        is_own = ~followed.target.follows_log[self.steps.state]
+        if self.steps.propensity is None or np.count_nonzero(is_own) < _FEW_EFFECTIVE:
+            return
+        ratios = (followed.target.chance[self.pair] / np.nan_to_num(self.steps.propensity, nan=1.0))[is_own]
+        margin = max(_ERRORS_OF_A_FAULT * ratios.std() / np.sqrt(len(ratios)), _HARMLESS_MISS)
+        least = 1 - followed.untried[self.steps.state[is_own]].mean()
+        if not least - margin < ratios.mean() < 1 + margin:
+            raise InputError(
+                f"The propensities do not fit the log: the weights that they give average {ratios.mean():.2f}, and "
+                "not 1. Each must be the chance of the action in its own row, so 1 − p where a treatment of chance p "
+                "was not given. If they are, the policy takes actions that the logged one often could not. "
+                "`--propensity ''` estimates them from the log."
+            )
+
     def of_rewards(self, followed: Followed) -> _Means:
         decisions = followed.decisions
         values = followed.solved.values
@@ -161,8 +181,10 @@ class _Following:
             if len(held_out):
                 model = Followed(decisions.part(self.all_steps.take(fold != number)), followed.target, followed.task)
                 expected[held_out], surprise[held_out] = self._against(model, self.steps.take(held_out), held_out)
-        nothing = np.zeros(len(surprise))
-        means = self._means(self.ratios(followed), surprise, nothing, nothing)
+        # Where no weight is left to correct a fold's model, that of the whole log does.
+        gap = followed.solved.values[self.steps.state] - expected
+        next_gap = np.where(self._is_last, 0.0, np.roll(gap, -1))
+        means = self._means(self.ratios(followed), surprise, gap, next_gap)
         counts = sum_by(self.group, None, self.states + 1)
         first = ratio(sum_by(self.group, expected[self.starts], self.states + 1), counts)
         influence = means.influence + (expected[self.starts] - first[self.group]) / counts[self.group]
@@ -220,8 +242,25 @@ def _with_floor(errors: Uncertainty, floor: Uncertainty, groups: slice) -> Uncer
     return Uncertainty(accounts, "the larger of those by episode and those of `--method ml`", floor.limits)
 
 
-def _new_episode(value: float, errors: Uncertainty, modelled: NewEpisode) -> NewEpisode:
-    return replace(modelled, value=float(value), uncertainty=_with_floor(errors, modelled.uncertainty, slice(-1, None)))
+def _reaching(
+    errors: Uncertainty, values: Floats, modelled: Figures, is_thin: Flags, level: float | None
+) -> Uncertainty:
+    """A few heavy weights miss what is rare, and lean to the logged policy. So the interval holds the model's."""
+    if level is None or not errors.accounts or not is_thin.any():
+        return errors
+    _, lower, upper = modelled.uncertainty.bounds(modelled.values, level)
+    shifts = np.nan_to_num([np.minimum(lower - values, 0), np.maximum(upper - values, 0)])
+    return replace(errors, tails=Account.of(shifts * is_thin, np.inf))
+
+
+def _new_episode(
+    value: float, errors: Uncertainty, modelled: NewEpisode, is_thin: Flags, level: float | None
+) -> NewEpisode:
+    own = _with_floor(errors, modelled.uncertainty, slice(-1, None))
+    of_model = Figures(np.array([modelled.value]), modelled.uncertainty)
+    return replace(
+        modelled, value=float(value), uncertainty=_reaching(own, np.array([value]), of_model, is_thin, level)
+    )
 
 
 def weighted_values(followed: Followed, method: str, level: float | None) -> PolicyEstimate:
@@ -236,6 +275,7 @@ def weighted_values(followed: Followed, method: str, level: float | None) -> Pol
     following = _Following(followed, compares)
     if int(following.unit.max(initial=0)) + 1 < FOLDS:
         raise InputError(f"`--method {method}` takes at least {FOLDS} episodes, or a longer walk. Use `--method ml`.")
+    following.check_propensities(followed)
     means = following.doubly_robust(followed) if method == "dr" else following.of_rewards(followed)
     effective = following.effective(means)
     visited = sum_by(following.group, following.ratios(followed)[following.starts], len(effective)) > 0
@@ -247,7 +287,9 @@ def weighted_values(followed: Followed, method: str, level: float | None) -> Pol
     status = np.where(lacks_weight, Status.NO_WEIGHT, modelled.status)
 
     errors = NOT_ASKED if level is None else following.errors(means)
-    of_states = Figures(values, _with_floor(errors, modelled.of_states.uncertainty, slice(-1)))
+    is_thin = effective < _FEW_EFFECTIVE
+    own = _with_floor(errors, modelled.of_states.uncertainty, slice(-1))
+    of_states = Figures(values, _reaching(own, values, modelled.of_states, is_thin[:-1], level))
     comparison = None
     if modelled.comparison is not None and compares and visited[-1]:
         assert modelled.comparison.logged is not None
@@ -256,9 +298,11 @@ def weighted_values(followed: Followed, method: str, level: float | None) -> Pol
         of_logged = NOT_ASKED if level is None else following.errors(as_logged, has_prior=False)
         own_value = np.clip(means.value[-1], *limits)
         comparison = Comparison(
-            _new_episode(own_value, errors, modelled.comparison.policy),
-            _new_episode(as_logged.value[-1], of_logged, modelled.comparison.logged),
-            _new_episode(own_value - as_logged.value[-1], less(errors, of_logged), modelled.comparison.gain),
+            _new_episode(own_value, errors, modelled.comparison.policy, is_thin[-1:], level),
+            _new_episode(as_logged.value[-1], of_logged, modelled.comparison.logged, np.zeros(1, bool), level),
+            _new_episode(
+                own_value - as_logged.value[-1], less(errors, of_logged), modelled.comparison.gain, is_thin[-1:], level
+            ),
             is_of_new_episodes=True,
         )
     source = (
@@ -280,8 +324,11 @@ def weighted_values(followed: Followed, method: str, level: float | None) -> Pol
     summary.facts["Effective sample size"] = f"{size:,.1f} {of_what}"
     if size < _FEW_EFFECTIVE:
         summary.notes.append(
-            "Very few episodes carry the weight, so the intervals are rough. `--method ml` uses them all."
+            "Very few episodes carry the weight, so the intervals reach to those of `--method ml`, which uses them all."
         )
+    by_model = float(means.modelled[-1] if comparison else np.median(means.modelled[:-1][visited[:-1]]))
+    if by_model > _MUCH_MODELLED:
+        summary.facts["Modelled"] = f"{percent(min(by_model, 1))} of the way, where no logged walk kept to the policy"
     estimate = as_estimate(decisions, found, followed.task.terms, level, summary)
     estimate.weigh(size, effective[:-1])
     return estimate

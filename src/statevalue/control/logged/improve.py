@@ -12,10 +12,11 @@ from statevalue.control.logged.decisions import Decisions
 from statevalue.control.logged.errors import PolicyErrors
 from statevalue.control.logged.followed import Followed, Task
 from statevalue.control.logged.likelihood import valued
-from statevalue.control.logged.support import ASSUMPTION
+from statevalue.control.logged.support import note_assumption
 from statevalue.control.logged.target import Target
 from statevalue.errors import InputError, plural
 from statevalue.logs.steps import Steps
+from statevalue.output.formatting import percent
 from statevalue.output.policies import Improvement
 from statevalue.output.titles import title_for
 from statevalue.questions.holdout import folds_of, order_by_content, units_of
@@ -31,6 +32,7 @@ _SHUFFLES = 3
 _NOISE_OF_A_SQUARE = 4  # twice a normal score's, as a state's scores go together
 _MANY_ACTIONS = 20
 _MOST_ROUNDS = 60
+_MUCH_GUESSED = 0.1
 _STAYS = -1
 
 
@@ -53,13 +55,22 @@ def improvement_of(decisions: Decisions, task: Task, level: float) -> Improvemen
     judged = Followed(decisions.part(steps.take(judges)), _target_of(decisions, chosen), task)
     found = valued(judged, level, summary, refuses=False)
     del summary.facts["Untried"]
+    guessed = float(np.nan_to_num(found.imputed) @ found.comparison.policy.shares) if found.comparison else 0.0
+    if guessed > _MUCH_GUESSED:
+        summary.notes.append(
+            f"The episodes that judge the policy lack some of its actions, and the logged ones stand in for "
+            f"{percent(guessed)} of its value. So the figure leans to that of the logged policy."
+        )
     units = len(np.unique(steps.episode[judges]))
     kind = "episode" if walks.units(np.inf)[0].max() == unit.max() else "block"
     summary.facts["Judged on"] = f"{plural(units, kind)} that had no part in choosing it, of {unit.max() + 1:,}"
-    summary.facts["Assumes"] = ASSUMPTION
+    note_assumption(decisions, summary)
     departs = chosen != _STAYS
     summary.lead_with("Changed", f"{np.count_nonzero(departs):,} of {plural(decisions.is_chosen.sum(), 'state')}")
-    title = title_for(task.terms, evidence.reckoning, has_goal=evidence.states.absorbing.has_goal)
+    has_goal = evidence.states.absorbing.has_goal
+    if found.comparison is not None:
+        found.comparison.tell(summary, level, is_chance=task.terms.give_chances(has_goal=has_goal))
+    title = title_for(task.terms, evidence.reckoning, has_goal=has_goal)
     table = _table_of(decisions, chosen)
     changed = evidence.states.labels.filter(departs)
     return Improvement(table, summary, f"A policy for: {title}", found.comparison, level, changed[sort_order(changed)])

@@ -12,7 +12,7 @@ from statevalue._support.threads import Workers
 from statevalue.control.logged.decisions import Decisions
 from statevalue.control.logged.errors import PolicyErrors, less, unless_nil
 from statevalue.control.logged.followed import Followed
-from statevalue.control.logged.support import ASSUMPTION, checked_status, note_support, where_it_starts
+from statevalue.control.logged.support import checked_status, note_assumption, note_support, where_it_starts
 from statevalue.control.logged.target import Target
 from statevalue.errors import InputError, plural
 from statevalue.model.chain import Status
@@ -117,6 +117,6 @@ def as_estimate(
         level=level or LEVEL,
         summary=summary,
     )
-    summary.facts["Assumes"] = ASSUMPTION
+    note_assumption(decisions, summary)
     estimate.compare(compared)
     return estimate

@@ -13,7 +13,7 @@ from statevalue.control.logged.decisions import Decisions
 from statevalue.control.logged.errors import SHARED_DOUBT, less
 from statevalue.control.logged.likelihood import Valued, as_estimate
 from statevalue.control.logged.support import note_untried, where_it_starts
-from statevalue.control.logged.target import check_spelling, rows_of
+from statevalue.control.logged.target import rows_of
 from statevalue.control.policy_tables import UNKNOWN, Policy
 from statevalue.errors import InputError
 from statevalue.learners.methods import Method
@@ -99,8 +99,7 @@ def linear_values(
     is_idle |= linear.has_rows & decisions.evidence.states.absorbing.is_terminal
     is_idle &= pairs.by_state(decisions.chain.totals.moved + decisions.chain.totals.ended) > 0
     needs_action = linear.has_rows & ~is_idle
-    table, state, action, chance = rows_of(policy, decisions, needs_action)
-    check_spelling(table, action == UNKNOWN, pairs.actions)
+    state, action, labels, chance, notes = rows_of(policy, decisions, needs_action)
     lacking = np.flatnonzero(needs_action & (np.bincount(state, minlength=pairs.states) == 0))
     if lacking.size:
         raise InputError(
@@ -112,10 +111,11 @@ def linear_values(
     untried = sum_by(state, chance * ~is_tried, pairs.states)
     visits = pairs.by_state(decisions.steps) * needs_action
     summary = decisions.evidence.summary.copy()
+    summary.notes += notes
     summary.facts["Method"] = str(method)
     summary.facts["Untried"] = "none of the policy's actions"
     weight = (ratio(visits, visits.sum())[state] * chance)[~is_tried]
-    named = to_python(table.frame["action"].filter(~is_tried))
+    named = to_python(labels.filter(~is_tried))
     note_untried(decisions, state[~is_tried], named, weight, action[~is_tried] == UNKNOWN, summary)
 
     # What was not tried is shared evenly among the actions that were. A state that chooses nothing does as it did.
@@ -155,6 +155,8 @@ def linear_values(
         logged = np.where(linear.has_rows, logged, linear.known)
         doubt = spread * np.array([np.hypot(np.linalg.norm(shares * untried), SHARED_DOUBT * shares @ guesses)])
         own, of_logged = of_chance.of_sum(shares), of_logged.of_sum(shares)
+        if level is not None and not own.accounts:  # which state an episode starts in is still left to chance
+            own = of_logged.mapped(np.zeros_like)
         comparison = Comparison(
             mean_of_starts(values, _with_doubt(own, doubt), shares, starts),
             mean_of_starts(logged, of_logged, shares, starts),

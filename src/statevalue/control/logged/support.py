@@ -9,18 +9,29 @@ from statevalue._support.graphs import can_reach
 from statevalue._support.labels import to_python
 from statevalue._support.summary import Summary
 from statevalue.control.logged.decisions import Decisions
-from statevalue.control.logged.followed import Followed
+from statevalue.control.logged.followed import Followed, never_ends
+from statevalue.control.logged.target import MOST_UNKNOWN
 from statevalue.errors import InputError, plural, quoted
 from statevalue.logs.first_states import Starts
 from statevalue.model.chain import Status, closed_sets_of
 from statevalue.model.starts import shares_of
 from statevalue.output.formatting import percent
 
-ASSUMPTION = "nothing outside the state drove both the action and what followed"
+_ASSUMPTION = "nothing outside the state drove both the action and what followed"
 
 _MOST_UNTRIED = 0.5 - 1e-9  # of the policy's steps
-_MOST_UNKNOWN = 0.02
 _NAMED = 4
+
+
+def note_assumption(decisions: Decisions, summary: Summary) -> None:
+    summary.facts["Assumes"] = _ASSUMPTION
+    header = decisions.evidence.header
+    for column in header.unused:
+        if column.casefold() == "propensity" and "propensity" not in header.roles:
+            summary.notes.append(
+                f"The column {quoted(column)} is not used. If it differs for one state and action, decisions went by "
+                "more than the state. Add that to `--state`, or value the policy with `--method dr`."
+            )
 
 
 def where_it_starts(decisions: Decisions) -> tuple[Starts, bool]:
@@ -54,10 +65,7 @@ def checked_status(followed: Followed) -> Ints:
         opened = followed.chain.with_loops_open()
         looping = np.flatnonzero((closed_sets_of(opened) >= 0) & is_endless & (opened.reward != 0))
         state = decisions.label(looping[0] if looping.size else int(is_endless.argmax()))
-        raise InputError(
-            f"Under this policy a walk never ends once it is in state {state}, and keeps paying, so at discount 1 its "
-            "total has no limit. Change the policy there, or use a `--discount` below 1 or a `--horizon`."
-        )
+        raise never_ends(state)
     return status
 
 
@@ -65,6 +73,7 @@ def note_support(followed: Followed, summary: Summary, *, refuses: bool = True) 
     """Say how much of the policy the log has not tried, and refuse it if that is most."""
     decisions = followed.decisions
     summary.facts["Untried"] = "none of the policy's actions"
+    summary.notes += followed.target.notes
     starts, _ = where_it_starts(decisions)
     is_free = followed.chain.loops.free
     if not (followed.untried.any() or is_free.any()):
@@ -102,7 +111,7 @@ def note_untried(
 
     if not weight.any():
         return
-    if refuses and weight @ is_unknown > _MOST_UNKNOWN:
+    if refuses and weight @ is_unknown > MOST_UNKNOWN:
         raise InputError(
             f"The policy takes actions that the log does not have in any state: {named(weight * is_unknown)}. The "
             f"log's actions are {_listed(decisions.pairs.actions)}. Spell them alike, or log some steps that take them."

@@ -14,7 +14,6 @@ from statevalue.errors import InputError, plural
 from statevalue.logs.steps import CUT, ENDED, Steps, at_next_state
 from statevalue.model.chain import FittedChain
 from statevalue.model.surprises import step_values
-from statevalue.output.formatting import about
 from statevalue.questions.check.beliefs import beliefs_of
 from statevalue.questions.check.finding import Finding, judged
 from statevalue.questions.check.sampled import FEWEST_EPISODES, Sampled
@@ -64,8 +63,8 @@ def backtest(subject: Subject) -> Finding:
     p_value = _p_value(subject, earlier.plain.chain, gaps, first, ~is_late, followed.horizon)
     figures = (
         f"Over {plural(followed.horizon, 'step')} of the later part, episodes earned "
-        f"{about(float(discounts @ actual.mean(axis=1)))} each, where the earlier part predicted "
-        f"{about(float(discounts @ predicted.mean(axis=1)))}"
+        f"{subject.about(float(discounts @ actual.mean(axis=1)))} each, where the earlier part predicted "
+        f"{subject.about(float(discounts @ predicted.mean(axis=1)))}"
     )
     shift = shift_to_part(subject, is_late)
     if shift is not None:  # the miss itself is far less noisy, and the values rest on the earlier part by its share

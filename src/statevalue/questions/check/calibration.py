@@ -9,7 +9,6 @@ import numpy as np
 from statevalue._support.arrays import Flags, Floats
 from statevalue.errors import InputError, quoted
 from statevalue.logs.walks import discounted_sums
-from statevalue.output.formatting import about
 from statevalue.questions.check.finding import Finding, judged
 from statevalue.questions.check.sampled import FEWEST_EPISODES
 from statevalue.questions.check.shift import shift_by
@@ -45,7 +44,7 @@ def calibration(subject: Subject) -> Finding:
         min(1.0, worst.p_value * len(misfits)),
         shift_by(subject, errors_from),
         if_passed=f"{episodes} earn what was predicted, within the noise.",
-        if_failed=f"{episodes} earn about {about(abs(worst.gap))} {direction} {worst.group} than predicted.",
+        if_failed=f"{episodes} earn about {subject.about(abs(worst.gap))} {direction} {worst.group} than predicted.",
     )
 
 

@@ -18,6 +18,7 @@ from statevalue.model.chain import fit_chain
 from statevalue.model.solved import SolvedChain
 from statevalue.model.surprises import own_step_values
 from statevalue.model.valuation import Solved, Valuation
+from statevalue.output.formatting import about
 from statevalue.questions.check.ages import age_bands, less_age_effects
 from statevalue.questions.check.beliefs import Beliefs, beliefs_of
 from statevalue.questions.check.sampled import FEWEST_EPISODES, Sampled
@@ -47,6 +48,9 @@ class Subject:
         found = mixed(FittedTypes(evidence, plain.chain, types), plain, valuation)
         assert found is not None
         return cls(sampled, plain, found.chains, found.valuation)
+
+    def about(self, value: float) -> str:
+        return about(value, is_chance=self.walks.states.absorbing.has_goal and self.discount == 1)
 
     @property
     def walks(self) -> Walks:

@@ -79,7 +79,7 @@ def checks_on(timed: InTime, estimate: Estimate, types: Types) -> Checks:
     if estimate.types:
         summary.lead_with("Types", f"the values checked are those of {len(estimate.types)} hidden types")
     if estimate.has_several_episodes:
-        summary.lead_with("New episode", str(estimate.new_episode()))
+        summary.lead_with("New episode", estimate.new_episode().spelled(is_chance=estimate.is_chance))
     subject = _subject(timed, len(estimate.types) or 1, summary)
     if isinstance(subject, Finding):
         return _table({name: _too_little(subject) for name in _CHECKS}, summary, title)
@@ -98,6 +98,7 @@ def checks_on(timed: InTime, estimate: Estimate, types: Types) -> Checks:
         summary.notes.append("To change `--history`, count the log again.")
     checks = _table(rows, summary, title)
     checks.backtest = by_step
+    checks.is_chance = estimate.is_chance
     return checks
 
 

@@ -1,6 +1,7 @@
 """Whether a fault matters: does it move the values by more than their intervals allow for?"""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,6 +26,7 @@ class Margins:
     of_states: float  # half an interval, as a root mean square weighted by visits
     typical_value: float
     shows_new_episodes: bool  # whole, so that their value rests on no model
+    is_chance: bool
 
     @classmethod
     def of(cls, estimate: Estimate, *, has_cut_walks: bool) -> Self:
@@ -36,12 +38,13 @@ class Margins:
             new_episode = estimate.new_episode()
         of_states = np.sqrt(np.average(half_widths**2, weights=visits))
         typical_value = np.average(table["value"].abs(), weights=visits)
-        return cls(new_episode, float(of_states), float(typical_value), not has_cut_walks)
+        return cls(new_episode, float(of_states), float(typical_value), not has_cut_walks, estimate.is_chance)
 
     def weigh(self, shift: Shift | None) -> Weighed:
         """The effect is that on a new episode if it leaves its interval, and otherwise that on the states."""
         if shift is None:
             return Weighed(True, "There is too little data to say how far that puts the values off.")
+        size_of = partial(about, is_chance=self.is_chance)
         new = self.new_episode
         if new is not None and np.isfinite(new.stderr):
             direction = "low"
@@ -51,10 +54,10 @@ class Margins:
                 margin = new.value - new.lower
             effect = abs(shift.new_episode)
             if effect > margin:
-                sentence = f"A new episode's value of {about(new.value)} is about {about(effect)} too {direction}"
+                sentence = f"A new episode's value of {size_of(new.value)} is about {size_of(effect)} too {direction}"
                 return Weighed(True, f"{sentence}, which is outside its interval.", effect, "new episode", margin)
 
-        size = f"states' values, typically {about(self.typical_value)}, are off by about {about(shift.states)}"
+        size = f"states' values, typically {size_of(self.typical_value)}, are off by about {size_of(shift.states)}"
         matters = shift.states > self.of_states
         if not shift.states:
             sentence = "That does not show in the values."
