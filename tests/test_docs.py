@@ -68,3 +68,8 @@ def test_the_soccer_picture(data, tmp_path):
     log = data / "soccer_xt_wc2018" / "transitions.csv.gz"
     subprocess.run([sys.executable, ROOT / "examples" / "soccer_surface.py", log, tmp_path / "xt.png"], check=True)
     assert (tmp_path / "xt.png").stat().st_size > 10_000
+
+
+def test_the_help_lists_each_command_once_under_a_job(cli):
+    listed = re.findall(r"^  ([a-z-]+) {2,}[A-Z]", cli("--help").out, re.M)
+    assert sorted(listed) == sorted(app.commands)

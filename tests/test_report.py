@@ -1,15 +1,28 @@
+import html
 import os
+import re
+import shlex
 import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import matplotlib.figure
+import numpy as np
 import openpyxl
 import polars as pl
 import pytest
-from conftest import ROOT
+from conftest import ROOT, examples
+from hypothesis import given
+from hypothesis import strategies as st
 
 import statevalue
 from statevalue import problems
+from statevalue._support.digits import places_for, to_places
+from statevalue.output.page.standing import standing_of
 
+SUBSCRIBERS = ROOT / "examples" / "subscribers.csv"
 LABELS = ["<script>document.title='owned'</script>", "[red]", r"$x^$", "=SUM(A1)", "</svg>&amp;", "日本"]
 HOSTILE = (
     problems.random(6, ending=0.2)
@@ -52,9 +65,7 @@ def shown_states(page):
 @pytest.mark.parametrize(("name", "wanted"), [("baseball_2016", "11"), ("soccer_xt_wc2018", "19"), (None, "PL")])
 @pytest.mark.outside
 def test_the_table_sorts_and_searches(opened, request, name, wanted):
-    log = (
-        request.getfixturevalue("data") / name / "transitions.csv.gz" if name else ROOT / "examples" / "subscribers.csv"
-    )
+    log = request.getfixturevalue("data") / name / "transitions.csv.gz" if name else SUBSCRIBERS
     page, table = opened(log, discount=1)
     assert shown_states(page) == table.sort("visits", descending=True, maintain_order=True)["state"].to_list()
     by_value = table.sort("value")["state"].to_list()
@@ -70,10 +81,11 @@ def test_the_table_sorts_and_searches(opened, request, name, wanted):
 
 @pytest.mark.outside
 def test_labels_stay_text_in_the_page(opened):
-    page, _ = opened(HOSTILE, discount=1)
-    assert page.title() == "What each state is worth"
+    page, _ = opened(HOSTILE, discount=1, title=LABELS[0], unit="<i>")
+    assert page.title() == LABELS[0]
     assert sorted(shown_states(page)) == sorted(LABELS)
-    assert set(LABELS[1:]) <= set(page.locator("svg text").all_text_contents())
+    assert sorted(page.locator("#values .name").all_text_contents()) == sorted(LABELS)
+    assert "<i>" in page.inner_text("#answer")
 
 
 @pytest.mark.outside
@@ -82,6 +94,144 @@ def test_a_page_of_many_states_shows_few_and_finds_any(opened):
     assert len(shown_states(page)) == 300
     page.fill("#search", rarest := table.sort("visits")["state"][0])
     assert rarest in shown_states(page)
+    assert page.locator(".flow").count() == 12
+
+
+@pytest.mark.outside
+def test_a_slider_agrees_with_what_if_from_the_keyboard(opened):
+    page, _ = opened(SUBSCRIBERS, discount=1)
+    assert "ending at “trial”" in page.inner_text("label[for=lever1]")
+    page.focus("#lever1")
+    for _ in range(2):
+        page.keyboard.press("ArrowLeft")
+    gain = statevalue.what_if(SUBSCRIBERS, discount=1, ending={"trial": "-30%"}).new_episode()
+    worth = statevalue.estimate(SUBSCRIBERS, discount=1).new_episode().value
+    assert page.inner_text(".lever .change") == "−30%"
+    assert page.inner_text("output b") == f"{worth + gain.value:.0f}"
+    assert page.inner_text("output small") == f"+{gain.value:.0f} ({gain.lower:.0f} to {gain.upper:.0f})"
+
+
+@pytest.mark.outside
+def test_a_chosen_state_shows_its_neighbours(opened):
+    paths = {"path": ["home > cart > buy", "home > cart", "ad > cart", "cart > buy", "home"] * 20}
+    page, _ = opened(paths, discount=1, path="path", goal="buy", last_row="ends")
+    page.locator("#values button", has_text="cart").press("Enter")
+    sides = [sorted(page.locator(f"#chosen .{side} li").all_text_contents()) for side in ("from", "to")]
+    assert sides == [["ad25%", "home50%", "starts here25%"], ["buy50%", "ends50%"]]
+    assert page.inner_text("#chosen b") == page.inner_text("#values .dot:has-text('cart') b") == "50%"
+
+
+@pytest.mark.outside
+def test_the_page_fits_a_phone_and_prints_without_controls(opened):
+    page, _ = opened(HOSTILE.with_columns(pl.col("state", "next_state") + "w" * 80), discount=1)
+    page.set_viewport_size({"width": 340, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 340
+    page.emulate_media(media="print")
+    assert (page.is_visible("#lever1"), page.is_visible("output >> nth=0")) == (False, True)
+
+
+def text_of(report, part):
+    found = re.search(rf'<(\w+) id="{part}".*?</\1>', report.html, re.S)
+    return found and " ".join(re.sub(r"<[^>]*>", "", found[0]).split())
+
+
+def test_the_answer_is_in_the_users_words():
+    log = {"Ticket No.": np.arange(200) // 2, "state": ["open", "late"] * 100, "cost": [10, 20, 10, 40] * 50}
+    asked = {"episode": "Ticket No.", "discount": 1, "last_row": "ends"}
+    report = statevalue.report(log, reward="cost", unit="£", **asked)
+    assert text_of(report, "answer") == "The expected total “cost” for a new ticket is £40.00."
+    assert text_of(report, "trust").startswith("From 100 tickets, the true figure is £38.")
+    assert text_of(statevalue.report(log, measure="steps", **asked), "answer").startswith(
+        "A new ticket takes 2.00 steps"
+    )
+    assert "best" not in report.html.lower()
+
+
+def test_each_section_agrees_with_its_command():
+    model = statevalue.fit(SUBSCRIBERS)
+    report = model.report(discount=1)
+    assert str(model.score(discount=1).total).split()[0] in text_of(report, "total")
+    assert str(model.forecast(steps=12).total).split()[0] in text_of(report, "forecast")
+    assert f"plus {model.attribute()['plus']:.0%}" in text_of(report, "removals")
+    assert f"1{model.values(horizon=1).new_episode().value:.0f}" in text_of(report, "horizons")
+    assert "Predicted" in text_of(report, "checks")
+    assert [text_of(report, part) for part in ("types", "segments", "actions")] == [None] * 3
+
+
+def test_a_goal_is_left_out_of_the_chart_and_its_last_page_is_in_the_flows():
+    random = np.random.default_rng(0)
+    paths = [
+        f"p{page} > pay > buy" if random.random() < 0.02 else f"p{page}" for page in random.integers(200, size=9000)
+    ]
+    report = statevalue.report({"path": paths}, discount=1, path="path", goal="buy", last_row="ends")
+    assert "buy" not in text_of(report, "values")
+    assert "pay " in text_of(report, "flows")
+    assert re.findall(r"“(\w+)”", text_of(report, "values")) == ["pay"]
+
+
+@pytest.mark.parametrize("visits", [12, 40, 500])
+@pytest.mark.parametrize("states", [2, 10, 200])
+def test_no_state_stands_out_by_luck(states, visits):
+    random = np.random.default_rng(states + visits)
+    alarms = 0
+    for _ in range(200):
+        counts = random.integers(visits, 3 * visits, states)
+        value = random.binomial(counts, 0.02) / counts
+        table = pl.DataFrame({"value": value, "stderr": np.sqrt(value * (1 - value) / counts), "visits": counts})
+        alarms += standing_of(table, 0.95).side.any()
+    assert alarms <= 16  # 5%, and two standard errors
+
+
+def test_a_true_winner_stands_out():
+    table = pl.DataFrame({"value": [1.0] * 50 + [2.0], "stderr": 0.1, "visits": 100})
+    standing = standing_of(table, 0.95)
+    assert (standing.highest, standing.side.tolist()) == (50, [0] * 50 + [1])
+
+
+@examples(200)
+@given(st.floats(-1e9, 1e9), st.floats(1e-6, 1e6))
+def test_digits_follow_the_interval(value, reach):
+    places = places_for(value, value - reach, value + reach)
+    if places is not None:
+        assert abs(float(to_places(value, places).replace(",", "")) - value) <= reach / 5
+        assert 10.0**-places > reach / 301
+
+
+def test_chances_are_percentages_in_the_terminal():
+    shown = repr(
+        statevalue.estimate(ROOT / "examples" / "journeys.csv", discount=1, path="path", goal="buy", last_row="ends")
+    )
+    assert re.search(r"cart +50% +42% +59%", shown)  # 64 of 127
+    assert [to_places(chance, 0, is_chance=True) for chance in (0, 0.001, 0.999, 1)] == ["0%", "<1%", ">99%", "100%"]
+
+
+@pytest.mark.parametrize(
+    ("options", "part", "words"),
+    [
+        ("--policy targeted.csv", "trust", "the policy makes a difference of +"),
+        ("--by-action", "actions", "coupon"),
+        ("--method td", "answer", "a new customer"),
+        ("--no-stderr --threads 1", "trust", "has no interval"),
+        ("--horizon 1-3 --difference settled wavering", "answer", "over the first 3 steps"),
+        ("--by offer --segment-from first", "segments", "coupon"),
+    ],
+)
+def test_the_options_of_estimate_and_the_command_that_the_page_gives(cli, options, part, words):
+    for name in ("offers.csv", "targeted.csv"):
+        shutil.copy(ROOT / "examples" / name, name)
+    reading = "--episode customer --state mood --reward paid --terminated cancelled --discount 1"
+    reading += " --action offer" * ("--policy" in options or "--by-action" in options)
+    assert cli("report", "offers.csv", *f"{reading} {options} -o page.html".split()).status == 0
+    page = SimpleNamespace(html=Path("page.html").read_text(encoding="utf-8"))
+    assert words in text_of(page, part)
+    command = shlex.split(html.unescape(re.search(r"<pre>(.*)</pre>", page.html)[1]))
+    assert cli(*command[1:]).status == 0
+    assert Path("page.html").read_text(encoding="utf-8") == page.html
+
+
+def test_matplotlib_has_no_part_in_the_page():
+    code = "import statevalue, sys; statevalue.report(sys.argv[1], discount=1); sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code, SUBSCRIBERS]).returncode == 0
 
 
 def test_labels_stay_text_in_a_plot_and_a_workbook(cli):

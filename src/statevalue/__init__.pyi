@@ -64,7 +64,7 @@ from .output.segments import Segments as Segments
 from .papers.reproduction import reproduce as reproduce
 from .papers.simulation import simulate as simulate
 from .questions.check.verdicts import Checks as Checks
-from .questions.report import Report as Report
+from .questions.report.report import Report as Report
 from .solvers.solver import Solution as Solution
 from .solvers.solver import Solver as Solver
 

@@ -2,20 +2,28 @@
 
 import math
 
+import numpy as np
+
+from statevalue._support.arrays import Floats
+
 _FINEST = 1e-9  # of a figure; an interval that is narrower is only rounding
 _SMALLEST, _LARGEST = 1e-7, 1e13  # with no exponent
 
 
-def places_for(value: float, lower: float, upper: float, *, is_chance: bool = False) -> int | None:
-    """Return the decimals that are worth showing, which are negative for tens or more, or None with no interval.
+def each_places(value: Floats, lower: Floats, upper: Floats, *, is_chance: bool = False) -> Floats:
+    """Return the decimals that are worth showing, which are negative for tens or more, or NaN with no interval.
 
     An interval then reaches 3 to 30 units of the last place on either side, or ten times that in a large number.
     """
     reach = (upper - lower) / 2
-    if not _FINEST * abs(value) < reach < math.inf:
-        return None
-    places = -math.floor(math.log10(reach * (100 if is_chance else 1) / 3))
-    return places + (places < 0)
+    reach = np.where((_FINEST * np.abs(value) < reach) & np.isfinite(reach), reach, np.nan)
+    places = -np.floor(np.log10(reach * (100 if is_chance else 1) / 3))
+    return np.asarray(places + (places < 0))
+
+
+def places_for(value: float, lower: float, upper: float, *, is_chance: bool = False) -> int | None:
+    (places,) = each_places(*np.array([[value], [lower], [upper]], np.float64), is_chance=is_chance)
+    return None if np.isnan(places) else int(places)
 
 
 def to_places(number: float, places: int, *, is_chance: bool = False) -> str:

@@ -13,6 +13,8 @@ from statevalue.api.keywords import (
     CreditKeywords,
     FitKeywords,
     LogOrCounts,
+    PageKeywords,
+    ReportKeywords,
     ScoreKeywords,
     SolverKeywords,
     ValuesKeywords,
@@ -40,7 +42,7 @@ from statevalue.output.scores import Scores
 from statevalue.questions.check.verdicts import Checks, checks_of
 from statevalue.questions.compare import comparison_of
 from statevalue.questions.credit import credit_of
-from statevalue.questions.report import Report, check_page_destination, report_of
+from statevalue.questions.report.report import Page, Report
 from statevalue.questions.score import scores_of
 from statevalue.storage.files import read_stored
 from statevalue.storage.stored import COUNTS
@@ -221,21 +223,25 @@ def credit(
 
 @public
 def report(
-    log: TableSource,
+    log: LogOrCounts,
     *,
     discount: Discount = None,
     horizon: Horizon = None,
     output: FilePath | None = None,
-    level: float = LEVEL,
-    types: Types = "auto",
-    **options: Unpack[LogKeywords],
+    title: str | None = None,
+    unit: str | None = None,
+    **options: Unpack[ReportKeywords],
 ) -> Report:
-    """Make one HTML page of a log's values, flows, thin data and checks, and write it to `output` if given."""
-    terms = Terms.of(discount, horizon)
-    level = check_level(level)
-    types = check_types(types)
-    check_page_destination(output, log)
-    return report_of(gather_evidence(log, LogOptions.of(options)), terms, level, types, output)
+    """Put the answer, and all else that the log allows, on one HTML page. Write it to `output` if given.
+
+    `title` heads the page, and `unit`, such as "$" or "days", goes beside its figures.
+    """
+    Terms.of(discount, horizon)  # a slip is refused before the log is read
+    Page(output, title, unit).check(log)
+    shown = given(options, PageKeywords)
+    has_actions = shown.get("policy") is not None or shown.get("by_action")
+    model = fit(log, columns=None if has_actions else [], **given(options, FitKeywords))
+    return model.report(discount=discount, horizon=horizon, output=output, title=title, unit=unit, **shown)
 
 
 @public

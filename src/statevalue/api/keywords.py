@@ -1,12 +1,12 @@
 """The types of the public calls' arguments."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Literal, TypeAlias, TypedDict, get_args
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, TypeAlias, TypedDict, get_args
 
 from statevalue._support.keywords import given
 from statevalue.counts.cluster import Client
 from statevalue.counts.counts import Counts
-from statevalue.learners.keywords import MethodKeywords
+from statevalue.learners.keywords import MethodKeywords, MethodName
 from statevalue.logs.keywords import LogKeywords, ReadingKeywords, SegmentKeywords
 from statevalue.model.types.choosing import Types
 from statevalue.questions.naming import Start
@@ -42,6 +42,25 @@ class EstimateKeywords(LogKeywords, ValuesKeywords, total=False):
     """How to read the log (a column's name may be "" to ignore it), how to solve, and the other methods' settings:"""
 
     segment_from: Annotated[Literal["first", "first-known"] | None, "if `by` changes in an episode, which row decides"]
+
+
+class PageKeywords(ValuesKeywords, total=False):
+    """What to show, as in `estimate`:"""
+
+    by: Annotated[str | Sequence[str] | None, "also compare the segments that this column names"]
+    difference: Annotated[
+        Sequence[Hashable] | None, "also say whether one state, or segment, is worth more than another"
+    ]
+    policy: Annotated[Any, "show the values under this policy"]
+    by_action: Annotated[bool, "also show the value of each state and action"]
+    method: Annotated[MethodName | WeighingMethod | None, 'any but "ml" gives the values alone']
+    types: Annotated[Types, 'how many hidden types of episode; by default "auto"']
+    stderr: Annotated[bool, "False skips the intervals"]
+    level: Annotated[float, "how often an interval should hold the truth; by default 0.95"]
+
+
+class ReportKeywords(PageKeywords, EstimateKeywords, total=False):
+    """What to show, as in `estimate`, and how to read the log (a column's name may be "" to ignore it):"""
 
 
 class ScoreKeywords(LogKeywords, SolverKeywords, total=False):

@@ -1,7 +1,7 @@
 """`Model`: one fit of a log, which answers every question."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Literal, Self, Unpack, overload
+from typing import Any, Literal, Self, Unpack, overload
 
 from statevalue._support.keywords import given, public, refers_elsewhere
 from statevalue._support.labels import Label, sort_order, to_python
@@ -10,6 +10,7 @@ from statevalue.api.acting import ActingRequest, ImprovingRequest
 from statevalue.api.asking import asked_by
 from statevalue.api.keywords import (
     AskingKeywords,
+    PageKeywords,
     SolverKeywords,
     ValuesKeywords,
     WeighingMethod,
@@ -47,7 +48,8 @@ from statevalue.questions.compare import Contest, comparison_of
 from statevalue.questions.credit import credit_of
 from statevalue.questions.forecast import Ahead, forecast_of
 from statevalue.questions.naming import Start
-from statevalue.questions.report import Report, check_page_destination, report_of
+from statevalue.questions.report.further import add_further
+from statevalue.questions.report.report import Page, Report, findings_of
 from statevalue.questions.score import scores_of
 from statevalue.questions.transitions import transitions_of
 from statevalue.questions.visits import visits_of
@@ -343,14 +345,37 @@ class Model:
         discount: Discount = None,
         horizon: Horizon = None,
         output: FilePath | None = None,
-        level: float = LEVEL,
-        types: Types = "auto",
+        title: str | None = None,
+        unit: str | None = None,
+        **options: Unpack[PageKeywords],
     ) -> Report:
-        """Make one HTML page of the values, flows, thin data and checks, and write it to `output` if given."""
-        check_page_destination(output, self._evidence.whole_log().origin.paths)
-        return report_of(
-            self._evidence_for({}), Terms.of(discount, horizon), check_level(level), check_types(types), output
-        )
+        """Put the answer, and all else that the log allows, on one HTML page. Write it to `output` if given.
+
+        `title` heads the page, and `unit`, such as "$" or "days", goes beside its figures.
+        """
+        page = Page(output, title, unit)
+        page.check([*self._evidence.whole_log().origin.paths, options.get("policy"), options.get("features")])
+        asked: dict[str, Any] = {"discount": discount, "horizon": horizon, **options}
+        plain: dict[str, Any] = asked | {"by": None, "by_action": False}
+        segments = actions = None
+        if column_names(asked.get("by")):
+            segments = self.values(**asked)
+            plain["difference"] = None  # it is between segments
+        if asked.get("by_action"):
+            actions = self.values(**asked)
+        if asked.get("by_action") and asked.get("policy") is None:
+            plain["action"] = None
+        estimate = self.values(**plain)
+
+        keywords = asked | {"title": title, "unit": unit, "output": output}
+        findings = findings_of(self._evidence, Terms.of(discount, horizon), estimate, keywords)
+        findings.segments, findings.actions = segments, actions
+        if segments is not None and "Difference" in segments.summary.facts:
+            findings.summary.lead_with("Difference", segments.summary.facts["Difference"])
+        if asked.get("method") in (None, "ml") and asked.get("policy") is None:  # the other questions are of that chain
+            further = asked_by(asked | {"types": 1} if asked.get("method") else asked)
+            add_further(findings, self._evidence, estimate, further)
+        return page.of(findings, estimate)
 
     def _of_a_log(self, job: str) -> Evidence:
         if self._evidence.is_known:

@@ -16,9 +16,24 @@ from statevalue.cli.startup import defer_numpy_tools, prepare_process
 from statevalue.errors import ConvergenceError, InputError, StatevalueError, check_whole, plural
 
 _LOGS = click.Argument(["logs"], nargs=-1, required=True, metavar="LOG...")
+_JOBS = {
+    "Value a log": ["estimate", "score", "forecast", "report"],
+    "See what drives the value, and what would change it": [
+        "attribute",
+        "what-if",
+        "credit",
+        "transitions",
+        "visits",
+        "improve",
+    ],
+    "Check the answer": ["check", "compare"],
+    "Large logs, known models and research": ["count", "solve", "simulate", "reproduce"],
+}
 
 
-@click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.group(
+    cls=Program, jobs=_JOBS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}
+)
 @click.version_option(statevalue.__version__, message="statevalue %(version)s", help="Show the version.")
 def app() -> None:
     """Given a log of what happened, say what each state is worth.
@@ -53,22 +68,7 @@ def _run(command: str, inputs: Sequence[str], output: Path | None, options: dict
     deliver(result, output)
 
 
-@app.job(
-    _LOGS,
-    shared.TERMS,
-    shared.OUTPUT,
-    shared.NO_STDERR,
-    shared.HISTORY,
-    shared.TYPES,
-    shared.LEVEL,
-    shared.SEGMENTS,
-    shared.QUESTIONS,
-    shared.CLUSTER,
-    shared.LOG,
-    shared.POLICY,
-    shared.METHOD,
-    shared.SOLVER,
-)
+@app.job(_LOGS, shared.TERMS, shared.OUTPUT, shared.OF_ESTIMATE, shared.CLUSTER)
 def estimate(logs: Sequence[str], output: Path | None, no_stderr: bool, **options: Parsed) -> None:
     """Say what each state of a log is worth.
 
@@ -317,25 +317,24 @@ def credit(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
 @app.job(
     _LOGS,
     shared.TERMS,
-    {"output": Option(Path, "FILE", "Needed. The page to write.")},
-    shared.HISTORY,
-    shared.TYPES,
-    shared.LEVEL,
-    shared.LOG,
+    shared.PAGE,
+    shared.OF_ESTIMATE,
 )
-def report(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
-    """Put a log's values, flows and checks on one page that works offline.
+def report(logs: Sequence[str], output: Path | None, no_stderr: bool, **options: Parsed) -> None:
+    """Put the answer, and all else that the log allows, on one page that works offline.
 
     \b
     Example:
-      statevalue report subscribers.csv --discount 1 --output report.html
+      statevalue report subscribers.csv --discount 1 --output report.html \\
+        --title 'Lifetime value' --unit '$'
     """
+    _limit_threads(options)
     from statevalue.cli.view import progress_bar, show_summary
 
     if output is None:
         raise InputError("Name the page to write, as in `--output report.html`.")
     with progress_bar():
-        summary = statevalue.report(logs, output=output, **given(options)).summary
+        summary = statevalue.report(logs, output=output, stderr=not no_stderr, **given(options)).summary
     summary.facts["Wrote"] = str(output)
     show_summary(summary)
 

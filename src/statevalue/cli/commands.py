@@ -70,6 +70,11 @@ def _parameter(keyword: str, option: Option) -> click.Option:
 
 
 class Program(click.Group):
+    def __init__(self, *arguments: Parsed, jobs: dict[str, list[str]], **keywords: Parsed) -> None:
+        """`jobs` has the commands under each heading of the help."""
+        super().__init__(*arguments, **keywords)
+        self._jobs = jobs
+
     def job(self, argument: click.Argument, *groups: Options) -> Callable[[Callable[..., None]], None]:
         """Make a function the command of the same name."""
         options = {name: option for group in groups for name, option in group.items()}
@@ -83,5 +88,8 @@ class Program(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Click would sort the commands, and cut their first lines short."""
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, (each.help or "").partition("\n")[0]) for name, each in self.commands.items()])
+        width = max(map(len, self.commands))
+        for heading, names in self._jobs.items():
+            lines = [(name.ljust(width), (self.commands[name].help or "").partition("\n")[0]) for name in names]
+            with formatter.section(heading):
+                formatter.write_dl(lines)

@@ -176,6 +176,12 @@ POLICY: Options = {
     "propensity": Option(str, "COLUMN", "For dr and wis: the chance that the logged action had.", _ACTIONS),
     **ACTION,
 }
+OF_ESTIMATE: Options = NO_STDERR | HISTORY | TYPES | LEVEL | SEGMENTS | QUESTIONS | LOG | POLICY | METHOD | SOLVER
+PAGE: Options = {
+    "output": Option(Path, "FILE.html", "Needed. The page to write."),
+    "title": Option(str, "TEXT", "The page's heading."),
+    "unit": Option(str, "TEXT", "What the figures are in, such as $ or days."),
+}
 CONTROL: Options = {
     "policy": Option(str, "FILE", "For a model with actions: value this table of state,action[,probability]."),
     "elsewhere": Option(str, "random", "Choose at random in the states that the policy leaves out."),

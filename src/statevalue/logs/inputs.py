@@ -21,9 +21,9 @@ from statevalue.logs.columns import (
 )
 from statevalue.logs.likely_columns import likely_ids, likely_states, likely_times
 from statevalue.logs.open_ends import OpenEnds
-from statevalue.logs.options import CONVERSION, LogOptions
+from statevalue.logs.options import LogOptions
 from statevalue.logs.paths import Paths
-from statevalue.logs.reckoning import Reckoning
+from statevalue.logs.reckoning import CONVERSION, Reckoning
 from statevalue.tables.batch import Table
 from statevalue.tables.joined import Joined, likeness
 from statevalue.tables.partitions import Partition

@@ -15,10 +15,10 @@ from statevalue.errors import InputError, check_choice, check_whole, option_of, 
 from statevalue.logs.as_of import AsOf, names_a_date, spelled_as_of
 from statevalue.logs.gap import Gap
 from statevalue.logs.keywords import LogKeywords, SegmentKeywords
+from statevalue.logs.reckoning import CONVERSION
 from statevalue.logs.spans import Span
 
 LONGEST_HISTORY = 32
-CONVERSION = "(conversion)"  # the state that a path with `--conversions` leads to
 
 _MAY_HAVE_SEVERAL_COLUMNS = ("state", "next_state", "episode", "time", "reward", "by")
 

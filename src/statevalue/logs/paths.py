@@ -14,7 +14,8 @@ from statevalue.logs.asking import Choice, OpenQuestions, Question
 from statevalue.logs.columns import find_named, find_roles, unused_columns
 from statevalue.logs.conversions import Conversions
 from statevalue.logs.likely_columns import likely_conversions, likely_endings
-from statevalue.logs.options import CONVERSION, LogOptions
+from statevalue.logs.options import LogOptions
+from statevalue.logs.reckoning import CONVERSION
 from statevalue.logs.segments import combined
 from statevalue.tables.batch import Batch, Table
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from statevalue.errors import InputError
 from statevalue.logs.spans import Span
 
+CONVERSION = "(conversion)"  # the state that a path with `--conversions` leads to
+
 
 @dataclass(frozen=True)
 class Reckoning:

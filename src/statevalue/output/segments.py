@@ -45,6 +45,7 @@ class Segments(Tabular):
             for label, each in estimates.items()
         ]
         super().__init__(pl.concat(tables, how="vertical_relaxed"), summary, f"{first.title}, by {quoted(name)}")
+        self.name = name
         self.level = first.level
         self.is_chance = first.is_chance
         self._describe()

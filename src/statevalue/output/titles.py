@@ -8,10 +8,10 @@ from statevalue.model.terms import Terms
 def title_for(terms: Terms, reckoning: Reckoning, *, has_goal: bool, whose: str = "") -> str:
     """For example: Total 'amount' over 12 months, discounted at 3% a year."""
     if has_goal:
-        chance = f"Chance of reaching the goal{whose} {_extent(terms, reckoning, 'within', 'move') or 'at any time'}"
-        return chance if terms.discount == 1 else f"{chance}, {_discounting(terms, reckoning)}"
-    extent = _extent(terms, reckoning, "over", "step") or "until the end"
-    return f"{measured(reckoning)}{whose} {extent}, {_discounting(terms, reckoning)}"
+        chance = f"Chance of reaching the goal{whose} {extent_of(terms, reckoning, 'within', 'move') or 'at any time'}"
+        return chance if terms.discount == 1 else f"{chance}, {discounting(terms, reckoning)}"
+    extent = extent_of(terms, reckoning, "over", "step") or "until the end"
+    return f"{measured(reckoning)}{whose} {extent}, {discounting(terms, reckoning)}"
 
 
 def measured(reckoning: Reckoning) -> str:
@@ -26,7 +26,7 @@ def measured(reckoning: Reckoning) -> str:
     return f"Total {quoted(reckoning.reward)}"
 
 
-def _extent(terms: Terms, reckoning: Reckoning, word: str, step: str) -> str | None:
+def extent_of(terms: Terms, reckoning: Reckoning, word: str, step: str) -> str | None:
     if terms.horizon is None:
         return None
     longest = plural(terms.horizon, step) if reckoning.every is None else reckoning.every.counted(terms.horizon)
@@ -38,7 +38,7 @@ def _extent(terms: Terms, reckoning: Reckoning, word: str, step: str) -> str | N
     return f"{word} {longest}"
 
 
-def _discounting(terms: Terms, reckoning: Reckoning) -> str:
+def discounting(terms: Terms, reckoning: Reckoning) -> str:
     if terms.discount == 1:
         return "with no discount"
     span = reckoning.per or reckoning.every

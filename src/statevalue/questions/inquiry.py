@@ -1,8 +1,10 @@
 """What the questions about a whole chain share: its fit, its hidden types, where episodes start, and its noise."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -51,7 +53,7 @@ class Inquiry:
         if evidence.is_known and asked.types not in (1, "auto"):
             raise InputError("`--types` are fitted to a log's episodes, and a known model has none.")
         fitted = fit_evidence(evidence, terms, asked.solving)
-        self.timed, self.solved = fitted
+        self.timed, self.solved = fitted.timed, fitted.solved
         self.evidence = self.timed.evidence
         self.chain = self.solved.chain
         self.size = len(self.evidence.states)
@@ -64,7 +66,7 @@ class Inquiry:
     @classmethod
     def by_steps(cls, evidence: Evidence, steps: int | None, asked: Asked) -> "Inquiry":
         """For a question that has no discount. With no number of `steps`, it is about all of them."""
-        if evidence.reckoning.measure != "time":
+        if evidence.reckoning.measure != "time" and evidence.reckoning.per is not None:
             evidence = replace(evidence, reckoning=replace(evidence.reckoning, per=None))
         if steps is None:
             chain = fit_chain(evidence.transitions, evidence.states.absorbing, 0.0, is_known=evidence.is_known)
@@ -72,6 +74,12 @@ class Inquiry:
                 return cls(evidence, Terms(1.0), asked)
             steps = min(_STEPS_TO_JUDGE_TYPES, _MOST_VALUES_KEPT // len(evidence.states))
         return cls(evidence, Terms(1.0, (steps,)), asked)
+
+    def without_intervals(self) -> Self:
+        """It shares what has been worked out so far."""
+        plain = copy(self)
+        plain.level = None
+        return plain
 
     @property
     def title(self) -> str:

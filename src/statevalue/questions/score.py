@@ -71,7 +71,7 @@ class _Scoring:
         return title_for(terms, self._evidence.reckoning, has_goal=has_goal, whose=_STILL_TO_COME * (not has_goal))
 
     def scores(self, terms: Terms) -> Scores:
-        timed, solved = self._fitted.at(terms)
+        timed, solved, _ = self._fitted.at(terms)
         outlook = Outlook(timed, self._current.steps)
         onward = outlook.onward(solved)
         valuation = Valuation.of(self._evidence, onward, self._level)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
 
 from statevalue.counts.evidence import Evidence
 from statevalue.model.horizon import ChainWithin
@@ -19,31 +20,40 @@ from statevalue.questions.time_notes import notes_on_time
 if TYPE_CHECKING:
     from statevalue.model.types.valuation import FittedTypes
 
+# Types take long to fit, so the questions that are asked of one model share them.
+_KNOWN_TYPES: "WeakKeyDictionary[Evidence, dict[tuple[Types, float, bool], FittedTypes]]" = WeakKeyDictionary()
+_TYPES_KEPT = 3
+
 
 class Fitted(NamedTuple):
     """Evidence whose states are in order of label, with its chain solved for the longest horizon."""
 
     timed: InTime
     solved: Solved
+    known_types: "dict[tuple[Types, float, bool], FittedTypes]"
 
     def at(self, terms: Terms) -> "Fitted":
         """Take another horizon."""
         solved = self.solved
         if isinstance(solved, ChainWithin) and terms.horizon not in (None, solved.steps):
             solved = solved.with_steps(terms.horizon or 0)
-        return Fitted(replace(self.timed, terms=terms), solved)
+        return self._replace(timed=replace(self.timed, terms=terms), solved=solved)
 
     def types(self, types: Types) -> "FittedTypes | None":
         if not are_worth_fitting(self.timed.evidence, types):
             return None
         from statevalue.model.types.valuation import FittedTypes  # most runs never need it
 
-        return FittedTypes(self.timed.evidence, self.solved.chain, types)
+        terms = self.timed.terms
+        key = (types, terms.discount, terms.horizon is None)  # all that the chain depends on
+        if key not in self.known_types and len(self.known_types) >= _TYPES_KEPT:
+            self.known_types.clear()
+        return self.known_types.setdefault(key, FittedTypes(self.timed.evidence, self.solved.chain, types))
 
 
 def fit_evidence(evidence: Evidence, terms: Terms, options: SolverOptions) -> Fitted:
     timed = in_time(evidence.in_label_order(), terms)
-    return Fitted(timed, solve_in_time(timed, options))
+    return Fitted(timed, solve_in_time(timed, options), _KNOWN_TYPES.setdefault(evidence, {}))
 
 
 def likeliest_values(fitted: Fitted, level: float | None, types: Types) -> Estimate:
@@ -71,7 +81,7 @@ def likeliest_values(fitted: Fitted, level: float | None, types: Types) -> Estim
 def _for_one_horizon(
     fitted: Fitted, level: float | None, types: "FittedTypes | None", types_take_over: bool | None
 ) -> Estimate:
-    timed, solved = fitted
+    timed, solved, _ = fitted
     plain = Valuation.of(timed.evidence, solved, level)
     if types is None:
         return estimate_of(timed, solved, plain, level)

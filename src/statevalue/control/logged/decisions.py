@@ -215,7 +215,7 @@ class Decisions:
         if steps.sum() > _FEWEST_STEPS_TO_JUDGE and np.count_nonzero(steps == 1) > _MOST_STATES_SEEN_ONCE * steps.sum():
             raise InputError(
                 "Nearly every state is seen only once, so the log never shows two actions in the same one. If states "
-                "are measurements, value a policy with `--method lstd --tiles 6`, or group them into fewer."
+                "are measurements, value a policy with `--method lstd` and `--tiles 6`, or group them into fewer."
             )
 
     def _check_blanks(self) -> None:

@@ -62,7 +62,7 @@ def backtest(subject: Subject) -> Finding:
     gaps = discounts @ (actual - predicted)
     p_value = _p_value(subject, earlier.plain.chain, gaps, first, ~is_late, followed.horizon)
     figures = (
-        f"Over {plural(followed.horizon, 'step')} of the later part, episodes earned "
+        f"Over {plural(followed.horizon, 'step')} of the later part, episodes came to "
         f"{subject.about(float(discounts @ actual.mean(axis=1)))} each, where the earlier part predicted "
         f"{subject.about(float(discounts @ predicted.mean(axis=1)))}"
     )

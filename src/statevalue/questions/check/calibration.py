@@ -43,8 +43,8 @@ def calibration(subject: Subject) -> Finding:
     return judged(
         min(1.0, worst.p_value * len(misfits)),
         shift_by(subject, errors_from),
-        if_passed=f"{episodes} earn what was predicted, within the noise.",
-        if_failed=f"{episodes} earn about {subject.about(abs(worst.gap))} {direction} {worst.group} than predicted.",
+        if_passed=f"{episodes} come to what was predicted, within the noise.",
+        if_failed=f"{episodes} come to about {subject.about(abs(worst.gap))} {direction} {worst.group} than predicted.",
     )
 
 

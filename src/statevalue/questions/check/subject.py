@@ -50,7 +50,7 @@ class Subject:
         return cls(sampled, plain, found.chains, found.valuation)
 
     def about(self, value: float) -> str:
-        return about(value, is_chance=self.walks.states.absorbing.has_goal and self.discount == 1)
+        return about(value, is_chance=self.walks.states.absorbing.has_goal)
 
     @property
     def walks(self) -> Walks:

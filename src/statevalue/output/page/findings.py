@@ -1,0 +1,56 @@
+"""What a page has to show. Whatever the log does not allow is None or empty."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import polars as pl
+
+from statevalue._support.arrays import Floats
+from statevalue._support.summary import Summary
+from statevalue.logs.reckoning import Reckoning
+from statevalue.model.chain import FittedChain
+from statevalue.model.terms import Terms
+from statevalue.model.uncertainty import Interval
+from statevalue.output.answers import Attribution, Forecast
+from statevalue.output.estimate import Estimate
+from statevalue.output.policies import ActionValues
+from statevalue.output.scores import Scores
+from statevalue.output.segments import Segments
+
+
+class Setting(NamedTuple):
+    """What the log is about."""
+
+    terms: Terms
+    reckoning: Reckoning
+    goals: list[str]
+    terminals: list[str]  # the goals too
+    episode_columns: list[str]
+    is_of_paths: bool
+
+
+class Slider(NamedTuple):
+    lever: str  # "chance", "ending" or "pay"
+    states: list[str]  # for a chance, from and to
+    now: float | None
+    gains: dict[int, Interval]  # of a new episode, by the change in percent
+    first: int  # the change that is shown at first
+
+
+@dataclass
+class Findings:
+    setting: Setting
+    estimate: Estimate  # at the longest horizon
+    summary: Summary
+    command: str
+    segments: Segments | None = None
+    actions: ActionValues | None = None
+    chain: FittedChain | None = None  # its states are those of the estimate, in the same order
+    started: Floats | None = None  # how many episodes did, in each of them
+    checks: pl.DataFrame | None = None
+    backtest: pl.DataFrame | None = None
+    by_horizon: dict[int, Interval] = field(default_factory=dict)
+    scores: Scores | None = None
+    forecast: Forecast | None = None
+    attribution: Attribution | None = None
+    sliders: list[Slider] = field(default_factory=list)

@@ -1,0 +1,121 @@
+"""The answer in a sentence, and how far to trust it."""
+
+from typing import NamedTuple
+
+import polars as pl
+
+from statevalue._support.labels import text_of, to_python
+from statevalue.errors import InputError
+from statevalue.output.formatting import percent
+from statevalue.output.page.findings import Findings, Setting
+from statevalue.output.page.wording import Wording, listed, named
+from statevalue.output.policies import PolicyEstimate
+from statevalue.output.titles import discounting, extent_of
+
+_MUCH_IMPUTED = 0.1
+_FEW_EPISODES = 30
+
+
+class Opening(NamedTuple):
+    before: str
+    figure: str
+    after: str
+    trust: list[str]
+    is_in_doubt: bool
+
+
+def default_title(setting: Setting, wording: Wording) -> str:
+    if setting.goals:
+        return f"The chance of reaching {listed(setting.goals, 'or')}"
+    if setting.reckoning.measure is not None:
+        return f"How long {wording.nouns} last"
+    return f"Total {named(setting.reckoning.reward)} for each {wording.noun}"
+
+
+def opening_of(findings: Findings, wording: Wording) -> Opening:
+    estimate = findings.estimate
+    if estimate.has_several_episodes:
+        subject, answer = f"a new {wording.noun}", estimate.new_episode()
+        basis = wording.counted(estimate.episodes)
+    else:
+        valued = estimate.to_polars().drop_nulls("value").sort("visits", descending=True, maintain_order=True)
+        state, visits = to_python(valued["state"].head(1))[0], valued["visits"][0]
+        subject = f"a walk from the most visited state, {named(text_of(state))},"
+        answer = estimate.interval(state)
+        basis = f"{visits:,.0f} visits"
+    figure = wording.figure(answer.value, answer.lower, answer.upper)
+    before, after = _sentence(findings.setting, subject)
+    if isinstance(estimate, PolicyEstimate):
+        before = f"under the policy, {before}"
+    before = before[0].upper() + before[1:]
+
+    trust = [f"This rests on {basis}, and has no interval."]
+    if figure.interval:
+        interval = figure.interval + wording.affixes[1]
+        trust = [f"From {basis}, the true figure is {interval}, with {100 * estimate.level:g}% confidence."]
+    if isinstance(estimate, PolicyEstimate):
+        trust += _beside_the_logged(estimate, wording)
+    doubts = _doubts(findings, wording)
+    return Opening(before, figure.value, after, trust + (doubts or _what_passed(findings.checks)), bool(doubts))
+
+
+def _sentence(setting: Setting, subject: str) -> tuple[str, str]:
+    """Return what goes before the figure, and after it. Whether more is better, only the reader knows."""
+    terms, reckoning = setting.terms.each()[0], setting.reckoning
+    discounted = "" if terms.discount == 1 else f", {discounting(terms, reckoning)}"
+    if setting.goals:
+        extent = extent_of(terms, reckoning, "within", "move")
+        goal = f"{listed(setting.goals, 'or')}{f' {extent}' if extent else ''}"
+        return f"{subject} reaches {goal} with a chance of", f"{discounted}."
+    extent = extent_of(terms, reckoning, "over the first", "step")
+    if reckoning.measure is None:
+        ending = f" {extent}" if extent else ""
+        return f"the expected total {named(reckoning.reward)} for {subject} is", f"{ending}{discounted}."
+    end = f"to reach {listed(setting.terminals, 'or')}" if setting.terminals else "to end"
+    return f"{subject} takes", f" on average {end}{f', counted {extent}' if extent else ''}{discounted}."
+
+
+def _beside_the_logged(estimate: PolicyEstimate, wording: Wording) -> list[str]:
+    try:
+        logged, gain = estimate.as_logged(), estimate.gain()
+    except InputError:
+        return []
+    gap = wording.gap(gain.value, gain.lower, gain.upper)
+    verdict = "which could be chance" if gain.lower <= 0 <= gain.upper else "which is beyond chance"
+    sentence = f"As logged it is {wording.figure(logged.value, logged.lower, logged.upper).value}, so the policy makes"
+    return [
+        f"{sentence} a difference of {gap.value}" + (f" ({gap.interval}), {verdict}." if gap.interval else "."),
+        f"This assumes that {estimate.summary.facts['Assumes']}.",
+    ]
+
+
+def _doubts(findings: Findings, wording: Wording) -> list[str]:
+    doubts = []
+    estimate = findings.estimate
+    failed = pl.DataFrame() if findings.checks is None else findings.checks.filter(verdict="fail")
+    if len(failed):
+        of_answer = failed.filter(effect_on="new episode")
+        what = "this figure" if len(of_answer) else "the states' own figures"
+        effect = (of_answer if len(of_answer) else failed)["effect"].max()
+        size = f" by about {wording.gap(effect).value.removeprefix('+')}" if isinstance(effect, float) else ""
+        count = "a check of the model" if len(failed) == 1 else f"{len(failed)} checks of the model"
+        doubts.append(f"Take care: {count} failed, and {what} may be off{size}.")
+    table = estimate.to_polars().drop_nulls("imputed")
+    imputed = float((table["imputed"] * table["visits"]).sum()) / (float(table["visits"].sum()) or 1.0)
+    if imputed > _MUCH_IMPUTED:
+        doubts.append(f"About {percent(imputed)} of a typical figure is filled in where the log runs out.")
+    if 1 < estimate.episodes < _FEW_EPISODES:
+        doubts.append(f"So few {wording.nouns} give only a rough idea.")
+    return doubts
+
+
+def _what_passed(checks: pl.DataFrame | None) -> list[str]:
+    if checks is None:
+        return []
+    made = checks.filter(pl.col("verdict") != "too little data")
+    if not len(made):
+        return ["The log does not allow the model to be checked."]
+    count = "The one check that the log allows" if len(made) == 1 else f"The model's {len(made)} checks"
+    if (made["verdict"] == "pass").all():
+        return [f"{count} found no fault."]
+    return [f"{count} found no fault large enough to matter."]

@@ -1,0 +1,199 @@
+"""Turns each finding into what its section of the page shows."""
+
+import math
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from statevalue._support.labels import as_text, name_of
+from statevalue.model.uncertainty import Interval
+from statevalue.output.answers import Attribution, Forecast
+from statevalue.output.estimate import Estimate
+from statevalue.output.formatting import about, spelled
+from statevalue.output.page.charts import Dots, Lines, dots_of, lines_of
+from statevalue.output.page.findings import Setting, Slider
+from statevalue.output.page.standing import standing_of
+from statevalue.output.page.wording import Spelled, Wording, listed, named
+from statevalue.output.policies import ActionValues
+from statevalue.output.segments import Segments
+
+_DRAWN = 24
+_STANDOUTS_ADDED = 3  # on each side
+_EFFECTS_DRAWN = 10
+_QUESTION_OF_CHECK = {
+    "markov": "Does the state say all that matters?",
+    "stationary": "Has the process stayed the same?",
+    "calibration": "Do predictions match what happened?",
+    "backtest": "Would it have foreseen the later part?",
+}
+
+
+class Ranking(NamedTuple):
+    verdict: str
+    chart: Dots
+    in_all: int
+    has_standouts: bool
+
+
+def ranking_of(table: pl.DataFrame, wording: Wording, level: float, kind: str) -> Ranking | None:
+    """Take `label,value,stderr,lower,upper,visits`, with the most visited first. `kind` is what a row is."""
+    if table.is_empty():
+        return None
+    standing = standing_of(table, level)
+    table = table.with_columns(side=standing.side)
+    # Of those that stand out, the first is the one whose interval does most.
+    above = table.filter(side=1).sort("lower", descending=True, maintain_order=True)
+    below = table.filter(side=-1).sort("upper", maintain_order=True)
+    sentences = []
+    others = above
+    if standing.highest is not None:
+        highest = table["label"][standing.highest]
+        sentences.append(f"{named(highest)} is the highest.")
+        others = above.filter(pl.col("label") != highest)
+    for own, side in ((others, "above"), (below, "below")):
+        if len(own):
+            names = listed(own["label"].to_list(), most=_STANDOUTS_ADDED)
+            too = " too" * (side == "above" and standing.highest is not None)
+            sentences.append(f"{names} {'is' if len(own) == 1 else 'are'} clearly {side} average{too}.")
+    if standing.judged < 2:
+        sentences = [f"There is too little data to say whether any {kind} stands out."] * (len(table) > 1)
+    elif not sentences:
+        sentences = [f"No {kind} stands out. Among {len(table):,}, gaps like these can come by chance."]
+
+    shown = pl.concat([above.head(_STANDOUTS_ADDED), below.head(_STANDOUTS_ADDED), table.head(_DRAWN)])
+    shown = shown.unique("label", keep="first", maintain_order=True).head(_DRAWN)
+    has_standouts = bool(standing.side.any())
+    if has_standouts:  # otherwise an order by value would suggest a winner
+        shown = shown.sort("value", descending=True, maintain_order=True)
+    return Ranking(" ".join(sentences), dots_of(shown, wording, standing.average), len(table), has_standouts)
+
+
+def segments_table(segments: Segments) -> pl.DataFrame:
+    rows = []
+    for label in segments:
+        estimate = segments[label]
+        if estimate.has_several_episodes:
+            new = estimate.new_episode()
+            name = "(blank)" if label is None else name_of(label)
+            rows.append((name, new.value, new.stderr, new.lower, new.upper, estimate.episodes))
+    table = pl.DataFrame(rows, ["label", "value", "stderr", "lower", "upper", "visits"], orient="row")
+    return table.sort("visits", descending=True, maintain_order=True)
+
+
+def growth_of(by_horizon: dict[int, Interval], wording: Wording) -> Lines | None:
+    if len(by_horizon) < 2:
+        return None
+    rows = [(each.value, each.lower, each.upper) for each in by_horizon.values()]
+    return lines_of(
+        list(by_horizon), {"Expected": pl.DataFrame(rows, ["value", "lower", "upper"], orient="row")}, wording
+    )
+
+
+class Outlook(NamedTuple):
+    total: Spelled
+    still_going: float
+    rewards: Lines
+    episodes: Lines | None  # None if none ends
+
+
+def outlook_of(forecast: Forecast, wording: Wording) -> Outlook:
+    totals = forecast.totals.to_polars()
+
+    def lines(name: str, own: Wording) -> Lines:
+        table = totals.select(value=name, lower=f"{name}_lower", upper=f"{name}_upper")
+        return lines_of(totals["step"].to_list(), {"Expected": table}, own)
+
+    total = wording.of_totals.figure(forecast.total.value, forecast.total.lower, forecast.total.upper)
+    episodes = lines("episodes", wording.of_counts)
+    some_end = totals["episodes"][-1] < totals["episodes"][0] * (1 - 1e-9)
+    rewards = lines("reward", wording.of_totals)
+    return Outlook(total, totals["episodes"][-1], rewards, episodes if some_end else None)
+
+
+def backtest_of(by_step: pl.DataFrame, wording: Wording) -> Lines | None:
+    if len(by_step) < 2:
+        return None
+    none = pl.lit(None, pl.Float64)
+    tables = {name.title(): by_step.select(value=name, lower=none, upper=none) for name in ("predicted", "actual")}
+    return lines_of(by_step["step"].to_list(), tables, wording)
+
+
+def removals_of(attribution: Attribution, wording: Wording) -> Dots:
+    table = attribution.to_polars().sort("removal_effect", descending=True, maintain_order=True).head(_EFFECTS_DRAWN)
+    table = table.select("lower", "upper", label=as_text(table["state"]), value="removal_effect")
+    return dots_of(table, wording.of_shares, has_zero=True)
+
+
+def type_rows(estimate: Estimate, wording: Wording) -> list[tuple[str, str, str]]:
+    return [
+        (
+            f"{each.share:.0%}",
+            "" if math.isnan(each.lifetime) else f"{about(each.lifetime)} {wording.steps}",
+            wording.figure(each.value).value,
+        )
+        for each in estimate.types
+    ]
+
+
+def action_rows(actions: ActionValues, wording: Wording) -> list[tuple[str, str, Spelled, Spelled]]:
+    table = actions.preview(2 * _DRAWN)[0].drop_nulls("value")
+    figures = table["value", "lower", "upper", "advantage", "advantage_lower", "advantage_upper"].fill_null(math.nan)
+    names = (spelled(table[name].alias("state"), table) for name in ("state", "action"))
+    return [
+        (state, action, wording.figure(*row[:3]), wording.gap(*row[3:]))
+        for state, action, row in zip(*names, figures.rows(), strict=True)
+    ]
+
+
+def check_rows(checks: pl.DataFrame, wording: Wording) -> list[dict[str, Any]]:
+    return [
+        row | {"question": _QUESTION_OF_CHECK[row["check"]], "sentence": wording.in_own_words(row["sentence"])}
+        for row in checks.to_dicts()
+    ]
+
+
+class Stop(NamedTuple):
+    """One position of a slider."""
+
+    change: str
+    lever: str
+    value: str
+    gap: str
+
+
+class SliderView(NamedTuple):
+    name: str
+    stops: list[Stop]
+    first: int
+
+
+def slider_view(slider: Slider, setting: Setting, worth: Interval, wording: Wording) -> SliderView:
+    names = list(map(named, slider.states))
+    name = f"The chance of ending at {names[0]}"
+    of_lever = wording.of_shares
+    if slider.lever == "chance":
+        name = f"The chance of going from {names[0]} to {names[1]}"
+    if slider.lever == "chance" and names[0] == names[1]:
+        name = f"The chance of staying in {names[0]}"
+    if slider.lever == "pay":
+        amount = "The time" if setting.reckoning.measure else named(setting.reckoning.reward)
+        name, of_lever = f"{amount} for each {wording.step} in {names[0]}", wording
+
+    stops = []
+    changes = sorted([*slider.gains, 0])
+    for change in changes:
+        gain = slider.gains.get(change, Interval(0.0, 0.0, 0.0, 0.0, worth.level))
+        lever = ""
+        if slider.now is not None:
+            lever = of_lever.figure(slider.now).value
+        if slider.now is not None and change:
+            lever += f" → {of_lever.figure(slider.now * (1 + change / 100)).value}"
+        reach = (worth.upper - worth.lower) / 2
+        if 0 < abs(gain.value) < reach / 10:  # one more digit, or the change would not show
+            reach /= 10
+        changed = worth.value + gain.value
+        value = wording.figure(changed, changed - reach, changed + reach).value
+        gap = wording.gap(gain.value, gain.lower, gain.upper)
+        spelled_gap = gap.value + (f" ({gap.interval})" if gap.interval else "") if change else "as today"
+        stops.append(Stop(f"{change:+}%".replace("-", "−") if change else "no change", lever, value, spelled_gap))
+    return SliderView(name, stops, changes.index(slider.first))

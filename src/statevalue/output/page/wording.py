@@ -1,0 +1,145 @@
+"""Spells figures in the user's units, and calls episodes what the log does."""
+
+import math
+import re
+import unicodedata
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from statevalue._support.digits import places_for, to_places
+from statevalue.logs.reckoning import CONVERSION
+from statevalue.output.formatting import about, printable, shortened
+from statevalue.output.page.findings import Setting
+
+_OWN_NAMES = {CONVERSION: "conversion", "reward": "reward"}  # which are not the user's
+_NO_NOUNS = {"id", "no", "nr", "num", "number", "key", "code", "uuid", "uid", "name", "ref", "idx", "index"}
+
+
+class Spelled(NamedTuple):
+    value: str
+    interval: str  # empty if there is none
+
+
+@dataclass(frozen=True)
+class Wording:
+    noun: str  # for one episode
+    unit: str
+    is_chance: bool
+    step: str
+
+    @classmethod
+    def of(cls, setting: Setting, unit: str | None, *, is_chance: bool) -> Self:
+        reckoning = setting.reckoning
+        step = "step" if reckoning.every is None else reckoning.every.name
+        span = reckoning.per or reckoning.every
+        if unit is None and reckoning.measure == "time" and span is not None and span.unit is not None:
+            unit = span.counted()
+        if unit is None and reckoning.measure == "steps":
+            unit = _plural(step)
+        return cls(_noun_of(setting), printable(unit or "").strip(), is_chance, step)
+
+    @property
+    def nouns(self) -> str:
+        return _plural(self.noun)
+
+    @property
+    def steps(self) -> str:
+        return _plural(self.step)
+
+    @property
+    def of_totals(self) -> Self:
+        """A sum of chances is a number of episodes."""
+        return replace(self, is_chance=False)
+
+    @property
+    def of_counts(self) -> Self:
+        return replace(self, is_chance=False, unit="")
+
+    @property
+    def of_shares(self) -> Self:
+        return replace(self, is_chance=True)
+
+    @property
+    def affixes(self) -> tuple[str, str]:
+        """A currency's sign goes before a number, and any other unit after it."""
+        if self.is_chance or not self.unit:
+            return "", ""
+        if unicodedata.category(self.unit[-1]) == "Sc":
+            return self.unit, ""
+        return "", self.unit if self.unit == "%" else f" {self.unit}"
+
+    def counted(self, number: float) -> str:
+        return f"{number:,.0f} {self.noun if number == 1 else self.nouns}"
+
+    def figure(self, value: float, lower: float | None = None, upper: float | None = None) -> Spelled:
+        places = None if lower is None or upper is None else places_for(value, lower, upper, is_chance=self.is_chance)
+        if places is None or lower is None or upper is None:
+            return Spelled(self._with_unit(about(value, is_chance=self.is_chance)), "")
+        own, low, high = (to_places(each, places, is_chance=self.is_chance) for each in (value, lower, upper))
+        return Spelled(self._with_unit(own), f"{self._signed(low)} to {self._signed(high)}")
+
+    def gap(self, value: float, lower: float = math.nan, upper: float = math.nan) -> Spelled:
+        """Spell a difference, with its sign. One between chances is in points."""
+        if self.is_chance:
+            return replace(self, is_chance=False, unit="points").gap(100 * value, 100 * lower, 100 * upper)
+        spelled = self.figure(value, lower, upper)
+        return spelled._replace(value="+" * (value > 0) + spelled.value)
+
+    def tick(self, number: float) -> str:
+        if self.is_chance:
+            return f"{100 * number:.10g}%"
+        return self._signed(f"{number + 0.0:,.10g}")
+
+    def in_own_words(self, sentence: str) -> str:
+        """Leave options and quoted labels alone."""
+        article = "n" * (self.noun[0] in "aeio")
+        sentence = re.sub(r"\b([Aa])n (?=episode\b)", rf"\1{article} ", sentence)
+
+        def swapped(found: re.Match[str]) -> str:
+            if found[1] is None:
+                return found[0]
+            noun = self.nouns if found[2] else self.noun
+            return noun.capitalize() if found[1] == "E" else noun
+
+        return re.sub(r"(?<!\w)'[^']*'|--\S+|\b([Ee])pisode(s?)\b", swapped, sentence)
+
+    def _signed(self, digits: str) -> str:
+        sign = "−" * digits.startswith("-")
+        if self.affixes[0] and re.search(r"\.\d$", digits):  # no one writes $2.5
+            digits += "0"
+        return f"{sign}{self.affixes[0]}{digits.removeprefix('-')}"
+
+    def _with_unit(self, digits: str) -> str:
+        return self._signed(digits) + self.affixes[1]
+
+
+def named(label: str) -> str:
+    if label in _OWN_NAMES:
+        return _OWN_NAMES[label]
+    return f"“{shortened(label, 40)}”"
+
+
+def listed(labels: list[str], word: str = "and", most: int = 4) -> str:
+    names = list(map(named, labels[:most]))
+    if len(labels) > most:
+        names[-1] = f"{len(labels) - most + 1:,} more"
+    return f" {word} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _noun_of(setting: Setting) -> str:
+    """Columns such as customer_id, CustomerId and "Ticket No." name one."""
+    if setting.is_of_paths:
+        return "journey"
+    if len(setting.episode_columns) != 1:
+        return "episode"
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\s_.#-]+", " ", setting.episode_columns[0])
+    noun = " ".join(word for word in spaced.lower().split() if word not in _NO_NOUNS)
+    is_a_word = re.fullmatch(r"([a-z]{3,} )?[a-z]{3,}", noun) and not re.search(r"(id|[^s]s)$", noun)
+    return noun if is_a_word else "episode"
+
+
+def _plural(noun: str) -> str:
+    first, of, rest = noun.partition(" of ")
+    if re.search(r"[^aeiou]y$", first):
+        return f"{first[:-1]}ies{of}{rest}"
+    return f"{first}{'es' if first.endswith(('s', 'x', 'ch', 'sh')) else 's'}{of}{rest}"

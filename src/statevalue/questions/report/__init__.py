@@ -1,0 +1,1 @@
+"""`report`: everything about one log, on one page that works offline."""

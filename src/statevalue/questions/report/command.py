@@ -1,0 +1,43 @@
+"""Spells the command that makes a report again. The page is passed on, so files go without their folders."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from statevalue.errors import option_of
+from statevalue.logs.origin import Origin
+from statevalue.model.uncertainty import LEVEL
+
+_DEFAULTS: dict[str, object] = {"types": "auto", "level": LEVEL, "stderr": True, "by_action": False}
+_FILES = ("output", "policy", "features")
+_PAIRS = ("difference", "prior")
+
+
+def command_of(origin: Origin, keywords: Mapping[str, object]) -> str:
+    given = {name: each for name, each in keywords.items() if each is not None}
+    options: dict[str, object] = {name: given.pop(name) for name in ("discount", "horizon") if name in given}
+    options |= origin.options.as_keywords() | given
+    words = ["statevalue", "report", *([path.resolve().name for path in origin.paths] or ["LOG"])]
+    for name, setting in options.items():
+        if name not in _DEFAULTS or setting != _DEFAULTS[name]:
+            words += _words_of(name, setting)
+    return shlex.join(words)
+
+
+def _words_of(name: str, setting: object) -> list[str]:
+    option = option_of(name)
+    if name == "stderr":
+        return ["--no-stderr"]
+    if name in _FILES:
+        return [option, Path(setting).name if isinstance(setting, str | os.PathLike) else "FILE"]
+    if isinstance(setting, bool):
+        return [option] if setting else []
+    texts = list(map(_text_of, setting if isinstance(setting, list | tuple | range) else [setting]))
+    if name in _PAIRS:
+        return [option, *texts]
+    return [word for text in texts for word in (option, text)]
+
+
+def _text_of(setting: object) -> str:
+    return f"{setting:.15g}" if isinstance(setting, float) else str(setting)

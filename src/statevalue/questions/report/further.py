@@ -1,0 +1,105 @@
+"""Asks the fitted chain each further question that the log allows."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from statevalue.counts.evidence import Evidence
+from statevalue.errors import InputError
+from statevalue.model.flows import moved_on
+from statevalue.model.uncertainty import Interval
+from statevalue.output.estimate import Estimate
+from statevalue.output.page.findings import Findings
+from statevalue.questions.attribute import attribution_of
+from statevalue.questions.check.verdicts import checks_on
+from statevalue.questions.forecast import Ahead, forecast_of
+from statevalue.questions.inquiry import Asked, Inquiry
+from statevalue.questions.report.sliders import sliders_of
+from statevalue.questions.score import scores_of
+from statevalue.questions.values import fit_evidence, likeliest_values
+
+_STEPS_AHEAD = 12
+_LONGEST_AHEAD = 120
+_FEW_OPEN = 0.01
+_POINTS = 12  # of the curve by horizon
+_POINTS_WITH_TYPES = 4
+_NEARLY_ALL = 0.9  # of a new episode's steps
+_LONGEST_CURVE = 240
+# Beyond these, the further questions have no intervals, and fewer are asked.
+_MANY_STATES = 2_000
+_MANY_TRANSITIONS = 100_000
+_MANY_STEPS = 1_000_000  # beyond which their intervals come from the log's sample
+
+
+def add_further(findings: Findings, evidence: Evidence, whole: Estimate, asked: Asked) -> None:
+    """`whole` has all the horizons that were asked for. A question that is refused is left out."""
+    terms = findings.setting.terms.each()[0]
+    is_large = len(evidence.states) > _MANY_STATES or len(evidence.transitions) > _MANY_TRANSITIONS
+    fitted = fit_evidence(evidence, terms, asked.solving)
+    findings.chain = fitted.solved.chain.undiscounted().with_loops_open()
+    starts = fitted.timed.evidence.starts()
+    findings.started = np.zeros(len(findings.estimate)) if starts is None else starts.count
+    checks = checks_on(fitted.timed, findings.estimate, asked.types)
+    findings.checks, findings.backtest = checks.to_polars(), checks.backtest
+    findings.summary.facts |= {
+        name: fact for name, fact in checks.summary.facts.items() if name not in whole.summary.facts
+    }
+
+    if evidence.transitions.count.sum() > _MANY_STEPS and evidence.sample is not None:
+        evidence = replace(evidence, log=None)
+    if is_large:
+        asked = replace(asked, level=None)
+    is_of_time = evidence.reckoning.measure == "time" and evidence.reckoning.every is None  # steps then say little
+    if _has_a_present(evidence, findings.estimate):
+        with suppress(InputError):
+            findings.scores = scores_of(evidence, terms, asked.level, asked.types, asked.solving)
+            if not is_of_time:
+                steps = min(max(terms.horizon or _STEPS_AHEAD, 2), _LONGEST_AHEAD)
+                findings.forecast = forecast_of(evidence, Ahead(steps, 0.0, None), asked)
+    if not findings.estimate.has_several_episodes:
+        return
+    with suppress(InputError):
+        inquiry = Inquiry(evidence, terms, asked)
+        if not is_of_time:
+            findings.by_horizon = _by_horizon(evidence, inquiry, whole, asked)
+        findings.sliders = sliders_of(inquiry, is_slow=is_large)
+    reckoning = evidence.reckoning
+    if not (is_large or reckoning.measure or reckoning.is_of_purchases):  # no one could remove "bought last month"
+        with suppress(InputError):
+            findings.attribution = attribution_of(evidence, terms, [], asked)
+
+
+def _has_a_present(evidence: Evidence, estimate: Estimate) -> bool:
+    """In a log with no times, the odd episode that has not ended was only cut short."""
+    if evidence.current is None:
+        return False
+    return "time" in evidence.header.roles or len(evidence.current.ids) > _FEW_OPEN * estimate.episodes
+
+
+def _by_horizon(evidence: Evidence, inquiry: Inquiry, whole: Estimate, asked: Asked) -> dict[int, Interval]:
+    if not whole.horizons:
+        terms = inquiry.timed.terms
+        longest = terms.horizon or _steps_to_nearly_all(inquiry)
+        stride = -(-longest // (_POINTS_WITH_TYPES if whole.types else _POINTS))
+        horizons = tuple(sorted({1, *range(stride, longest, stride), longest}))
+        types = asked.types if terms.horizon else len(whole.types) or 1  # short horizons hardly show any
+        fitted = fit_evidence(evidence, replace(terms, horizons=horizons), asked.solving)
+        whole = likeliest_values(fitted, asked.level, types)
+    return {horizon: whole.at(horizon).new_episode() for horizon in whole.horizons}
+
+
+def _steps_to_nearly_all(inquiry: Inquiry) -> int:
+    """Return when a new episode has earned nearly all that it will."""
+    present = [inquiry.starts * part.of_new for part in inquiry.parts]
+
+    def to_come() -> float:
+        return sum(float(own @ np.abs(part.solved.values)) for own, part in zip(present, inquiry.parts, strict=True))
+
+    in_all = to_come()
+    for steps in range(1, _LONGEST_CURVE):
+        pairs = zip(present, inquiry.parts, strict=True)
+        present = [part.solved.discount * moved_on(part.solved.chain, own) for own, part in pairs]
+        if to_come() <= (1 - _NEARLY_ALL) * in_all:
+            return steps + 1
+    return _LONGEST_CURVE

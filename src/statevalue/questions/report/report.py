@@ -1,0 +1,78 @@
+"""Gathers what a page shows, and writes it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from statevalue._support.atomic import check_destination, replacing
+from statevalue._support.labels import as_text
+from statevalue._support.summary import Summary
+from statevalue.counts.evidence import Evidence
+from statevalue.errors import InputError, plural, quoted
+from statevalue.model.terms import Terms
+from statevalue.output.estimate import Estimate
+from statevalue.output.page.findings import Findings, Setting
+from statevalue.questions.report.command import command_of
+from statevalue.tables.kinds import FilePath
+
+_LONGEST_UNIT = 30
+
+
+@dataclass(frozen=True)
+class Report:
+    html: str
+    estimate: Estimate
+
+    @property
+    def summary(self) -> Summary:
+        return self.estimate.summary
+
+    def __repr__(self) -> str:
+        return f"<Report of {plural(len(self.estimate), 'state')}>"
+
+
+@dataclass(frozen=True)
+class Page:
+    output: FilePath | None
+    title: str | None
+    unit: str | None
+
+    def check(self, inputs: object) -> None:
+        for name, text in (("title", self.title), ("unit", self.unit)):
+            if not isinstance(text, str | None):
+                raise InputError(f"`--{name}` takes text, not {quoted(text)}.")
+        if len(self.unit or "") > _LONGEST_UNIT:
+            raise InputError(f"`--unit` goes beside every figure, so keep it to {_LONGEST_UNIT} characters.")
+        if self.output is None:
+            return
+        check_destination(Path(self.output), inputs)
+        if Path(self.output).suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"A report is a web page, so end the name of {self.output} in .html.")
+
+    def of(self, findings: Findings, estimate: Estimate) -> Report:
+        from statevalue.output.page.render import render  # only this job needs Jinja
+
+        html = render(findings, self.title, self.unit)
+        if self.output is not None:
+            with replacing(Path(self.output)) as file:
+                file.write(html.encode())
+        return Report(html, estimate)
+
+
+def findings_of(evidence: Evidence, terms: Terms, estimate: Estimate, keywords: Mapping[str, Any]) -> Findings:
+    log = evidence.whole_log()
+    states = evidence.states
+    goals, terminals = (
+        sorted(as_text(states.labels.filter(marked & evidence.listed)))
+        for marked in (states.absorbing.is_goal, states.absorbing.is_terminal)
+    )
+    episode_columns = evidence.header.roles.get("episode", [])
+    setting = Setting(terms, evidence.reckoning, goals, terminals, episode_columns, bool(log.origin.options.path))
+    longest = estimate.at(max(estimate.horizons)) if estimate.horizons else estimate
+
+    # The page is meant to be passed on, so what was read is told again without paths.
+    reading = log.overview.summary(len(longest), with_paths=False)
+    later_notes = [note for note in estimate.summary.notes if note not in evidence.summary.notes]
+    summary = Summary(estimate.summary.facts | {"Read": reading.facts["Read"]}, reading.notes + later_notes)
+    return Findings(setting, longest, summary, command_of(log.origin, keywords))

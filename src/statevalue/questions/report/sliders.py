@@ -1,0 +1,45 @@
+"""Works out each position of the page's sliders as `what-if` does, so that the two agree."""
+
+from contextlib import suppress
+from typing import Any
+
+from statevalue._support import progress
+from statevalue._support.labels import name_of
+from statevalue.errors import InputError
+from statevalue.output.page.findings import Slider
+from statevalue.questions.changes import changes_of
+from statevalue.questions.inquiry import Inquiry
+from statevalue.questions.levers import levers_of
+from statevalue.questions.what_if import effects_of
+
+_FIRST_PERCENT = 10  # in the direction that adds value or, for a time, that saves some
+_LEVERS = 5
+_PERCENTS = (-50, -40, -30, -20, -10, 10, 20, 30, 40, 50)
+_LEVERS_IF_SLOW = 3
+_PERCENTS_IF_SLOW = (-50, -10, 10, 50)
+
+
+def sliders_of(inquiry: Inquiry, *, is_slow: bool) -> list[Slider]:
+    levers = levers_of(inquiry.without_intervals()).to_polars().head(_LEVERS_IF_SLOW if is_slow else _LEVERS).to_dicts()
+    sliders = []
+    for number, lever in enumerate(levers):
+        progress.report("Levers", number / len(levers))
+        sliders.append(_slider(inquiry, lever, _PERCENTS_IF_SLOW if is_slow else _PERCENTS))
+    return [slider for slider in sliders if slider.gains]
+
+
+def _slider(inquiry: Inquiry, lever: dict[str, Any], percents: tuple[int, ...]) -> Slider:
+    kind = lever["lever"]
+    states = [lever["state"], lever["next_state"]] if kind == "chance" else [lever["state"]]
+    raises_value = 1 if lever["change"].startswith("+") else -1
+    first = -_FIRST_PERCENT * raises_value if inquiry.evidence.reckoning.measure else _FIRST_PERCENT * raises_value
+    # With hidden types, an interval takes a solve for each of many refits.
+    of_others = inquiry if inquiry.mixed is None else inquiry.without_intervals()
+    gains = {}
+    for percent in percents:
+        named = dict.fromkeys(["chance", "ending", "pay"]) | {kind: [[*states, f"{percent:+}%"]]}
+        with suppress(InputError):  # such as a chance that would pass 1
+            gains[percent] = effects_of(inquiry if percent == first else of_others, changes_of(**named)).new_episode()
+    # A plain state then names every history that ends in it, and those differ in their chances.
+    now = lever["now"] if inquiry.evidence.history == 1 else None
+    return Slider(kind, list(map(name_of, states)), now, gains, first if first in gains else 0)
