@@ -63,7 +63,9 @@ def mr_against_size():
     for size in (26, 101, 201, 501, 2001):
         chain = problems.boyan(4 * size - 3)
         log = chain.simulate(steps=200_000)
-        seconds, learner = best_time(lambda chain=chain, log=log: MR(discount=1, features=chain.features).fit(log))
+        seconds, learner = best_time(
+            lambda chain=chain, log=log: MR(discount=1, features=chain.features, initial=0).fit(log)
+        )
         each = seconds / len(log) * 1e9
         print_row(f"{size:,}", f"{each:,.0f}", f"{each / size:.1f}", learner.exact_solves)
 

@@ -71,5 +71,5 @@ def test_the_soccer_picture(data, tmp_path):
 
 
 def test_the_help_lists_each_command_once_under_a_job(cli):
-    listed = re.findall(r"^  ([a-z-]+) {2,}[A-Z]", cli("--help").out, re.M)
+    listed = re.findall(r"^  ([a-z][a-z-]+) {2,}[A-Z]", cli("--help").out, re.M)
     assert sorted(listed) == sorted(app.commands)
