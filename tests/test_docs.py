@@ -13,7 +13,7 @@ from conftest import ROOT
 import statevalue
 from statevalue.cli.app import app
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.M | re.S)
 
 
@@ -33,8 +33,10 @@ def test_commands_and_code_run(page, cli, tmp_path):
 
 def test_the_readme_shows_what_the_example_prints():
     shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
-    printed = repr(statevalue.estimate(ROOT / "examples" / "subscribers.csv", discount=1))
-    assert [line.split() for line in shown.splitlines()[2:7]] == [line.split() for line in printed.splitlines()[2:7]]
+    columns = {"episode": "Customer ID", "time": "Invoice date", "state": "Plan", "reward": "Amount"}
+    printed = repr(statevalue.estimate(ROOT / "examples" / "payments.csv", discount=1, ends_after="31d", **columns))
+    lines = [line.split() for line in shown.splitlines()[2:] if line]
+    assert lines == [line.replace(":", "").split() for line in printed.splitlines()[2:6]]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

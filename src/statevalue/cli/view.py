@@ -50,7 +50,7 @@ def show_table(result: Tabular) -> None:
     from rich.text import Text
 
     rows, left_out = result.preview()
-    columns = [column.padded() for column in shown_columns(rows, values_are_chances=result.is_chance)]
+    columns = [column.padded() for column in shown_columns(rows, result.chance_columns)]
     console = Console()
     fitting = _fitting(columns, console.width)
     if fitting < len(columns):

@@ -1,5 +1,6 @@
 """The results of the questions about a whole chain."""
 
+from collections.abc import Collection
 from copy import copy
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -158,6 +159,11 @@ class ChainTable(Answer):
     ) -> None:
         super().__init__(table, summary, title, level, types)
         self._terminals = terminals
+
+    @property
+    def chance_columns(self) -> Collection[str]:
+        is_square = self._table is not self._drawn
+        return self._table.columns if is_square else ()
 
     def square(self) -> "ChainTable":
         """Give the chances a row and a column for each state. A terminal state stays, and so does "(ended)"."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Literal, NamedTuple
 
 import polars as pl
@@ -14,7 +14,6 @@ _LONGEST_LABEL = 60
 # The first of these that a table has is what its bounds are of.
 _BOUNDED = ("difference", "removal_effect", "probability", "per_step", "value")
 _CHANCES = ("probability", "removal_effect", "share", "ending", "long_run")
-_IN_UNITS_OF_VALUE = ("value", "changed", "difference", "advantage", "effect")
 _LABELS = ("state", "next_state", "episode")
 
 
@@ -126,9 +125,9 @@ def _figure_of(name: str, table: pl.DataFrame) -> tuple[str, list[str]]:
     return figure, bounds if all(table.schema.get(bound) == pl.Float64 for bound in bounds) else []
 
 
-def _figures(column: pl.Series, table: pl.DataFrame, *, values_are_chances: bool) -> list[str]:
+def _figures(column: pl.Series, table: pl.DataFrame, chances: Collection[str]) -> list[str]:
     figure, bounds = _figure_of(column.name, table)
-    is_chance = figure in _CHANCES or (values_are_chances and figure in _IN_UNITS_OF_VALUE)
+    is_chance = figure in _CHANCES or figure in chances
     if column.name in ("value", "changed") and figure == "difference":  # whose bounds say nothing of them
         return _each_number(column, lambda number: about(number, is_chance=is_chance))
     form = number_format(table[figure])
@@ -147,7 +146,7 @@ def _figures(column: pl.Series, table: pl.DataFrame, *, values_are_chances: bool
     return cells
 
 
-def spelled(column: pl.Series, table: pl.DataFrame, *, values_are_chances: bool = False) -> list[str]:
+def spelled(column: pl.Series, table: pl.DataFrame, chances: Collection[str] = ()) -> list[str]:
     if column.name in _LABELS:
         return [shortened(text) for text in as_text(column).fill_null("")]
     if column.name in _SPELLING_OF_COLUMN and column.dtype.is_float():
@@ -160,7 +159,7 @@ def spelled(column: pl.Series, table: pl.DataFrame, *, values_are_chances: bool 
         return [printable(text) for text in as_text(column).fill_null("")]
     if column.dtype.is_integer():
         return _each_number(column, "{:,}".format)
-    return _figures(column, table, values_are_chances=values_are_chances)
+    return _figures(column, table, chances)
 
 
 def _with_points_in_line(cells: list[str]) -> list[str]:
@@ -168,13 +167,13 @@ def _with_points_in_line(cells: list[str]) -> list[str]:
     return [cell + " " * (max(after) - own) for cell, own in zip(cells, after, strict=True)]
 
 
-def shown_columns(table: pl.DataFrame, *, values_are_chances: bool) -> list[ShownColumn]:
-    """Spell the values, and each other column that is not empty."""
+def shown_columns(table: pl.DataFrame, chances: Collection[str]) -> list[ShownColumn]:
+    """Spell the values, and each other column that is not empty. `chances` names more columns of percentages."""
     shown = []
     for column in table:
         if column.name == "value" or column.null_count() < len(column):
             is_number = column.dtype.is_numeric() and column.name not in _LABELS
-            cells = spelled(column, table, values_are_chances=values_are_chances)
+            cells = spelled(column, table, chances)
             if is_number:
                 cells = _with_points_in_line(cells)
             shown.append(ShownColumn(printable(column.name), cells, is_number))

@@ -1,7 +1,7 @@
 """The value of each state, and what was read to get it."""
 
 import html
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Literal, Self, cast
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 ROWS_SHOWN = 25
 
+_IN_UNITS_OF_VALUE = ("value", "changed", "difference", "advantage", "effect")
+
 
 class Tabular:
     """A result that is a table with a summary. It prints well, in a console and in a notebook."""
@@ -35,6 +37,10 @@ class Tabular:
 
     def __len__(self) -> int:
         return self._table.height
+
+    @property
+    def chance_columns(self) -> Collection[str]:
+        return _IN_UNITS_OF_VALUE if self.is_chance else ()
 
     def to_polars(self) -> pl.DataFrame:
         return self._table.clone()
@@ -66,14 +72,14 @@ class Tabular:
 
     def __repr__(self) -> str:
         table, left_out = self.preview()
-        columns = [_padded_cells(column) for column in shown_columns(table, values_are_chances=self.is_chance)]
+        columns = [_padded_cells(column) for column in shown_columns(table, self.chance_columns)]
         rows = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
         lines = [self.title, *rows, left_out, str(self.summary)]
         return "\n".join(line for line in lines if line)
 
     def _repr_html_(self) -> str:
         table, left_out = self.preview()
-        columns = [_html_cells(column) for column in shown_columns(table, values_are_chances=self.is_chance)]
+        columns = [_html_cells(column) for column in shown_columns(table, self.chance_columns)]
         head, *rows = [f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True)]
         lines = [left_out, *str(self.summary).splitlines()]
         below = "<br>".join(html.escape(line) for line in lines if line)
