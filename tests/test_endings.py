@@ -5,6 +5,7 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 import pytest
+from conftest import ROOT
 from reference import values_of
 
 import statevalue
@@ -153,3 +154,8 @@ def test_next_states_spelled_unlike_states_are_refused():
     log = {"state": [f"s{i}" for i in range(30)], "next_state": [f"S{i}" for i in range(30)], "reward": [1] * 30}
     with pytest.raises(InputError, match="Hardly any next state"):
         statevalue.estimate(log, discount=0.9)
+
+
+def test_a_column_of_dates_is_offered_before_the_end_of_the_log_is_taken_for_an_ending(cli):
+    refused = cli("estimate", ROOT / "examples" / "payments.csv", "--discount", 1)
+    assert refused.err.strip().endswith("--time 'Invoice date' --ends-after 31d")

@@ -114,7 +114,7 @@ def test_a_new_episode_starts_at_its_earliest_row():
 def test_the_two_questions_on_the_command_line(estimate_text):
     log = "state,reward,terminated\n" + "A,10,1\nA,12,1\nB,1,1\nB,2,1\n" * 5
     outcome = estimate_text(log, "--discount", 1, "--difference", "A", "B", "--level", 0.9)
-    assert "'A' is worth more than 'B'; the first less the second is 9.5 (90% interval" in outcome.err
+    assert "'A' is worth more than 'B'; the difference is 9.5 (90% interval" in outcome.err
     assert "New episode: 6.2" in outcome.err
     assert estimate_text(log, "--discount", 1, "--no-stderr").table["stderr"].null_count() == 2
     estimate_text(log, "--discount", 1, "--difference", "A", "Z").assert_refused("'Z'")

@@ -139,8 +139,8 @@ def test_the_answer_is_in_the_users_words():
     log = {"Ticket No.": np.arange(200) // 2, "state": ["open", "late"] * 100, "cost": [10, 20, 10, 40] * 50}
     asked = {"episode": "Ticket No.", "discount": 1, "last_row": "ends"}
     report = statevalue.report(log, reward="cost", unit="£", **asked)
-    assert text_of(report, "answer") == "The expected total “cost” for a new ticket is £40.00."
-    assert text_of(report, "trust").startswith("From 100 tickets, the true figure is £38.")
+    assert text_of(report, "answer") == "The expected total “cost” for a new ticket is £40."
+    assert text_of(report, "trust").startswith("From 100 tickets, the true figure is £38 to £42,")
     assert text_of(statevalue.report(log, measure="steps", **asked), "answer").startswith(
         "A new ticket takes 2.00 steps"
     )
@@ -167,6 +167,30 @@ def test_a_goal_is_left_out_of_the_chart_and_its_last_page_is_in_the_flows():
     assert "buy" not in text_of(report, "values")
     assert "pay " in text_of(report, "flows")
     assert re.findall(r"“(\w+)”", text_of(report, "values")) == ["pay"]
+    assert not re.search(r"p\d", text_of(report, "levers") or "")
+
+
+def test_states_that_share_their_errors_can_still_differ():
+    random = np.random.default_rng(0)
+    lifetimes = random.geometric(0.05, 60)
+    episode = np.arange(60).repeat(lifetimes)
+    is_pro = random.random(len(episode)) < 0.5
+    log = {"episode": episode, "state": np.where(is_pro, "pro", "basic"), "reward": 10 + 60 * is_pro}
+    report = statevalue.report(log, discount=1, last_row="ends")
+    assert report.estimate.interval("pro").lower < report.estimate["basic"]
+    assert report.estimate.difference("pro", "basic").lower > 0
+    assert "“pro” is the highest" in text_of(report, "values")
+
+
+def test_the_page_claims_no_more_than_holds():
+    paths = {"path": ["open > done", "open", "open > late > done"] * 30}
+    asked = {"path": "path", "last_row": "ends"}
+    steps = statevalue.report(paths, terminal="done", measure="steps", discount=1, **asked)
+    assert text_of(steps, "answer").endswith("on average to end.")
+    assert "chance" not in text_of(statevalue.report(paths, goal="done", discount=0.5, **asked), "answer")
+    costs = pl.read_csv(SUBSCRIBERS).with_columns(pl.col("reward") - 12)
+    report = statevalue.report(costs, discount=1, stderr=False)
+    assert (text_of(report, "removals"), "too little data" in text_of(report, "values")) == (None, False)
 
 
 @pytest.mark.parametrize("visits", [12, 40, 500])

@@ -7,7 +7,7 @@ import numpy as np
 from statevalue._support.arrays import Floats
 
 _FINEST = 1e-9  # of a figure; an interval that is narrower is only rounding
-_SMALLEST, _LARGEST = 1e-7, 1e13  # with no exponent
+_SMALLEST, _LARGEST = 1e-7, 1e18  # with no exponent
 
 
 def each_places(value: Floats, lower: Floats, upper: Floats, *, is_chance: bool = False) -> Floats:

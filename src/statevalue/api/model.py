@@ -49,7 +49,7 @@ from statevalue.questions.credit import credit_of
 from statevalue.questions.forecast import Ahead, forecast_of
 from statevalue.questions.naming import Start
 from statevalue.questions.report.further import add_further
-from statevalue.questions.report.report import Page, Report, findings_of
+from statevalue.questions.report.report import Page, Report, add_segments, findings_of
 from statevalue.questions.score import scores_of
 from statevalue.questions.transitions import transitions_of
 from statevalue.questions.visits import visits_of
@@ -369,9 +369,9 @@ class Model:
 
         keywords = asked | {"title": title, "unit": unit, "output": output}
         findings = findings_of(self._evidence, Terms.of(discount, horizon), estimate, keywords)
-        findings.segments, findings.actions = segments, actions
-        if segments is not None and "Difference" in segments.summary.facts:
-            findings.summary.lead_with("Difference", segments.summary.facts["Difference"])
+        findings.actions = actions
+        if segments is not None:
+            add_segments(findings, segments, self._evidence)
         if asked.get("method") in (None, "ml") and asked.get("policy") is None:  # the other questions are of that chain
             further = asked_by(asked | {"types": 1} if asked.get("method") else asked)
             add_further(findings, self._evidence, estimate, further)

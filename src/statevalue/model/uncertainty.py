@@ -72,6 +72,14 @@ class Interval:
         value, lower, upper = (to_places(figure, places, is_chance=is_chance) for figure in figures)
         return f"{value} ({self.level * 100:g}% interval {lower} to {upper})"
 
+    def spelled_as_gap(self, *, is_chance: bool) -> str:
+        """A gap between chances is in points, since 2% would read as a proportion."""
+        if not is_chance:
+            return str(self)
+        in_points = replace(self, value=100 * self.value, lower=100 * self.lower, upper=100 * self.upper)
+        value, _, interval = str(in_points).partition(" ")
+        return f"{value} points {interval}".rstrip()
+
 
 class Bounds(NamedTuple):
     stderr: Floats

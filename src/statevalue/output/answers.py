@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from copy import copy
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
@@ -22,16 +23,18 @@ ENDED_LABEL = "(ended)"
 MOST_IN_A_SQUARE = 2000  # states
 
 
+@dataclass(eq=False, repr=False)
 class Answer(Tabular):
     _picture: ClassVar[str]  # the function of `answer_pictures` that draws it
 
-    def __init__(
-        self, table: pl.DataFrame, summary: Summary, title: str, level: float | None, types: list[HiddenType]
-    ) -> None:
-        super().__init__(table, summary, title)
-        self.level = level
-        self.types = types
-        self._drawn = table  # even if the table is given another shape
+    _table: pl.DataFrame
+    summary: Summary
+    title: str
+    level: float | None
+    types: list[HiddenType]
+
+    def __post_init__(self) -> None:
+        self._drawn = self._table  # even if the table is given another shape
 
     @public
     def plot(self, ax: "Axes | None" = None, *, most: int = 20) -> "Axes":
@@ -42,6 +45,7 @@ class Answer(Tabular):
         return drawn
 
 
+@dataclass(eq=False, repr=False)
 class Attribution(Answer, Keyed):
     """A table of `state,removal_effect,lower,upper,share,credited,first_touch,last_touch,even`, and the share's bounds.
 
@@ -51,40 +55,21 @@ class Attribution(Answer, Keyed):
     _picture = "draw_attribution"
     _figure = "removal_effect"
 
-    def __init__(
-        self,
-        table: pl.DataFrame,
-        summary: Summary,
-        title: str,
-        level: float | None,
-        types: list[HiddenType],
-        total: float,
-    ) -> None:
-        super().__init__(table, summary, title, level, types)
-        self.total = total
+    total: float
 
     def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
         table, left_out = super().preview(rows)
         return table.drop("share_lower", "share_upper"), left_out
 
 
+@dataclass(eq=False, repr=False)
 class WhatIf(Answer, Keyed):
     """A table of `state,value,changed,difference,lower,upper`. `what_if[state]` is a difference."""
 
     _picture = "draw_differences"
     _figure = "difference"
 
-    def __init__(
-        self,
-        table: pl.DataFrame,
-        summary: Summary,
-        title: str,
-        level: float | None,
-        types: list[HiddenType],
-        new_episode: Interval | None,
-    ) -> None:
-        super().__init__(table, summary, title, level, types)
-        self._new_episode = new_episode
+    _new_episode: Interval | None
 
     def new_episode(self) -> Interval:
         """What do the changes add to a new episode?"""
@@ -105,25 +90,19 @@ class Levers(WhatIf):
         raise InputError("No change was given, so this ranks the levers. Each row's difference is for a new episode.")
 
 
+@dataclass(eq=False, repr=False)
 class Forecast(Answer):
     """A table of `step,state,episodes,reward`, each with bounds.
 
     `totals` has a row for each step, and `total` is the reward of them all.
     """
 
-    def __init__(
-        self,
-        table: pl.DataFrame,
-        summary: Summary,
-        title: str,
-        level: float | None,
-        types: list[HiddenType],
-        total: Interval,
-        totals: pl.DataFrame,
-    ) -> None:
-        super().__init__(table, summary, title, level, types)
-        self.total = total
-        self.totals = Tabular(totals, summary, f"{title}, over all states")
+    total: Interval
+    _totals: pl.DataFrame
+
+    @property
+    def totals(self) -> Tabular:
+        return Tabular(self._totals, self.summary, f"{self.title}, over all states")
 
     @public
     def plot(
@@ -143,22 +122,13 @@ class Forecast(Answer):
         return totals[shown], f"These are totals over the states. The table has {len(self):,} rows, by step and state."
 
 
+@dataclass(eq=False, repr=False)
 class ChainTable(Answer):
     """A table of `state,next_state,probability,reward,terminated,count,lower,upper`."""
 
     _picture = "draw_chances"
 
-    def __init__(
-        self,
-        table: pl.DataFrame,
-        summary: Summary,
-        title: str,
-        level: float | None,
-        types: list[HiddenType],
-        terminals: pl.Series,
-    ) -> None:
-        super().__init__(table, summary, title, level, types)
-        self._terminals = terminals
+    _terminals: pl.Series
 
     @property
     def chance_columns(self) -> Collection[str]:
@@ -193,6 +163,7 @@ class ChainTable(Answer):
         return square
 
 
+@dataclass(eq=False, repr=False)
 class Visits(Answer, Keyed):
     """A table of `state,steps,ending,long_run`, each with bounds. `visits[state]` is its number of steps.
 
@@ -202,14 +173,4 @@ class Visits(Answer, Keyed):
     _picture = "draw_steps"
     _figure = "steps"
 
-    def __init__(
-        self,
-        table: pl.DataFrame,
-        summary: Summary,
-        title: str,
-        level: float | None,
-        types: list[HiddenType],
-        total: Interval,
-    ) -> None:
-        super().__init__(table, summary, title, level, types)
-        self.total = total
+    total: Interval

@@ -118,10 +118,19 @@ class Estimate(Result):
         """Is one state worth more than another? It is, at the result's level, if `lower` is above 0."""
         return self._uncertainty.difference(self._code_of(state), self._code_of(other), self._values, self.level)
 
+    def stderr_of_gaps(self, rows: Ints, weights: Floats) -> Floats:
+        """Return the errors of some rows' values less a mean of them. States share much of their errors."""
+
+        def gaps(probes: Floats) -> Floats:
+            own = probes[:, self._codes[rows]]
+            return np.asarray(own - (own @ weights)[:, None])
+
+        return np.asarray(np.max([account.mapped(gaps).stderr() for account in self._uncertainty.accounts], axis=0))
+
     def difference_in_words(self, state: Hashable, other: Hashable) -> str:
         found = self.difference(state, other)
-        gap = found.spelled(is_chance=self.is_chance)
-        return f"{quoted(state)} {verdict_on(found)} than {quoted(other)}; the first less the second is {gap}"
+        gap = found.spelled_as_gap(is_chance=self.is_chance)
+        return f"{quoted(state)} {verdict_on(found)} than {quoted(other)}; the difference is {gap}"
 
     @public
     def plot(self, ax: "Axes | None" = None, *, most: int = 25) -> "Axes":

@@ -51,7 +51,7 @@ def _escaped(character: str) -> str:
 
 def shortened(label: str, longest: int = _LONGEST_LABEL) -> str:
     if len(label) > longest:
-        label = label[: longest - 1] + "…"
+        label = f"{label[: longest // 2]}…{label[longest // 2 - longest + 1 :]}"  # addresses differ at their ends
     return printable(label)
 
 

@@ -30,7 +30,7 @@ class Comparison:
         if self.logged is not None and self.gain is not None:
             gain = self.gain.interval(level)
             facts["As logged"] = self.logged.interval(level).spelled(is_chance=is_chance)
-            facts["Gain"] = gain.spelled(is_chance=is_chance)
+            facts["Gain"] = gain.spelled_as_gap(is_chance=is_chance)
             if not np.isnan(gain.lower):
                 facts["Gain"] += f"; the policy {verdict_on(gain)} than the logged one"
         summary.facts = facts | {name: fact for name, fact in summary.facts.items() if name not in facts}

@@ -86,8 +86,8 @@ class Segments(Tabular):
         found = self.difference(segment, other)
         compared = f"A new episode of {_named(segment)} {verdict_on(found)} than one of {_named(other)}"
         horizons = self._one(segment).horizons
-        gap = found.spelled(is_chance=self.is_chance)
-        return f"{compared}{f' at horizon {max(horizons)}' if horizons else ''}; the first less the second is {gap}"
+        gap = found.spelled_as_gap(is_chance=self.is_chance)
+        return f"{compared}{f' at horizon {max(horizons)}' if horizons else ''}; the difference is {gap}"
 
     @public
     def plot(self, ax: "Axes | None" = None, *, most: int = 10) -> "Axes":

@@ -69,7 +69,7 @@ def effects_of(inquiry: Inquiry, changes: list[Change]) -> WhatIf:
     new_episode = None
     if np.isfinite(differences[of_new]):
         new_episode = Bounds(stderr, lower, upper).interval(differences, of_new, level)
-        gap = new_episode.spelled(is_chance=inquiry.is_chance)
+        gap = new_episode.spelled_as_gap(is_chance=inquiry.is_chance)
         moved = f"from {inquiry.about(values[of_new])} to {inquiry.about(changed[of_new])}, a difference of {gap}"
         facts = {"New episode": moved, **facts}
     summary = inquiry.summary(facts)

@@ -12,6 +12,7 @@ from statevalue.logs.doubts.doubt import Doubt, Findings, Parsed
 from statevalue.logs.gap import spelled_gap
 from statevalue.logs.inputs import Inputs
 from statevalue.logs.last_period import UNLIKELY
+from statevalue.logs.likely_columns import likely_dates
 from statevalue.logs.rows import ChosenRows, Rows
 from statevalue.logs.states import StateCoder
 from statevalue.logs.steps import ENDED, WENT_ON, Steps, weights_of
@@ -82,6 +83,19 @@ class LastRows(Doubt):
     def question(self, findings: Findings) -> Question | None:
         if not self._undecided:
             return None
+        return self._about_dates() or self._about_last_rows(findings)
+
+    def _about_dates(self) -> Question | None:
+        """Without them, the first choice would take the end of the log for the end of every episode."""
+        is_open = "time" not in self.inputs.roles and self.options.column_names("time") is None
+        dates = likely_dates(self.inputs.header.unused)
+        if not (is_open and dates and self.inputs.has_ids) or self._place:
+            return None
+        choices = [Choice("time", name, "this says when each row happened") for name in dates]
+        text = f"{quoted(dates[0])} may show which episodes were still going when the log stopped."
+        return Question(text, [*choices, Choice("time", "", "go by the order of the rows alone")])
+
+    def _about_last_rows(self, findings: Findings) -> Question:
         text = (
             "The log does not say whether episodes ended or were cut short: it has "
             f"{plural(self._undecided, 'last row')} with no word on what came next, such as one in state "

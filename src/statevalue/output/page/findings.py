@@ -25,6 +25,7 @@ class Setting(NamedTuple):
     reckoning: Reckoning
     goals: list[str]
     terminals: list[str]  # the goals too
+    ends_only_there: bool
     episode_columns: list[str]
     is_of_paths: bool
 
@@ -32,7 +33,7 @@ class Setting(NamedTuple):
 class Slider(NamedTuple):
     lever: str  # "chance", "ending" or "pay"
     states: list[str]  # for a chance, from and to
-    now: float | None
+    now: float
     gains: dict[int, Interval]  # of a new episode, by the change in percent
     first: int  # the change that is shown at first
 

@@ -8,7 +8,7 @@ from statevalue._support.labels import text_of, to_python
 from statevalue.errors import InputError
 from statevalue.output.formatting import percent
 from statevalue.output.page.findings import Findings, Setting
-from statevalue.output.page.wording import Wording, listed, named
+from statevalue.output.page.wording import Wording, amount_of, capitalised, listed, named
 from statevalue.output.policies import PolicyEstimate
 from statevalue.output.titles import discounting, extent_of
 
@@ -24,12 +24,13 @@ class Opening(NamedTuple):
     is_in_doubt: bool
 
 
-def default_title(setting: Setting, wording: Wording) -> str:
-    if setting.goals:
+def default_title(findings: Findings, wording: Wording) -> str:
+    setting = findings.setting
+    if wording.is_chance:
         return f"The chance of reaching {listed(setting.goals, 'or')}"
     if setting.reckoning.measure is not None:
         return f"How long {wording.nouns} last"
-    return f"Total {named(setting.reckoning.reward)} for each {wording.noun}"
+    return f"Total {amount_of(setting)} for each {wording.noun if findings.estimate.has_several_episodes else 'state'}"
 
 
 def opening_of(findings: Findings, wording: Wording) -> Opening:
@@ -47,15 +48,16 @@ def opening_of(findings: Findings, wording: Wording) -> Opening:
     before, after = _sentence(findings.setting, subject)
     if isinstance(estimate, PolicyEstimate):
         before = f"under the policy, {before}"
-    before = before[0].upper() + before[1:]
+    before = capitalised(before)
 
+    doubts = _doubts(findings, wording)
     trust = [f"This rests on {basis}, and has no interval."]
     if figure.interval:
         interval = figure.interval + wording.affixes[1]
-        trust = [f"From {basis}, the true figure is {interval}, with {100 * estimate.level:g}% confidence."]
+        claim = "chance alone would put it at" if doubts else "the true figure is"
+        trust = [f"From {basis}, {claim} {interval}, with {100 * estimate.level:g}% confidence."]
     if isinstance(estimate, PolicyEstimate):
         trust += _beside_the_logged(estimate, wording)
-    doubts = _doubts(findings, wording)
     return Opening(before, figure.value, after, trust + (doubts or _what_passed(findings.checks)), bool(doubts))
 
 
@@ -63,15 +65,15 @@ def _sentence(setting: Setting, subject: str) -> tuple[str, str]:
     """Return what goes before the figure, and after it. Whether more is better, only the reader knows."""
     terms, reckoning = setting.terms.each()[0], setting.reckoning
     discounted = "" if terms.discount == 1 else f", {discounting(terms, reckoning)}"
-    if setting.goals:
+    if terms.give_chances(has_goal=bool(setting.goals)):
         extent = extent_of(terms, reckoning, "within", "move")
         goal = f"{listed(setting.goals, 'or')}{f' {extent}' if extent else ''}"
-        return f"{subject} reaches {goal} with a chance of", f"{discounted}."
+        return f"{subject} reaches {goal} with a chance of", "."
     extent = extent_of(terms, reckoning, "over the first", "step")
     if reckoning.measure is None:
         ending = f" {extent}" if extent else ""
-        return f"the expected total {named(reckoning.reward)} for {subject} is", f"{ending}{discounted}."
-    end = f"to reach {listed(setting.terminals, 'or')}" if setting.terminals else "to end"
+        return f"the expected total {amount_of(setting)} for {subject} is", f"{ending}{discounted}."
+    end = f"to reach {listed(setting.terminals, 'or')}" if setting.ends_only_there else "to end"
     return f"{subject} takes", f" on average {end}{f', counted {extent}' if extent else ''}{discounted}."
 
 
@@ -111,7 +113,7 @@ def _doubts(findings: Findings, wording: Wording) -> list[str]:
 
 def _what_passed(checks: pl.DataFrame | None) -> list[str]:
     if checks is None:
-        return []
+        return ["The checks of the model do not apply to these options."]
     made = checks.filter(pl.col("verdict") != "too little data")
     if not len(made):
         return ["The log does not allow the model to be checked."]

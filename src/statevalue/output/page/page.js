@@ -16,7 +16,6 @@ function stateButton(row) {
 }
 
 function toPlaces(number, places) {
-  if (places === null) return number.toLocaleString("en", { maximumSignificantDigits: 4 });
   if (places > 10) return number.toPrecision(3);
   const unit = 10 ** -places, decimals = Math.max(places, 0);
   const digits = { minimumFractionDigits: decimals, maximumFractionDigits: decimals };
@@ -26,15 +25,15 @@ function toPlaces(number, places) {
 function asPercent(share, places) {
   const text = toPlaces(100 * share, places), unit = 10 ** -places;
   if (share > 0 && Number(text) === 0) return `<${toPlaces(unit, places)}%`;
-  if (share < 1 && Number(text) === 100 && places !== null) return `>${toPlaces(100 - unit, places)}%`;
+  if (share < 1 && Number(text) === 100) return `>${toPlaces(100 - unit, places)}%`;
   return `${text}%`;
 }
 
 function figure(key, row, after = "") {
   const number = columns[key][row], places = columns.places[row];
-  if (number === null || (places === null && key !== "value")) return "";
-  if (data.isChance) return asPercent(number, places === null ? null : Math.max(places, 0));
-  const text = toPlaces(number, places).replace(/\.\d$/, cents => data.affixes[0] ? `${cents}0` : cents);
+  if (number === null || (key !== "value" && columns.lower[row] === columns.upper[row])) return "";
+  if (data.isChance) return asPercent(number, Math.max(places, 0));
+  const text = toPlaces(number, places);
   return (text.startsWith("-") ? "−" : "") + data.affixes[0] + text.replace(/^-/, "") + after;
 }
 

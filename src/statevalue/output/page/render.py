@@ -3,7 +3,8 @@
 import jinja2
 import polars as pl
 
-from statevalue._support.digits import each_places, to_places
+from statevalue._support.arrays import Floats, Ints
+from statevalue._support.digits import to_places
 from statevalue._support.labels import as_text
 from statevalue.errors import for_terminal
 from statevalue.output.formatting import percent, printable
@@ -11,7 +12,7 @@ from statevalue.output.page import sections
 from statevalue.output.page.findings import Findings
 from statevalue.output.page.flows import Flows
 from statevalue.output.page.opening import default_title, opening_of
-from statevalue.output.page.wording import Wording, listed, named
+from statevalue.output.page.wording import Wording, amount_of, capitalised, listed, named
 
 _STATES_IN_TABLE = 200_000
 _THIN = 30  # visits
@@ -29,12 +30,14 @@ def render(findings: Findings, title: str | None, unit: str | None) -> str:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters |= {"percent": percent, "named": named, "listed": listed, "commas": "{:,.0f}".format}
+    environment.filters |= {"percent": percent, "named": named, "capitalised": capitalised, "commas": "{:,.0f}".format}
     environment.filters["share"] = lambda share: to_places(share, int(share < 0.1), is_chance=True)
     environment.filters["plain"] = lambda text: printable(for_terminal(text))
     return environment.get_template("page.html").render(
-        title=printable(title or default_title(setting, wording)),
+        title=printable(title or default_title(findings, wording)),
         findings=findings,
+        amount=amount_of(setting),
+        goal=listed(setting.goals, "or") if estimate.is_chance else None,
         wording=wording,
         opening=opening_of(findings, wording),
         level=f"{estimate.level * 100:g}%",
@@ -65,8 +68,13 @@ def _about_states(findings: Findings, table: pl.DataFrame, wording: Wording) -> 
         data["flows"] = flows.neighbours()
     # A rare state beyond the table's end cannot be chosen.
     estimated = estimated.with_columns(row=pl.when(pl.col("row") < _STATES_IN_TABLE).then("row"))
+    valued = estimated.drop_nulls("value")
+
+    def stderr_of_gaps(rows: Ints, weights: Floats) -> Floats:
+        return findings.estimate.stderr_of_gaps(valued["code"].to_numpy()[rows], weights)
+
     return {
-        "states": sections.ranking_of(estimated.drop_nulls("value"), wording, findings.estimate.level, "state"),
+        "states": sections.ranking_of(valued, wording, findings.estimate.level, "state", stderr_of_gaps),
         "thin": {
             "limit": _THIN,
             "states": len(thin),
@@ -110,7 +118,7 @@ def _about_episodes(findings: Findings, wording: Wording) -> dict[str, object]:
 def _table_data(table: pl.DataFrame, wording: Wording) -> dict[str, object]:
     """Numbers go as they are, to be sorted, with the decimals to show them to."""
     figures = table["value", "lower", "upper"].cast(pl.Float64)
-    places = each_places(*figures.to_numpy().T, is_chance=wording.is_chance)
+    places = wording.places(*figures.to_numpy().T)
     numbers = table.select(pl.col("value", "lower", "upper", "imputed").cast(pl.Float64).round_sig_figs(7))
     columns = {
         "state": list(map(printable, table["label"])),

@@ -12,8 +12,8 @@ from statevalue.output.estimate import Estimate
 from statevalue.output.formatting import about, spelled
 from statevalue.output.page.charts import Dots, Lines, dots_of, lines_of
 from statevalue.output.page.findings import Setting, Slider
-from statevalue.output.page.standing import standing_of
-from statevalue.output.page.wording import Spelled, Wording, listed, named
+from statevalue.output.page.standing import GapErrors, standing_of
+from statevalue.output.page.wording import Spelled, Wording, amount_of, capitalised, listed, named
 from statevalue.output.policies import ActionValues
 from statevalue.output.segments import Segments
 
@@ -35,11 +35,13 @@ class Ranking(NamedTuple):
     has_standouts: bool
 
 
-def ranking_of(table: pl.DataFrame, wording: Wording, level: float, kind: str) -> Ranking | None:
+def ranking_of(
+    table: pl.DataFrame, wording: Wording, level: float, kind: str, stderr_of_gaps: GapErrors | None = None
+) -> Ranking | None:
     """Take `label,value,stderr,lower,upper,visits`, with the most visited first. `kind` is what a row is."""
     if table.is_empty():
         return None
-    standing = standing_of(table, level)
+    standing = standing_of(table, level, stderr_of_gaps)
     table = table.with_columns(side=standing.side)
     # Of those that stand out, the first is the one whose interval does most.
     above = table.filter(side=1).sort("lower", descending=True, maintain_order=True)
@@ -55,12 +57,16 @@ def ranking_of(table: pl.DataFrame, wording: Wording, level: float, kind: str) -
             names = listed(own["label"].to_list(), most=_STANDOUTS_ADDED)
             too = " too" * (side == "above" and standing.highest is not None)
             sentences.append(f"{names} {'is' if len(own) == 1 else 'are'} clearly {side} average{too}.")
-    if standing.judged < 2:
-        sentences = [f"There is too little data to say whether any {kind} stands out."] * (len(table) > 1)
+    if len(table) == 1 or not table["stderr"].count():
+        table = table.with_columns(side=None)
+    elif standing.judged < 2:
+        sentences = [f"There is too little data to say whether any {kind} stands out."]
     elif not sentences:
         sentences = [f"No {kind} stands out. Among {len(table):,}, gaps like these can come by chance."]
 
-    shown = pl.concat([above.head(_STANDOUTS_ADDED), below.head(_STANDOUTS_ADDED), table.head(_DRAWN)])
+    shown = pl.concat(
+        [above.head(_STANDOUTS_ADDED), below.head(_STANDOUTS_ADDED), table.head(_DRAWN)], how="vertical_relaxed"
+    )
     shown = shown.unique("label", keep="first", maintain_order=True).head(_DRAWN)
     has_standouts = bool(standing.side.any())
     if has_standouts:  # otherwise an order by value would suggest a winner
@@ -72,7 +78,7 @@ def segments_table(segments: Segments) -> pl.DataFrame:
     rows = []
     for label in segments:
         estimate = segments[label]
-        if estimate.has_several_episodes:
+        if estimate.episodes:
             new = estimate.new_episode()
             name = "(blank)" if label is None else name_of(label)
             rows.append((name, new.value, new.stderr, new.lower, new.upper, estimate.episodes))
@@ -176,17 +182,15 @@ def slider_view(slider: Slider, setting: Setting, worth: Interval, wording: Word
     if slider.lever == "chance" and names[0] == names[1]:
         name = f"The chance of staying in {names[0]}"
     if slider.lever == "pay":
-        amount = "The time" if setting.reckoning.measure else named(setting.reckoning.reward)
-        name, of_lever = f"{amount} for each {wording.step} in {names[0]}", wording
+        amount = amount_of(setting)
+        name, of_lever = f"{capitalised(amount)} for each {wording.step} in {names[0]}", wording
 
     stops = []
     changes = sorted([*slider.gains, 0])
     for change in changes:
         gain = slider.gains.get(change, Interval(0.0, 0.0, 0.0, 0.0, worth.level))
-        lever = ""
-        if slider.now is not None:
-            lever = of_lever.figure(slider.now).value
-        if slider.now is not None and change:
+        lever = of_lever.figure(slider.now).value
+        if change:
             lever += f" → {of_lever.figure(slider.now * (1 + change / 100)).value}"
         reach = (worth.upper - worth.lower) / 2
         if 0 < abs(gain.value) < reach / 10:  # one more digit, or the change would not show

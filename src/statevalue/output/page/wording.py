@@ -6,12 +6,17 @@ import unicodedata
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from statevalue._support.digits import places_for, to_places
+import numpy as np
+
+from statevalue._support.arrays import Floats
+from statevalue._support.digits import each_places, places_for, to_places
+from statevalue.logs.likely_columns import words_of
 from statevalue.logs.reckoning import CONVERSION
-from statevalue.output.formatting import about, printable, shortened
+from statevalue.output.formatting import printable, shortened
 from statevalue.output.page.findings import Setting
 
 _OWN_NAMES = {CONVERSION: "conversion", "reward": "reward"}  # which are not the user's
+_SHORT_SCALE = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
 _NO_NOUNS = {"id", "no", "nr", "num", "number", "key", "code", "uuid", "uid", "name", "ref", "idx", "index"}
 
 
@@ -71,12 +76,24 @@ class Wording:
     def counted(self, number: float) -> str:
         return f"{number:,.0f} {self.noun if number == 1 else self.nouns}"
 
-    def figure(self, value: float, lower: float | None = None, upper: float | None = None) -> Spelled:
-        places = None if lower is None or upper is None else places_for(value, lower, upper, is_chance=self.is_chance)
-        if places is None or lower is None or upper is None:
-            return Spelled(self._with_unit(about(value, is_chance=self.is_chance)), "")
-        own, low, high = (to_places(each, places, is_chance=self.is_chance) for each in (value, lower, upper))
-        return Spelled(self._with_unit(own), f"{self._signed(low)} to {self._signed(high)}")
+    def places(self, value: Floats, lower: Floats, upper: Floats) -> Floats:
+        """A figure with no interval gets three digits, or up to six whole ones."""
+        size = np.abs(np.nan_to_num(value)) * (100 if self.is_chance else 1)
+        plain = 2 - np.floor(np.log10(np.where(size > 0, size, 100)))
+        plain = np.where(plain < 0, np.minimum(plain + 3, 0), plain)
+        places = each_places(value, lower, upper, is_chance=self.is_chance)
+        places = np.where(np.isnan(places), plain, places)
+        if self.affixes[0]:  # no one writes $2.5
+            places = np.where(places == 1, np.where(upper - lower > 2, 0, 2), places)
+        return places
+
+    def figure(self, value: float, lower: float = math.nan, upper: float = math.nan) -> Spelled:
+        places = int(self.places(*np.array([[value], [lower], [upper]])).item())
+        own = self._signed(to_places(value, places, is_chance=self.is_chance)) + self.affixes[1]
+        if places_for(value, lower, upper) is None:
+            return Spelled(own, "")
+        low, high = (self._signed(to_places(bound, places, is_chance=self.is_chance)) for bound in (lower, upper))
+        return Spelled(own, f"{low} to {high}")
 
     def gap(self, value: float, lower: float = math.nan, upper: float = math.nan) -> Spelled:
         """Spell a difference, with its sign. One between chances is in points."""
@@ -88,6 +105,9 @@ class Wording:
     def tick(self, number: float) -> str:
         if self.is_chance:
             return f"{100 * number:.10g}%"
+        for size, letter in _SHORT_SCALE:
+            if abs(number) >= max(size, 10_000):
+                return self._signed(f"{number / size:,.10g}{letter}")
         return self._signed(f"{number + 0.0:,.10g}")
 
     def in_own_words(self, sentence: str) -> str:
@@ -105,18 +125,27 @@ class Wording:
 
     def _signed(self, digits: str) -> str:
         sign = "−" * digits.startswith("-")
-        if self.affixes[0] and re.search(r"\.\d$", digits):  # no one writes $2.5
-            digits += "0"
         return f"{sign}{self.affixes[0]}{digits.removeprefix('-')}"
-
-    def _with_unit(self, digits: str) -> str:
-        return self._signed(digits) + self.affixes[1]
 
 
 def named(label: str) -> str:
     if label in _OWN_NAMES:
         return _OWN_NAMES[label]
-    return f"“{shortened(label, 40)}”"
+    text = shortened(label, 40)
+    if any(unicodedata.bidirectional(character) in ("R", "AL") for character in text):
+        text = f"\N{FIRST STRONG ISOLATE}{text}\N{POP DIRECTIONAL ISOLATE}"
+    return f"“{text}”"
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def amount_of(setting: Setting) -> str:
+    """Name what is added up."""
+    if setting.goals:
+        return f"arrivals at {listed(setting.goals, 'or')}"
+    return "time" if setting.reckoning.measure else named(setting.reckoning.reward)
 
 
 def listed(labels: list[str], word: str = "and", most: int = 4) -> str:
@@ -132,8 +161,7 @@ def _noun_of(setting: Setting) -> str:
         return "journey"
     if len(setting.episode_columns) != 1:
         return "episode"
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\s_.#-]+", " ", setting.episode_columns[0])
-    noun = " ".join(word for word in spaced.lower().split() if word not in _NO_NOUNS)
+    noun = " ".join(word for word in words_of(setting.episode_columns[0]).split() if word not in _NO_NOUNS)
     is_a_word = re.fullmatch(r"([a-z]{3,} )?[a-z]{3,}", noun) and not re.search(r"(id|[^s]s)$", noun)
     return noun if is_a_word else "episode"
 

@@ -63,9 +63,10 @@ def add_further(findings: Findings, evidence: Evidence, whole: Estimate, asked: 
         inquiry = Inquiry(evidence, terms, asked)
         if not is_of_time:
             findings.by_horizon = _by_horizon(evidence, inquiry, whole, asked)
-        findings.sliders = sliders_of(inquiry, is_slow=is_large)
+        findings.sliders = sliders_of(inquiry, findings.estimate.new_episode().value, is_slow=is_large)
     reckoning = evidence.reckoning
-    if not (is_large or reckoning.measure or reckoning.is_of_purchases):  # no one could remove "bought last month"
+    is_a_gain = not reckoning.measure and fitted.solved.chain.reward.min() >= 0  # or there are no shares of it to lose
+    if is_a_gain and not is_large and not reckoning.is_of_purchases:  # no one could remove "bought last month"
         with suppress(InputError):
             findings.attribution = attribution_of(evidence, terms, [], asked)
 

@@ -10,9 +10,11 @@ from statevalue._support.labels import as_text
 from statevalue._support.summary import Summary
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, plural, quoted
+from statevalue.logs.steps import ENDED
 from statevalue.model.terms import Terms
 from statevalue.output.estimate import Estimate
 from statevalue.output.page.findings import Findings, Setting
+from statevalue.output.segments import Segments
 from statevalue.questions.report.command import command_of
 from statevalue.tables.kinds import FilePath
 
@@ -68,7 +70,12 @@ def findings_of(evidence: Evidence, terms: Terms, estimate: Estimate, keywords: 
         for marked in (states.absorbing.is_goal, states.absorbing.is_terminal)
     )
     episode_columns = evidence.header.roles.get("episode", [])
-    setting = Setting(terms, evidence.reckoning, goals, terminals, episode_columns, bool(log.origin.options.path))
+    counted = evidence.transitions
+    ends_only_there = bool(terminals) and bool(
+        states.absorbing.is_terminal[counted.state[counted.outcome == ENDED]].all()
+    )
+    is_of_paths = bool(log.origin.options.path)
+    setting = Setting(terms, evidence.reckoning, goals, terminals, ends_only_there, episode_columns, is_of_paths)
     longest = estimate.at(max(estimate.horizons)) if estimate.horizons else estimate
 
     # The page is meant to be passed on, so what was read is told again without paths.
@@ -76,3 +83,15 @@ def findings_of(evidence: Evidence, terms: Terms, estimate: Estimate, keywords: 
     later_notes = [note for note in estimate.summary.notes if note not in evidence.summary.notes]
     summary = Summary(estimate.summary.facts | {"Read": reading.facts["Read"]}, reading.notes + later_notes)
     return Findings(setting, longest, summary, command_of(log.origin, keywords))
+
+
+def add_segments(findings: Findings, segments: Segments, evidence: Evidence) -> None:
+    findings.segments = segments
+    summary = findings.summary
+    if "Difference" in segments.summary.facts:
+        summary.lead_with("Difference", segments.summary.facts["Difference"])
+    told = [*evidence.summary.notes, *summary.notes, *(f"In some segment: {note}" for note in summary.notes)]
+    summary.notes += [note for note in segments.summary.notes if note not in told]
+    lacking = sum(not segments[label].episodes for label in segments)
+    if lacking:
+        summary.notes.append(f"Not shown: {plural(lacking, 'segment')} in which a new episode has no value.")

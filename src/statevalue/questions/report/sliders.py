@@ -3,29 +3,43 @@
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+import polars as pl
+
 from statevalue._support import progress
 from statevalue._support.labels import name_of
 from statevalue.errors import InputError
+from statevalue.model.uncertainty import LEVEL, t_quantile
 from statevalue.output.page.findings import Slider
 from statevalue.questions.changes import changes_of
 from statevalue.questions.inquiry import Inquiry
-from statevalue.questions.levers import levers_of
+from statevalue.questions.levers import SMALL, levers_of
 from statevalue.questions.what_if import effects_of
 
 _FIRST_PERCENT = 10  # in the direction that adds value or, for a time, that saves some
+_LEAST_LEVERAGE = 0.02  # the share by which the value moves, over that by which the lever does
 _LEVERS = 5
 _PERCENTS = (-50, -40, -30, -20, -10, 10, 20, 30, 40, 50)
 _LEVERS_IF_SLOW = 3
 _PERCENTS_IF_SLOW = (-50, -10, 10, 50)
 
 
-def sliders_of(inquiry: Inquiry, *, is_slow: bool) -> list[Slider]:
-    levers = levers_of(inquiry.without_intervals()).to_polars().head(_LEVERS_IF_SLOW if is_slow else _LEVERS).to_dicts()
+def sliders_of(inquiry: Inquiry, worth: float, *, is_slow: bool) -> list[Slider]:
+    """`worth` is a new episode's. A lever that hardly moves it, or may owe its rank to luck, is left out."""
+    table = levers_of(inquiry.without_intervals()).to_polars()
+    levers = table.filter(pl.col("difference") / SMALL >= _LEAST_LEVERAGE * abs(worth)).to_dicts()
+    # With a history, a plain name would change every history that ends in it.
+    levers = [lever for lever in levers if len(inquiry.names.all_of(lever["state"], "chance")) == 1]
+    levers = levers[: _LEVERS_IF_SLOW if is_slow else _LEVERS]
+    multiple = t_quantile(1 - (1 - (inquiry.level or LEVEL)) / inquiry.size, np.inf)
     sliders = []
     for number, lever in enumerate(levers):
         progress.report("Levers", number / len(levers))
-        sliders.append(_slider(inquiry, lever, _PERCENTS_IF_SLOW if is_slow else _PERCENTS))
-    return [slider for slider in sliders if slider.gains]
+        slider = _slider(inquiry, lever, _PERCENTS_IF_SLOW if is_slow else _PERCENTS)
+        gain = slider.gains.get(slider.first)
+        if gain is not None and not abs(gain.value) < multiple * gain.stderr:
+            sliders.append(slider)
+    return sliders
 
 
 def _slider(inquiry: Inquiry, lever: dict[str, Any], percents: tuple[int, ...]) -> Slider:
@@ -40,6 +54,4 @@ def _slider(inquiry: Inquiry, lever: dict[str, Any], percents: tuple[int, ...]) 
         named = dict.fromkeys(["chance", "ending", "pay"]) | {kind: [[*states, f"{percent:+}%"]]}
         with suppress(InputError):  # such as a chance that would pass 1
             gains[percent] = effects_of(inquiry if percent == first else of_others, changes_of(**named)).new_episode()
-    # A plain state then names every history that ends in it, and those differ in their chances.
-    now = lever["now"] if inquiry.evidence.history == 1 else None
-    return Slider(kind, list(map(name_of, states)), now, gains, first if first in gains else 0)
+    return Slider(kind, list(map(name_of, states)), lever["now"], gains, first)
