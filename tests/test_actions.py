@@ -319,7 +319,11 @@ def test_a_function_gets_a_files_numbers_as_numbers(tmp_path, reading):
     for source in (log, tmp_path / "log.csv"):
         found = statevalue.estimate(source, discount=0.9, policy=lambda state: actions[state], **reading)
         assert found.new_episode().value == close(expected.value)
-    assert expected.lower < mdp.value_of(pl.DataFrame({"state": range(5), "action": actions})) < expected.upper
+    assert (
+        expected.lower
+        < mdp.value_of(pl.DataFrame({"state": range(5), "action": actions, "probability": 1.0}))
+        < expected.upper
+    )
 
 
 def test_a_state_or_an_action_may_have_several_columns():
