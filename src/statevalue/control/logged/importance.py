@@ -4,18 +4,17 @@ Both follow each step to its episode's end, and weigh what comes by how much lik
 the log's. One adds up rewards. The other adds up what a model that never saw the episode got wrong.
 """
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from statevalue._support import progress
-from statevalue._support.arrays import Columns, Flags, Floats, Ints, first_of_runs, ratio, sum_by
+from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, ratio, sum_by
 from statevalue._support.labels import BLANK
 from statevalue.control.logged.errors import less
 from statevalue.control.logged.followed import Followed
 from statevalue.control.logged.likelihood import Valued, as_estimate, valued
 from statevalue.control.logged.target import Target
+from statevalue.control.logged.weighted_means import Course, Means, weighted_means
 from statevalue.errors import InputError
 from statevalue.logs.first_states import EpisodeNumbers
 from statevalue.logs.steps import CUT, ENDED, Steps, rewarded
@@ -32,74 +31,12 @@ from statevalue.questions.holdout import folds_of, units_of
 
 FOLDS = 5
 
-_NEGLIGIBLE_TAIL = 1e-6
 _MOST_WORK = 1e8  # steps that are followed, beyond which only some visits to each state are
 _PRIOR_VISITS = 3
 _FEW_EFFECTIVE = 100
 _ERRORS_OF_A_FAULT = 6
 _HARMLESS_MISS = 0.15
 _MUCH_MODELLED = 0.01
-
-
-@dataclass
-class _Course(Columns):
-    """The log's steps, as they are followed."""
-
-    ratio: Floats
-    amount: Floats
-    value: Floats  # what stands in for the amounts from here on, if no weight is left to follow
-    next_value: Floats  # and for those after this step
-    ends: Flags
-    is_last: Flags  # of its walk
-
-
-class _Means(NamedTuple):
-    value: Floats  # for each group
-    modelled: Floats  # the discounted share that a model had to stand in for
-    influence: Floats  # of each start
-    last_weight: Floats
-    unweighted: Floats  # from each start, the plain sum of the amounts of the steps that the policy may take
-
-
-def _weighted_means(course: _Course, starts: Ints, group: Ints, groups: int, discount: float) -> _Means:
-    """Σₜ γᵗ Sₜ x̄ₜ for each group of starts. x̄ₜ is the weighted mean amount of those still followed, t steps on, and Sₜ
-    is the product of the weighted shares that did not end before.
-
-    So a walk that is cut, or that leaves the policy, passes its weight to those that go on, and none to the ended.
-    """
-    value, modelled = np.zeros((2, groups))
-    survival = np.ones(groups)
-    influence, on_the_rest, last_weight = np.zeros((3, len(starts)))
-    unweighted = discounted_sums(course.amount * (course.ratio > 0), np.roll(course.is_last, 1), discount)[starts]
-    who = np.arange(len(starts))
-    at = starts
-    weight = np.ones(len(starts))
-    factor = 1.0
-    while len(who) and factor > _NEGLIGIBLE_TAIL:
-        own = group[who]
-        is_spent = (sum_by(own, weight * course.ratio[at], groups) == 0)[own]
-        weight = np.where(is_spent, weight, weight * course.ratio[at])
-        weight /= sum_by(own, weight, groups)[own]
-        lasts = ~course.ends[at] & ~is_spent
-        goes_on = lasts & ~course.is_last[at] & (weight > 0)
-        is_stranded = lasts & (sum_by(own, goes_on, groups) == 0)[own]
-        amount = np.where(
-            is_spent, course.value[at], course.amount[at] + discount * course.next_value[at] * is_stranded
-        )
-        mean, lasting = sum_by(own, weight * amount, groups), sum_by(own, weight * lasts, groups)
-        value += factor * survival * mean
-        modelled += factor * survival * sum_by(own, weight * (is_spent + discount * is_stranded), groups)
-
-        # Whether a walk lasts scales all that is added later, which is the whole value less what there is so far.
-        scaling = weight * (ratio(lasts, lasting[own], 1.0) - 1)
-        influence[who] += factor * survival[own] * weight * (amount - mean[own]) - scaling * value[own]
-        on_the_rest[who] += scaling
-        last_weight[who] = survival[own] * weight
-        survival *= lasting
-        who, at, weight = who[goes_on], at[goes_on] + 1, weight[goes_on]
-        factor *= discount
-        progress.report("Weighing", 1 - len(who) / len(starts))
-    return _Means(value, modelled, influence + on_the_rest * value[group], last_weight, unweighted)
 
 
 class _Following:
@@ -166,13 +103,13 @@ class _Following:
                 "`--propensity ''` estimates them from the log."
             )
 
-    def of_rewards(self, followed: Followed) -> _Means:
+    def of_rewards(self, followed: Followed) -> Means:
         decisions = followed.decisions
         values = followed.solved.values
         found = step_values(decisions.chain, followed.action_values, replace(self.steps, state=self.pair), 1.0, values)
         return self._means(self.ratios(followed), self.steps.reward, values[self.steps.state], found.next_value)
 
-    def doubly_robust(self, followed: Followed) -> _Means:
+    def doubly_robust(self, followed: Followed) -> Means:
         decisions = followed.decisions
         fold = folds_of(self.all_steps.episode, FOLDS)
         expected, surprise = np.zeros((2, len(self.steps)))
@@ -203,17 +140,17 @@ class _Following:
         surprise = step_values(decisions.chain, worth, own, self.discount, values).surprise
         return values[steps.state], surprise
 
-    def _means(self, ratios: Floats, amount: Floats, value: Floats, next_value: Floats) -> _Means:
-        course = _Course(ratios, amount, value, next_value, self.steps.outcome == ENDED, self._is_last)
-        return _weighted_means(course, self.starts, self.group, self.states + 1, self.discount)
+    def _means(self, ratios: Floats, amount: Floats, value: Floats, next_value: Floats) -> Means:
+        course = Course(ratios, amount, value, next_value, self.steps.outcome == ENDED, self._is_last)
+        return weighted_means(course, self.starts, self.group, self.states + 1, self.discount)
 
-    def effective(self, means: _Means) -> Floats:
+    def effective(self, means: Means) -> Floats:
         """Kish's effective sample size of each group."""
         totals = sum_by(self.group, means.last_weight, self.states + 1)
         shares = ratio(means.last_weight, totals[self.group])
         return ratio(np.ones(1), sum_by(self.group, shares**2, self.states + 1))
 
-    def _least_variance(self, means: _Means) -> Floats:
+    def _least_variance(self, means: Means) -> Floats:
         """A few heavy weights hide their own spread. So go by that of all the group's walks, and of all the log's."""
         counts = sum_by(self.group, None, self.states + 1)
         mean = ratio(sum_by(self.group, means.unweighted, len(counts)), counts)
@@ -222,7 +159,7 @@ class _Following:
         effective = np.maximum(self.effective(means), 1)
         return np.asarray(variance / effective * (1 + _PRIOR_VISITS / effective))
 
-    def errors(self, means: _Means, *, has_prior: bool = True) -> Uncertainty:
+    def errors(self, means: Means, *, has_prior: bool = True) -> Uncertainty:
         units = int(self.unit.max()) + 1
         probes = probes_for(units, self.states + 1)
         probe, sign = deal(self.unit[self.starts], probes)

@@ -43,7 +43,7 @@ class Scale(NamedTuple):
 
     def ticks(self, wording: Wording) -> list[Tick]:
         numbers = self.step * np.arange(round(self.low / self.step), round(self.high / self.step) + 1)
-        return [Tick(self.place(number), wording.tick(number)) for number in numbers]
+        return [Tick(self.place(number), wording.tick(number, max(-self.low, self.high))) for number in numbers]
 
 
 def _round_step(least: float) -> float:

@@ -102,11 +102,11 @@ class Wording:
         spelled = self.figure(value, lower, upper)
         return spelled._replace(value="+" * (value > 0) + spelled.value)
 
-    def tick(self, number: float) -> str:
+    def tick(self, number: float, largest: float) -> str:
         if self.is_chance:
             return f"{100 * number:.10g}%"
         for size, letter in _SHORT_SCALE:
-            if abs(number) >= max(size, 10_000):
+            if number and largest >= max(size, 10_000):
                 return self._signed(f"{number / size:,.10g}{letter}")
         return self._signed(f"{number + 0.0:,.10g}")
 
