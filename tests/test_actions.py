@@ -343,6 +343,11 @@ def test_a_policy_may_use_the_logs_names():
     assert statevalue.estimate(log, discount=1, state="mood", action="offer", policy=policy)["S"] == close(1)
 
 
+def test_a_pair_is_in_the_table_by_action():
+    by_action = statevalue.estimate(LOG, discount=1, by_action=True)
+    assert (("S", "on") in by_action, ("S", "up") in by_action) == (True, False)
+
+
 def test_flags_match_however_they_are_spelt():
     log = LOG.with_columns(pl.col("state", "next_state").replace({"S": "True", "T": "False"}))
     assert statevalue.estimate(log, discount=1, policy={True: "on", False: "on"})["True"] == close(4)

@@ -295,3 +295,9 @@ def test_input_past_a_limit_is_refused_within_caps_on_time_and_memory(tmp_path, 
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, words in done.stderr) == (2, True), done.stderr
     assert int(done.stdout) < 800_000  # kB
+
+
+def test_paths_refuse_a_second_reward_column():
+    paths = {"path": ["a > b", "a"], "fee": [1, 2], "tip": [3, 4]}
+    with pytest.raises(statevalue.InputError, match="takes one column"):
+        statevalue.estimate(paths, discount=1, path="path", reward=["fee", "tip"], last_row="ends")

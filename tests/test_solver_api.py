@@ -180,3 +180,9 @@ def test_mypy_catches_each_slip_and_nothing_else(tmp_path):
     report = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True).stdout
     flagged = {int(line) for line in re.findall(r"usage\.py:(\d+): error", report)}
     assert flagged == {number for number, line in enumerate(USAGE.splitlines(), 1) if line.endswith("# wrong")}, report
+
+
+def test_random_walks_from_some_states_are_found_by_those_states():
+    stays = np.diag([0.0, 0.0, 0.0])
+    found = statevalue.solve(stays, [5.0, 6.0, 7.0], discount=0.9, solver="random-walks", states=[2, 1])
+    assert (found[2], found[1]) == (7, 6)

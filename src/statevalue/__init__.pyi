@@ -65,7 +65,7 @@ from .papers.reproduction import reproduce as reproduce
 from .papers.simulation import simulate as simulate
 from .questions.check.verdicts import Checks as Checks
 from .questions.report.report import Report as Report
-from .solvers.solver import Solution as Solution
+from .solvers.solution import Solution as Solution
 from .solvers.solver import Solver as Solver
 
 __version__: str

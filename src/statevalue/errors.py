@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import SupportsFloat
 
+NEEDS_DISCOUNT = "`--discount` is needed: it says what a reward one step later is worth now, from 0 to 1."
 NO_VALUES = (
     "No state has a value at discount 1: each can reach a loop that never ends and keeps paying, so its total has "
     "no limit. Use a `--discount` below 1, or a `--horizon`. If episodes do end, say how: with a column 'terminated', "

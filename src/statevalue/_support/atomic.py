@@ -12,7 +12,7 @@ from typing import IO
 
 from statevalue.errors import InputError
 
-_PAGE_SUFFIXES = (".html", ".htm")
+PAGE_SUFFIXES = (".html", ".htm")
 _HIDDEN = (".", "_")
 
 
@@ -44,17 +44,14 @@ def _reads(source: Path, path: Path) -> bool:
     """Tell whether reading a file, a directory or standard input would read `path`."""
     if str(source) == "-":
         return os.path.samestat(os.fstat(0), path.stat())
-    named = [source]
-    if not source.exists():
-        named = list(map(Path, glob.glob(str(source), recursive=True)))
-    files = [file for each in named for file in (each, *each.rglob("*"))]
+    files = [source, *source.rglob("*")]
     return any(file.is_file() and path.samefile(file) for file in files)
 
 
 def _would_gather(source: Path, path: Path) -> bool:
     """Tell whether a directory or a pattern would take in a new file at `path`."""
     target = path.resolve()
-    if source.is_file() or str(source) == "-" or target.suffix.lower() in _PAGE_SUFFIXES:
+    if source.is_file() or str(source) == "-" or target.suffix.lower() in PAGE_SUFFIXES:
         return False
     whole = source.resolve()
     if not source.is_dir():

@@ -40,7 +40,7 @@ def by_unit(layout: Layout, numbers: Floats, rounding: float = 0.0) -> Test:
     state, stratum, unit, group = (each[shown] for each in layout)
     deviation = _standardised(numbers[shown], stratum, rounding)
     varies = sum_by(stratum, deviation**2, 0) > 0
-    is_mixed = sum_by(stratum, _centred(group.astype(np.float64), stratum) ** 2, 0) > 0
+    is_mixed = sum_by(stratum, centred(group.astype(np.float64), stratum) ** 2, 0) > 0
     usable = np.flatnonzero((varies & is_mixed)[stratum])
     if not usable.size:
         return Test(1.0, 0)
@@ -54,16 +54,16 @@ def by_unit(layout: Layout, numbers: Floats, rounding: float = 0.0) -> Test:
     return Test(min(1.0, 2 * together, 2 * apart), len(usable))
 
 
-def _centred(numbers: Floats, stratum: Ints) -> Floats:
+def centred(numbers: Floats, stratum: Ints) -> Floats:
     return numbers - ratio(sum_by(stratum, numbers, 0), sum_by(stratum, None, 0))[stratum]
 
 
 def _standardised(numbers: Floats, stratum: Ints, rounding: float) -> Floats:
     steps = sum_by(stratum, None, 0)
-    deviation = _centred(numbers, stratum)
+    deviation = centred(numbers, stratum)
     spread = np.sqrt(ratio(sum_by(stratum, deviation**2, 0), steps))
     varies = spread > rounding + 1e-12 * ratio(sum_by(stratum, np.abs(numbers), 0), steps)
-    deviation = _centred(np.clip(deviation * ratio(varies, spread)[stratum], -_CLIP, _CLIP), stratum)
+    deviation = centred(np.clip(deviation * ratio(varies, spread)[stratum], -_CLIP, _CLIP), stratum)
     return deviation * ratio(varies, np.sqrt(ratio(sum_by(stratum, deviation**2, 0), steps)))[stratum]
 
 
@@ -88,7 +88,7 @@ def _scores(layout: Layout, deviation: Floats) -> tuple[Sparse, Floats]:
     by_units = []
     by_steps = []
     for each in groups:
-        contrast = _centred((group == each).astype(np.float64), stratum)
+        contrast = centred((group == each).astype(np.float64), stratum)
         shares = sum_by(cell, contrast * deviation, 0)
         by_units.append(sp.csr_array((shares, (unit[member], column)), shape))
         by_steps.append(sum_by(column, sum_by(cell, contrast**2, 0) * lost_to_the_mean, shape[1]))

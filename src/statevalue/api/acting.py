@@ -14,7 +14,7 @@ from statevalue.control.logged.likelihood import policy_values
 from statevalue.control.logged.target import Target, read_target
 from statevalue.control.policy_tables import Policy
 from statevalue.counts.evidence import Evidence
-from statevalue.errors import InputError, check_choice, option_of
+from statevalue.errors import NEEDS_DISCOUNT, InputError, check_choice, option_of
 from statevalue.learners.keywords import MethodKeywords
 from statevalue.learners.methods import Method, wants_of
 from statevalue.logs.columns import ActionColumns
@@ -136,7 +136,7 @@ class ImprovingRequest:
         cls, discount: Discount, level: float, action: str | Sequence[str] | None, keywords: Mapping[str, object]
     ) -> Self:
         if discount is None:
-            raise InputError("`--discount` is needed: it says what a reward one step later is worth now, from 0 to 1.")
+            raise InputError(NEEDS_DISCOUNT)
         task = Task(Terms.of(discount), SolverOptions(**given(keywords, SolverKeywords)))
         return cls(task, check_level(level), ActionColumns(action, allows_blanks=True))
 

@@ -1,6 +1,6 @@
 """A request for values, checked before any log is read."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -55,7 +55,9 @@ class ValuesRequest:
             types = 1
         solving = given(keywords, SolverKeywords)
         if not chosen.is_ml:
-            only_for_ml = [name for name in solving if name != "threads"] + ["horizon"] * bool(terms.horizons)
+            only_for_ml = [name for name in solving if name != "threads"]
+            if terms.horizons:
+                only_for_ml.append("horizon")
             if only_for_ml:
                 raise unused_setting(chosen.name, only_for_ml[0])
             from statevalue.questions.learnt_values import check_level_is_used  # it loads every learner
@@ -100,7 +102,7 @@ class ValuesRequest:
 def check_difference(difference: Any) -> Sequence[Hashable] | None:
     if difference is None:
         return None
-    if isinstance(difference, str) or len(difference) != 2:
+    if isinstance(difference, str) or not isinstance(difference, Collection) or len(difference) != 2:
         raise InputError(f"`--difference` takes two states or segments, not {quoted(difference)}.")
     return list(difference)
 

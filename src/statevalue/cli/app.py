@@ -13,7 +13,7 @@ from statevalue.cli import options as shared
 from statevalue.cli import standard_output
 from statevalue.cli.commands import Option, Parsed, Program, flag, given
 from statevalue.cli.startup import defer_numpy_tools, prepare_process
-from statevalue.errors import ConvergenceError, InputError, StatevalueError, check_whole, plural
+from statevalue.errors import NEEDS_DISCOUNT, ConvergenceError, InputError, StatevalueError, check_whole, plural
 
 _LOGS = click.Argument(["logs"], nargs=-1, required=True, metavar="LOG...")
 _JOBS = {
@@ -289,7 +289,7 @@ def compare(logs: Sequence[str], output: Path | None, **options: Parsed) -> None
       statevalue compare log.csv --discount 1 --method ml --history 1 --history 2
     """
     if options["discount"] is None:
-        raise InputError("`--discount` is needed: it says what a reward one step later is worth now, from 0 to 1.")
+        raise InputError(NEEDS_DISCOUNT)
     _run("compare", logs, output, options)
 
 

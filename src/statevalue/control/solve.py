@@ -27,7 +27,8 @@ from statevalue.output.titles import title_for
 from statevalue.solvers.inputs import Chain, Matrix, as_vectors, checked_moves
 from statevalue.solvers.labelled import by_state, in_row_order
 from statevalue.solvers.method import Stage
-from statevalue.solvers.solver import SOLVERS, Solution, Solver, SolverName
+from statevalue.solvers.solution import Solution
+from statevalue.solvers.solver import SOLVERS, Solver, SolverName
 from statevalue.tables.kinds import TableSource
 
 _WALKS = "random-walks"
@@ -181,7 +182,9 @@ def _check_solver_keywords(terms: Terms, options: SolveKeywords) -> None:
     if options.get("tolerance") is not None:
         raise InputError("Random walks prove no `--tolerance`. Their accuracy is set by `--walks`.")
     if options.get("optimal") or options.get("by_action") or options.get("start") is not None:
-        raise InputError("Random walks value some states of one policy, so they take no `--optimal` or `--start`.")
+        raise InputError(
+            "Random walks value some states of one policy, so they take no `--optimal`, `--by-action` or `--start`."
+        )
 
 
 def _of_a_matrix(transitions: Matrix | Chain, rewards: Matrix, terms: Terms, options: SolveKeywords) -> Solution:

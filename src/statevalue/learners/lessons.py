@@ -8,7 +8,7 @@ import numpy as np
 from statevalue._support.arrays import Flags, Ints, first_of_runs
 from statevalue._support.labels import to_python
 from statevalue.errors import InputError
-from statevalue.learners.open_walks import Name, OpenWalks, name_of
+from statevalue.learners.open_walks import Name, OpenWalks, episode_name
 from statevalue.learners.rule import Rule
 from statevalue.learners.sources import Source
 from statevalue.learners.spaces import Lookup, Space
@@ -76,7 +76,7 @@ def lesson_of(by_reward: Sequence[Walks], space: Space, rule: Rule) -> tuple[Les
     def names_at(places: Ints) -> list[Name]:
         if walks.episode_ids is None:
             return [None] * len(places)
-        return list(map(name_of, to_python(walks.episode_ids.gather(episode[places]))))
+        return list(map(episode_name, to_python(walks.episode_ids.gather(episode[places]))))
 
     return Lesson(stream, source, episode, closes, names_at), row
 

@@ -20,7 +20,7 @@ _BY_LABEL = -8  # the state that is awaited may have no row
 _NONE_GIVEN = object()
 
 
-def name_of(episode: Hashable) -> Name:
+def episode_name(episode: Hashable) -> Name:
     if episode is None:
         return None
     return text_of(episode)

@@ -14,7 +14,7 @@ import polars as pl
 
 from statevalue._support.arrays import Array, Flags, Floats, Ints, first_of_runs
 from statevalue.learners.lessons import Lesson
-from statevalue.learners.open_walks import Name, name_of
+from statevalue.learners.open_walks import Name, episode_name
 from statevalue.learners.sources import ENTRIES_AT_ONCE, Points
 from statevalue.learners.spaces import Space
 from statevalue.learners.stream import Stream
@@ -43,7 +43,7 @@ class Plain(NamedTuple):
     def _names_at(self, places: Ints) -> list[Name]:
         if self.ids is None:
             return [None] * len(places)
-        return [name_of(self.ids[episode]) for episode in self.episode[places].tolist()]
+        return [episode_name(self.ids[episode]) for episode in self.episode[places].tolist()]
 
 
 class _Unusual(Exception):

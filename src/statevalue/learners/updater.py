@@ -11,7 +11,7 @@ from statevalue._support.arrays import Array, Flags, Floats
 from statevalue._support.labels import key_of
 from statevalue.errors import InputError, plural, quoted
 from statevalue.learners.features.maps import State
-from statevalue.learners.open_walks import Name, name_of
+from statevalue.learners.open_walks import Name, episode_name
 from statevalue.learners.predictor import Predictor
 from statevalue.learners.sources import Points
 from statevalue.learners.spaces import NO_ROW, Mapped
@@ -83,7 +83,7 @@ class Updater(Predictor):
         starts = row != walks.expected
         turns = walks.are_tracked and (starts or episode is not walks.given)
         if turns:
-            name = name_of(_as_episode(episode))
+            name = episode_name(_as_episode(episode))
             starts = not walks.check_follows_on(name, state)
         if row == NO_ROW or outcome == NO_ROW:
             row, outcome = self._meet(row, state, next_state, bool(terminated))
@@ -270,7 +270,7 @@ def _names(episode: Any, count: int, taken: Array) -> list[Name]:
     if isinstance(episode, str) or not hasattr(episode, "__len__") or len(episode) != count:
         raise _wrong_length("episode", count)
     episodes = list(episode)
-    names = [name_of(_as_episode(episodes[place])) for place in taken.tolist()]
+    names = [episode_name(_as_episode(episodes[place])) for place in taken.tolist()]
     if len(set(names)) < len(names):
         raise InputError(
             "`episode` names one twice. Each entry is another environment: for a run of steps, partial_fit."

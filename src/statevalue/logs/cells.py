@@ -1,6 +1,7 @@
 """Checks the cells of a table by their role, and turns them into arrays of numbers."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -46,7 +47,7 @@ class CellReader:
         self.table = table
         self.roles = roles
         self.columns = list(dict.fromkeys(column for columns in roles.values() for column in columns))
-        scan: Scan | None = self._whole_column
+        scan: Scan | None = partial(whole_column, table)
         if isinstance(table, Pieces) and table.is_stream:
             scan = None
         amounts = [
@@ -133,9 +134,6 @@ class CellReader:
         )
         return chances
 
-    def _whole_column(self, name: str) -> Iterator[pl.Series]:
-        return (batch.frame[name] for batch in self.table.batches([name], _ROWS_SCANNED_AT_ONCE))
-
     def _encode(self, columns: list[pl.Series]) -> Ints:
         return self._states.encode(combine(columns, strip=self.table.is_text), strip=self.table.is_text)
 
@@ -185,3 +183,7 @@ def _without_float_suffix_by_file(batch: Batch, state_name: str, next_name: str)
     is_as_written = np.logical_or.reduceat(speaks_against.to_numpy(), batch.file_starts)
     by_row = is_as_written.repeat(np.diff(batch.file_starts, append=len(batch)))
     return following.zip_with(pl.Series(by_row), text.str.head(-2))
+
+
+def whole_column(table: Table, name: str) -> Iterator[pl.Series]:
+    return (batch.frame[name] for batch in table.batches([name], _ROWS_SCANNED_AT_ONCE))

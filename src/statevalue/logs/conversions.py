@@ -6,13 +6,12 @@ import polars as pl
 from statevalue._support.arrays import Floats
 from statevalue.errors import quoted
 from statevalue.logs.asking import Choice, OpenQuestions, Question
+from statevalue.logs.cells import whole_column
 from statevalue.logs.columns import find_named
 from statevalue.logs.likely_columns import likely_failures
 from statevalue.logs.options import LogOptions
 from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells import TRUE, Numbers, flags, is_a_flag_word
-
-_ROWS_SCANNED_AT_ONCE = 1 << 18
 
 
 class Conversions:
@@ -41,7 +40,7 @@ class Conversions:
         self._numbers = Numbers(
             table.separator,
             options.decimal,
-            lambda name: (batch.frame[name] for batch in table.batches([name], _ROWS_SCANNED_AT_ONCE)),
+            lambda name: whole_column(table, name),
             self.columns,
         )
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from statevalue._support.arrays import Flags, Ints, grown
+from statevalue._support.arrays import Flags, Ints, first_of_runs, grown
 from statevalue.logs.last_period import LastPeriod, Waiting
 from statevalue.logs.rows import Rows, RowSlots, grouped_by_episode
 from statevalue.logs.steps import Steps
@@ -77,7 +77,7 @@ class EndKeeper:
         return episode.astype(np.int64) * self._history + rank % self._history
 
     def _keep_ends(self, rows: Rows) -> Rows:
-        first = np.flatnonzero(np.diff(rows.episode, prepend=-1))
+        first = np.flatnonzero(first_of_runs(rows.episode))
         lengths = np.diff(first, append=len(rows))
         episodes = rows.episode[first]
         self._rows_seen = grown(self._rows_seen, int(episodes[-1]) + 1)

@@ -11,6 +11,7 @@ import numpy as np
 from statevalue._support.arrays import Flags, Floats
 from statevalue.errors import InputError, quoted
 from statevalue.logs.rows import ChosenRows, Rows
+from statevalue.logs.spans import spelled_length
 from statevalue.tables.times import MICROSECONDS
 
 
@@ -21,11 +22,7 @@ class Gap:
 
     @classmethod
     def parse(cls, gap: float | str | timedelta) -> Self:
-        text = str(gap)
-        if isinstance(gap, timedelta):
-            text = f"{gap.total_seconds()}s"
-            if gap == timedelta(days=gap.days):
-                text = f"{gap.days}d"
+        text = spelled_length(gap)
         found = re.fullmatch(r"\s*(\d*\.?\d+(?:e[+-]?\d+)?)\s*(ms|[smhdw])?\s*", text)
         if found is None or not 0 < float(found[1]) < np.inf:
             raise InputError(

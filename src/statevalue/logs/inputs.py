@@ -229,13 +229,13 @@ class Inputs:
     def _part(self, table: Table | OpenEnds, *, starts_source: bool) -> Part:
         if isinstance(table, OpenEnds):
             return Part(table, {role: [role] for role in table.roles}, starts_source, {})
-        rewards = self.options.reward_roles * self.wants.needs_rewards
+        rewards = self.options.reward_roles if self.wants.needs_rewards else []
         if self.options.path:
             table = Paths(table, self.options, rewards)
             self._paths.append(table)
             roles = {role: [role] for role in table.roles}
         else:
-            needed = ["state"] * (self.options.period is None) + rewards
+            needed = ["state", *rewards] if self.options.period is None else rewards
             roles = find_roles(table, ROLES, needed, self.options)
             if self.options.segment_columns:
                 roles["segment"] = [find_named(table, "by", name) for name in self.options.segment_columns]
@@ -274,7 +274,8 @@ class Inputs:
         options = self.options
         given = {"every": options.every, "per": options.per, "as-of": options.as_of}
         timed = [name for name, setting in given.items() if setting is not None]
-        timed += ["measure time"] * (options.measure == "time")
+        if options.measure == "time":
+            timed.append("measure time")
         if timed and options.path:
             raise InputError(f"Paths have no times, which `--{timed[0]}` needs.")
         if timed and "time" not in roles:

@@ -34,7 +34,8 @@ from statevalue.logs.spans import Span
 from statevalue.logs.states import StateCoder
 from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells import UNKNOWN
-from statevalue.tables.times import NUMBERS, ZONED, Clock, Times, are_packed_dates
+from statevalue.tables.numeric_dates import are_packed_dates
+from statevalue.tables.times import NUMBERS, ZONED, Clock, Times
 from statevalue.tables.typed import InMemory, Pieces
 
 

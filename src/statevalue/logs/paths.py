@@ -60,12 +60,15 @@ class Paths:
             if options.conversions is None:
                 _ask_about_conversions(unused_columns(table, found), options)
             found = find_roles(table, (*_AT_THE_END, "count"), needed, options)
+            if len(found.get("reward", [])) > 1:
+                raise InputError("With `--path`, `--reward` takes one column. Add them up first.")
             self._own = {role: columns[0] for role, columns in found.items()}
             # Counted steps need their next state. Without counts, episodes keep every method and check open.
             self.roles = ["state", "next_state" if "count" in found else "episode", *self._own]
             flags = likely_endings(unused_columns(table, found))  # shown so that they can be asked about
             self._own |= {name: name for name in flags}
-        self.roles += ["segment"] * bool(self._segments)
+        if self._segments:
+            self.roles.append("segment")
         self.columns = [*self.roles, *flags]
         self.columns_used = {"path": [self._path], **found}
         if self._segments:

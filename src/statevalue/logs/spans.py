@@ -39,9 +39,7 @@ class Span:
 
     @classmethod
     def parse(cls, option: str, span: float | str | timedelta) -> Self:
-        text = str(span).strip()
-        if isinstance(span, timedelta):
-            text = f"{span.days}d" if span == timedelta(days=span.days) else f"{span.total_seconds()}s"
+        text = spelled_length(span)
         found = re.fullmatch(r"(\d*\.?\d+(?:e[+-]?\d+)?)?\s*([A-Za-z]*)", text)
         # 1M may be a month or a minute, so only whole words have any letter case.
         word = found and (found[2].lower() if len(found[2]) > 2 else found[2])
@@ -118,3 +116,9 @@ class PeriodClock(Clock):
 
     def spelled(self, time: float) -> str:
         return Clock(self.kind).spelled(self.every.start_of(int(time))).removesuffix("Z").removesuffix("T00:00:00")
+
+
+def spelled_length(length: float | str | timedelta) -> str:
+    if not isinstance(length, timedelta):
+        return str(length).strip()
+    return f"{length.days}d" if length == timedelta(days=length.days) else f"{length.total_seconds()}s"

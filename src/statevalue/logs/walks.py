@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from statevalue._support.arrays import Flags, Floats, Ints
+from statevalue._support.arrays import Flags, Floats, Ints, places_within
 from statevalue._support.compiled import kernel
 from statevalue._support.labels import to_python
 from statevalue.errors import InputError
@@ -88,7 +88,7 @@ class Walks:
         walk = np.random.default_rng(0).permutation(np.repeat(np.arange(len(first)), copies.astype(np.int64)))
         lengths = np.diff(first, append=len(self.steps))[walk]
         position = np.arange(lengths.sum())
-        steps = self.steps.take(position + np.repeat(first[walk] - (np.cumsum(lengths) - lengths), lengths))
+        steps = self.steps.take(first[walk].repeat(lengths) + places_within(lengths))
         episode = np.repeat(np.arange(len(walk), dtype=np.int32), lengths)
         return self.of(self.states, replace(steps, episode=episode, position=position, weight=None), has_ids=True)
 

@@ -13,7 +13,7 @@ from statevalue._support.arrays import ratio
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import plural
 from statevalue.logs.first_states import NO_STATE
-from statevalue.model.by_step import errors_by_step, longest_stays
+from statevalue.model.by_step import FEWEST_RETURNS, errors_by_step, longest_stays
 from statevalue.model.chain import FittedChain
 from statevalue.model.influence import Backup, Influence
 from statevalue.model.probes import probes_for
@@ -21,8 +21,6 @@ from statevalue.model.replay import replay
 from statevalue.model.rewards import RewardWatch
 from statevalue.model.solved import SolvedChain
 from statevalue.model.uncertainty import CHANCE, UNBOUNDED, Account, Uncertainty
-
-_FEWEST_RETURNS = 4
 
 
 def value_errors(evidence: Evidence, solved: SolvedChain, level: float) -> Uncertainty:
@@ -69,6 +67,6 @@ def backup_errors(
     (by_step,) = errors.accounts
     if limits != CHANCE:  # however many steps there are, they make up only so many independent returns
         discounted = chain.visits.sum() * (1 - backup.discount) + chain.visits @ chain.faded
-        returns = max(count / min(episodes.share, 1) - 1, discounted, _FEWEST_RETURNS)
+        returns = max(count / min(episodes.share, 1) - 1, discounted, FEWEST_RETURNS)
         by_step = replace(by_step, freedom=min(by_step.freedom, returns))
     return replace(errors, accounts=[by_step, account], description=description)

@@ -8,11 +8,13 @@ from statevalue.model.chain import FittedChain
 from statevalue.model.influence import Backup, Powers
 from statevalue.model.probes import deal, probes_for
 from statevalue.model.spread import Moments, spread_of
-from statevalue.model.uncertainty import CHANCE, NO_SPREAD, Account, Limits, Uncertainty
+from statevalue.model.uncertainty import BY_STEP_ONLY, CHANCE, NO_SPREAD, Account, Limits, Uncertainty
 from statevalue.solvers.per_state import scales_of
 
 _MOST_TAILS = 32
 _STEPS_TO_SHOW_REST = 30
+
+FEWEST_RETURNS = 4  # a floor for the degrees of freedom
 
 
 def errors_by_step(
@@ -66,9 +68,7 @@ def errors_by_step(
     if probes < size:
         freedom = min(freedom, probes)
     account = Account(errors, scale * unit, freedom)
-    return Uncertainty(
-        [account], "by step only, as too few whole episodes were kept", limits, unit * reach * is_estimated
-    )
+    return Uncertainty([account], BY_STEP_ONLY, limits, unit * reach * is_estimated)
 
 
 def _is_at_rest(chain: FittedChain) -> Flags:

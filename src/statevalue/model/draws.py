@@ -14,12 +14,10 @@ from statevalue.logs.sample import MOST_ROWS
 from statevalue.logs.steps import CUT, ENDED, WENT_ON, Steps, ends_or_enters, rewarded
 from statevalue.logs.walks import walk_starts
 from statevalue.model.arrows import Arrows
-from statevalue.model.by_step import variance_of_guessed_endings
+from statevalue.model.by_step import FEWEST_RETURNS, variance_of_guessed_endings
 from statevalue.model.chain import FittedChain
 from statevalue.model.probes import deal
 from statevalue.model.spread import UNSEEN_EVENTS
-
-_FEWEST_RETURNS = 4
 
 
 @dataclass
@@ -82,7 +80,7 @@ def by_step(evidence: Evidence, chain: FittedChain, arrows: Arrows, started: Flo
     draws = replace(draws, probe=probe[:size], weight=draws.weight * sign[:size], windfall=draws.windfall * sign[:size])
     freedom = float(np.maximum(known - 1, 0).sum())
     if started.sum() > 1:
-        freedom = min(freedom, max(started.sum() - 1, _FEWEST_RETURNS))
+        freedom = min(freedom, max(started.sum() - 1, FEWEST_RETURNS))
     if probes < sources:
         freedom = min(freedom, probes)
     starts = FirstDraws(first, probe[size:], np.sqrt(started[first]) * sign[size:])

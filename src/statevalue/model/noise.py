@@ -19,7 +19,7 @@ from statevalue.logs.steps import CUT, ENDED
 from statevalue.model.arrows import Arrows, keys_of, parts_of
 from statevalue.model.chain import FittedChain
 from statevalue.model.draws import Draws, by_episode, by_step
-from statevalue.model.uncertainty import NO_SPREAD, UNBOUNDED, Account, Limits, Uncertainty
+from statevalue.model.uncertainty import BY_STEP_ONLY, NO_SPREAD, UNBOUNDED, Account, Limits, Uncertainty
 
 _FEWEST_PROBES = 32  # or half as many, if they go through several steps
 _MOST_PROBES = 1024
@@ -66,7 +66,7 @@ class Noise:
     @property
     def description(self) -> str:
         if len(self._accounts) == 1:
-            return "by step only, as too few whole episodes were kept"
+            return BY_STEP_ONLY
         return f"the larger of those by step and {self._accounts[1].description}"
 
     @cached_property

@@ -292,5 +292,6 @@ def _distance(multiple: Floats, slope: Floats, bend: Floats) -> Floats:
     return np.asarray((slope + np.sqrt(slope**2 + 4 * square)) / (2 * square))
 
 
+BY_STEP_ONLY = "by step only, as too few whole episodes were kept"
 NO_SPREAD = Uncertainty([], "none, as the data show no spread")
 NOT_ASKED = Uncertainty([], "")

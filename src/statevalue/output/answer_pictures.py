@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from statevalue._support.labels import as_text
+from statevalue.output.answers import ENDED_LABEL
 from statevalue.output.formatting import number_format, percent, shortened
 from statevalue.output.pictures import (
     ACCENT,
@@ -147,12 +148,12 @@ def draw_forecast(ax: Axes | None, table: pl.DataFrame, totals: pl.DataFrame, ti
 def draw_chances(ax: Axes | None, table: pl.DataFrame, title: str, most: int) -> Axes:
     if "type" in table.columns:
         table, title = table.filter(type=1).with_columns(count=pl.col("probability")), f"{title}, for type 1"
-    table = table.with_columns(as_text(table["state"]), as_text(table["next_state"]).fill_null("(ended)"))
+    table = table.with_columns(as_text(table["state"]), as_text(table["next_state"]).fill_null(ENDED_LABEL))
     steps = table.group_by("state", maintain_order=True).agg(pl.sum("count"))
     is_shown = steps["count"].rank("ordinal", descending=True) <= most
     sources = steps["state"].filter(is_shown).to_list()
     rows = table.filter(pl.col("state").is_in(sources))
-    is_listed = pl.col("next_state").is_in([*sources, "(ended)"])
+    is_listed = pl.col("next_state").is_in([*sources, ENDED_LABEL])
     rows = rows.with_columns(next_state=pl.when(is_listed).then("next_state").otherwise(pl.lit("(others)")))
     targets = list(dict.fromkeys([*sources, *rows["next_state"].sort(descending=True)]))
     chances = np.zeros((len(sources), len(targets)))

@@ -99,6 +99,7 @@ class Estimate(Result):
         return 0.0 if self._new_episode is None else self._new_episode.episodes
 
     def visits_of(self, state: Hashable) -> float:
+        self._code_of(state)
         return float(self._table["visits"][self.row_of(state) or 0])
 
     def new_episode(self) -> Interval:

@@ -270,6 +270,8 @@ class Result(Tabular):
         return float(value)
 
     def __contains__(self, state: object) -> bool:
+        if "advantage" in self._table.columns and self._row_of_action(state) is not None:
+            return True
         return self.row_of(state) is not None
 
     def __iter__(self) -> Iterator[Label]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
+from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, ratio, sum_by
 from statevalue._support.dependence import cells_of
 from statevalue._support.graphs import Sparse
 from statevalue.counts.counter import count_steps
@@ -52,7 +52,7 @@ def half_widths(walks: Walks, solved: SolvedChain, group: Ints, level: float) ->
 
     episode = EpisodeNumbers(has_ids=walks.has_ids).of(walks.steps)
     order = order_by_content(walks, episode, group)
-    renumbered = np.cumsum(np.diff(episode[order], prepend=-1) != 0, dtype=np.int32) - np.int32(1)
+    renumbered = np.cumsum(first_of_runs(episode[order]), dtype=np.int32) - np.int32(1)
     walks = Walks.of(walks.states, replace(walks.steps.take(order), episode=renumbered), has_ids=True)
     group = group[order]
     groups = int(group.max()) + 1

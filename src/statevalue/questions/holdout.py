@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from statevalue._support.arrays import Array, Flags, Floats, Ints, sum_by
+from statevalue._support.arrays import Array, Flags, Floats, Ints, first_of_runs, sum_by
 from statevalue._support.labels import sort_order
 from statevalue._support.threads import Workers, available_cores
 from statevalue.counts.counter import count_steps
@@ -67,7 +67,7 @@ def order_by_content(walks: Walks, episode: Ints, marks: Array | None = None) ->
     Episodes are sorted by a hash of what happened in them, and of any further `marks` of their steps.
     """
     steps = walks.steps
-    first = np.flatnonzero(np.diff(episode, prepend=-1))
+    first = np.flatnonzero(first_of_runs(episode))
     lengths = np.diff(first, append=len(steps))
     number = np.arange(len(steps)) - first.repeat(lengths)
     labels = np.append(np.argsort(sort_order(walks.labels)), np.arange(CUT, 0))
@@ -86,7 +86,7 @@ def order_by_content(walks: Walks, episode: Ints, marks: Array | None = None) ->
 def return_errors(solved: SolvedChain, walks: Walks, which: Flags, unit: Ints) -> Floats:
     """Return what some steps earned from there on, less their value. Where a walk is cut, the value of the state
     that it stopped in stands for the rest, so cut walks pull neither way."""
-    breaks = walks.starts | np.append(True, unit[1:] != unit[:-1])
+    breaks = walks.starts | first_of_runs(unit)
     surprises = own_step_values(solved, walks.steps.take(which)).surprise
     return discounted_sums(surprises, breaks[which], solved.discount)
 

@@ -20,7 +20,7 @@ class Solution:
     error_bound: float
     stages: tuple[Stage, ...]
     stderr: Floats | None = None
-    states: list[Hashable] | None = None  # the rows' labels, if the matrix had them
+    states: list[Hashable] | None = None  # those of the values, if there are labels or some were chosen
     policy: Ints | None = None  # each state's best action, or −1 if it has none
     action_values: Floats | None = None  # by state and action
     start_value: float = np.nan

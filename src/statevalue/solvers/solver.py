@@ -34,8 +34,6 @@ from statevalue.solvers.solution import Solution
 from statevalue.solvers.sweeps import Sweeps
 from statevalue.solvers.system import System
 
-__all__ = ["SOLVERS", "TOLERANCE", "Solution", "Solver", "SolverName", "check_solver_options"]
-
 SolverName: TypeAlias = Literal["auto", "dense-lu", "row-count-lu", "iteration"]
 
 SOLVERS: tuple[SolverName, ...] = get_args(SolverName)
@@ -194,7 +192,10 @@ class Solver:
             values[endless] = np.nan
             stderr[endless] = np.nan
         stage = Stage("random walks", len(chosen), f"{walks:,} from each state")
-        return Solution(values, np.inf, (stage,), stderr)
+        named = self._labels.states
+        if states is not None:
+            named = [row if named is None else named[row] for row in chosen.tolist()]
+        return Solution(values, np.inf, (stage,), stderr, states=named)
 
     @public
     def stages(self, *, transposed: bool = False) -> tuple[Stage, ...]:

@@ -12,6 +12,7 @@ import polars as pl
 
 from statevalue._support.arrays import Flags, Ints
 from statevalue.errors import InputError
+from statevalue.tables.archives import ZIP_SIGNATURES
 from statevalue.tables.batch import Batch, distinct, locator, starts_of
 from statevalue.tables.compression import is_compressed
 from statevalue.tables.formulas import GUARD, unguarded, unguarded_names
@@ -19,7 +20,6 @@ from statevalue.tables.header import Header
 from statevalue.tables.marks import Marks, marks_in
 from statevalue.tables.text import LONGEST_LINE, SMALL_FILE, Block, Text, TextTable
 
-_ZIP_SIGNATURE = b"PK"
 _CELLS_ALWAYS_ALLOWED = 10_000_000
 _QUOTED_CELL = r'^\s*"((?:[^"]|"")*)"\s*$'
 
@@ -97,7 +97,7 @@ class Delimited(TextTable):
             return None
         with path.open("rb") as file:
             header = b"".join(file.readline(LONGEST_LINE) for _ in range(self._header.last_line))
-        is_packed = is_compressed(header) or header.startswith(_ZIP_SIGNATURE)
+        is_packed = is_compressed(header) or header.startswith(ZIP_SIGNATURES)
         if is_packed or b"\0" in header or not header.endswith(b"\n"):
             return None
         return header

@@ -14,7 +14,6 @@ from statevalue.tables.cells import Numbers, as_written
 from statevalue.tables.date_formats import CLOCKS
 from statevalue.tables.dates import DateReader, Dates, nanoseconds, not_a_time, utc_offsets
 from statevalue.tables.numeric_dates import are_dates, starts_with_a_date
-from statevalue.tables.numeric_dates import are_packed_dates as are_packed_dates
 from statevalue.tables.ties import Ties
 
 MICROSECONDS = {"ms": 1e3, "s": 1e6, "m": 60e6, "h": 3600e6, "d": 86400e6, "w": 7 * 86400e6}
@@ -50,10 +49,10 @@ class Clock:
                 return str(int(time) + self.origin)
             return f"{time:.15g}"
         microseconds = int(time) + self.origin
-        if self.kind not in _DATES.values():
+        if not self.has_dates:
             return str(timedelta(microseconds=microseconds))
         text = str(np.datetime64(microseconds, "us")).removesuffix(".000000")
-        if self.kind == _DATES[True]:
+        if self.kind == ZONED:
             return f"{text}Z"
         return text.removesuffix("T00:00:00")
 

@@ -131,9 +131,6 @@ class Decisions:
     def label(self, state: int) -> str:
         return quoted(to_python(self.evidence.states.labels.slice(int(state), 1))[0])
 
-    def action_label(self, action: int) -> str:
-        return quoted(to_python(self.pairs.actions.slice(int(action), 1))[0])
-
     @cached_property
     def is_chosen(self) -> Flags:
         """Marks the states in which an action was chosen, and matters."""

@@ -19,6 +19,7 @@ from statevalue.logs.absorbing import Absorbing
 from statevalue.logs.last_period import UNLIKELY
 from statevalue.logs.steps import ENDED, WENT_ON
 from statevalue.model.chain import FittedChain, Status, fit_chain
+from statevalue.model.flows import moved_on
 from statevalue.model.horizon import ChainWithin
 from statevalue.model.solved import SolvedChain, SolverOptions
 from statevalue.model.terms import Terms
@@ -100,7 +101,7 @@ class Followed:
         visits = np.zeros(len(starts))
         for _ in range(solved.steps):
             visits += starts
-            starts = solved.discount * (starts @ self.chain.moves + (starts @ self.chain.unseen) * self.chain.pool)
+            starts = solved.discount * moved_on(self.chain, starts)
         return visits
 
     def seen_moves(self) -> sp.csr_array:

@@ -21,7 +21,7 @@ from statevalue.learners.sandwich import sandwich
 from statevalue.learners.spaces import space_of
 from statevalue.logs.absorbing import Absorbing
 from statevalue.logs.states import States
-from statevalue.logs.steps import recoded
+from statevalue.logs.steps import at_next_state
 from statevalue.model.chain import Status
 from statevalue.model.starts import mean_of_starts, shares_of
 from statevalue.model.terms import Terms
@@ -135,7 +135,7 @@ def linear_values(
     values, errors = linear.of_policy(of_states, steps.reward, with_errors=level is not None)
     guesses = np.zeros(pairs.states)
     if untried.any():
-        onward = terms.discount * np.append(untried, np.zeros(3))[recoded(steps.outcome, np.arange(pairs.states))]
+        onward = terms.discount * at_next_state(untried, steps.outcome)
         guesses = np.maximum(untried + np.nan_to_num(linear.of_policy(of_states, onward, with_errors=False).values), 0)
     is_unseen = needs_action & (np.diff(of_states.indptr) == 0) & (untried > 0)
     values = np.where(linear.has_rows, np.where(is_unseen, np.nan, values), linear.known)

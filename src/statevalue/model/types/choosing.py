@@ -5,7 +5,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
+from statevalue._support.arrays import Flags, Floats, sum_by
+from statevalue._support.clustered import centred
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, quoted
 from statevalue.logs.steps import CUT, ENDED, ends_or_enters
@@ -68,16 +69,12 @@ def _trends(walks: Walks, age: Floats, which: Flags) -> list[float]:
     known = np.flatnonzero(which & (steps.outcome != CUT) & ~absorbing.is_terminal[steps.state])
     state = steps.state[known]
     outcome = steps.outcome[known]
-    age = _within_states(age[known], state)
+    age = centred(age[known], state)
     ways_to_end = [ends_or_enters(outcome, absorbing.is_terminal & ~absorbing.is_goal)]
     if absorbing.has_goal:
         ways_to_end.append(ends_or_enters(outcome, absorbing.is_goal) & (outcome != ENDED))
     trends = []
     for ends in ways_to_end:
-        scores = sum_by(steps.episode[known], age * _within_states(ends.astype(np.float64), state), 0)
+        scores = sum_by(steps.episode[known], age * centred(ends.astype(np.float64), state), 0)
         trends.append(float(scores.sum() / (np.linalg.norm(scores) + _ROUNDING)))
     return trends
-
-
-def _within_states(numbers: Floats, state: Ints) -> Floats:
-    return numbers - ratio(sum_by(state, numbers, 0), sum_by(state, None, 0)).take(state)

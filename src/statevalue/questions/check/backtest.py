@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
+from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, ratio, sum_by
 from statevalue.errors import InputError, plural
 from statevalue.logs.steps import CUT, ENDED, Steps, at_next_state
 from statevalue.model.chain import FittedChain
+from statevalue.model.flows import moved_on
 from statevalue.model.surprises import step_values
 from statevalue.questions.check.beliefs import beliefs_of
 from statevalue.questions.check.finding import Finding, judged
@@ -95,7 +96,7 @@ def _followed(subject: Subject, is_late: Flags, has_value: Flags) -> _Followed:
     """Walks are chosen by when they start. Choosing those that were seen for long enough would favour survivors."""
     walks = subject.walks
     time = subject.sampled.when
-    starts = is_late & (walks.starts | ~np.roll(is_late, 1) | (np.diff(subject.unit, prepend=-1) != 0))
+    starts = is_late & (walks.starts | ~np.roll(is_late, 1) | first_of_runs(subject.unit))
     place = np.arange(len(time))
     first = np.maximum.accumulate(place * starts)
     ahead = place - first
@@ -171,7 +172,7 @@ def _influence(chain: FittedChain, steps: Steps, starts: Floats, horizon: int, d
     """Return how far each step moved the predicted total: its surprise, times the visits to come over those seen."""
     worth = [np.zeros(len(starts))]  # with so many steps to go
     for _ in range(horizon - 1):
-        worth.append(chain.reward + discount * chain.going_on * chain.successors.mean(worth[-1]))
+        worth.append(chain.backup(worth[-1], discount))
     state = steps.state.astype(np.intp)
     moved = steps.outcome >= 0
     is_known = steps.outcome != CUT
@@ -184,7 +185,7 @@ def _influence(chain: FittedChain, steps: Steps, starts: Floats, horizon: int, d
         all_visits += visits
         by_successors += visits * chain.successors.mean(values)
         by_move += visits.take(state) * at_next_state(values, steps.outcome)
-        visits = discount * (visits @ chain.moves + (visits @ chain.unseen) * chain.pool)
+        visits = discount * moved_on(chain, visits)
     totals = chain.totals
     of_rewards = ratio(all_visits, totals.visits)[state] * (_paid(chain, steps) - chain.reward[state])
     of_moves = moved * ratio(chain.going_on, totals.moved)[state] * (by_move - by_successors[state])

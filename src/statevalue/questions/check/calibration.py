@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from statevalue._support.arrays import Flags, Floats
+from statevalue._support.arrays import Flags, Floats, first_of_runs
 from statevalue.errors import InputError, quoted
 from statevalue.logs.walks import discounted_sums
 from statevalue.questions.check.finding import Finding, judged
@@ -49,7 +49,7 @@ def calibration(subject: Subject) -> Finding:
 
 
 def _to_the_end(subject: Subject, surprises: Floats) -> Floats:
-    breaks = subject.walks.starts | (np.diff(subject.unit, prepend=-1) != 0)
+    breaks = subject.walks.starts | first_of_runs(subject.unit)
     return discounted_sums(surprises, breaks, subject.discount)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from statevalue._support.atomic import check_destination, replacing
+from statevalue._support.atomic import PAGE_SUFFIXES, check_destination, replacing
 from statevalue._support.labels import as_text
 from statevalue._support.summary import Summary
 from statevalue.counts.evidence import Evidence
@@ -49,7 +49,7 @@ class Page:
         if self.output is None:
             return
         check_destination(Path(self.output), inputs)
-        if Path(self.output).suffix.lower() not in (".html", ".htm"):
+        if Path(self.output).suffix.lower() not in PAGE_SUFFIXES:
             raise InputError(f"A report is a web page, so end the name of {self.output} in .html.")
 
     def of(self, findings: Findings, estimate: Estimate) -> Report:
