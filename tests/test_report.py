@@ -277,3 +277,9 @@ def test_the_report_command(cli):
     assert os.path.getsize("tiny.html") > 5000
     cli("report", "-", "--discount", 1).assert_refused("--output")
     cli("report", "-", "--discount", 1, "--output", "page.csv").assert_refused(".html")
+
+
+def test_a_mean_beside_a_sum_keeps_its_own_digits():
+    columns = {"episode": "customer", "state": "mood", "reward": "paid", "terminated": "cancelled"}
+    by_offer = statevalue.credit(ROOT / "examples" / "offers.csv", discount=1, by="offer", **columns)
+    assert f"{by_offer.to_polars()['per_step'][0]:.2f}"[:3] in repr(by_offer).splitlines()[2].split()[3]

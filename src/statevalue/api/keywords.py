@@ -18,6 +18,8 @@ LogOrCounts: TypeAlias = OneSource | Counts | Sequence[OneSource | Counts]
 
 
 class SolverKeywords(TypedDict, total=False):
+    """How to solve:"""
+
     tolerance: Annotated[float | None, 'for "ml", the largest numerical error, as a share of each value']
     solver: Annotated[SolverName | None, 'for "ml", how to solve; by default "auto"']
     threads: Annotated[int | None, "use at most this many cores"]

@@ -67,7 +67,7 @@ class Model:
     """What `fit` gives, or a known model. It never changes, and each question can be asked at any discount.
 
     A fitted one holds the log's steps, so it is as private as the log. One of stored counts has none, and so no
-    `compare`, `credit` or `report`. A known one has no intervals, and no `score` or `check` either.
+    `compare`, `credit`, `report` or `improve`. A known one has no intervals, and no `score` or `check` either.
     """
 
     _evidence: Evidence

@@ -168,15 +168,14 @@ LOG_OF_ACTIONS: Options = {
     if name not in ("every", "per", "path", "path_separator", "conversions", "failures")
 }
 POLICY: Options = {
-    "policy": Option(
-        str, "FILE", "Value this table of state,action[,probability]. Methods: ml, dr, wis, lstd.", _ACTIONS
-    ),
+    "policy": Option(str, "FILE", "Value this table of state,action[,probability].", _ACTIONS),
     "elsewhere": Option(str, "logged", "Do as the log did in the states that the policy leaves out.", _ACTIONS),
     "by_action": flag("Give the value and the advantage of each state and action.", _ACTIONS),
     "propensity": Option(str, "COLUMN", "For dr and wis: the chance that the logged action had.", _ACTIONS),
     **ACTION,
 }
 OF_ESTIMATE: Options = NO_STDERR | HISTORY | TYPES | LEVEL | SEGMENTS | QUESTIONS | LOG | POLICY | METHOD | SOLVER
+OF_ESTIMATE["method"] = METHOD["method"]._replace(text=f"{METHOD['method'].text} With --policy: ml, dr, wis or lstd.")
 PAGE: Options = {
     "output": Option(Path, "FILE.html", "Needed. The page to write."),
     "title": Option(str, "TEXT", "The page's heading."),

@@ -9,8 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from statevalue._support.labels import as_text
-from statevalue.output.answers import ENDED_LABEL
-from statevalue.output.formatting import number_format, percent, shortened
+from statevalue.output.formatting import ENDED_LABEL, number_format, percent, shortened
 from statevalue.output.pictures import (
     ACCENT,
     COLOURS,

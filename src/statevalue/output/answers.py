@@ -14,12 +14,12 @@ from statevalue._support.summary import Summary
 from statevalue.errors import InputError, check_choice
 from statevalue.model.types.choosing import HiddenType
 from statevalue.model.uncertainty import Interval
+from statevalue.output.formatting import ENDED_LABEL
 from statevalue.output.result import ROWS_SHOWN, Keyed, Tabular
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-ENDED_LABEL = "(ended)"
 MOST_IN_A_SQUARE = 2000  # states
 
 

@@ -10,9 +10,11 @@ import polars as pl
 from statevalue._support.digits import exact_percent, places_for, to_places
 from statevalue._support.labels import as_text
 
+ENDED_LABEL = "(ended)"
+
 _LONGEST_LABEL = 60
 # The first of these that a table has is what its bounds are of.
-_BOUNDED = ("difference", "removal_effect", "probability", "per_step", "value")
+_BOUNDED = ("difference", "removal_effect", "probability", "credit", "value")
 _CHANCES = ("probability", "removal_effect", "share", "ending", "long_run")
 _LABELS = ("state", "next_state", "episode")
 
@@ -127,7 +129,8 @@ def _figure_of(name: str, table: pl.DataFrame) -> tuple[str, list[str]]:
 
 def _figures(column: pl.Series, table: pl.DataFrame, chances: Collection[str]) -> list[str]:
     figure, bounds = _figure_of(column.name, table)
-    is_chance = figure in _CHANCES or figure in chances
+    # A log's own column, which `credit` carries along, may have such a name too.
+    is_chance = figure in chances or (figure in _CHANCES and (bool(bounds) or table[figure].is_between(0, 1).all()))
     if column.name in ("value", "changed") and figure == "difference":  # whose bounds say nothing of them
         return _each_number(column, lambda number: about(number, is_chance=is_chance))
     form = number_format(table[figure])

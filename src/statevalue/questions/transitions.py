@@ -9,7 +9,7 @@ import polars as pl
 from statevalue._support.arrays import Floats, ratio, sum_by
 from statevalue._support.labels import as_text
 from statevalue.counts.evidence import Evidence
-from statevalue.errors import plural
+from statevalue.errors import InputError, plural
 from statevalue.logs.steps import ENDED
 from statevalue.model.arrows import POOLED, Arrows, keys_of, parts_of
 from statevalue.model.chain import FittedChain
@@ -27,6 +27,8 @@ _MOST_POOLED_ROWS = 100_000
 
 def transitions_of(evidence: Evidence, asked: Asked) -> ChainTable:
     """Types are shown only if they are asked for by number, since their table is no longer one chain."""
+    if asked.start is not None:
+        raise InputError("The chances of each move do not depend on where episodes start, so leave out `--start`.")
     if asked.types in (1, "auto"):
         inquiry = Inquiry.by_steps(evidence, 1, replace(asked, types=1))
     else:
