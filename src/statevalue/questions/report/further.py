@@ -26,6 +26,7 @@ _POINTS = 12  # of the curve by horizon
 _POINTS_WITH_TYPES = 4
 _NEARLY_ALL = 0.9  # of a new episode's steps
 _LONGEST_CURVE = 240
+_STEPS_WITH_BANDS = 100_000  # each point's interval takes a pass over the log
 # Beyond these, the further questions have no intervals, and fewer are asked.
 _MANY_STATES = 2_000
 _MANY_TRANSITIONS = 100_000
@@ -86,7 +87,8 @@ def _by_horizon(evidence: Evidence, inquiry: Inquiry, whole: Estimate, asked: As
         horizons = tuple(sorted({1, *range(stride, longest, stride), longest}))
         types = asked.types if terms.horizon else len(whole.types) or 1  # short horizons hardly show any
         fitted = fit_evidence(evidence, replace(terms, horizons=horizons), asked.solving)
-        whole = likeliest_values(fitted, asked.level, types)
+        has_bands = evidence.transitions.count.sum() <= _STEPS_WITH_BANDS
+        whole = likeliest_values(fitted, asked.level if has_bands else None, types)
     return {horizon: whole.at(horizon).new_episode() for horizon in whole.horizons}
 
 

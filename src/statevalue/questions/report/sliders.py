@@ -18,6 +18,7 @@ from statevalue.questions.what_if import effects_of
 
 _FIRST_PERCENT = 10  # in the direction that adds value or, for a time, that saves some
 _LEAST_LEVERAGE = 0.02  # the share by which the value moves, over that by which the lever does
+_LEAST_SHARE = 0.0005  # of the value that passes through states, for any of them to hold a lever
 _LEVERS = 5
 _PERCENTS = (-50, -40, -30, -20, -10, 10, 20, 30, 40, 50)
 _LEVERS_IF_SLOW = 3
@@ -26,6 +27,9 @@ _PERCENTS_IF_SLOW = (-50, -10, 10, 50)
 
 def sliders_of(inquiry: Inquiry, worth: float, *, is_slow: bool) -> list[Slider]:
     """`worth` is a new episode's. A lever that hardly moves it, or may owe its rank to luck, is left out."""
+    passing = inquiry.chain.visits * np.abs(inquiry.solved.values)
+    if is_slow and passing.max() < _LEAST_SHARE * passing.sum():
+        return []
     table = levers_of(inquiry.without_intervals()).to_polars()
     levers = table.filter(pl.col("difference") / SMALL >= _LEAST_LEVERAGE * abs(worth)).to_dicts()
     # With a history, a plain name would change every history that ends in it.
