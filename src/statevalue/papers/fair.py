@@ -1,4 +1,4 @@
-"""Every method with its settings tuned, on seeds apart from those that it is judged on."""
+"""Each of the papers' methods with its settings tuned, on seeds apart from those that it is judged on."""
 
 import json
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ from statevalue.papers.learning import error_of, read_once
 Settings = dict[str, float | None]
 Choices = dict[str, tuple[float | None, ...]]
 
+_METHODS = [name for name in LEARNERS if name not in ("td-true", "tdc")]
 # Each method is judged on its own, with no help from another's solve.
 _UNAIDED: dict[str, dict[str, object]] = {
     "mc": {"cut_returns": "omit"},
@@ -108,7 +109,7 @@ def _tune_and_judge(task: _Task, method: str, steps: int, sizes: Sizes) -> _Row:
 
 def fair(sizes: Sizes) -> pl.DataFrame:
     tasks = [_Task("random", problems.random(30), discount=0.95), _Task("boyan", problems.boyan(101), discount=1.0)]
-    cases = list(product(tasks, sizes.steps, ("ml", *LEARNERS)))
+    cases = list(product(tasks, sizes.steps, ("ml", *_METHODS)))
     rows = []
     for task, steps, method in tracked("fair", cases):
         rows.append(_tune_and_judge(task, method, steps, sizes))
