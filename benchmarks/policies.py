@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import known_mdps
@@ -27,6 +28,14 @@ def holds(interval, truth):
     return interval.lower - 1e-9 <= truth <= interval.upper + 1e-9
 
 
+def error_and_coverage(intervals, truth):
+    if not intervals:
+        return "refused"
+    error = np.sqrt(np.mean([(each.value - truth) ** 2 for each in intervals]))
+    refused = f"; {RUNS - len(intervals)} refused" if len(intervals) < RUNS else ""
+    return f"{error:.2g}, {np.mean([holds(each, truth) for each in intervals]):.0%}{refused}"
+
+
 def errors():
     print_header("Problem", "Best policy's value", "Episodes", *(f"`{method}`: error, coverage" for method in METHODS))
     for name, mdp, sizes in problems():
@@ -36,13 +45,10 @@ def errors():
             for seed in range(RUNS):
                 log = mdp.simulate(episodes, seed)
                 for method, intervals in found.items():
-                    result = statevalue.estimate(log, discount=mdp.discount, policy=mdp.optimal, method=method)
-                    intervals.append(result.new_episode())
-            cells = [
-                f"{np.sqrt(np.mean([(each.value - truth) ** 2 for each in intervals])):.2g}, "
-                f"{np.mean([holds(each, truth) for each in intervals]):.0%}"
-                for intervals in found.values()
-            ]
+                    with suppress(statevalue.InputError):  # the log lacks too many of the policy's actions
+                        result = statevalue.estimate(log, discount=mdp.discount, policy=mdp.optimal, method=method)
+                        intervals.append(result.new_episode())
+            cells = [error_and_coverage(intervals, truth) for intervals in found.values()]
             print_row(name, f"{truth:.4g}", f"{episodes:,}", *cells)
 
 
