@@ -283,3 +283,12 @@ def test_a_mean_beside_a_sum_keeps_its_own_digits():
     columns = {"episode": "customer", "state": "mood", "reward": "paid", "terminated": "cancelled"}
     by_offer = statevalue.credit(ROOT / "examples" / "offers.csv", discount=1, by="offer", **columns)
     assert f"{by_offer.to_polars()['per_step'][0]:.2f}"[:3] in repr(by_offer).splitlines()[2].split()[3]
+
+
+def test_the_page_names_a_file_of_features_without_its_folder(tmp_path):
+    path = tmp_path / "features.csv"
+    states = ["basic", "plus", "trial", "team", "paused"]
+    pl.DataFrame({"state": states, "feature": list("abcbc"), "weight": 1}).write_csv(path)
+    report = statevalue.report(SUBSCRIBERS, discount=0.9, method="lstd", features=str(path))
+    assert "features features.csv" in text_of(report, "made")
+    assert tmp_path.name not in report.html

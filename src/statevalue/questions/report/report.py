@@ -82,6 +82,9 @@ def findings_of(evidence: Evidence, terms: Terms, estimate: Estimate, keywords: 
     reading = log.overview.summary(len(longest), with_paths=False)
     later_notes = [note for note in estimate.summary.notes if note not in evidence.summary.notes]
     summary = Summary(estimate.summary.facts | {"Read": reading.facts["Read"]}, reading.notes + later_notes)
+    features = keywords.get("features")
+    if isinstance(features, str) and "Method" in summary.facts:
+        summary.facts["Method"] = summary.facts["Method"].replace(features, Path(features).name)
     return Findings(setting, longest, summary, command_of(log.origin, keywords))
 
 
