@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
-from statevalue._support.arrays import Array, Floats, aligned_zeros, gathered, sum_by
+from statevalue._support.arrays import Array, Floats, aligned_zeros, gathered, ratio, sum_by
 from statevalue.inference.intervals import UNBOUNDED, Limits
-from statevalue.inference.perturbations import Backup, EdgeErrors, Perturbation, Totals
+from statevalue.inference.perturbations import Backup, DistinctEdges, EdgeErrors, Perturbation, Totals
 from statevalue.inference.replicates import StartChanges, summed
 from statevalue.inference.uncertain import Estimator, Uncertain, largest_of
+from statevalue.logs.steps import ENDED
 from statevalue.markov.edges import Edges
+from statevalue.markov.matrix import TransitionMatrix
+from statevalue.solvers.products import add_product
 
 
 class UncertainEdges(NamedTuple):
@@ -90,18 +94,36 @@ class ChainErrors:
             if perturbation.estimator is estimator:
                 perturbation.add_to_flow(occupancy, going_on, arriving)
 
-    def of_edges(self, edges: Edges, *, has_factors: bool) -> UncertainEdges:
+    def of_edges(self, edges: Edges, matrix: TransitionMatrix, *, has_rewards: bool) -> UncertainEdges:
+        """Without `has_rewards`, only the chances get errors."""
+        wanted = DistinctEdges(edges, matrix)
         unit = largest_of(edges.reward)
-        found = {}
-        for estimator in self.estimators:
-            chance, reward, factor = np.zeros((3, len(edges), estimator.replicates), np.float32)
-            found[estimator] = EdgeErrors(chance, reward, factor if has_factors else None)
-        for perturbation in self.perturbations:
-            perturbation.add_to_edges(edges, found[perturbation.estimator], unit)
+        has_factors = has_rewards and matrix.successors.factor is not None
+        chance: dict[Estimator, Array] = {}
+        reward: dict[Estimator, Array] = {}
+        factor: dict[Estimator, Array] = {}
+        for estimator in self.estimators if len(edges) else ():
+            by_row = (len(wanted.rows), estimator.replicates)
+            by_edge = (len(wanted.edges), estimator.replicates)
+            chance[estimator] = np.zeros(by_edge, np.float32)
+            if has_rewards:
+                reward[estimator] = np.zeros(by_edge, np.float32)
+            if has_factors:
+                factor[estimator] = np.zeros(by_edge, np.float32)
+            of_rows = (np.zeros(by_row, np.float32), np.zeros(by_row, np.float32))
+            errors = EdgeErrors(*of_rows, chance[estimator], reward.get(estimator), factor.get(estimator))
+            for perturbation in self.perturbations:
+                if perturbation.estimator is estimator:
+                    perturbation.add_to_edges(wanted, errors, unit)
+            _share_out(errors, wanted, matrix)
+
+        def as_listed(value: Floats, errors: dict[Estimator, Array], unit: float = 1.0) -> Uncertain:
+            if len(wanted.edges) < len(edges):
+                errors = {estimator: each[wanted.of_listed] for estimator, each in errors.items()}
+            return Uncertain(value, errors, unit)
+
         return UncertainEdges(
-            Uncertain(edges.chance, {key: each.chance for key, each in found.items()}),
-            Uncertain(edges.reward, {key: each.reward for key, each in found.items()}, unit),
-            Uncertain(edges.factor, {key: each.factor for key, each in found.items() if each.factor is not None}),
+            as_listed(edges.chance, chance), as_listed(edges.reward, reward, unit), as_listed(edges.factor, factor)
         )
 
     def of_totals(self, totals: Totals, value: Floats) -> Uncertain:
@@ -113,6 +135,16 @@ class ChainErrors:
     @property
     def estimators(self) -> list[Estimator]:
         return list(dict.fromkeys(perturbation.estimator for perturbation in self.perturbations))
+
+
+def _share_out(errors: EdgeErrors, wanted: DistinctEdges, matrix: TransitionMatrix) -> None:
+    """Add the errors of whole rows to the chances of their edges."""
+    edges = wanted.edges
+    has_ended = edges.outcome == ENDED
+    errors.chance[has_ended] -= errors.going_on[wanted.row_of_edge[has_ended]]
+    share = ratio(edges.chance * ~has_ended, matrix.going_on[edges.state]).astype(np.float32)
+    by_row = sp.csr_array((share, wanted.row_of_edge, np.arange(len(edges) + 1)), (len(edges), len(wanted.rows)))
+    add_product(by_row, errors.rescaling, errors.chance)
 
 
 def _are_alike(first: Backup, second: Backup) -> bool:

@@ -10,6 +10,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from statevalue._support.arrays import Array, Floats, Ints
+from statevalue._support.key_index import KeyIndex
+from statevalue.counts.transitions import keys_of
+from statevalue.inference.scatter import add_at
 from statevalue.inference.uncertain import Estimator
 from statevalue.markov.edges import Edges
 from statevalue.markov.matrix import TransitionMatrix
@@ -39,12 +42,28 @@ class Backup:
         return float(max(np.abs(self.next_values).max(), largest_reward)) or 1.0
 
 
-class EdgeErrors(NamedTuple):
-    """A row for each of some edges."""
+class DistinctEdges:
+    """Some edges without their repeats, and the rows of the matrix that they leave."""
 
-    chance: Array
-    reward: Array  # in a given unit
-    factor: Array | None  # None if moves have no factors
+    def __init__(self, listed: Edges, matrix: TransitionMatrix) -> None:
+        self._index = KeyIndex()
+        self.of_listed, first = self._index.add(keys_of(listed.state, listed.outcome).view(np.uint64))
+        self.edges = listed.take(first)
+        self.rows, self.row_of_edge = np.unique(self.edges.state, return_inverse=True)
+        self.place_of_row = np.full(len(matrix), -1)
+        self.place_of_row[self.rows] = np.arange(len(self.rows))
+
+    def find(self, row: Ints, outcome: Ints) -> Ints:
+        """Return the number of each edge, or −1."""
+        return self._index.find(keys_of(row, outcome).view(np.uint64))
+
+
+class EdgeErrors(NamedTuple):
+    going_on: Array  # by row
+    rescaling: Array  # by row: added to the chance of going on to its usual successors
+    chance: Array  # by edge: added on top of those two
+    reward: Array | None  # by edge, in a given unit; None if it is not wanted
+    factor: Array | None
 
 
 class Totals(NamedTuple):
@@ -70,7 +89,7 @@ class Perturbation(ABC):
     def add_to_flow(self, occupancy: Floats, going_on: Array, arriving: Array) -> None:  # noqa: B027
         """Add δPᵀx: to the episodes that go on to their state's usual successors, or to those that arrive."""
 
-    def add_to_edges(self, edges: Edges, errors: EdgeErrors, unit: float) -> None:  # noqa: B027
+    def add_to_edges(self, wanted: DistinctEdges, errors: EdgeErrors, unit: float) -> None:  # noqa: B027
         """Add the errors of some edges' probabilities, mean rewards and factors."""
 
 
@@ -86,8 +105,7 @@ class Shifts(Perturbation):
 
     def add_to_backup(self, backup: Backup, errors: Array, unit: float) -> None:
         if backup.counts_rewards == self.counts_rewards:
-            place = self.state * np.intp(errors.shape[1]) + self.replicate
-            np.add.at(errors.reshape(-1), place, (self.amount / unit).astype(errors.dtype))
+            add_at(errors, self.state, self.replicate, self.amount / unit)
 
     def of_totals(self, totals: Totals) -> Floats:
         occupancy = sum((x for x, _ in totals.stages[1:]), totals.stages[0][0])

@@ -11,9 +11,8 @@ import numpy as np
 
 from statevalue._support.arrays import Array, Floats, Ints
 from statevalue.inference.constants import REFITS, WEIGHT_CHANGE
-from statevalue.inference.perturbations import Backup, EdgeErrors, Perturbation, Totals
+from statevalue.inference.perturbations import Backup, DistinctEdges, EdgeErrors, Perturbation, Totals
 from statevalue.inference.uncertain import Estimator, Uncertain
-from statevalue.markov.edges import Edges
 from statevalue.markov.matrix import TransitionMatrix
 
 _SCALE = 1 / (WEIGHT_CHANGE * REFITS**0.5)  # makes the squares of the refits' changes add up to a variance
@@ -60,9 +59,11 @@ class _Refitted(Perturbation):
         for replicate, matrix in enumerate(self.refitted):
             arriving[:, replicate] += _SCALE * (matrix.moved_on(occupancy) - usual)
 
-    def add_to_edges(self, edges: Edges, errors: EdgeErrors, unit: float) -> None:
+    def add_to_edges(self, wanted: DistinctEdges, errors: EdgeErrors, unit: float) -> None:
         """A refit moves all of a state's rewards alike."""
+        edges = wanted.edges
         usual = edges.chances_under(self.matrix)
         for replicate, matrix in enumerate(self.refitted):
             errors.chance[:, replicate] += _SCALE * (edges.chances_under(matrix) - usual)
-            errors.reward[:, replicate] += _SCALE / unit * (matrix.reward - self.matrix.reward)[edges.state]
+            if errors.reward is not None:
+                errors.reward[:, replicate] += _SCALE / unit * (matrix.reward - self.matrix.reward)[edges.state]

@@ -17,6 +17,7 @@ from statevalue.inference.limits import RewardWatch
 from statevalue.inference.perturbations import Backup
 from statevalue.inference.replicates import EpisodeReplicates
 from statevalue.inference.reweighting import Derivatives, RowMix, WeightChanges, influences
+from statevalue.inference.scatter import add_at
 from statevalue.logs.steps import CENSORED, ENDED, SURVIVED, Steps, rewarded
 
 _STEPS_IN_CACHE = 1 << 15
@@ -99,12 +100,7 @@ def replay(
             state = gathered(mix.state, steps.state)
             amounts *= gathered(mix.share, steps.state)
         amounts *= np.asarray(episodes.weights(steps.episode), np.float32)
-        place = state * np.intp(replicates)
-        place += gathered(episodes.replicate, steps.episode)
-        if takes_twin(len(steps)):
-            _add_at(errors.reshape(-1), place, amounts)
-        else:
-            np.add.at(errors.reshape(-1), place, amounts)
+        add_at(errors, state, gathered(episodes.replicate, steps.episode), amounts)
     return Powers(*powers.T), errors
 
 
@@ -172,10 +168,3 @@ def _weigh_each(
         square = amount * amount
         powers[state[step], 0] += copies * square
         powers[state[step], 1] += copies * square * square
-
-
-@borrowing_kernel
-def _add_at(sums: Array, place: Ints, amounts: Array) -> None:
-    for step in range(len(place)):
-        prefetch(sums, place[min(step + _AHEAD, len(place) - 1)])
-        sums[place[step]] += amounts[step]

@@ -4,18 +4,21 @@ With a replicate for each source, the squares of the replicates' errors add up t
 they do so on average, and each replicate still takes only one solve. No assignment depends on the order of the log.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from statevalue._support.arrays import Array, Flags, Floats, Ints, first_of_runs, gathered, ratio, sum_by
+from statevalue._support.arrays import Array, Flags, Floats, Ints, gathered, ratio, sum_by
+from statevalue._support.compiled import borrowing_kernel, read_only, takes_twin
 from statevalue._support.threads import read_ahead
 from statevalue.counts.evidence import Episodes
 from statevalue.counts.transitions import Transitions, keys_of
 from statevalue.errors import plural
 from statevalue.inference.constants import FEWEST_REPLICATES, REPLICATES_TO_SHOW_SKEW
 from statevalue.inference.intervals import Figures
+from statevalue.inference.scatter import add_at
 from statevalue.inference.uncertain import Estimator, Uncertain
 from statevalue.logs.episodes.first_states import NO_STATE
 from statevalue.logs.steps import CENSORED, Steps, weights_of
@@ -174,9 +177,7 @@ class EpisodeReplicates:
 def summed(estimator: Estimator, figure: Ints, replicate: Ints, scores: Floats, value: Floats) -> Uncertain:
     unit = float(np.abs(scores).max(initial=0)) or 1.0
     errors = np.zeros((len(value), estimator.replicates), np.float32)
-    np.add.at(
-        errors.reshape(-1), figure * np.intp(estimator.replicates) + replicate, (scores / unit).astype(np.float32)
-    )
+    add_at(errors, figure, replicate, scores / unit)
     return Uncertain(value, {estimator: errors}, unit)
 
 
@@ -198,12 +199,17 @@ def _fingerprints(batches: Iterable[Steps], episodes: int, marks: Floats) -> Flo
     """Return a number for each episode that is equal only where their steps are."""
     sums = np.zeros(episodes)
     for steps in read_ahead(iter(batches), len):
-        amounts = gathered(marks[1], steps.outcome)
-        amounts += np.arcsinh(steps.reward, dtype=np.float32)  # so that no size of reward hides the rest
-        amounts *= gathered(marks[0], steps.state)
-        for column in (steps.weight, steps.factor, steps.km_weight):
-            if column is not None:
-                amounts *= column
-        runs = np.flatnonzero(first_of_runs(steps.episode)[: len(steps)])
-        np.add.at(sums, steps.episode[runs], np.add.reduceat(amounts, runs))
+        size = np.arcsinh(steps.reward, dtype=np.float32)  # so that no size of reward hides the rest
+        scales = [column for column in (steps.weight, steps.factor, steps.km_weight) if column is not None]
+        if takes_twin(len(steps)) and not scales:
+            _add_marks(sums, marks, size, *map(read_only, (steps.episode, steps.state, steps.outcome)))
+        else:
+            amounts = (gathered(marks[1], steps.outcome) + size) * gathered(marks[0], steps.state)
+            np.add.at(sums, steps.episode, math.prod(scales, start=amounts))
     return sums
+
+
+@borrowing_kernel
+def _add_marks(sums: Floats, marks: Floats, size: Array, episode: Ints, state: Ints, outcome: Ints) -> None:
+    for step in range(len(state)):
+        sums[episode[step]] += (marks[1, outcome[step]] + size[step]) * marks[0, state[step]]

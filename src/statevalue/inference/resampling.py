@@ -20,6 +20,7 @@ from statevalue.inference.constants import FEWEST_RETURNS
 from statevalue.inference.errors import ChainErrors, Replayed
 from statevalue.inference.intervals import CHANCE, UNBOUNDED
 from statevalue.inference.limits import RewardWatch
+from statevalue.inference.long_logs import StreamedReweighting, draws_by_episode
 from statevalue.inference.perturbations import Backup, Perturbation, Shifts
 from statevalue.inference.priors import BackupPriors, Directions, Moments, PseudoSteps, UnseenEvents
 from statevalue.inference.replay import Influence, Powers, replay
@@ -27,7 +28,7 @@ from statevalue.inference.replicates import EpisodeReplicates, StartChanges, Ste
 from statevalue.inference.reweighting import Derivatives, Reweighting, RowMix, WeightChanges
 from statevalue.inference.uncertain import GROSS, REACH, Estimator, Role
 from statevalue.logs.schema.absorbing import Absorbing
-from statevalue.logs.steps import ENDED, weights_of
+from statevalue.logs.steps import ENDED, Steps
 from statevalue.markov.edges import main_terminals
 from statevalue.markov.matrix import TransitionMatrix
 from statevalue.solvers.per_state import scales_of
@@ -50,6 +51,11 @@ class Observed:
     def of(cls, evidence: Evidence) -> Self:
         absorbing = evidence.states.absorbing
         return cls(evidence.transitions, evidence.episodes, absorbing, evidence.time_spec.terminals_pay_nothing)
+
+    def batches(self) -> Iterable[Steps]:
+        episodes = self.episodes()
+        assert episodes is not None
+        return episodes.batches
 
 
 class _Replicates(NamedTuple):
@@ -190,10 +196,13 @@ class _MatrixErrors:
         steps, by_step, episodes = self._replicates
         transitions = self._observed.transitions
         draws = partial(_draws_by_step, self._derivatives, transitions, steps)
-        found = [self._reweighting(by_step, draws, 2 * len(transitions))]
+        found: list[Perturbation] = [self._reweighting(by_step, draws, 2 * len(transitions))]
         if episodes is not None:
-            draws = partial(_draws_by_episode, self._derivatives, self._observed, episodes)
-            found.append(self._reweighting(episodes.estimator, draws, transitions.count.sum()))
+            draws = partial(draws_by_episode, self._derivatives, self._observed.batches, episodes)
+            by_episode = self._reweighting(episodes.estimator, draws, transitions.count.sum())
+            if not by_episode.fits_in_memory and self._given_mix is None:
+                by_episode = StreamedReweighting(self._derivatives, self._observed.batches, episodes)
+            found.append(by_episode)
         return found
 
     def of_steps(self, estimator: Estimator, steps: PseudoSteps, replicate: Ints) -> list[Perturbation]:
@@ -322,7 +331,7 @@ class _MatrixErrors:
 
     def _reweighting(
         self, estimator: Estimator, draws: Callable[[], Iterable[WeightChanges]], count: float
-    ) -> Perturbation:
+    ) -> Reweighting:
         return Reweighting(estimator, self._derivatives, draws, count, self._given_mix)
 
 
@@ -343,14 +352,3 @@ def _draws_by_step(
             replicate, sign = replicates.hashed(source[varied] + 1)
             amount = sign * np.sqrt((own.spread * own_factor)[varied])
             yield derivatives.reward_draws(own.take(varied), replicate, amount)
-
-
-def _draws_by_episode(
-    derivatives: Derivatives, observed: Observed, replicates: EpisodeReplicates
-) -> Iterator[WeightChanges]:
-    episodes = observed.episodes()
-    assert episodes is not None
-    for batch in episodes.batches:
-        for steps in batch.in_slices(_DRAWS_IN_CACHE):
-            weight = weights_of(steps.weight, len(steps)) * replicates.weights(steps.episode)
-            yield derivatives.draws(steps, gathered(replicates.replicate, steps.episode), weight)

@@ -20,14 +20,13 @@ from statevalue._support.sparse_sum import SparseSum
 from statevalue._support.threads import read_ahead
 from statevalue._support.tuple_index import TupleIndex
 from statevalue.counts.transitions import Transitions, keys_of, parts_of
-from statevalue.inference.perturbations import Backup, EdgeErrors, Perturbation, Totals
+from statevalue.inference.perturbations import Backup, DistinctEdges, EdgeErrors, Perturbation, Totals
+from statevalue.inference.scatter import add_at
 from statevalue.inference.uncertain import Estimator
 from statevalue.logs.steps import CENSORED, ENDED, Steps
-from statevalue.markov.edges import Edges
 from statevalue.markov.matrix import TransitionMatrix
 
 _MOST_KEPT = 1 << 21  # draws; any more are made again for each pass
-_ENTRIES_IN_CACHE = 1 << 17
 _SUMS = ("steps", "moves", "carried", "shown", "excess")
 
 
@@ -188,7 +187,7 @@ class Reweighting(Perturbation):
             if mix is not None:
                 amounts *= gathered(mix.share, figure)
                 figure = gathered(mix.state, figure)
-            _add(errors, figure, changes.draws.replicate, amounts / unit)
+            add_at(errors, figure, changes.draws.replicate, amounts / unit)
 
     def add_to_flow(self, occupancy: Floats, going_on: Array, arriving: Array) -> None:
         if self._mix is None:
@@ -205,60 +204,44 @@ class Reweighting(Perturbation):
         for changes in self._each_batch():
             draws = changes.draws
             steps = draws.steps * (draws.outcome != CENSORED)
-            _add(going_on_by_row, draws.row, draws.replicate, steps * taken[draws.row])
-            _add(going_on, mix.state[draws.row], draws.replicate, -steps * given_up[draws.row])
+            add_at(going_on_by_row, draws.row, draws.replicate, steps * taken[draws.row])
+            add_at(going_on, mix.state[draws.row], draws.replicate, -steps * given_up[draws.row])
         arriving += np.column_stack([matrix.successors.arrivals(each) for each in going_on_by_row.T])
 
     def _add_to_flow_of_rows(self, occupancy: Floats, going_on: Array, arriving: Array) -> None:
         for changes in self._each_batch():
             draws = changes.draws
             leaving = gathered(occupancy, draws.row)
-            _add(going_on, draws.row, draws.replicate, leaving * changes.rescaling)
-            _add(arriving, np.maximum(draws.outcome, 0), draws.replicate, leaving * changes.added)
+            add_at(going_on, draws.row, draws.replicate, leaving * changes.rescaling)
+            add_at(arriving, np.maximum(draws.outcome, 0), draws.replicate, leaving * changes.added)
 
-    def add_to_edges(self, edges: Edges, errors: EdgeErrors, unit: float) -> None:
+    def add_to_edges(self, wanted: DistinctEdges, errors: EdgeErrors, unit: float) -> None:
         self._check_rows_are_states()
-        matrix = self._matrix
-        index = KeyIndex()
-        distinct, first = index.add(keys_of(edges.state, edges.outcome).view(np.uint64))
-        rows, row_of_edge = np.unique(edges.state, return_inverse=True)
-        place_of_row = np.full(len(matrix), -1)
-        place_of_row[rows] = np.arange(len(rows))
-        going_on, rescaling = np.zeros((2, len(rows), self.estimator.replicates), np.float32)
-        added, reward, factor = np.zeros((3, len(first), self.estimator.replicates), np.float32)
-        own = edges.take(first)
-        moves = own.count.copy()
-        is_move = own.outcome >= 0
-        if is_move.any():
-            moves[is_move] = matrix.totals.moves[own.state[is_move], own.outcome[is_move]]
-        per_move = ratio(~matrix.is_exact[own.state], moves)
-        per_reward = per_move if self.derivatives.weighs_rewards else ratio(~matrix.is_exact[own.state], own.count)
-        for batch in self._each_batch():
-            changes = self.derivatives.changes(batch.draws.take(gathered(place_of_row, batch.draws.row) >= 0))
+        matrix, edges = self._matrix, wanted.edges
+        if errors.reward is not None:
+            moves = edges.count.copy()
+            is_move = edges.outcome >= 0
+            if is_move.any():
+                moves[is_move] = matrix.totals.moves[edges.state[is_move], edges.outcome[is_move]]
+            is_estimated = ~matrix.is_exact[edges.state]
+            per_move = ratio(is_estimated, moves)
+            per_reward = per_move if self.derivatives.weighs_rewards else ratio(is_estimated, edges.count)
+        for changes in self._each_batch(wanted.place_of_row >= 0):
             draws = changes.draws
-            _add(going_on, place_of_row[draws.row], draws.replicate, changes.going_on)
-            _add(rescaling, place_of_row[draws.row], draws.replicate, changes.rescaling)
+            row = gathered(wanted.place_of_row, draws.row)
+            add_at(errors.going_on, row, draws.replicate, changes.going_on)
+            add_at(errors.rescaling, row, draws.replicate, changes.rescaling)
 
-            edge = index.find(keys_of(draws.row, draws.outcome).view(np.uint64))
-            used = np.flatnonzero(edge >= 0)
-            edge, draws = edge[used], draws.take(used)
-            _add(added, edge, draws.replicate, (changes.going_on - changes.rescaling)[used])
-            excess = draws.excess - draws.shown * (own.seen_reward[edge] - matrix.shown_reward[draws.row])
-            _add(reward, edge, draws.replicate, excess * per_reward[edge] / unit)
+            edge = wanted.find(draws.row, draws.outcome)
+            is_wanted = edge >= 0
+            edge *= is_wanted
+            add_at(errors.chance, edge, draws.replicate, (changes.going_on - changes.rescaling) * is_wanted)
+            if errors.reward is not None:
+                excess = draws.excess - draws.shown * (edges.seen_reward[edge] - matrix.shown_reward[draws.row])
+                add_at(errors.reward, edge, draws.replicate, excess * per_reward[edge] * is_wanted / unit)
             if errors.factor is not None:
-                beyond = (draws.carried - draws.moves * own.factor[edge]) * (draws.outcome >= 0)
-                _add(factor, edge, draws.replicate, beyond * per_move[edge])
-
-        has_ended = edges.outcome == ENDED
-        share = ratio(edges.chance * ~has_ended, matrix.going_on[edges.state]).astype(np.float32)
-        errors.chance[has_ended] -= going_on[row_of_edge[has_ended]]
-        at_once = max(_ENTRIES_IN_CACHE // self.estimator.replicates, 1)
-        for start in range(0, len(edges), at_once):
-            piece = slice(start, start + at_once)
-            errors.chance[piece] += added[distinct[piece]] + share[piece, None] * rescaling[row_of_edge[piece]]
-            errors.reward[piece] += reward[distinct[piece]]
-            if errors.factor is not None:
-                errors.factor[piece] += factor[distinct[piece]]
+                beyond = (draws.carried - draws.moves * edges.factor[edge]) * (draws.outcome >= 0)
+                add_at(errors.factor, edge, draws.replicate, beyond * per_move[edge] * is_wanted)
 
     def of_totals(self, totals: Totals) -> Floats:
         self._check_rows_are_states()
@@ -289,12 +272,20 @@ class Reweighting(Perturbation):
             reward.add(draws.row, draws.replicate, changes.reward)
         return *parts_of(index.keys.view(np.int64)), added.total(), rescaling.total(), reward.total()
 
-    def _each_batch(self) -> Iterator[RowPerturbations]:
-        """The first pass keeps nothing, since the values need no other."""
+    def _each_batch(self, rows: Flags | None = None) -> Iterator[RowPerturbations]:
+        """Yield the draws of all rows, or of those marked. The first pass keeps none, as the values need no other."""
         self._passes += 1
-        if self._passes > 1 and min(self._count, self._most_distinct) <= _MOST_KEPT:
+        is_kept = self._passes > 1 and self.fits_in_memory
+        if rows is not None and not rows.all():
+            batches = (changes.draws for changes in self._kept) if is_kept else read_ahead(iter(self._draws()), len)
+            return (self.derivatives.changes(draws.take(gathered(rows, draws.row))) for draws in batches)
+        if is_kept:
             return iter(self._kept)
         return read_ahead(map(self.derivatives.changes, self._draws()), lambda changes: len(changes.draws))
+
+    @property
+    def fits_in_memory(self) -> bool:
+        return min(self._count, self._most_distinct) <= _MOST_KEPT
 
     @cached_property
     def _most_distinct(self) -> int:
@@ -310,9 +301,3 @@ class Reweighting(Perturbation):
         if len(batches) > 1 and sum(map(len, batches)) < 1 << 16:
             batches = [WeightChanges.concatenate(batches)]
         return list(map(self.derivatives.changes, batches))
-
-
-def _add(errors: Array, figure: Ints, replicate: Ints, amounts: Floats) -> None:
-    place = figure * np.intp(errors.shape[1])
-    place += replicate
-    np.add.at(errors.reshape(-1), place, amounts.astype(errors.dtype))

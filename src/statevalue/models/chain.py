@@ -142,7 +142,11 @@ class Step:
 
     def edges(self, edges: Edges) -> UncertainEdges:
         """The probabilities, rewards and factors of some of the chain's edges."""
-        return self.errors.of_edges(edges, has_factors=self.matrix.successors.factor is not None)
+        return self.errors.of_edges(edges, self.matrix, has_rewards=True)
+
+    def chances(self, edges: Edges) -> Uncertain:
+        """Their probabilities alone, in a fraction of the memory."""
+        return self.errors.of_edges(edges, self.matrix, has_rewards=False).chance
 
     def sums_of_rewards(self, estimate: Uncertain) -> Figures:
         """Each is a value, or a mean of values, and so has the limits and the skew that the rewards give those."""

@@ -40,7 +40,7 @@ def transitions_of(evidence: Evidence, asked: Asked) -> ChainTable:
         table = _of_each_class(inquiry, edges)
         summary = inquiry.summary({}, "by episode")
     else:
-        (chances,) = inquiry.fit.ask(lambda chain: [Figures(chain.edges(edges).chance, CHANCE)])
+        (chances,) = inquiry.fit.ask(lambda chain: [Figures(chain.chances(edges), CHANCE)])
         _, lower, upper = chances.bounds(inquiry.level or LEVEL)
         totals = matrix.totals
         is_guess = np.where(edges.outcome == ENDED, matrix.is_unknown[edges.state], totals.moved[edges.state] == 0)
@@ -109,7 +109,7 @@ def _of_each_class(inquiry: Inquiry, edges: Edges) -> pl.DataFrame:
     assert classes is not None
     chain = classes.likeliest if inquiry.level is None else classes.with_refits
     of_all = edges.repeated(chain.states.copies, inquiry.size).under(_written_out(chain.matrix))
-    _, lower, upper = Figures(chain.edges(of_all).chance, CHANCE).bounds(inquiry.level or LEVEL)
+    _, lower, upper = Figures(chain.chances(of_all), CHANCE).bounds(inquiry.level or LEVEL)
     tables = []
     for number, (_, kind) in enumerate(classes.in_order(inquiry.starts), 1):
         matrix = _written_out(classes.matrices[kind])
