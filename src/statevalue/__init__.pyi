@@ -60,6 +60,7 @@ from .output.policies import PolicyEstimate as PolicyEstimate
 from .output.result import Result as Result
 from .output.result import Tabular as Tabular
 from .output.scores import Scores as Scores
+from .output.segments import Improvements as Improvements
 from .output.segments import Segments as Segments
 from .papers.reproduction import reproduce as reproduce
 from .papers.simulation import simulate as simulate

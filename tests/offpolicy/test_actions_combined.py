@@ -183,3 +183,38 @@ def test_the_arms_of_a_trial_are_not_taken_for_hidden_types():
     log = trial(2, episodes=3000, leaving=(("a", 0.4), ("b", 0.04)))
     assert statevalue.estimate(log, discount=1, terminal="gone", last_row="cut").types
     assert not statevalue.estimate(log, discount=1, terminal="gone", last_row="cut", policy=ALWAYS_B).types
+
+
+def opposite_regions():
+    """Action 'a' pays more in the north and 'b' everywhere else. One region has too few episodes for a policy."""
+    random = np.random.default_rng(0)
+    region = np.array(["north", "south", None] * 200 + ["tiny"] * 3)
+    action = random.choice(["a", "b"], len(region))
+    reward = 5.0 * ((action == "a") == (region == "north")) + random.random(len(region))
+    columns = {"episode": range(len(region)), "state": "new", "action": action, "reward": reward, "terminated": True}
+    return pl.DataFrame(columns | {"region": region.tolist()})
+
+
+def test_each_segment_gets_the_policy_that_its_own_log_gives():
+    log = opposite_regions()
+    found = statevalue.improve(log, discount=1, by="region")
+    assert found.to_polars().rows() == [("north", "new", "a", 1), ("south", "new", "b", 1), (None, "new", "b", 1)]
+    assert "No values for 'tiny'. There is too little data" in str(found.summary)
+    for region in ("north", "south"):
+        assert found[region].gain() == statevalue.improve(log.filter(region=region), discount=1).gain()
+    from_model = statevalue.fit(log).improve(discount=1, by="region")
+    assert from_model.to_polars().equals(found.to_polars())
+
+
+@pytest.mark.parametrize("by", [["region"], ["region", "terminated"]], ids=str)
+def test_a_policy_by_segment_is_read_back_by_segment(cli, by):
+    opposite_regions().write_csv("log.csv")
+    by_options = [word for name in by for word in ("--by", name)]
+    assert cli("improve", "log.csv", "--discount", 1, *by_options, "--output", "policy.csv").status == 0
+    in_memory = statevalue.improve("log.csv", discount=1, by=by)
+    for policy in ("policy.csv", in_memory):
+        found = statevalue.estimate("log.csv", discount=1, by=by, policy=policy)
+        assert found.to_polars()["value"].to_list() == pytest.approx([5.5] * 3, abs=0.1)
+        assert "The policy has no rows for this segment" in str(found.summary)
+    with pytest.raises(InputError, match="for each segment"):
+        statevalue.estimate("log.csv", discount=1, policy="policy.csv")

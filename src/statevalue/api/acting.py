@@ -25,7 +25,7 @@ from statevalue.offpolicy.target import TargetPolicy, read_target
 from statevalue.options.calls import PolicyKeywords
 from statevalue.options.methods import MethodKeywords, SolverKeywords, WeighingMethod
 from statevalue.output.policies import ActionValues, Improvement, PolicyEstimate
-from statevalue.output.segments import BySegment, Segments
+from statevalue.output.segments import BySegment, Improvements, Segments
 from statevalue.questions.segments import segments_of
 
 _WEIGHING = get_args(WeighingMethod)
@@ -172,6 +172,11 @@ class ImprovingRequest:
             raise InputError(NEEDS_DISCOUNT)
         task = Task(Criterion.of(discount), SolverOptions(**given(keywords, SolverKeywords)))
         return cls(task, check_types(types), check_level(level), ActionColumns(action, allows_blanks=True))
+
+    def by_segment(self, evidence: Evidence) -> Improvements:
+        return segments_of(
+            evidence, lambda own, types: replace(self, types=types).answer(own), self.types, Improvements
+        )
 
     def answer(self, evidence: Evidence) -> Improvement:
         from statevalue.offpolicy.improve import improvement_of

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, overload
 
 from statevalue._support.atomic import check_destination
 from statevalue._support.keywords import given, public, refers_elsewhere
@@ -24,6 +24,7 @@ from statevalue.options.calls import (
     CompareKeywords,
     CreditKeywords,
     FitKeywords,
+    ImproveKeywords,
     PageKeywords,
     ReportKeywords,
     ScoreKeywords,
@@ -34,6 +35,7 @@ from statevalue.options.reading import LogKeywords
 from statevalue.output.policies import Improvement
 from statevalue.output.result import Tabular
 from statevalue.output.scores import Scores
+from statevalue.output.segments import Improvements
 from statevalue.questions.check.verdicts import Checks
 from statevalue.questions.report.report import Page, Report
 from statevalue.storage.files import read_stored
@@ -92,24 +94,53 @@ def _actions_in(options: FitKeywords) -> ActionColumns | None:
     return ActionColumns(action, allows_blanks=True) if action else None
 
 
+@overload
+def improve(
+    log: TableSource,
+    *,
+    discount: Discount = None,
+    by: None = None,
+    types: Types = "auto",
+    level: float = LEVEL,
+    action: str | Sequence[str] | None = None,
+    cluster: str | Client | None = None,
+    **options: Unpack[ImproveKeywords],
+) -> Improvement: ...
+@overload
+def improve(
+    log: TableSource,
+    *,
+    discount: Discount = None,
+    by: str | Sequence[str],
+    types: Types = "auto",
+    level: float = LEVEL,
+    action: str | Sequence[str] | None = None,
+    cluster: str | Client | None = None,
+    **options: Unpack[ImproveKeywords],
+) -> Improvements: ...
 @public
 def improve(
     log: TableSource,
     *,
     discount: Discount = None,
+    by: str | Sequence[str] | None = None,
     types: Types = "auto",
     level: float = LEVEL,
     action: str | Sequence[str] | None = None,
     cluster: str | Client | None = None,
-    **options: Unpack[ScoreKeywords],
-) -> Improvement:
+    **options: Unpack[ImproveKeywords],
+) -> Improvement | Improvements:
     """Propose a better policy from a log with a column of actions, whose name is `action`.
 
     It leaves the logged policy only where the data carry it. Four fifths of the episodes choose it, and the others
     judge it: `new_episode()` and `gain()` are theirs. `estimate` and `solve` take the result as a `policy`.
+
+    `by` names a column of segments, and each gets a policy of its own.
     """
     model = Model.of(Unread(log, {**options, "cluster": cluster}))
-    return model.improve(discount=discount, types=types, level=level, action=action, **given(options, SolverKeywords))
+    return model.improve(
+        discount=discount, by=by, types=types, level=level, action=action, **given(options, SolverKeywords)
+    )
 
 
 @public

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from statevalue.output.answers import Attribution, ChainTable, Forecast, Visits, WhatIf
     from statevalue.output.policies import ActionValues, Improvement, PolicyEstimate
     from statevalue.output.scores import Scores
-    from statevalue.output.segments import BySegment, Segments
+    from statevalue.output.segments import BySegment, Improvements, Segments
     from statevalue.questions.changes import NamedChanges
     from statevalue.questions.check.verdicts import Checks
     from statevalue.questions.inquiry import Asked
@@ -239,22 +239,47 @@ class Model:
             return request.by_segment(self._source.evidence(wants, segments))
         return request.from_steps(self._source.log(wants, f"`--method {request.method.name}`", in_memory=True))
 
-    @public
-    @refers_elsewhere(LogKeywords.__annotations__, "fit")
+    @overload
     def improve(
         self,
         *,
         discount: Discount = None,
+        by: None = None,
         types: Types = "auto",
         level: float = LEVEL,
         action: str | Sequence[str] | None = None,
         **options: Unpack[SolverKeywords],
-    ) -> "Improvement":
+    ) -> "Improvement": ...
+    @overload
+    def improve(
+        self,
+        *,
+        discount: Discount = None,
+        by: str | Sequence[str],
+        types: Types = "auto",
+        level: float = LEVEL,
+        action: str | Sequence[str] | None = None,
+        **options: Unpack[SolverKeywords],
+    ) -> "Improvements": ...
+    @public
+    @refers_elsewhere([*LogKeywords.__annotations__, "segment_from"], "fit")
+    def improve(
+        self,
+        *,
+        discount: Discount = None,
+        by: str | Sequence[str] | None = None,
+        types: Types = "auto",
+        level: float = LEVEL,
+        action: str | Sequence[str] | None = None,
+        **options: Unpack[SolverKeywords],
+    ) -> "Improvement | Improvements":
         """Propose a better policy, which leaves the logged one only where the data carry it."""
         from statevalue.api.acting import ImprovingRequest
 
         request = ImprovingRequest.checked(discount, types, level, action, options)
-        return request.answer(self._source.evidence(Wants(request.columns, sample=sample_for(request.types))))
+        segments = column_names(by)
+        evidence = self._source.evidence(Wants(request.columns, sample=sample_for(request.types)), segments)
+        return request.by_segment(evidence) if segments else request.answer(evidence)
 
     def segments(self, by: str | Sequence[str]) -> dict[Label, Self]:
         """Give the model of each segment, for any other question."""

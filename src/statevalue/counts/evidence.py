@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, sum_by
-from statevalue._support.labels import sort_order
+from statevalue._support.labels import Label, sort_order
 from statevalue._support.summary import Summary
 from statevalue.counts.counter import Counter, count_with_spread
 from statevalue.counts.counts import Counts, counter_with, log_columns_of, open_request
@@ -54,6 +54,7 @@ class Provenance:
     refusal_without_features: str | None = None
     overview: Overview | None = None  # like `origin`, only if something was read
     origin: Origin | None = None
+    segment: tuple[str, Label] | None = None  # its column and label, if this is one segment of a log
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,6 +72,7 @@ def split(evidence: Evidence) -> Iterator[tuple[Label, Evidence]]:
         steps = float(transitions.count.sum())
         summary = Summary({"Segment": f"{coder.name} {quoted(labels[code])}, with {plural(steps, 'step')}"})
         own = replace(evidence, transitions=transitions, summary=summary, segments=None, first_states=None)
+        own = replace(own, provenance=replace(evidence.provenance, segment=(coder.name, labels[code])))
         own = replace(
             own, sample=evidence.sample and _sample_of(evidence.sample, code, coder.of_episode, number, steps)
         )

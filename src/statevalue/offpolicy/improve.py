@@ -107,7 +107,17 @@ def improvement_of(decisions: Decisions, task: Task, types: Types, level: float)
     title = title_for(task.criterion, evidence.time_spec, has_goal=has_goal)
     table = _table_of(decisions, chosen)
     changed = evidence.states.labels.filter(departs)
-    return Improvement(table, summary, f"A policy for: {title}", found.comparison, level, changed[sort_order(changed)])
+    changed = changed[sort_order(changed)]
+    return Improvement(
+        table,
+        summary,
+        f"A policy for: {title}",
+        found.comparison,
+        level,
+        changed,
+        float(decisions.steps.sum()),
+        found.fit.types if found.fit else [],
+    )
 
 
 def _classes_to_judge_by(whole: Decisions, judging: Decisions, steps: Steps, task: Task, types: Types) -> ActionClasses:

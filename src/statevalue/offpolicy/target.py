@@ -65,8 +65,14 @@ def rows_of(policy: Policy, decisions: Decisions, asked: Flags) -> PolicyRows:
     if evidence.provenance.history > 1:
         listed, plain_asked = listed.unique(maintain_order=True), plain_asked.unique(maintain_order=True)
     actions = decisions.pairs.actions
+    provenance = evidence.provenance
     names = PolicyAxes(
-        listed[sort_order(listed)], plain_asked, actions, are_some=True, header=evidence.provenance.header
+        listed[sort_order(listed)],
+        plain_asked,
+        actions,
+        are_some=True,
+        header=provenance.header,
+        segment=provenance.segment,
     )
     table = policy_table(policy, names)
     own = codes_of(table.frame["state"], labels)

@@ -106,7 +106,11 @@ class ReportKeywords(PageKeywords, EstimateKeywords, total=False):
 
 
 class ScoreKeywords(LogKeywords, SolverKeywords, total=False):
-    """For `score` and `improve`."""
+    """For `score`."""
+
+
+class ImproveKeywords(SegmentFromKeywords, ScoreKeywords, total=False):
+    """For `improve`."""
 
 
 class AskingKeywords(TypesKeywords, IntervalKeywords, SolverKeywords, total=False):

@@ -90,7 +90,8 @@ _IMPROVE = _joined(
     calls.TypesKeywords,
     calls.LevelKeywords,
     calls.ClusterKeywords,
-    calls.ScoreKeywords,
+    calls.ByKeywords,
+    calls.ImproveKeywords,
     ActionKeywords,
     without=("every", "path", "path_separator", "conversions", "failures"),  # such steps have no action
 )

@@ -98,7 +98,7 @@ def draw_differences(ax: Axes | None, table: pl.DataFrame, title: str, most: int
     return _figures(ax, _names(shown["state"]), shown["difference", "lower", "upper"], title, table.height)
 
 
-def draw_levers(ax: Axes | None, table: pl.DataFrame, title: str, most: int) -> Axes:
+def draw_sensitivities(ax: Axes | None, table: pl.DataFrame, title: str, most: int) -> Axes:
     shown = _largest(table, "difference", most)
     names = [
         f"{state} → {target} {change}" if lever == "chance" else f"{state}: {lever} {change}"

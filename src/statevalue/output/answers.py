@@ -80,13 +80,13 @@ class WhatIf(Answer, Keyed):
         return self._new_episode
 
 
-class Levers(WhatIf):
+class Sensitivities(WhatIf):
     """A table of `lever,state,next_state,now,change,difference,lower,upper`, with the largest gain first.
 
-    `levers[state]` is the gain from that state's best lever.
+    `result[state]` is the gain from that state's best lever.
     """
 
-    _picture = "draw_levers"
+    _picture = "draw_sensitivities"
 
     def new_episode(self) -> Interval:
         raise InputError("No change was given, so this ranks the levers. Each row's difference is for a new episode.")

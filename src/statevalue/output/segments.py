@@ -1,4 +1,4 @@
-"""The result of `estimate --by`."""
+"""The results of `--by`."""
 
 import math
 from collections.abc import Hashable, Iterator, Mapping
@@ -14,12 +14,13 @@ from statevalue.errors import InputError, quoted, suggestion
 from statevalue.inference.independent import difference_of_independent
 from statevalue.inference.intervals import Interval
 from statevalue.output.estimate import Estimate, verdict_on
-from statevalue.output.result import ROWS_SHOWN, Result, Tabular, without_the_obvious
+from statevalue.output.policies import Improvement
+from statevalue.output.result import ROWS_SHOWN, Tabular, without_the_obvious
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-SomeResult = TypeVar("SomeResult", bound=Result)
+SomeResult = TypeVar("SomeResult", bound=Tabular)
 
 _LISTED = 12
 
@@ -82,11 +83,14 @@ class BySegment(Tabular, Generic[SomeResult]):
         place = self._named.get(segment)
         return None if place is None else self._estimates[self._named.labels[place]]
 
+    def _size_of(self, result: SomeResult) -> float:
+        return float(result.to_polars()["visits"].sum())
+
     def _describe(self) -> None:
-        largest = sorted(self._estimates.items(), key=lambda pair: -pair[1].to_polars()["visits"].sum())[:_LISTED]
+        largest = sorted(self._estimates.items(), key=lambda pair: -self._size_of(pair[1]))[:_LISTED]
         facts = {}
         for label, estimate in largest:
-            for name in ("New episode", "Gain"):
+            for name in ("New episode", "Gain", "Changed"):
                 if name in estimate.summary.facts:
                     facts[f"{name}, {_named(label)}"] = estimate.summary.facts[name]
         notes = (note for each in self._estimates.values() for note in each.summary.notes)
@@ -154,6 +158,18 @@ class Segments(BySegment[Estimate]):
             hint = suggestion(str(segment), names) or f" They include {', '.join(map(_named, self.segments[:8]))}."
             raise InputError(f"With `--by`, `--difference` takes two segments, and {quoted(segment)} is none.{hint}")
         return found
+
+
+class Improvements(BySegment[Improvement]):
+    """The result of `improve` for each segment. `estimate` takes it as a `policy`, with the same `by`."""
+
+    def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
+        if len(self) <= rows:
+            return self._table, ""
+        return self._table.head(rows), f"The first {rows} of {len(self):,} rows."
+
+    def _size_of(self, result: Improvement) -> float:
+        return result.steps
 
 
 def _named(segment: object) -> str:

@@ -22,7 +22,7 @@ from statevalue.inference.intervals import LEVEL, Figures
 from statevalue.inference.uncertain import REACH, Uncertain
 from statevalue.models.chain import Chain
 from statevalue.models.edits import UNCHANGED, Changes, Edits, Effects
-from statevalue.output.answers import Levers
+from statevalue.output.answers import Sensitivities
 from statevalue.questions.changes import NO_EXPERIMENT, endings_in_words
 from statevalue.questions.inquiry import Inquiry
 
@@ -43,7 +43,7 @@ _ENDING = -1
 _PAY = -2
 
 
-def sensitivities_of(inquiry: Inquiry) -> Levers:
+def sensitivities_of(inquiry: Inquiry) -> Sensitivities:
     inquiry.check_starts_have_a_value()
     edges = inquiry.edges
     is_ending = inquiry.ways_to_end(edges)
@@ -90,7 +90,7 @@ def sensitivities_of(inquiry: Inquiry) -> Levers:
     summary = inquiry.summary({"New episode": inquiry.about(worth), **endings_in_words(inquiry)}, gains.description)
     summary.notes.append(NO_EXPERIMENT)
     title = f"What a change by {SMALL:.0%} of itself adds to a new episode: {inquiry.title}"
-    result = Levers(table, summary, title, inquiry.level, inquiry.types, None)
+    result = Sensitivities(table, summary, title, inquiry.level, inquiry.types, None)
     result.is_chance = inquiry.is_chance
     return result
 

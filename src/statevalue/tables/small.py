@@ -24,6 +24,7 @@ def read_small(
     may_be_blank: Collection[str] = (),
     tidy: Callable[[Batch, str], tuple[Batch, Floats | float]] = lambda batch, _: (batch, 0.0),
     other_names: Mapping[str, list[list[str]]] | None = None,
+    may_be_absent: Collection[str] = (),
 ) -> Batch:
     """Return the named columns, checked. A column of `numbers` may be absent if it has a default.
 
@@ -31,7 +32,8 @@ def read_small(
     has the columns that may stand for one, alone or combined.
     """
     wanted = [*labels, *numbers]
-    needed = labels + [name for name, default in numbers.items() if default is None]
+    needed = [name for name in labels if name not in may_be_absent]
+    needed += [name for name, default in numbers.items() if default is None]
     ways = {name: [[name], *(other_names or {}).get(name, [])] for name in wanted}
     known = {part.casefold() for name in wanted for way in ways[name] for part in way}
     with open_sources(source, known, None) as sources:
@@ -42,7 +44,7 @@ def read_small(
             raise InputError(f"{table.name} must be one table with the columns {', '.join(needed)}. It has {found}.")
         whole = _read_whole(table, list(dict.fromkeys(part for parts in spelling.values() for part in parts)))
     columns = {}
-    for name in labels:
+    for name in filter(spelling.__contains__, labels):
         parts = [whole.frame[part] for part in spelling[name]]
         columns[name] = _read_labels(combine(parts, strip=table.is_text), strip=table.is_text)
         if name not in may_be_blank:

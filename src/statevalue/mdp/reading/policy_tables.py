@@ -29,6 +29,7 @@ Policy: TypeAlias = TableSource | ByState | Callable[[Any], object] | ArrayLike 
 
 UNKNOWN = -1
 
+_SEGMENT = "(segment)"
 _NEEDS_CHANCES = "The policy needs a chance for each of {:,} actions"
 
 
@@ -40,6 +41,7 @@ class PolicyAxes(NamedTuple):
     actions: pl.Series
     are_some: bool = False  # a log may lack some, and then whole numbers are places
     header: LogHeader | None = None  # the log's, whose names a table may use too
+    segment: tuple[str, Label] | None = None  # its column and label, if the log is one segment of a larger one
 
     @property
     def has_compound_actions(self) -> bool:
@@ -78,12 +80,35 @@ class PolicyAxes(NamedTuple):
 def policy_table(policy: Policy, names: PolicyAxes) -> Batch:
     """Rows with no action, as for a state that has no choice, are left out."""
     source = _as_source(policy, names)
-    table = read_small(
-        source, ["state", "action"], {"probability": 1.0}, ["action"], without_fractions, names.other_names()
-    )
+    labels, other_names = ["state", "action"], names.other_names()
+    if names.segment is not None:
+        labels.append(_SEGMENT)
+        other_names[_SEGMENT] = _ways_to_name(names.segment[0])
+    may_be_blank = ["action", _SEGMENT]
+    table = read_small(source, labels, {"probability": 1.0}, may_be_blank, without_fractions, other_names, [_SEGMENT])
+    if names.segment is not None and _SEGMENT in table.frame.columns:
+        table = _rows_for(names.segment[1], table)
     table = table.filter(table.frame["action"].is_not_null().to_numpy())
     check_not_negative(table)
     return table
+
+
+def _ways_to_name(segment: str) -> list[list[str]]:
+    """These are the columns that `improve --by` writes, and those of the log."""
+    if segment.casefold() in ("state", "action", "probability"):
+        return [[f"by_{segment}"]]
+    return [[segment], segment.split("|")]
+
+
+def _rows_for(segment: Label, table: Batch) -> Batch:
+    named = table.frame[_SEGMENT]
+    is_own = named.is_null().to_numpy()
+    if segment is not None:
+        is_own = ~is_own
+        is_own[is_own] = codes_of(named.drop_nulls(), pl.Series([segment])) == 0
+    if not is_own.any():
+        raise InputError("The policy has no rows for this segment.")
+    return table.filter(is_own)
 
 
 def check_not_negative(table: Batch) -> None:
@@ -101,7 +126,8 @@ def check_sums_to_one(state: Ints, chances: Floats, labels: pl.Series) -> Floats
             label = quoted(labels[faulty])
             raise InputError(
                 f"The policy's probabilities for state {label} sum to {total[faulty]:.12g}, not 1. Mend them, or give "
-                "the rest to another action. A row with no probability counts as 1."
+                "the rest to another action. A row with no probability counts as 1. A policy for each segment of a "
+                "log needs `--by`."
             )
     return total
 

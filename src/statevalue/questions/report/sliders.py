@@ -20,9 +20,9 @@ _FIRST_PERCENT = 10  # in the direction that adds value or, for a time, that sav
 # A judgement. A parameter gets a slider only if the elasticity of the value to it is at least this.
 _LEAST_LEVERAGE = 0.02
 _LEAST_SHARE = 0.0005  # of the value that passes through states, for any of them to get a slider
-_LEVERS = 5
+_SLIDERS = 5
 _PERCENTS = (-50, -40, -30, -20, -10, 10, 20, 30, 40, 50)
-_LEVERS_IF_SLOW = 3
+_SLIDERS_IF_SLOW = 3
 _PERCENTS_IF_SLOW = (-50, -10, 10, 50)
 
 
@@ -38,7 +38,7 @@ def sliders_of(inquiry: Inquiry, worth: float, *, is_slow: bool) -> list[Slider]
     levers = table.filter(pl.col("difference") / SMALL >= _LEAST_LEVERAGE * abs(worth)).to_dicts()
     # With a history, a plain name would change every history that ends in it.
     levers = [lever for lever in levers if len(inquiry.names.all_of(lever["state"], "chance")) == 1]
-    levers = levers[: _LEVERS_IF_SLOW if is_slow else _LEVERS]
+    levers = levers[: _SLIDERS_IF_SLOW if is_slow else _SLIDERS]
     multiple = t_quantile(1 - (1 - (inquiry.level or LEVEL)) / inquiry.size, np.inf)
     sliders = []
     for number, lever in enumerate(levers):
