@@ -1,5 +1,7 @@
 """The one engine for intervals: against finite differences, and by every route to one quantity."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
@@ -9,7 +11,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import statevalue
+from statevalue.counts.evidence import gather_evidence
+from statevalue.inference.long_logs import StreamedReweighting, draws_by_episode
+from statevalue.inference.perturbations import Backup
+from statevalue.inference.replicates import EpisodeReplicates
+from statevalue.inference.reweighting import Derivatives, Reweighting
 from statevalue.inference.uncertain import Estimator, Uncertain
+from statevalue.logs.schema.options import LogOptions
+from statevalue.markov.matrix import fit_matrix
 from tests.common.budget import examples
 
 EPISODES = 60
@@ -165,10 +174,7 @@ def test_every_route_to_a_new_episodes_value_gives_one_interval(log, criterion, 
         statevalue.fit(log, **ENDS).values(types=1, **criterion).new_episode(),
         statevalue.what_if(log, pay={"*": "+100%"}, **options).new_episode(),
     )
-    same(under_policy.new_episode(), under_policy.as_logged())
-    # Under a policy, a state with no step of its own has the prior of an action that was never tried.
-    if not np.isnan(plain.values).any():
-        same(plain.new_episode(), under_policy.new_episode())
+    same(plain.new_episode(), under_policy.new_episode(), under_policy.as_logged())
 
 
 @examples(40)
@@ -269,3 +275,22 @@ def test_every_route_reaches_to_the_rarest_ending_of_a_loop_that_never_ended():
         statevalue.visits(log, start="loyal", types=1).total,
     ]
     assert [each.upper - each.value for each in others] == pytest.approx([plain.upper - plain.value] * 3, rel=1e-4)
+
+
+@examples(20)
+@given(LOGS, st.integers(0, 1000))
+def test_a_streamed_log_perturbs_a_chain_as_one_in_memory_does(log, seed):
+    evidence = gather_evidence(log, LogOptions(**ENDS))
+    matrix = fit_matrix(evidence.transitions, evidence.states.absorbing, discount=0.9)
+    derivatives = Derivatives(matrix, weighs_rewards=False)
+    episodes = EpisodeReplicates.of(evidence.episodes, len(matrix), 64)
+    draws = partial(draws_by_episode, derivatives, evidence.replayed, episodes)
+    in_memory = Reweighting(episodes.estimator, derivatives, draws, len(log))
+    streamed = StreamedReweighting(derivatives, evidence.replayed, episodes)
+    values, occupancy = np.random.default_rng(seed).normal(size=(2, len(matrix)))
+    found = np.zeros((2, 3, len(matrix), episodes.estimator.replicates), np.float32)
+    for perturbation, (of_backup, going_on, arriving) in zip((in_memory, streamed), found, strict=True):
+        perturbation.add_to_backup(Backup(matrix, values, 0.9), of_backup, 2.0)
+        perturbation.add_to_flow(occupancy, going_on, arriving)
+    assert found[0, 0].any()
+    np.testing.assert_allclose(found[1], found[0], atol=1e-5)

@@ -98,14 +98,11 @@ def test_each_lever_adds_what_its_change_does(seed, terms):
     assert levers["difference"].is_sorted(descending=True)
     for lever in levers.head(4).iter_rows(named=True):
         name = (lever["state"], lever["next_state"]) if lever["lever"] == "chance" else lever["state"]
-        tiny = {lever["lever"]: {name: lever["change"][0] + "0.001%"}}
+        tiny = {lever["lever"]: {name: lever["change"][0] + "0.02%"}}
         exact = model.what_if(start=chain.start, **tiny, **terms).new_episode()
-        assert lever["difference"] == pytest.approx(1000 * exact.value, rel=1e-3)
-        width = 1000 * (exact.upper - exact.lower)
-        assert lever["upper"] - lever["lower"] == pytest.approx(width, rel=0.05)
-        # A change of a chance is skewed only if its sign is sure, and the two sizes can fall on either side of that.
-        shift = 0.02 if lever["lever"] == "pay" else 0.2
-        assert lever["lower"] == pytest.approx(1000 * exact.lower, abs=shift * width)
+        assert lever["difference"] == pytest.approx(50 * exact.value, rel=0.01)
+        bounds = [50 * exact.lower, 50 * exact.upper]
+        assert [lever["lower"], lever["upper"]] == pytest.approx(bounds, abs=0.02 * (bounds[1] - bounds[0]))
 
 
 @given(SEEDS)

@@ -26,8 +26,9 @@ MISSING_CLASS_EFFECT = 2.0
 # By simulation. The actions that a policy takes and the log never tried may all be better, or all worse, than their
 # states' means by this share of the spread of one step.
 SHARED_ERROR_OF_UNTRIED = 0.1
-# By simulation. A what-if effect of so many standard errors has a known sign, and so the skew of a positive amount.
-ERRORS_FOR_A_SURE_SIGN = 2.8
+# By simulation. Between these two numbers of standard errors, a what-if effect gradually comes to have a known sign,
+# and so the skew of a positive amount.
+ERRORS_FOR_A_SURE_SIGN = (2.0, 3.6)
 # By simulation. Where the priors' events cancel, an estimate at its limit is still this many standard errors from it.
 LEAST_REACH = 0.02
 

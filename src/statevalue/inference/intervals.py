@@ -279,7 +279,8 @@ def with_gross_size(differences: Uncertain, gross: Floats) -> Uncertain:
     if not Figures(differences).has_errors:
         return differences
     net = np.abs(differences.value)
-    size = np.where(net > ERRORS_FOR_A_SURE_SIGN * Figures(differences).stderr(), net, gross)
+    sureness = np.interp(ratio(net, Figures(differences).stderr(), np.inf), ERRORS_FOR_A_SURE_SIGN, (0, 1))
+    size = net**sureness * gross ** (1 - sureness)
     return differences.without(GROSS).moved_along(GROSS, size - differences.value)
 
 

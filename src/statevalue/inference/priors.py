@@ -10,10 +10,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
+from statevalue.counts.transitions import Transitions
 from statevalue.inference.constants import EVENTS_THAT_WOULD_SHOW, STEPS_TO_SHOW_REST, UNSEEN_EVENTS
 from statevalue.inference.perturbations import Backup
 from statevalue.inference.replay import Influence, Powers
-from statevalue.inference.reweighting import RowMix
+from statevalue.inference.reweighting import Derivatives, RowMix
 from statevalue.logs.steps import ENDED, SURVIVED
 from statevalue.markov.matrix import TransitionMatrix
 
@@ -48,10 +49,15 @@ class UnseenEvents(NamedTuple):
     owed_to_rare: Floats  # how much of a step's worth such events make up, later on
 
     @classmethod
-    def of_chances(cls, chance: Floats, unit: float = 1.0) -> Self:
-        """The event is a win or a loss, whichever is the less likely."""
-        size = np.maximum(chance, 1 - chance) / unit
-        return cls(size, size, np.abs(np.minimum(chance, 1 - chance)) / unit)
+    def of_values(cls, worth: Floats, never_paid: Flags, event: float, unit: float, *, is_chance: bool) -> Self:
+        """A state may yet lose all that it is worth, and one that never paid may yet pay the log's typical `event`.
+
+        For a chance, the event is a win or a loss, whichever is the less likely.
+        """
+        if is_chance:
+            size = np.maximum(worth, 1 - worth) / unit
+            return cls(size, size, np.abs(np.minimum(worth, 1 - worth)) / unit)
+        return cls(worth / unit, np.where(never_paid, event, 0.0), worth / unit)
 
 
 class Spread(NamedTuple):
@@ -100,6 +106,11 @@ def bessel_factors(steps: Floats) -> Floats:
     return np.where(steps > 1, ratio(steps, steps - 1), 1.0)
 
 
+def stderr_of_weighted_means(squares: Floats, weight: Floats, count: Floats, variance_of_any: Floats) -> Floats:
+    """√(Σw²(x − x̄)²) / Σw. A few numbers may all be alike, yet one more could be like any of a wider set."""
+    return np.fmax(ratio(np.sqrt(squares), weight), np.sqrt(variance_of_any) / (count + 1))
+
+
 @dataclass(frozen=True, eq=False)
 class BackupPriors:
     """What the priors add to each row's backup, in the influence's unit."""
@@ -107,6 +118,7 @@ class BackupPriors:
     stderr: Floats
     reach: Floats
     variance_of_a_step: Floats  # by state, with the priors
+    of_states: Spread
 
     @classmethod
     def of(
@@ -121,13 +133,37 @@ class BackupPriors:
         squares, fourth_powers = mix.mean(share * powers.squares), mix.mean(share**3 * powers.fourth_powers)
         varies = (steps > 1) & (mix.mean(own.varies) > 0)
         moments = Moments(steps, steps**2 * squares, steps**4 * fourth_powers, varies)
-        variance, reach = spread_of(moments, own, unseen)
+        of_states = spread_of(moments, own, unseen)
+        variance, reach = of_states
         lacking = variance - mix.mean(share * powers.squares * bessel_factors(own.steps))
         lacking *= lacking > _ROUNDING * variance
         in_row = ratio(steps[state], own.steps, 1.0) * is_estimated
         added = lacking[state] * in_row + _of_imputation(influence.backup, influence.unit) * is_estimated
         of_a_step = variance * np.maximum(steps, 1) * (mix.mean(is_estimated) > 0)
-        return cls(np.sqrt(added), reach[state] * share * in_row, of_a_step)
+        return cls(np.sqrt(added), reach[state] * share * in_row, of_a_step, of_states)
+
+
+def of_whole_states(backup: Backup, spread: Spread) -> tuple[Floats, Floats]:
+    """Return the standard errors and the reach of the priors that a state has under a policy, and its actions lack."""
+    is_unknown = backup.matrix.is_unknown
+    variance = _of_guessed_endings(backup, backup.unit)
+    if is_unknown.any():
+        variance = np.where(is_unknown, spread.variance + _of_imputation(backup, backup.unit), variance)
+    return np.sqrt(variance), spread.reach * is_unknown
+
+
+def variance_of_rows(backup: Backup, transitions: Transitions, rounding: float, *, is_chance: bool) -> Floats:
+    """The variance by step of each row's own backup, with the priors. The counts alone give it."""
+    matrix, unit = backup.matrix, backup.unit
+    derivatives = Derivatives(matrix, weighs_rewards=transitions.weighs_rewards)
+    powers = Influence(derivatives, backup, None, unit).powers_of(transitions)
+    moments = Moments.of(matrix.totals.known * ~matrix.is_exact, powers, np.array(4 * rounding / unit + 1e-14))
+    variance = _of_imputation(backup, unit)
+    if moments.varies.any() or is_chance:
+        worth = np.abs(backup.values)
+        unseen = UnseenEvents.of_values(worth, matrix.reward == 0, moments.event, unit, is_chance=is_chance)
+        variance += spread_of(moments, moments, unseen).variance
+    return np.asarray(variance * unit**2 * (moments.steps > 0))
 
 
 def is_at_rest(matrix: TransitionMatrix, state_of_row: Ints) -> Flags:
@@ -145,7 +181,7 @@ def _of_imputation(backup: Backup, unit: float) -> Floats:
     matrix = backup.matrix
     totals = matrix.totals
     successors = matrix.successors
-    variance = variance_of_guessed_endings(matrix) * (backup.discount * backup.mean_next / unit) ** 2
+    variance = _of_guessed_endings(backup, unit)
     unseen = backup.discount * matrix.going_on * successors.marginal_factor * (totals.moved == 0)
     if not unseen.any() and not matrix.is_unknown.any():
         return variance
@@ -163,6 +199,10 @@ def _of_imputation(backup: Backup, unit: float) -> Floats:
         staying = totals.moves.diagonal().sum() / totals.moved.sum()
         variance += (staying * unseen * (matrix.reward / unit / lost - mean)) ** 2
     return np.asarray(variance)
+
+
+def _of_guessed_endings(backup: Backup, unit: float) -> Floats:
+    return variance_of_guessed_endings(backup.matrix) * (backup.discount * backup.mean_next / unit) ** 2
 
 
 def variance_of_guessed_endings(matrix: TransitionMatrix) -> Floats:

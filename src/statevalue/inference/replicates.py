@@ -83,11 +83,12 @@ class StepReplicates:
         self.first_source += PRIORS_OF_A_ROW * transitions.state
         in_rows = sum_by(transitions.state, 1 + has_spread, rows).astype(np.int64) + PRIORS_OF_A_ROW
         self.first_prior = np.cumsum(in_rows) - PRIORS_OF_A_ROW
-        # Each state has one more source for the episodes that start in it, and one for what a policy leaves unknown.
+        # Each state has three more sources: the episodes that start in it, its priors and its untried actions.
         self.of_starts = in_rows.sum() + np.arange(states)
         self.of_states = self.of_starts + states
-        self.of_all_states = int(self.of_states[-1]) + 1
-        sources = self.of_all_states + 1
+        self.of_guesses = self.of_states + states
+        self.of_all_guesses = int(self.of_guesses[-1]) + 1
+        sources = self.of_all_guesses + 1
         self.replicates = min(sources, most)
         self.is_exact = sources <= most
 

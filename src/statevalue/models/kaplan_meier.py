@@ -12,6 +12,7 @@ import numpy as np
 
 from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, ratio, sum_by
 from statevalue.counts.transitions import BAND_BITS, Transitions, bands_of, start_of
+from statevalue.inference.priors import stderr_of_weighted_means
 from statevalue.logs.steps import SURVIVED, Steps
 
 Timed = TypeVar("Timed", Steps, Transitions)
@@ -103,10 +104,8 @@ class KaplanMeier:
             return np.maximum(squares - 2 * mean * total + mean**2 * count, 0)
 
         spread = squared_distances(*(self.from_here_on(self.weight**2 * each) for each in powers))
-        # The few moves ahead may all be alike, yet one more could be like any of the state's.
         of_any = ratio(squared_distances(*map(self.by_state, powers)), self.by_state(self.moves))
-        of_one_more = np.sqrt(of_any) / (self.from_here_on(self.moves) + 1)
-        return np.fmax(ratio(np.sqrt(spread), self._mass_ahead), of_one_more)
+        return stderr_of_weighted_means(spread, self._mass_ahead, self.from_here_on(self.moves), of_any)
 
     def sum(self, place: Place, amounts: Floats) -> Floats:
         return sum_by(place.cell, amounts, len(self._keys))

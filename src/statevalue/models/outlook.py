@@ -6,27 +6,27 @@ import numpy as np
 
 from statevalue._support.arrays import Floats, ratio, sum_by
 from statevalue.counts.evidence import Evidence
+from statevalue.inference.matrix_errors import Observed
 from statevalue.inference.perturbations import Backup
-from statevalue.inference.resampling import Observed
 from statevalue.inference.uncertain import Uncertain
 from statevalue.logs.steps import CENSORED, SURVIVED, Steps
 from statevalue.markov.horizon import FiniteHorizon, Solved
 from statevalue.markov.matrix import TransitionMatrix, fit_matrix
 from statevalue.markov.td_errors import td_errors_of
 from statevalue.models.chain import Chain, StateMap, Step
-from statevalue.models.tabular import TabularModel, last_step, replicates_to_solve
-from statevalue.models.timing import InTime
+from statevalue.models.fit import Fitted
+from statevalue.models.tabular import last_step, replicates_to_solve
 
-ARRIVED, HAS_SURVIVED, UNKNOWN = KINDS = range(
-    3
-)  # what is known of a last step: where it led, that it did not end, or nothing
+# What is known of a last step: where it led, that it did not end, or nothing.
+ARRIVED, HAS_SURVIVED, UNKNOWN = KINDS = range(3)
 
 
 class Outlook:
     """The open episodes, in groups by the kind of their last step and the state that they are known to be in."""
 
-    def __init__(self, timed: InTime, last_steps: Steps) -> None:
-        self._timed = timed
+    def __init__(self, fitted: Fitted, last_steps: Steps) -> None:
+        self._timed = timed = fitted.timed
+        self._tabular = fitted.tabular
         self._steps = steps = timed.timing.applied(last_steps, as_they_were=True)
         # A reward that the last rows do not show, such as one that is paid on arrival, is still to come.
         self.shows_rewards = steps.has_reward is None or bool(steps.has_reward.any())
@@ -64,7 +64,7 @@ class Outlook:
         is_endless = matrix.closed_classes.divergent[steps.state] & (steps.outcome < 0)
         return np.where(is_endless, np.nan, expected)
 
-    def expected_by_kind(self, chain: Chain, kind: int, tabular: TabularModel) -> Uncertain:
+    def expected_by_kind(self, chain: Chain, kind: int) -> Uncertain:
         """Return what an episode of this kind can expect in each internal state, given the chain's next values."""
         counts_rewards = not self.shows_rewards
         if kind == ARRIVED:
@@ -72,7 +72,7 @@ class Outlook:
         if not chain.errors.perturbations or chain.states.copies > 1:
             if kind == UNKNOWN:
                 return chain.backward(chain.values, counts_rewards=counts_rewards)
-            step = self.step_of_the_waiting(chain, tabular)
+            step = self.step_of_the_waiting(chain)
             return (
                 step.backward(chain.values, counts_rewards=False) / step.going_on + counts_rewards * step.shown_reward
             )
@@ -80,18 +80,18 @@ class Outlook:
         evidence, matrix = (
             self.as_it_goes_on(chain.matrix) if kind == HAS_SURVIVED else (self._timed.evidence, chain.matrix)
         )
-        resampling = tabular.resampling(replicates_to_solve(chain.solved))
+        resampling = self._tabular.resampling(replicates_to_solve(chain.solved))
         settings = {"has_survived": kind == HAS_SURVIVED, "counts_rewards": counts_rewards}
         return last_step(resampling, matrix, chain.discount, chain.values, reweighted=Observed.of(evidence), **settings)
 
-    def step_of_the_waiting(self, chain: Chain, tabular: TabularModel) -> Step:
+    def step_of_the_waiting(self, chain: Chain) -> Step:
         """Steps that are waiting go the way of the slow moves that stand for them, in every latent class alike."""
         if self._timed.timing.waiting is None:
             return chain
-        evidence, matrix = self.as_it_goes_on(tabular.matrix)
+        evidence, matrix = self.as_it_goes_on(self._tabular.matrix)
         if chain.states.copies > 1 or not chain.errors.perturbations:
             return Step(TransitionMatrix.stacked([matrix] * chain.states.copies), chain.discount)
-        resampling = tabular.resampling(replicates_to_solve(chain.solved))
+        resampling = self._tabular.resampling(replicates_to_solve(chain.solved))
         backup = Backup(matrix, chain.solved.next_values, chain.discount)
         return Step(matrix, chain.discount, lambda: resampling.errors(backup, reweighted=Observed.of(evidence)))
 

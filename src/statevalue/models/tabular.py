@@ -16,9 +16,10 @@ from statevalue._support.labels import sort_order
 from statevalue.counts.counter import count_with_spread
 from statevalue.counts.evidence import Episodes, Evidence
 from statevalue.inference.errors import ChainErrors
+from statevalue.inference.matrix_errors import Observed
 from statevalue.inference.perturbations import Backup
 from statevalue.inference.replicates import EpisodeReplicates, replicates_for
-from statevalue.inference.resampling import Observed, Resampling
+from statevalue.inference.resampling import Resampling
 from statevalue.inference.uncertain import Uncertain
 from statevalue.logs.episodes.first_states import NO_STATE
 from statevalue.logs.episodes.walks import Walks

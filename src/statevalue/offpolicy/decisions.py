@@ -15,7 +15,8 @@ from statevalue.counts.counter import Counter
 from statevalue.counts.evidence import Episodes, Evidence
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import InputError, quoted
-from statevalue.inference.resampling import Observed, Resampling
+from statevalue.inference.matrix_errors import Observed
+from statevalue.inference.resampling import Resampling
 from statevalue.logs.episodes.first_states import NO_STATE, Starts
 from statevalue.logs.steps import CENSORED, ENDED, Steps
 from statevalue.markov.criterion import Criterion

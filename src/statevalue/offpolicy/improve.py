@@ -14,14 +14,15 @@ from statevalue._support.arrays import Floats, Ints, first_of_runs, ratio
 from statevalue._support.labels import BLANK, sort_order
 from statevalue.counts.episodes import Sample
 from statevalue.errors import InputError, plural
-from statevalue.inference.priors import UnseenEvents, spread_of
+from statevalue.inference.perturbations import Backup
+from statevalue.inference.priors import variance_of_rows
 from statevalue.logs.episodes.first_states import notes_on_left_truncation
 from statevalue.logs.episodes.sample import MOST_ROWS
 from statevalue.logs.episodes.walks import Walks
 from statevalue.logs.steps import Steps
 from statevalue.models.classes.heterogeneity import Types
 from statevalue.models.classes.latent import LatentClasses
-from statevalue.offpolicy.chains import ActionClasses, PairSpread
+from statevalue.offpolicy.chains import ActionClasses
 from statevalue.offpolicy.decisions import Decisions
 from statevalue.offpolicy.induced import InducedChain, Task
 from statevalue.offpolicy.likelihood import valued
@@ -39,8 +40,6 @@ PARTS = 5
 _FEWEST_UNITS = 2 * PARTS
 # A judgement. An action with fewer steps in a state has no usable variance, and is never chosen.
 _FEWEST_STEPS = 3
-# A judgement. The pseudo-count of the weaker of the two priors on an action's variance.
-_PRIOR_STEPS = 2
 # By convention. The family-wise error rate of Bonferroni's critical value.
 _FALSE_ALARMS = 0.05
 # A judgement. z-scores are winsorised here, so that a few large ones do not show that actions differ everywhere.
@@ -178,7 +177,7 @@ def _choose(whole: Decisions, steps: Steps, task: Task) -> Ints:
                 f"From state {state}, the best policy never ends and keeps earning, so at discount 1 its total has no "
                 "limit. Use a `--discount` below 1."
             )
-        gain = np.where(may_be_chosen, shrinkage * _advantages(induced) - cost, -np.inf)
+        gain = np.where(may_be_chosen, shrinkage * induced.advantages - cost, -np.inf)
         better = _improved(decisions, chosen, gain, 8 * np.max(induced.solved.rounding))
         if (better == chosen).all():
             break
@@ -188,49 +187,16 @@ def _choose(whole: Decisions, steps: Steps, task: Task) -> Ints:
     return chosen
 
 
-def _advantages(induced: InducedChain) -> Floats:
-    """Q(s, a) − Σ_b μ(b | s) Q(s, b): the advantage over the logged policy μ, with the current policy after either."""
-    decisions = induced.decisions
-    worth = induced.action_values
-    return worth - decisions.pairs.by_state(decisions.logged * worth)[decisions.pairs.state]
-
-
 def _stderr_of_advantages(induced: InducedChain) -> Floats:
     """√(σₐ²(1 − 2μₐ) + Σ_b μ_b² σ_b²), where σ² is the variance of an action's value, taken as independent."""
     decisions = induced.decisions
     pairs = decisions.pairs
-    variance = _variance_of_pairs(induced)
+    backup = Backup(decisions.matrix, induced.solved.next_values, induced.solved.discount)
+    is_chance = decisions.evidence.states.absorbing.has_goal and not decisions.leaves_nothing_to_chance
+    rounding = float(np.max(induced.solved.rounding))
+    variance = variance_of_rows(backup, decisions.transitions, rounding, is_chance=is_chance)
     of_mean = pairs.by_state(decisions.logged**2 * variance)[pairs.state]
     return np.sqrt(np.maximum(variance * (1 - 2 * decisions.logged) + of_mean, 0))
-
-
-def _variance_of_pairs(induced: InducedChain) -> Floats:
-    """The variance of each action's value, shrunk toward its state's, and that toward the whole log's.
-
-    The prior's weight in steps is the log's kurtosis, which is about the wait for one rare event. So a few steps that
-    happen to agree do not look precise.
-    """
-    decisions = induced.decisions
-    pairs = decisions.pairs
-    spread = PairSpread.of(induced)
-    steps, squares, fourth_powers, varies = spread.moments
-    freedom = np.maximum(steps - 1, 0)
-    variance = np.zeros(len(pairs))
-    if varies.any():
-        pooled = squares.sum() / freedom.sum()
-        prior = fourth_powers.sum() / squares.sum() / pooled
-        of_state = (pairs.by_state(squares) + prior * pooled) / (pairs.by_state(freedom) + prior)
-        short, full = (
-            (squares + each * of_state[pairs.state]) / (freedom + each) for each in (min(prior, _PRIOR_STEPS), prior)
-        )
-        variance = np.maximum(short, full) / np.maximum(steps, 1) * spread.backup.unit**2
-    elif decisions.evidence.states.absorbing.has_goal and not decisions.leaves_nothing_to_chance:
-        worth = spread.backup.values
-        variance = spread_of(spread.moments, spread.moments, UnseenEvents.of_chances(worth)).variance
-    matrix = decisions.matrix
-    return np.asarray(
-        (variance + (spread.of_one_step * matrix.going_on * (matrix.totals.moved == 0)) ** 2) * (steps > 0)
-    )
 
 
 def _critical_value(induced: InducedChain, stderr: Floats, steps: Steps) -> float:
@@ -258,7 +224,7 @@ def _critical_value(induced: InducedChain, stderr: Floats, steps: Steps) -> floa
 def _scores(induced: InducedChain, stderr: Floats) -> Floats:
     """The z-scores of the advantages that have enough steps."""
     is_tried = (induced.decisions.steps >= _FEWEST_STEPS) & (induced.decisions.logged < 1) & (stderr > 0)
-    return _advantages(induced)[is_tried] / stderr[is_tried]
+    return induced.advantages[is_tried] / stderr[is_tried]
 
 
 def _mean_square(scores: Floats) -> float:

@@ -78,6 +78,12 @@ class InducedChain:
         mean = np.where(has_steps, decisions.pairs.by_state(decisions.logged * own), self.solved.values)
         return np.where(decisions.steps > 0, own, mean[state])
 
+    @cached_property
+    def advantages(self) -> Floats:
+        """Q(s, a) − Σ_b μ(b | s) Q(s, b): the advantage over the logged policy μ, with this policy after either."""
+        pairs = self.decisions.pairs
+        return self.action_values - pairs.by_state(self.decisions.logged * self.action_values)[pairs.state]
+
     def status(self) -> Ints:
         status = self.matrix.status()
         for marked, reason in ((self.prior_exit > 0, Status.SPURIOUS_CLASS), (self.untried > 0, Status.UNTRIED_ACTION)):

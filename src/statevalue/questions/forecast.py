@@ -82,7 +82,7 @@ class _Following:
 
     def _take_from_the_log(self, last: Steps) -> None:
         inquiry = self._inquiry
-        self._outlook = outlook = Outlook(inquiry.timed, last)
+        self._outlook = outlook = Outlook(inquiry.fitted, last)
         self.pays_late = not outlook.shows_rewards and not inquiry.evidence.states.absorbing.has_goal
         self.open = outlook.counts()
         if inquiry.timed.timing.waiting is not None and inquiry.evidence.time_spec.measure == "time":
@@ -101,7 +101,7 @@ class _Following:
         )
         waiting: Step = chain
         if self._outlook is not None:
-            waiting = self._outlook.step_of_the_waiting(chain, self._inquiry.fitted.tabular)
+            waiting = self._outlook.step_of_the_waiting(chain)
         new = self._ahead.new * chain.start if self._ahead.new else 0.0
         # A step that is known to have survived is conditioned on that, by dividing by its probability.
         occupancy = arrived + waiting.forward(survived / waiting.going_on) + chain.forward(censored) + new

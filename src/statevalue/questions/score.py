@@ -82,7 +82,7 @@ class _Scoring:
     def scores(self, criterion: Criterion) -> Scores:
         fitted = self._fitted.at(criterion)
         timed = fitted.timed
-        outlook = Outlook(timed, self._current.steps)
+        outlook = Outlook(fitted, self._current.steps)
         onward = outlook.onward(fitted.solved)
         fit = replace(fitted, solved=onward).fit(self._level, self._types, classes_take_over=self._classes_take_over)
         self._classes_take_over = fit.classes_take_over
@@ -105,7 +105,7 @@ class _Scoring:
 
         def typical(chain: Chain) -> Iterator[Figures]:
             for kind in kinds:
-                expected = outlook.expected_by_kind(chain, kind, fitted.tabular)
+                expected = outlook.expected_by_kind(chain, kind)
                 yield chain.sums_of_rewards(chain.states.summed(expected * chain.states.shares(class_odds[kind])))
 
         by_kind = zip(kinds, fit.ask(typical), strict=True)
