@@ -294,3 +294,18 @@ def test_a_streamed_log_perturbs_a_chain_as_one_in_memory_does(log, seed):
         perturbation.add_to_flow(occupancy, going_on, arriving)
     assert found[0, 0].any()
     np.testing.assert_allclose(found[1], found[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-100, 1e-46, 1e40, 1e100])
+@pytest.mark.parametrize("first_states", [["s0"], ["s0", "s1"]], ids=str)
+def test_the_unit_of_the_rewards_changes_no_interval(scale, first_states):
+    log = ONCE.filter(pl.col("state").first().over("episode").is_in(first_states)).with_columns(action=pl.lit("go"))
+
+    def intervals(scale):
+        model = statevalue.fit(log.with_columns(pl.col("reward") * scale), **ENDS)
+        results = [model.values(discount=0.9, **route) for route in ({}, {"horizon": 3}, {"policy": lambda _: "go"})]
+        results.append(model.what_if(discount=0.9, ending={"s0": "-10%"}))
+        found = [each.new_episode() for each in results] + [model.score(discount=0.9).total]
+        return np.array([[each.lower, each.upper] for each in found]) / scale
+
+    assert intervals(scale) == pytest.approx(intervals(1), rel=1e-3)

@@ -3,6 +3,8 @@
 Where each episode keeps to one arm of a trial, a policy of always taking that arm is worth what the arm's own log says.
 """
 
+import datetime as dt
+
 import numpy as np
 import polars as pl
 import pytest
@@ -199,7 +201,7 @@ def test_each_segment_gets_the_policy_that_its_own_log_gives():
     log = opposite_regions()
     found = statevalue.improve(log, discount=1, by="region")
     assert found.to_polars().rows() == [("north", "new", "a", 1), ("south", "new", "b", 1), (None, "new", "b", 1)]
-    assert "No values for 'tiny'. There is too little data" in str(found.summary)
+    assert "No policy for 'tiny'. There is too little data" in str(found.summary)
     for region in ("north", "south"):
         assert found[region].gain() == statevalue.improve(log.filter(region=region), discount=1).gain()
     from_model = statevalue.fit(log).improve(discount=1, by="region")
@@ -215,6 +217,41 @@ def test_a_policy_by_segment_is_read_back_by_segment(cli, by):
     for policy in ("policy.csv", in_memory):
         found = statevalue.estimate("log.csv", discount=1, by=by, policy=policy)
         assert found.to_polars()["value"].to_list() == pytest.approx([5.5] * 3, abs=0.1)
-        assert "The policy has no rows for this segment" in str(found.summary)
-    with pytest.raises(InputError, match="for each segment"):
+        assert "The policy has no rows for 'tiny" in str(found.summary)
+    with pytest.raises(InputError, match=r"sum to 3, not 1.*column 'region.*is not used"):
         statevalue.estimate("log.csv", discount=1, policy="policy.csv")
+
+
+@pytest.mark.parametrize("labels", [[1.0, 2.5], [dt.datetime(2024, 1, 1), dt.datetime(2024, 1, 2, 10, 30)]], ids=str)
+@pytest.mark.parametrize("name", ["policy.csv", "policy.xlsx"])
+def test_a_policy_file_matches_segments_and_states_of_any_type(cli, labels, name):
+    label = pl.col("region").replace_strict({"north": labels[0]}, default=labels[1])
+    opposite_regions().with_columns(region=label, state=label).write_parquet("log.parquet")
+    assert cli("improve", "log.parquet", "--discount", 1, "--by", "region", "--output", name).status == 0
+    found = statevalue.estimate("log.parquet", discount=1, by="region", policy=name)
+    assert found.to_polars()["value"].to_list() == pytest.approx([5.5] * 2, abs=0.1)
+
+
+def test_a_segment_that_a_policy_lacks_can_do_as_the_log_did():
+    log, policy = opposite_regions(), pl.DataFrame({"region": ["north"], "state": "new", "action": "a"})
+    found = statevalue.estimate(log, discount=1, by="region", policy=policy, elsewhere="logged")
+    assert found["north"]["new"] == pytest.approx(5.5, abs=0.1)
+    assert found["south"]["new"] == pytest.approx(log.filter(region="south")["reward"].mean())
+    assert "'region' is not used" in str(statevalue.estimate(log, discount=1, policy=policy).summary)
+
+
+def test_a_column_of_probabilities_is_no_segment():
+    policy = pl.DataFrame({"state": "new", "action": ["a", "b"], "p": [1.0, 0.0]})
+    found = statevalue.estimate(opposite_regions().rename({"region": "p"}), discount=1, by="p", policy=policy)
+    assert found["north"]["new"] == pytest.approx(5.5, abs=0.1)
+
+
+def test_hidden_types_in_one_segment_leave_anothers_policy_alone():
+    plain = LOG.filter(pl.col("episode") < 150, pl.col("state") != "gone").select("episode", "action", "reward")
+    plain = plain.with_columns(
+        pl.col("episode") + 10**6, state=pl.lit("paid"), terminated=pl.col("episode").is_last_distinct()
+    )
+    log = pl.concat([two_types(1).with_columns(g=1), plain.with_columns(g=2)], how="diagonal_relaxed")
+    found = statevalue.improve(log, discount=1, by="g")
+    assert "Types, 1" in found.summary.facts
+    assert found[2].gain() == statevalue.improve(plain, discount=1).gain()

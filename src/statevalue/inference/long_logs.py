@@ -13,19 +13,17 @@ from statevalue._support.arrays import Array, Floats, aligned_zeros, gathered
 from statevalue._support.threads import read_ahead
 from statevalue.inference.perturbations import Backup
 from statevalue.inference.replicates import EpisodeReplicates
-from statevalue.inference.reweighting import Derivatives, Reweighting, WeightChanges
+from statevalue.inference.reweighting import DRAWS_IN_CACHE, Derivatives, Reweighting, WeightChanges
 from statevalue.inference.scatter import add_at
 from statevalue.inference.uncertain import largest_of
 from statevalue.logs.steps import CENSORED, Steps, weights_of
-
-_DRAWS_IN_CACHE = 1 << 15
 
 
 def draws_by_episode(
     derivatives: Derivatives, batches: Callable[[], Iterable[Steps]], replicates: EpisodeReplicates
 ) -> Iterator[WeightChanges]:
     for batch in batches():
-        for steps in batch.in_slices(_DRAWS_IN_CACHE):
+        for steps in batch.in_slices(DRAWS_IN_CACHE):
             weight = weights_of(steps.weight, len(steps)) * replicates.weights(steps.episode)
             yield derivatives.draws(steps, gathered(replicates.replicate, steps.episode), weight)
 

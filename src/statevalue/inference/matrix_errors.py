@@ -19,7 +19,7 @@ from statevalue.inference.perturbations import Backup, Perturbation, Shifts
 from statevalue.inference.priors import BackupPriors, Directions, Moments, PseudoSteps, Spread, UnseenEvents
 from statevalue.inference.replay import Influence, Powers, replay
 from statevalue.inference.replicates import EpisodeReplicates, StepReplicates
-from statevalue.inference.reweighting import Derivatives, Reweighting, RowMix, WeightChanges
+from statevalue.inference.reweighting import DRAWS_IN_CACHE, Derivatives, Reweighting, RowMix, WeightChanges
 from statevalue.inference.uncertain import GROSS, REACH, Estimator, Role
 from statevalue.inference.untried import Guesses
 from statevalue.logs.schema.absorbing import Absorbing
@@ -27,8 +27,6 @@ from statevalue.logs.steps import ENDED, Steps
 from statevalue.markov.edges import main_terminals
 from statevalue.markov.matrix import TransitionMatrix
 from statevalue.solvers.per_state import scales_of
-
-_DRAWS_IN_CACHE = 1 << 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +81,7 @@ class MatrixErrors:
 
     @cached_property
     def of_the_log(self) -> list[Perturbation]:
-        """The last is by episode, if there are episodes."""
+        """The reweightings of the log's own steps: by step and then, if there are episodes, by episode."""
         steps, by_step, episodes = self._replicates
         transitions = self._observed.transitions
         draws = partial(_draws_by_step, self._derivatives, transitions, steps)
@@ -133,7 +131,8 @@ class MatrixErrors:
                 added += self._of_whole_states(backup, found.of_states, is_chance=is_chance)
         if guesses is not None:
             # A state with no steps at all has its prior already, unless the log shows no spread to take it from.
-            untried = np.where(backup.matrix.is_unknown, not errors.shows_spread, guesses.untried)
+            if_unknown = 0.0 if errors.shows_spread else 1.0
+            untried = np.where(backup.matrix.is_unknown, if_unknown, guesses.untried)
             added.append(self._of_guesses(*guesses._replace(untried=untried).errors(of_rows, moments)))
         added += self.of_rarest_endings(backup, level)
         if errors.limits == UNBOUNDED:
@@ -230,7 +229,7 @@ class MatrixErrors:
             )
             counts_rewards = influence.backup.counts_rewards
             perturbations += self._shifts(
-                estimator, influence.unit * sign * left, replicate, counts_rewards=counts_rewards
+                estimator, left * sign * influence.unit, replicate, counts_rewards=counts_rewards
             )
         return perturbations
 
@@ -254,8 +253,8 @@ def _draws_by_step(
 ) -> Iterator[WeightChanges]:
     """A count of n varies by √n, as a Poisson count does, and the sum of its rewards by their spread."""
     factor = priors.bessel_factors(derivatives.matrix.totals.known)
-    for start in range(0, len(transitions), _DRAWS_IN_CACHE):
-        piece = slice(start, start + _DRAWS_IN_CACHE)
+    for start in range(0, len(transitions), DRAWS_IN_CACHE):
+        piece = slice(start, start + DRAWS_IN_CACHE)
         own, source = transitions.take(piece), replicates.first_source[piece]
         assert own.spread is not None
         own_factor = gathered(factor, own.state)

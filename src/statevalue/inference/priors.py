@@ -202,10 +202,10 @@ def _of_imputation(backup: Backup, unit: float) -> Floats:
 
 
 def _of_guessed_endings(backup: Backup, unit: float) -> Floats:
-    return variance_of_guessed_endings(backup.matrix) * (backup.discount * backup.mean_next / unit) ** 2
+    return _variance_of_guessed_endings(backup.matrix) * (backup.discount * backup.mean_next / unit) ** 2
 
 
-def variance_of_guessed_endings(matrix: TransitionMatrix) -> Floats:
+def _variance_of_guessed_endings(matrix: TransitionMatrix) -> Floats:
     """A prior worth one ending is as uncertain as it is large. The states of a class share that by their steps."""
     closed_classes = matrix.closed_classes
     known = matrix.totals.known * closed_classes.spurious
@@ -256,7 +256,7 @@ def unseen_outcomes(matrix: TransitionMatrix, terminals: Ints) -> list[PseudoSte
         rate = (count @ ~matrix.is_terminal) / totals.known.sum()
         return np.where(count == 0, np.minimum(UNSEEN_EVENTS, known * rate), 0.0)
 
-    ending = np.maximum(expected(totals.ended), variance_of_guessed_endings(matrix) * known**2)
+    ending = np.maximum(expected(totals.ended), _variance_of_guessed_endings(matrix) * known**2)
     found = [_ending_or_not(ending, expected(totals.known - totals.ended))]
     for terminal in terminals:
         arrivals = expected(totals.moves @ (np.arange(len(matrix)) == terminal))
@@ -269,7 +269,7 @@ def other_outcomes(matrix: TransitionMatrix) -> list[PseudoSteps]:
     """A state that always did the same may yet do something else, half a time."""
     totals = matrix.totals
     is_constant = (np.diff(totals.moves.indptr) + (totals.ended > 0) == 1) & ~matrix.is_terminal
-    ending = np.maximum(UNSEEN_EVENTS * is_constant, variance_of_guessed_endings(matrix) * totals.known**2)
+    ending = np.maximum(UNSEEN_EVENTS * is_constant, _variance_of_guessed_endings(matrix) * totals.known**2)
     return [_ending_or_not(ending * (totals.ended == 0), UNSEEN_EVENTS * is_constant * (totals.ended == totals.known))]
 
 

@@ -200,7 +200,7 @@ def _fingerprints(batches: Iterable[Steps], episodes: int, marks: Floats) -> Flo
     """Return a number for each episode that is equal only where their steps are."""
     sums = np.zeros(episodes)
     for steps in read_ahead(iter(batches), len):
-        size = np.arcsinh(steps.reward, dtype=np.float32)  # so that no size of reward hides the rest
+        size = _size_of(steps.reward)
         scales = [column for column in (steps.weight, steps.factor, steps.km_weight) if column is not None]
         if takes_twin(len(steps)) and not scales:
             _add_marks(sums, marks, size, *map(read_only, (steps.episode, steps.state, steps.outcome)))
@@ -208,6 +208,11 @@ def _fingerprints(batches: Iterable[Steps], episodes: int, marks: Floats) -> Flo
             amounts = (gathered(marks[1], steps.outcome) + size) * gathered(marks[0], steps.state)
             np.add.at(sums, steps.episode, math.prod(scales, start=amounts))
     return sums
+
+
+def _size_of(reward: Floats) -> Array:
+    """About the logarithm, from the number's own bits, so that no size of reward hides the rest or is lost."""
+    return reward.view(np.int64) * 2.0**-52
 
 
 @borrowing_kernel

@@ -26,6 +26,8 @@ from statevalue.inference.uncertain import Estimator
 from statevalue.logs.steps import CENSORED, ENDED, Steps
 from statevalue.markov.matrix import TransitionMatrix
 
+DRAWS_IN_CACHE = 1 << 15
+
 _MOST_KEPT = 1 << 21  # draws; any more are made again for each pass
 _SUMS = ("steps", "moves", "carried", "shown", "excess")
 

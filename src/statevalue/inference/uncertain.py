@@ -17,6 +17,7 @@ from statevalue._support.graphs import Sparse
 
 _ENTRIES_AT_ONCE = 1 << 23
 _TINY = 1e-300
+_FAR_APART = 1e9
 _SOLVED_TOGETHER = 8  # solvers take this many right-hand sides in one pass
 
 
@@ -72,7 +73,7 @@ class Uncertain:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Uncertain"]) -> "Uncertain":
-        unit = max((part.unit for part in parts if part.errors), default=1.0)
+        unit = _common_unit(parts)
         errors = {}
         for estimator in dict.fromkeys(estimator for part in parts for estimator in part.errors):
             errors[estimator] = np.concatenate([part.errors_in(estimator, unit) for part in parts])
@@ -96,7 +97,7 @@ class Uncertain:
         errors = self.errors.get(estimator)
         if errors is None:
             return np.zeros((self.size, estimator.replicates), np.float32)
-        if unit == self.unit:
+        if unit == self.unit or (self.unit > _FAR_APART * unit and not errors.any()):
             return errors
         return errors * (self.unit / unit)
 
@@ -115,7 +116,7 @@ class Uncertain:
     def __add__(self, other: Operand) -> "Uncertain":
         other = self.of(other)
         value = self.value + other.value
-        unit = max((each.unit for each in (self, other) if each.errors), default=1.0)
+        unit = _common_unit([self, other])
         errors = {}
         for estimator in {**self.errors, **other.errors}:
             terms = [each.errors_in(estimator, unit) for each in (self, other) if estimator in each.errors]
@@ -190,6 +191,15 @@ class Uncertain:
         largest = largest_of(weights)
         errors = {key: ((weights / largest).astype(each.dtype) @ each)[None] for key, each in self.errors.items()}
         return Uncertain(np.zeros(1), errors, max(self.unit * largest, _TINY))
+
+
+def _common_unit(parts: Sequence[Uncertain]) -> float:
+    """The largest. The unit of errors that are all 0 means nothing, and must not make the others underflow."""
+    parts = [part for part in parts if part.errors]
+    units = [part.unit for part in parts] or [1.0]
+    if max(units) > _FAR_APART * min(units):
+        units = [part.unit for part in parts if any(errors.any() for errors in part.errors.values())] or units
+    return max(units)
 
 
 def largest_of(numbers: Floats) -> float:

@@ -24,12 +24,12 @@ class Guesses(NamedTuple):
 
         An untried action may differ from its state's mean by the standard deviation of one step.
         """
-        of_one_step = spread_of_one_step(of_pairs, moments)
+        of_one_step = _spread_of_one_step(of_pairs, moments)
         own = np.hypot((self.untried + self.prior_exit) * of_one_step, self.prior_exit * self.advantage)
         return own, SHARED_ERROR_OF_UNTRIED * of_one_step * self.untried
 
 
-def spread_of_one_step(backup: Backup, moments: Moments) -> float:
+def _spread_of_one_step(backup: Backup, moments: Moments) -> float:
     """The standard deviation of r + γw(s′) over the whole log, or its size if it never varies."""
     steps, squares, _, varies = moments
     worth = backup.values / backup.unit

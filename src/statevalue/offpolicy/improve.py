@@ -71,9 +71,10 @@ def improvement_of(decisions: Decisions, task: Task, types: Types, level: float)
         walks = evidence.walks(follows_order=False)
     unit = units_of(walks, task.criterion.discount)
     if unit.max() + 1 < _FEWEST_UNITS:
-        raise InputError(
-            f"There is too little data to choose a policy and judge it: it takes {_FEWEST_UNITS} episodes."
-        )
+        refusal = f"There is too little data to choose a policy and judge it: it takes {_FEWEST_UNITS} episodes."
+        if evidence.log is None:
+            refusal += " Counts keep only a sample of them, so try the log itself."
+        raise InputError(refusal)
     order = order_by_content(walks, unit, decisions.action_ranks(walks.steps))
     steps = walks.steps.take(order)
     steps.episode = np.cumsum(first_of_runs(unit[order]), dtype=np.int32) - np.int32(1)
@@ -107,16 +108,8 @@ def improvement_of(decisions: Decisions, task: Task, types: Types, level: float)
     table = _table_of(decisions, chosen)
     changed = evidence.states.labels.filter(departs)
     changed = changed[sort_order(changed)]
-    return Improvement(
-        table,
-        summary,
-        f"A policy for: {title}",
-        found.comparison,
-        level,
-        changed,
-        float(decisions.steps.sum()),
-        found.fit.types if found.fit else [],
-    )
+    title = f"A policy for: {title}"
+    return Improvement(table, summary, title, found.comparison, level, changed, float(decisions.steps.sum()))
 
 
 def _classes_to_judge_by(whole: Decisions, judging: Decisions, steps: Steps, task: Task, types: Types) -> ActionClasses:

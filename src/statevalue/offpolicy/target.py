@@ -56,7 +56,7 @@ class PolicyRows(NamedTuple):
     notes: list[str]
 
 
-def rows_of(policy: Policy, decisions: Decisions, asked: Flags) -> PolicyRows:
+def rows_of(policy: Policy, decisions: Decisions, asked: Flags, *, may_lack_segment: bool = False) -> PolicyRows:
     """A function is asked about the marked states. A history with no row of its own takes those of its last state."""
     evidence = decisions.evidence
     labels = evidence.states.labels
@@ -73,8 +73,13 @@ def rows_of(policy: Policy, decisions: Decisions, asked: Flags) -> PolicyRows:
         are_some=True,
         header=provenance.header,
         segment=provenance.segment,
+        may_lack_segment=may_lack_segment,
     )
-    table = policy_table(policy, names)
+    unused: list[str] = []
+    table = policy_table(policy, names, unused)
+    if may_lack_segment and provenance.segment is not None and not len(table):
+        return PolicyRows(_NOTHING, _NOTHING, actions.clear(), np.zeros(0), [])
+    notes = _notes_on_segments(unused, provenance.header.unused)
     own = codes_of(table.frame["state"], labels)
     row = np.flatnonzero(own != UNKNOWN)
     state = own[row]
@@ -97,10 +102,9 @@ def rows_of(policy: Policy, decisions: Decisions, asked: Flags) -> PolicyRows:
     action = codes_of(table.frame["action"], actions)
     matters = np.bincount(row[asked[state]], minlength=len(table)) > 0
     _check_spelling(table, "action", matters & (action == UNKNOWN) & (chance > MOST_UNKNOWN), actions)
-    total = check_sums_to_one(state, chance[row], labels)
+    total = check_sums_to_one(state, chance[row], labels, " ".join(notes))
     for empty in state[(total[state] == 0) & asked[state]][:1]:
         raise InputError(f"The policy's probabilities for state {decisions.label(empty)} are all 0. Give it an action.")
-    notes = []
     if not is_used.all():
         unknown = table.frame["state"].filter(~is_used)
         notes.append(f"The log lacks {unknown.n_unique():,} of the policy's states, such as {quoted(unknown[0])}.")
@@ -108,8 +112,21 @@ def rows_of(policy: Policy, decisions: Decisions, asked: Flags) -> PolicyRows:
     return PolicyRows(state, action[row], table.frame["action"].gather(row), chance[row] / total[state], notes)
 
 
+def _notes_on_segments(of_policy: list[str], of_log: list[str]) -> list[str]:
+    """A column that both have, and neither uses, may say which segment each rule is for."""
+    in_log = {name.casefold() for name in of_log}
+    shared = [name for name in of_policy if in_log.intersection(name.casefold().split("|"))]
+    return [
+        f"The policy's column {quoted(name)} is not used, so its rows apply to every episode. If it names segments, "
+        "give it to `--by`."
+        for name in shared[:1]
+    ]
+
+
 def read_target(policy: Policy, decisions: Decisions, *, follows_log_elsewhere: bool) -> TargetPolicy:
-    state, action, named, chance, notes = rows_of(policy, decisions, decisions.is_chosen)
+    state, action, named, chance, notes = rows_of(
+        policy, decisions, decisions.is_chosen, may_lack_segment=follows_log_elsewhere
+    )
     pairs = decisions.pairs
     is_named = (np.bincount(state, minlength=pairs.states) > 0) & decisions.is_chosen
     matters = is_named[state]

@@ -7,7 +7,7 @@ from statevalue.options import calls
 from statevalue.options.known_models import ShapeKeywords, SolveKeywords
 from statevalue.options.methods import MethodName
 from statevalue.options.option import Option, Options, Section, options_of
-from statevalue.options.reading import ActionKeywords, ByKeywords, LogKeywords, StepsKeywords
+from statevalue.options.reading import ActionKeywords, LogKeywords, StepsKeywords
 
 
 def _joined(*groups: Options | type, without: tuple[str, ...] = ()) -> Options:
@@ -90,7 +90,7 @@ _IMPROVE = _joined(
     calls.TypesKeywords,
     calls.LevelKeywords,
     calls.ClusterKeywords,
-    ByKeywords,
+    {"by": Option("Propose a policy for each segment that this column names.", "COLUMN", kind=list[str])},
     calls.ImproveKeywords,
     ActionKeywords,
     without=("every", "path", "path_separator", "conversions", "failures"),  # such steps have no action

@@ -119,14 +119,12 @@ class Improvement(Tabular, Compared):
         level: float,
         changed: pl.Series,
         steps: float,
-        types: Sequence[HiddenType],
     ) -> None:
         super().__init__(table, summary, title)
         self._comparison = comparison
         self.level = level
         self.changed: list[Label] = to_python(changed)
         self.steps = steps
-        self.types = types
 
     def new_episode(self) -> Interval:
         """What is a new episode worth under this policy? It is judged on episodes that had no part in choosing it."""

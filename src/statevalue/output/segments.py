@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 import polars as pl
 
@@ -30,6 +30,10 @@ class BySegment(Tabular, Generic[SomeResult]):
 
     A blank is the segment None.
     """
+
+    noun: ClassVar[str] = "values"
+    are_compared: ClassVar[bool] = True  # so all should come from the same kind of model
+    _facts_of_each: ClassVar[tuple[str, ...]] = ("New episode", "Gain")
 
     def __init__(
         self,
@@ -66,7 +70,7 @@ class BySegment(Tabular, Generic[SomeResult]):
     def __getitem__(self, segment: object) -> SomeResult:
         found = self._find(segment)
         if found is None:
-            raise KeyError(segment)
+            raise KeyError(self._refused.get(name_of(segment), segment))
         return found
 
     def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
@@ -90,9 +94,9 @@ class BySegment(Tabular, Generic[SomeResult]):
         largest = sorted(self._estimates.items(), key=lambda pair: -self._size_of(pair[1]))[:_LISTED]
         facts = {}
         for label, estimate in largest:
-            for name in ("New episode", "Gain", "Changed"):
+            for name in self._facts_of_each:
                 if name in estimate.summary.facts:
-                    facts[f"{name}, {_named(label)}"] = estimate.summary.facts[name]
+                    facts[f"{name}, {named(label)}"] = estimate.summary.facts[name]
         notes = (note for each in self._estimates.values() for note in each.summary.notes)
         own_notes = [note for note in dict.fromkeys(notes) if note not in self.summary.notes]
         self.summary.notes += [f"In some segment: {note}" for note in own_notes[:_LISTED]]
@@ -125,7 +129,7 @@ class Segments(BySegment[Estimate]):
 
     def difference_in_words(self, segment: Hashable, other: Hashable) -> str:
         found = self.difference(segment, other)
-        compared = f"A new episode of {_named(segment)} {verdict_on(found)} than one of {_named(other)}"
+        compared = f"A new episode of {named(segment)} {verdict_on(found)} than one of {named(other)}"
         horizons = self._one(segment).horizons
         gap = found.spelled_as_gap(is_chance=self.is_chance)
         return f"{compared}{f' at horizon {max(horizons)}' if horizons else ''}; the difference is {gap}"
@@ -155,13 +159,17 @@ class Segments(BySegment[Estimate]):
             raise InputError(self._refused[name_of(segment)])
         if found is None:
             names = list(map(str, self._named.labels))
-            hint = suggestion(str(segment), names) or f" They include {', '.join(map(_named, self.segments[:8]))}."
+            hint = suggestion(str(segment), names) or f" They include {', '.join(map(named, self.segments[:8]))}."
             raise InputError(f"With `--by`, `--difference` takes two segments, and {quoted(segment)} is none.{hint}")
         return found
 
 
 class Improvements(BySegment[Improvement]):
     """The result of `improve` for each segment. `estimate` takes it as a `policy`, with the same `by`."""
+
+    noun = "policy"
+    are_compared = False
+    _facts_of_each = ("New episode", "As logged", "Gain", "Changed", "Judged on", "Types")
 
     def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
         if len(self) <= rows:
@@ -172,5 +180,5 @@ class Improvements(BySegment[Improvement]):
         return result.steps
 
 
-def _named(segment: object) -> str:
+def named(segment: object) -> str:
     return "a blank" if segment is None or segment == "" else quoted(segment)

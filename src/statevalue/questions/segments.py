@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from statevalue._support.labels import Label
 from statevalue.counts.evidence import Evidence
 from statevalue.counts.splitting import split
-from statevalue.errors import InputError, plural, quoted
+from statevalue.errors import InputError, plural
 from statevalue.models.classes.heterogeneity import FEWEST_EPISODES, Types
-from statevalue.output.segments import BySegment
+from statevalue.output.segments import BySegment, named
 
 Together = TypeVar("Together", bound=BySegment[Any])
 
@@ -33,7 +33,7 @@ def segments_of(
         raise next(iter(refusals.values()))
 
     summary = evidence.summary.copy()
-    most_types = max(len(each.types) for each in estimates.values())
+    most_types = max(len(each.types) for each in estimates.values()) if kind.are_compared else 0
     if most_types and types == "auto":  # or a segment would differ only because it alone was valued with classes
         for label, estimate in estimates.items():
             sample = pieces[label].sample
@@ -41,7 +41,7 @@ def segments_of(
                 with suppress(InputError):  # such as where no step could have gone another way
                     estimates[label] = values_of(pieces[label], most_types)
         summary.notes.append("Hidden types matter in some segments, so they are fitted in each that is large enough.")
-    refused = {label: f"No values for {quoted(label)}. {refusal.args[0]}" for label, refusal in refusals.items()}
+    refused = {label: f"No {kind.noun} for {named(label)}. {refusal.args[0]}" for label, refusal in refusals.items()}
     summary.notes += list(refused.values())[:_NAMED]
     if len(refusals) > _NAMED:
         summary.notes.append(f"Nor for {plural(len(refusals) - _NAMED, 'other segment')}.")

@@ -25,11 +25,12 @@ def read_small(
     tidy: Callable[[Batch, str], tuple[Batch, Floats | float]] = lambda batch, _: (batch, 0.0),
     other_names: Mapping[str, list[list[str]]] | None = None,
     may_be_absent: Collection[str] = (),
+    unused: list[str] | None = None,
 ) -> Batch:
     """Return the named columns, checked. A column of `numbers` may be absent if it has a default.
 
     `tidy` takes numbers of other spellings out of a column, and returns them to be added back. `other_names`
-    has the columns that may stand for one, alone or combined.
+    has the columns that may stand for one, alone or combined. The table's other columns are added to `unused`.
     """
     wanted = [*labels, *numbers]
     needed = [name for name in labels if name not in may_be_absent]
@@ -42,7 +43,10 @@ def read_small(
         if others or not set(needed) <= spelling.keys():
             found = ", ".join(map(quoted, table.columns[:30]))
             raise InputError(f"{table.name} must be one table with the columns {', '.join(needed)}. It has {found}.")
-        whole = _read_whole(table, list(dict.fromkeys(part for parts in spelling.values() for part in parts)))
+        used = list(dict.fromkeys(part for parts in spelling.values() for part in parts))
+        if unused is not None:
+            unused += [name for name in table.columns if name not in used]
+        whole = _read_whole(table, used)
     columns = {}
     for name in filter(spelling.__contains__, labels):
         parts = [whole.frame[part] for part in spelling[name]]

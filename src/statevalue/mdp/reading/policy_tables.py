@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeGuard, cast
 
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from statevalue._support.arrays import Floats, Ints, sum_by
 from statevalue._support.label_codes import Labels
-from statevalue._support.labels import Label, Positions, key_of, parts_of, to_python
+from statevalue._support.labels import Label, Positions, as_text, key_of, parts_of, to_python
 from statevalue.errors import InputError, quoted
 from statevalue.logs.inputs import LogHeader
 from statevalue.mdp.choices import NO_ROW
@@ -42,6 +43,7 @@ class PolicyAxes(NamedTuple):
     are_some: bool = False  # a log may lack some, and then whole numbers are places
     header: LogHeader | None = None  # the log's, whose names a table may use too
     segment: tuple[str, Label] | None = None  # its column and label, if the log is one segment of a larger one
+    may_lack_segment: bool = False
 
     @property
     def has_compound_actions(self) -> bool:
@@ -77,37 +79,43 @@ class PolicyAxes(NamedTuple):
         return dict(zip(self.in_order(self.states, len(entries), needs), entries, strict=True))
 
 
-def policy_table(policy: Policy, names: PolicyAxes) -> Batch:
-    """Rows with no action, as for a state that has no choice, are left out."""
+def policy_table(policy: Policy, names: PolicyAxes, unused: list[str] | None = None) -> Batch:
+    """Rows with no action, as for a state that has no choice, are left out. Other columns are added to `unused`."""
     source = _as_source(policy, names)
     labels, other_names = ["state", "action"], names.other_names()
     if names.segment is not None:
         labels.append(_SEGMENT)
-        other_names[_SEGMENT] = _ways_to_name(names.segment[0])
+        other_names[_SEGMENT] = _ways_to_name(names.segment[0], other_names)
     may_be_blank = ["action", _SEGMENT]
-    table = read_small(source, labels, {"probability": 1.0}, may_be_blank, without_fractions, other_names, [_SEGMENT])
+    table = read_small(
+        source, labels, {"probability": 1.0}, may_be_blank, without_fractions, other_names, [_SEGMENT], unused
+    )
     if names.segment is not None and _SEGMENT in table.frame.columns:
-        table = _rows_for(names.segment[1], table)
+        table = _rows_for(names.segment, table, may_be_none=names.may_lack_segment)
     table = table.filter(table.frame["action"].is_not_null().to_numpy())
     check_not_negative(table)
     return table
 
 
-def _ways_to_name(segment: str) -> list[list[str]]:
+def _ways_to_name(segment: str, other_names: Mapping[str, list[list[str]]]) -> list[list[str]]:
     """These are the columns that `improve --by` writes, and those of the log."""
-    if segment.casefold() in ("state", "action", "probability"):
+    taken = ["state", "action", "probability", *(name for (name,) in other_names["probability"])]
+    if segment.casefold() in taken:
         return [[f"by_{segment}"]]
     return [[segment], segment.split("|")]
 
 
-def _rows_for(segment: Label, table: Batch) -> Batch:
+def _rows_for(segment: tuple[str, Label], table: Batch, *, may_be_none: bool) -> Batch:
+    column, label = segment
     named = table.frame[_SEGMENT]
-    is_own = named.is_null().to_numpy()
-    if segment is not None:
-        is_own = ~is_own
-        is_own[is_own] = codes_of(named.drop_nulls(), pl.Series([segment])) == 0
-    if not is_own.any():
-        raise InputError("The policy has no rows for this segment.")
+    is_own = named.is_null().to_numpy() if label is None else codes_of(named, pl.Series([label])) == 0
+    if not is_own.any() and not may_be_none:
+        others = ", ".join(map(quoted, as_text(named).drop_nulls().unique(maintain_order=True).head(8)))
+        own = "a blank" if label is None else quoted(label)
+        raise InputError(
+            f"The policy has no rows for {own} in its column {quoted(column)}, which has {others}. To do as the log "
+            "did there, pass `--elsewhere logged`."
+        )
     return table.filter(is_own)
 
 
@@ -116,7 +124,7 @@ def check_not_negative(table: Batch) -> None:
     table.refuse(table.frame["probability"] < 0, lambda row: f"state {quoted(named[row])} has a negative probability.")
 
 
-def check_sums_to_one(state: Ints, chances: Floats, labels: pl.Series) -> Floats:
+def check_sums_to_one(state: Ints, chances: Floats, labels: pl.Series, hint: str = "") -> Floats:
     """Return the total of each state, which is 0 for one that has no row."""
     total = sum_by(state, chances, len(labels))
     if (np.abs(total[state] - 1) > 1e-9).any():
@@ -126,8 +134,7 @@ def check_sums_to_one(state: Ints, chances: Floats, labels: pl.Series) -> Floats
             label = quoted(labels[faulty])
             raise InputError(
                 f"The policy's probabilities for state {label} sum to {total[faulty]:.12g}, not 1. Mend them, or give "
-                "the rest to another action. A row with no probability counts as 1. A policy for each segment of a "
-                "log needs `--by`."
+                f"the rest to another action. A row with no probability counts as 1. {hint}".rstrip()
             )
     return total
 
@@ -135,10 +142,20 @@ def check_sums_to_one(state: Ints, chances: Floats, labels: pl.Series) -> Floats
 def codes_of(named: pl.Series, known: pl.Series) -> Ints:
     """Return the place of each label among the known ones, or UNKNOWN."""
     distinct = Labels()
-    own = distinct.encode(named)
+    own = distinct.encode(_typed_like(known, named))
     places = Positions(to_python(known))
     found = (places.get(label) for label in to_python(distinct.series))
-    return np.array([UNKNOWN if place is None else place for place in found], np.int64)[own]
+    return np.array([UNKNOWN if place is None else place for place in [*found, None]], np.int64)[own]
+
+
+def _typed_like(known: pl.Series, named: pl.Series) -> pl.Series:
+    """A text file spells fractions and times in many ways, so they are compared by value."""
+    if named.dtype == pl.String and known.dtype.is_float():
+        return named.cast(known.dtype, strict=False)
+    if named.dtype == pl.String and isinstance(known.dtype, pl.Datetime):
+        with suppress(pl.exceptions.ComputeError):  # none of them is a time
+            return named.str.to_datetime(time_zone=known.dtype.time_zone, strict=False)
+    return named
 
 
 def is_by_state(source: object) -> TypeGuard[ByState]:
