@@ -2,6 +2,7 @@
 
 from . import problems as problems
 from .api.estimate import estimate as estimate
+from .api.jobs import backtest as backtest
 from .api.jobs import check as check
 from .api.jobs import compare as compare
 from .api.jobs import count as count
@@ -49,6 +50,7 @@ from .mdp.simulators import read_minari as read_minari
 from .mdp.simulators import record as record
 from .mdp.solve import solve as solve
 from .output.answers import Attribution as Attribution
+from .output.answers import Backtest as Backtest
 from .output.answers import ChainTable as ChainTable
 from .output.answers import Forecast as Forecast
 from .output.answers import Visits as Visits

@@ -78,7 +78,9 @@ class ActingRequest:
             raise InputError(f"`--by-action` counts and solves, so it takes no `--method {method}`.")
         check_choice("elsewhere", own.get("elsewhere"), (None, "logged"))
         settings = given(keywords, MethodKeywords)
-        _check_are_used(method, settings | own | {"horizon": criterion.horizon})
+        _check_are_used(method, settings | own | {"horizon": criterion.has_horizon or None})
+        if keywords.get("quantile") is not None:
+            raise InputError("`--quantile` is for the log's own episodes, so it takes no `--policy` or `--by-action`.")
         if "elsewhere" in own and policy is None:
             raise InputError("`--elsewhere` is for the states that a `--policy` leaves out.")
         types = check_types(keywords.get("types", "auto"))

@@ -8,7 +8,7 @@ from typing import Any, Unpack, overload
 from statevalue._support.atomic import check_destination
 from statevalue._support.keywords import given, public, refers_elsewhere
 from statevalue.api.model import Model
-from statevalue.api.request import LogOrCounts, column_names
+from statevalue.api.request import Dates, LogOrCounts, column_names
 from statevalue.api.sources import Held, Unread
 from statevalue.counts.cluster import Client, count_on_cluster
 from statevalue.counts.counts import Counts, count_here
@@ -32,6 +32,7 @@ from statevalue.options.calls import (
 )
 from statevalue.options.methods import MethodKeywords, MethodName, SolverKeywords
 from statevalue.options.reading import LogKeywords
+from statevalue.output.answers import Backtest
 from statevalue.output.policies import Improvement
 from statevalue.output.result import Tabular
 from statevalue.output.scores import Scores
@@ -82,6 +83,7 @@ def fit(
         has_features=True,
         current=True,
         needs_rewards=False,
+        times_matter=True,
         sample="always",
     )
     if columns is None or column_names(columns):
@@ -173,6 +175,7 @@ def score(
     *,
     discount: Discount = None,
     horizon: Horizon = None,
+    quantile: float | Sequence[float] | None = None,
     types: Types = "auto",
     stderr: bool = True,
     level: float = LEVEL,
@@ -181,8 +184,9 @@ def score(
 ) -> Scores:
     """Say what is still to come from each episode that has not ended, after its last row, and in all.
 
-    With `horizon`, that is over so many more steps. Under hidden types, each episode's own history says which type it
-    is likely of, and how much it spends. Intervals are for what can be expected, not for what will happen.
+    With `horizon`, that is over so many more steps, or so much more time. Under hidden types, each episode's own
+    history says which type it is likely of, and how much it spends. For changes of status, its wait and its age count.
+    Intervals are for what can be expected, and `prediction` is for the total that will come.
 
     >>> log = {"episode": [1, 1, 2], "state": ["plan"] * 3, "reward": [10] * 3, "terminated": [False, True, False]}
     >>> round(score(log, discount=1)[2])
@@ -190,7 +194,35 @@ def score(
     """
     model = Model.of(Unread(log, {**options, "cluster": cluster}))
     return model.score(
-        discount=discount, horizon=horizon, types=types, stderr=stderr, level=level, **given(options, SolverKeywords)
+        discount=discount,
+        horizon=horizon,
+        quantile=quantile,
+        types=types,
+        stderr=stderr,
+        level=level,
+        **given(options, SolverKeywords),
+    )
+
+
+@public
+def backtest(
+    log: LogOrCounts,
+    *,
+    horizon: Horizon = None,
+    date: Dates = None,
+    types: Types = "auto",
+    stderr: bool = True,
+    level: float = LEVEL,
+    cluster: str | Client | None = None,
+    **options: Unpack[ScoreKeywords],
+) -> Backtest:
+    """Repeat `score` at earlier dates, from the rows known then. Set it beside what happened, and a naive forecast.
+
+    Totals are compared over the `horizon`, or over as much of it as the log leaves room for, with no discount.
+    """
+    model = Model.of(Unread(log, {**options, "cluster": cluster}))
+    return model.backtest(
+        horizon=horizon, date=date, types=types, stderr=stderr, level=level, **given(options, SolverKeywords)
     )
 
 
@@ -268,10 +300,10 @@ def report(
     `title` heads the page, and `unit`, such as "$" or "days", goes beside its figures. `cluster` is a Dask address,
     cluster or client, or "local".
     """
-    Criterion.of(discount, horizon)  # a slip is refused before the log is read
+    Criterion.of(discount, horizon, may_be_time=True)  # a slip is refused before the log is read
     Page(output, title, unit).check(log)
     shown = given(options, PageKeywords)
-    wants = Wants(has_features=True, current=True, sample="always")
+    wants = Wants(has_features=True, current=True, times_matter=True, sample="always")
     if shown.get("policy") is not None or shown.get("by_action"):
         wants = replace(wants, actions=ActionColumns(options.get("action"), allows_blanks=True), columns=[])
     model = Model.of(Held(Unread(log, {**options, "cluster": cluster}).evidence(wants)))

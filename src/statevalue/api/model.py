@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, Self, Unpack, overload
 from statevalue._support.keywords import given, public, refers_elsewhere
 from statevalue._support.labels import Label, sort_order, to_python
 from statevalue._support.summary import Summary
-from statevalue.api.request import ValuesRequest, column_names, is_about_actions, one_or_many, sample_for
+from statevalue.api.request import Dates, ValuesRequest, column_names, is_about_actions, one_or_many, sample_for
 from statevalue.api.sources import EvidenceSource, Held
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, plural
@@ -24,12 +24,13 @@ from statevalue.options.methods import MethodKeywords, MethodName, SolverKeyword
 from statevalue.options.reading import LogKeywords
 from statevalue.output.estimate import Estimate
 from statevalue.output.result import Tabular
+from statevalue.questions.quantiles import checked_levels
 from statevalue.tables.kinds import FilePath, TableSource
 
 # Each question is loaded when it is asked, since loading them all would take longer than many a run.
 if TYPE_CHECKING:
     from statevalue.mdp.reading.policy_tables import Policy
-    from statevalue.output.answers import Attribution, ChainTable, Forecast, Visits, WhatIf
+    from statevalue.output.answers import Attribution, Backtest, ChainTable, Forecast, Visits, WhatIf
     from statevalue.output.policies import ActionValues, Improvement, PolicyEstimate
     from statevalue.output.scores import Scores
     from statevalue.output.segments import BySegment, Improvements, Segments
@@ -38,11 +39,13 @@ if TYPE_CHECKING:
     from statevalue.questions.inquiry import Asked
     from statevalue.questions.naming import Start
     from statevalue.questions.report.report import Report
+    from statevalue.questions.score import Scorer
     from statevalue.solvers.inputs import Matrix
 
 _ANYTHING = Wants(has_features=True, needs_rewards=False)
 _WITH_A_SAMPLE = Wants(sample="always")
-_WITH_OPEN_EPISODES = Wants(current=True, sample="always")
+_OVER_TIME = Wants(times_matter=True, sample="always")
+_WITH_OPEN_EPISODES = replace(_OVER_TIME, current=True)
 
 
 class Model:
@@ -214,7 +217,7 @@ class Model:
 
         With a column of actions, `policy` values another policy, and `by_action` each state and action.
         """
-        criterion = Criterion.of(discount, horizon)
+        criterion = Criterion.of(discount, horizon, may_be_time=True)
         asked = {
             "policy": policy,
             "by_action": by_action,
@@ -364,17 +367,37 @@ class Model:
         *,
         discount: Discount = None,
         horizon: Horizon = None,
+        quantile: float | Sequence[float] | None = None,
         types: Types = "auto",
         stderr: bool = True,
         level: float = LEVEL,
         **options: Unpack[SolverKeywords],
     ) -> "Scores":
         """Say what is still to come from each episode that has not ended, after its last row, and in all."""
+        from statevalue.questions.backtest import record_of
         from statevalue.questions.score import scores_of
 
-        criterion = Criterion.of(discount, horizon)
-        asked = (level_if_asked(stderr, level), check_types(types), SolverOptions(**given(options, SolverKeywords)))
-        return scores_of(self._of_a_log("score", _WITH_OPEN_EPISODES), criterion, *asked)
+        asked, quantiles = level_if_asked(stderr, level), checked_levels(quantile)
+        criterion = Criterion.of(discount, horizon, may_be_time=True)
+        return scores_of(self._scorer("score", criterion, types, options), asked, record_of, quantiles)
+
+    @public
+    @refers_elsewhere(LogKeywords.__annotations__, "fit")
+    def backtest(
+        self,
+        *,
+        horizon: Horizon = None,
+        date: Dates = None,
+        types: Types = "auto",
+        stderr: bool = True,
+        level: float = LEVEL,
+        **options: Unpack[SolverKeywords],
+    ) -> "Backtest":
+        """Repeat `score` at earlier dates, and set it beside what happened and beside a naive forecast."""
+        from statevalue.questions.backtest import backtest_of
+
+        asked, criterion = level_if_asked(stderr, level), Criterion.of(1, horizon, may_be_time=True).single("backtest")
+        return backtest_of(self._scorer("backtest", criterion, types, options), one_or_many(date), asked)
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
@@ -448,6 +471,12 @@ class Model:
         asked = {"discount": discount, "horizon": horizon, **options}
         evidence = self._of_a_log("report", wants_of(given(options, MethodKeywords)))
         return report_of(evidence, self.values, Page(output, title, unit), asked)
+
+    def _scorer(self, job: str, criterion: Criterion, types: Types, options: SolverKeywords) -> "Scorer":
+        from statevalue.questions.score import Scorer
+
+        asked = (check_types(types), SolverOptions(**given(options, SolverKeywords)))
+        return Scorer.of(self._of_a_log(job, _WITH_OPEN_EPISODES), criterion, *asked)
 
     def _of_a_log(self, job: str, wants: Wants) -> Evidence:
         if isinstance(self._source, Held) and self._source.held.is_known:

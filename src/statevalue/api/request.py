@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, get_args
 
 from statevalue._support.keywords import given
@@ -15,10 +16,12 @@ from statevalue.logs.log import Log
 from statevalue.markov.criterion import Criterion
 from statevalue.markov.solved import SolverOptions
 from statevalue.models.classes.heterogeneity import Types, check_types
+from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.models.fit import Fitted
 from statevalue.options.calls import PolicyKeywords
 from statevalue.options.methods import SolverKeywords, WeighingMethod
 from statevalue.output.estimate import Estimate
+from statevalue.questions.quantiles import check_has_quantiles, checked_levels
 from statevalue.questions.values import likeliest_values
 from statevalue.tables.kinds import OneSource
 
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
     from statevalue.output.segments import Segments
 
 LogOrCounts: TypeAlias = OneSource | Counts | Sequence[OneSource | Counts]
+Dates: TypeAlias = str | float | date | Sequence[str | float | date] | None
 SomeEstimate = TypeVar("SomeEstimate", bound="Estimate | Segments")
 
 
@@ -39,6 +43,8 @@ class ValuesRequest:
     level: float | None
     difference: Sequence[Hashable] | None
     solving: SolverOptions
+    quantiles: tuple[float, ...] = ()
+    is_plain: bool = False  # a method was named
 
     @classmethod
     def checked(
@@ -59,20 +65,24 @@ class ValuesRequest:
                 raise InputError(f"`--method {method}` takes all episodes as alike. Leave it out to use `--types`.")
             types = 1
         solving = given(keywords, SolverKeywords)
+        quantiles = checked_levels(keywords.get("quantile"))
         if not chosen.is_ml:
             only_for_ml = [name for name in solving if name != "threads"]
-            if criterion.horizons:
+            if criterion.has_horizon:
                 only_for_ml.append("horizon")
+            if quantiles:
+                only_for_ml.append("quantile")
             if only_for_ml:
                 raise unused_setting(chosen.name, only_for_ml[0])
             from statevalue.questions.learnt_values import check_level_is_used  # it loads every learner
 
             check_level_is_used(chosen, criterion.discount, level)
-        return cls(criterion, chosen, types, level_if_asked(stderr, level), difference, SolverOptions(**solving))
+        asked = (level_if_asked(stderr, level), difference, SolverOptions(**solving), quantiles)
+        return cls(criterion, chosen, types, *asked, is_plain=method is not None)
 
     @property
     def wants(self) -> Wants:
-        return Wants(sample=sample_for(self.types))
+        return Wants(times_matter=not self.is_plain, sample="always" if self.quantiles else sample_for(self.types))
 
     def from_evidence(self, evidence: Evidence) -> Estimate:
         if self.method.is_ml:
@@ -89,10 +99,17 @@ class ValuesRequest:
         return with_difference(segments_of(evidence, values_of, self.types, Segments), self.difference)
 
     def from_counts(self, evidence: Evidence) -> Estimate:
-        fitted = Fitted.of(evidence, self.criterion, self.solving)
-        return with_difference(
-            likeliest_values(fitted, None if evidence.is_known else self.level, self.types), self.difference
-        )
+        check_has_quantiles(evidence, self.quantiles)
+        changes = None if self.is_plain else evidence_of_durations(evidence, self.criterion, self.types)
+        if changes is not None:
+            from statevalue.questions.elapsed.inquiry import DurationInquiry  # most runs never need them
+            from statevalue.questions.elapsed.values import duration_values
+
+            estimate = duration_values(DurationInquiry(changes, self.level), self.criterion, self.quantiles)
+        else:
+            fitted = Fitted.of(evidence, self.criterion, self.solving)
+            estimate = likeliest_values(fitted, None if evidence.is_known else self.level, self.types, self.quantiles)
+        return with_difference(estimate, self.difference)
 
     def from_steps(self, log: Log) -> Estimate:
         from statevalue.questions.learnt_values import learnt_values  # it loads every learner

@@ -27,7 +27,7 @@ _JOBS = {
         "visits",
         "improve",
     ],
-    "Check the answer": ["check", "compare"],
+    "Check the answer": ["backtest", "check", "compare"],
     "Large logs, known models and research": ["count", "solve", "simulate", "reproduce"],
 }
 
@@ -87,8 +87,7 @@ def estimate(logs: Sequence[str], output: Path | None, **options: Parsed) -> Non
     The chance that a visitor on each page will buy:
       statevalue estimate visits.csv --discount 1 --goal buy --last-row ends
     The chance of default within 1 and 5 years, from changes of rating:
-      statevalue estimate ratings.csv --goal D --every year --as-of latest \\
-        --horizon 1 --horizon 5
+      statevalue estimate ratings.csv --rows changes --goal D --horizon 1y --horizon 5y
     Whether one arm of a test is worth more than the other:
       statevalue estimate subscribers.csv --discount 1 --by arm --difference B A
     What another policy would earn, from a log with a column 'action':
@@ -160,7 +159,7 @@ def transitions(logs: Sequence[str], output: Path | None, **options: Parsed) -> 
 
     \b
     A yearly matrix of changes of rating:
-      statevalue transitions ratings.csv --goal D --every year --as-of latest --square
+      statevalue transitions ratings.csv --rows changes --goal D --horizon 1y --square
     """
     _run("transitions", logs, output, options)
 
@@ -222,6 +221,17 @@ def count(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
         summary = statevalue.count(logs, output=output, **given(options)).summary
     summary.facts["Wrote"] = str(output)
     show_summary(summary)
+
+
+@app.job(_LOGS)
+def backtest(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
+    """Say how score would have done at earlier dates, beside what happened and a naive forecast.
+
+    \b
+    Example:
+      statevalue backtest subscribers.csv --horizon 3
+    """
+    _run("backtest", logs, output, options)
 
 
 @app.job(_LOGS)

@@ -41,11 +41,14 @@ class Counts(Storable):
     log_columns: Roles  # which were used
     files: str | None = None  # how `+` is to take an episode id that both sides have
     dropped_rows: int = 0
+    has_every_row: bool = False  # with `--every`, the rows were kept as they are, and not one for each period
 
     @cached_property
     def summary(self) -> Summary:
         kept = plural(self.transitions.height, "distinct transition")
-        if self.rules.get("every"):
+        if self.has_every_row:
+            kept = "all kept"
+        elif self.rules.get("every") and self.rules.get("rows") != "changes":
             kept = f"in {plural(self.ends.rows.height, 'period')} of an episode"
         sizes = f"{plural(self.rows, 'row')}, {kept}"
         return Summary(
@@ -88,6 +91,7 @@ class Counts(Storable):
             "thinnings": thinnings,
             "dropped_rows": self.dropped_rows,
             "log_columns": self.log_columns,
+            "has_every_row": self.has_every_row,
         }
         return Stored(COUNTS, pl.concat(marked, how="diagonal"), description, self.ends.name)
 
@@ -113,8 +117,8 @@ class Counts(Storable):
             sample,
         )
         columns = described.get("log_columns") or {role: [role] for role in ends.roles}
-        dropped_rows = described.get("dropped_rows", 0)
-        return cls(transitions, ends, described["rules"], described["rows"], columns, described["files"], dropped_rows)
+        later = {name: described[name] for name in ("dropped_rows", "has_every_row") if name in described}
+        return cls(transitions, ends, described["rules"], described["rows"], columns, described["files"], **later)
 
 
 def options_with(stored: list[Counts], options: LogOptions) -> LogOptions:
@@ -204,6 +208,7 @@ def count_here(
                 files=options.files,
                 dropped_rows=overview.dropped_rows,
                 log_columns=log_columns_of(stored, reader),
+                has_every_row=reader.inputs.periods_may_be_changes and all(each.has_every_row for each in stored),
             )
 
         return read(replace(request, is_a_slice=is_a_slice), consume)

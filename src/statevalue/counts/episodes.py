@@ -10,6 +10,7 @@ from statevalue._support.arrays import Flags, Ints, first_of_runs
 from statevalue.logs.episodes.first_states import EpisodeNumbers
 from statevalue.logs.episodes.left_truncation import begin_early
 from statevalue.logs.episodes.walks import Walks
+from statevalue.logs.schema.time_spec import TimeSpec
 from statevalue.logs.states import States
 from statevalue.logs.steps import Steps, recoded
 
@@ -47,6 +48,12 @@ class Sample:
     def is_early(self) -> Flags:
         """Marks the episodes that may have begun before the log did."""
         return begin_early(self.steps)
+
+    def with_ages(self, time_spec: TimeSpec) -> Self:
+        steps = self.steps
+        assert steps.time is not None
+        began = steps.time[first_of_runs(steps.episode)][steps.episode]
+        return replace(self, steps=replace(steps, age=time_spec.between(began, steps.time)))
 
     def walks(self, states: States) -> Walks:
         return Walks.of(states, self.steps, has_ids=True)

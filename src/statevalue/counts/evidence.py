@@ -74,6 +74,7 @@ class Evidence:
     retimed: Callable[[Steps], Steps] | None = None  # does to the log's steps what was done to the transitions
 
     time_spec: TimeSpec = field(default_factory=TimeSpec)
+    as_changes: "Evidence | None" = None  # the same rows read as changes of status, where they may be those
     segments: SegmentCoder | None = None
     actions: pl.Series | None = None  # their labels, if the transitions have them
     is_known: bool = False  # it is no log but a model, whose counts are chances
@@ -215,7 +216,21 @@ def gather_evidence(
     origin = Origin.of(source, options)
     with open_request(source, options, wants) as (request, stored):
         has_all_rows = not stored or request.options.period is not None
-        return read(request, lambda reader: _gather(reader, stored, origin, keeps_steps=keeps_steps and has_all_rows))
+
+        def consume(reader: Reader) -> tuple[Evidence, LogOptions | None]:
+            evidence = _gather(reader, stored, origin, keeps_steps=keeps_steps and has_all_rows)
+            return evidence, reader.inputs.read_as_changes()
+
+        evidence, of_changes = read(request, consume)
+        if of_changes is None or not wants.times_matter or not all(counts.has_every_row for counts in stored):
+            return evidence
+        again = replace(request, options=of_changes, wants=replace(request.wants, sample="always"))
+        keeps_steps &= wants.columns is not None  # which only segments that are named later need
+        try:
+            changes = read(again, lambda reader: _gather(reader, stored, origin, keeps_steps=keeps_steps))
+        except InputError:  # such as rows whose order within one time is not known, or a stream that is used up
+            return evidence
+        return replace(evidence, as_changes=changes)
 
 
 def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps: bool) -> Evidence:
@@ -263,6 +278,8 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
         unended = last_steps.unended(states.absorbing)
         _, ids = reader.parser.episodes.identify(unended.episode)
         assert ids is not None
+        if overview.time_spec.is_of_changes and first_states is not None and unended.time is not None:
+            unended.age = overview.time_spec.between(first_states.first_times(unended.episode), unended.time)
         evidence = replace(evidence, current=Current(unended, ids))
     evidence = _with_episodes(evidence, reader, first_states)
     if keeps_steps:
@@ -280,6 +297,8 @@ def _with_episodes(evidence: Evidence, reader: Reader, first_states: FirstStates
         if first_states is not None:
             until = left_truncated_until(walks, first_states.first_time)
         sample = Sample.of(walks, until, float(evidence.transitions.count.sum()))
+        if evidence.time_spec.is_of_changes:
+            sample = sample.with_ages(evidence.time_spec)
         evidence = replace(evidence, sample=sample)
         if sample.is_whole and sample.episodes == sample.codes[-1] + 1:
             evidence = replace(evidence, first_states=sample.first_states)

@@ -34,7 +34,11 @@ def rules_of(options: LogOptions) -> Fields:
         "after_end": options.after_end,
         "duplicates": options.duplicates,
         "measure": options.measure,
-        "every": options.period and str(options.period),
+        "every": options.every_span and str(options.every_span),
+        "rows": "changes" if options.names_changes else options.rows,
+        "reward_per": options.rate_span and str(options.rate_span),
+        "working_hours": options.working_clock and str(options.working_clock),
+        "holidays": (options.working_clock and list(options.working_clock.holidays)) or None,
         "per": options.discount_span and str(options.discount_span),
         "as_of": options.as_of,
         "by": options.segment_columns or None,
@@ -81,7 +85,7 @@ def under_stored_rules(options: LogOptions, stored: Sequence[Made]) -> LogOption
 def _agree(name: str, first: Any, second: Any) -> bool:
     if name == "ends_after" and isinstance(first, str) and isinstance(second, str):
         return Gap.parse(first).size == Gap.parse(second).size  # 24h is 1d
-    if name in ("every", "per") and first and second:
+    if name in ("every", "per", "reward_per") and first and second:
         return Span.parse(name, first).size == Span.parse(name, second).size
     if name == "by":
         return str(first).casefold() == str(second).casefold()
@@ -89,7 +93,7 @@ def _agree(name: str, first: Any, second: Any) -> bool:
 
 
 def _can_still_be_chosen(name: str, value: object, made: Made, options: LogOptions) -> bool:
-    has_periods = made.rules.get("every") is not None
+    has_periods = made.rules.get("every") is not None and made.rules.get("rows") != "changes"
     if name == "per":
         return has_periods and (value is None or options.per is not None)
     if name == "as_of":  # if no row was left out, and the counts know how long steps took

@@ -45,7 +45,10 @@ def segmented(evidence: Evidence, names: list[str]) -> Evidence:
         own = coder.of_episode[sample.codes[sample.steps.episode]] if log.has_ids else of_row[log.rows_of(sample.steps)]
         sample = replace(sample, steps=replace(sample.steps, segment=own))
     log = replace(log, batches=batches)
-    return replace(evidence, transitions=counter.transitions(), log=log, sample=sample, segments=coder)
+    changes = evidence.as_changes and segmented(evidence.as_changes, names)
+    return replace(
+        evidence, transitions=counter.transitions(), log=log, sample=sample, segments=coder, as_changes=changes
+    )
 
 
 def _check_stays(coder: SegmentCoder, steps: Steps) -> None:
@@ -67,11 +70,15 @@ def split(evidence: Evidence) -> Iterator[tuple[Label, Evidence]]:
     has_ids = bool(len(coder.of_episode))
     number = _numbers_within(coder.of_episode) if has_ids else None
     spools = {} if evidence.log is None else _spools(evidence.log.batches, codes, number)
+    as_changes = {}
+    if evidence.as_changes is not None and evidence.as_changes.segments is not None:
+        as_changes = dict(split(evidence.as_changes))
     for code in codes:
         transitions = replace(counted.take(counted.segment == code), segment=None)
         steps = float(transitions.count.sum())
         summary = Summary({"Segment": f"{coder.name} {quoted(labels[code])}, with {plural(steps, 'step')}"})
         own = replace(evidence, transitions=transitions, summary=summary, segments=None, first_states=None)
+        own = replace(own, as_changes=as_changes.get(labels[code]))
         own = replace(own, provenance=replace(evidence.provenance, segment=(coder.name, labels[code])))
         own = replace(
             own, sample=evidence.sample and _sample_of(evidence.sample, code, coder.of_episode, number, steps)

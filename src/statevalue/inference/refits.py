@@ -31,7 +31,11 @@ class Refits:
 
     def of_numbers(self, numbers: Floats, refitted: Floats) -> Uncertain:
         """There is one column of refitted numbers for each column of the weights."""
-        return Uncertain(numbers, {self.estimator: _SCALE * (refitted - numbers[:, None])})
+        return self.of_changes(numbers, refitted - numbers[:, None])
+
+    def of_changes(self, numbers: Floats, changes: Floats) -> Uncertain:
+        """The same, given what each refit adds to the numbers."""
+        return Uncertain(numbers, {self.estimator: _SCALE * changes})
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, cast
 from statevalue.errors import InputError, option_with
 from statevalue.logs.kinds.paths import Paths
 from statevalue.logs.open_ends import OpenEnds
-from statevalue.logs.schema.as_of import LATEST, AsOf
+from statevalue.logs.schema.as_of import LATEST
 from statevalue.logs.schema.columns import (
     ActionColumns,
     Roles,
@@ -21,8 +21,11 @@ from statevalue.logs.schema.columns import (
     wanted_names,
 )
 from statevalue.logs.schema.options import LogOptions
+from statevalue.logs.schema.spans import Span
+from statevalue.logs.schema.stopwatch import Stopwatch
 from statevalue.logs.schema.time_spec import CONVERSION, TimeSpec
 from statevalue.tables.batch import Table
+from statevalue.tables.cells.times import NUMBERS
 from statevalue.tables.formats.joined import Joined, likeness
 from statevalue.tables.formats.partitions import Partition
 from statevalue.tables.formats.typed import InMemory, Pieces
@@ -45,6 +48,7 @@ class Wants:
     has_features: bool = False  # states that never recur can still be valued
     current: bool = False  # the last step and the id of each episode that has not ended
     needs_rewards: bool = True
+    times_matter: bool = False  # steps that may be changes of status are read that way too
     refuses_models: bool = False  # the job takes a known model too, which must not be mistaken for a log
     sample: Literal["always", "if it may matter", "never"] = "never"  # of whole episodes
 
@@ -118,7 +122,7 @@ class Inputs:
         self._join(request.groups)
         check_same_roles([part.table.name for part in self.parts], [part.roles for part in self.parts])
         self.roles = self.parts[0].roles
-        if self.is_of_purchases and self.options.as_of is None and not self.options.last_row:
+        if (self.is_of_purchases or self.is_of_changes) and self.options.as_of is None and not self.options.last_row:
             self.options = replace(self.options, as_of=LATEST)
 
     @property
@@ -148,29 +152,71 @@ class Inputs:
         return "state" not in self.roles
 
     @property
-    def has_waiting(self) -> bool:
-        """Whether last rows stand for steps that are taking their time."""
+    def is_of_changes(self) -> bool:
+        """Whether a state lasts until the next row. `--as-of` and `--measure time` imply it."""
         options = self.options
-        return options.as_of is not None and not (options.period or options.gap or "next_state" in self.roles)
+        if options.names_changes:
+            return True
+        if options.rows or options.period or options.gap or options.path or "next_state" in self.roles:
+            return False
+        return options.as_of is not None or options.measure == "time"
+
+    @property
+    def periods_may_be_changes(self) -> bool:
+        """Whether `--every` makes steps of rows that pay nothing of their own, and only say when a state began."""
+        options = self.options
+        rows_pay = not options.goals and options.measure != "time"
+        return bool(options.period) and not options.rows and not rows_pay and not self.is_of_purchases
+
+    @property
+    def has_marks(self) -> bool:
+        """Whether truncated rows only say until when an episode was watched. One that pays is a step, unless told."""
+        options = self.options
+        rows_pay = options.measure == "steps" or bool(options.reward_roles and "reward" in self.roles)
+        return "truncated" in self.roles and (options.names_changes or (self.is_of_changes and not rows_pay))
+
+    def read_as_changes(self) -> LogOptions | None:
+        """Return the options for a second reading, if these steps may be changes of status that are censored."""
+        options = self.options
+        if "next_state" in self.roles or not {"episode", "time"} <= self.roles.keys() or options.last_row:
+            return None
+        if options.history > 1 or self.wants.actions is not None:
+            return None
+        if self.periods_may_be_changes and (options.as_of is not None or "truncated" in self.roles):
+            return replace(options, rows="changes")
+        if options.goals and "truncated" in self.roles and not (self.has_elapsed or options.period or options.gap):
+            return None if options.rows else replace(options, as_of=LATEST)
+        return None
 
     @property
     def has_elapsed(self) -> bool:
-        return self.has_waiting or (
-            not self.options.period and bool(self.options.per or self.options.measure == "time")
-        )
-
-    def time_spec(self, as_of: AsOf | None) -> TimeSpec:
         options = self.options
-        unit = options.discount_span.size if options.discount_span else 1.0
+        return self.is_of_changes or (not options.period and bool(options.per or options.measure == "time"))
+
+    def time_spec(self, stopwatch: Stopwatch) -> TimeSpec:
+        options, as_of = self.options, stopwatch.as_of
+        times_are_numbers = stopwatch.clock().kind in (None, NUMBERS)
+        per = options.unit_of_time
+        if per is None and options.names_changes and times_are_numbers:
+            per = Span(1.0, None)
         return TimeSpec(
             reward=" + ".join(self.roles.get("reward", ["reward"])),
             measure=options.measure,
-            per=options.discount_span,
+            per=per,
             every=options.period,
             as_of=as_of.spelled if as_of else None,
-            overhang=(as_of.end - as_of.last) / unit if as_of else 0.0,
+            overhang=stopwatch.overhang * (not self.has_marks),
+            end=as_of.last if as_of else None,
+            local_origin=stopwatch.clock().origin + (as_of.local_end - as_of.end if as_of else 0.0),
+            ends_after=options.gap.size if options.gap else 0.0,
+            tick=stopwatch.tick,
             has_elapsed=self.has_elapsed,
-            has_waiting=self.has_waiting,
+            is_of_changes=self.is_of_changes,
+            horizon_is_time=options.names_changes,
+            forecast_step=options.every_span if options.names_changes else None,
+            reward_per=options.rate_span,
+            working_clock=options.working_clock,
+            times_are_numbers=times_are_numbers,
             pays_on_arrival=options.reward_on == "arrive" or CONVERSION in options.terminals,
             lacks_rewards=bool(options.reward_roles) and "reward" not in self.roles,
             is_of_purchases=self.is_of_purchases,

@@ -33,6 +33,7 @@ from statevalue.logs.schema.as_of import AsOf
 from statevalue.logs.schema.asking import Choice, OpenQuestions, Question
 from statevalue.logs.schema.gap import Gap
 from statevalue.logs.schema.spans import Span
+from statevalue.logs.schema.stopwatch import Stopwatch
 from statevalue.logs.states import StateCoder
 from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells.numbers import FALSE, UNKNOWN
@@ -69,6 +70,7 @@ class Parser:
         self.as_of: AsOf | None = None
         if self._options.as_of is not None:
             self.as_of = AsOf(str(self._options.as_of), self._options.date_order)
+        self.stopwatch = Stopwatch(self._options, lambda: self.clock, self.as_of)
         self.other_columns: OtherColumns | None = None
         if inputs.wants.columns is not None:
             self.other_columns = OtherColumns()
@@ -323,6 +325,10 @@ class Parser:
         time = self._times.read(joined_time(batch, cells.roles["time"]), cells.roles["time"][0], cells.numbers)
         for option, span in self._options.spans.items():
             _check_fits(option, span, time, self.clock)
+        if self._options.working_clock and not self.clock.has_dates:
+            raise InputError(
+                f"The times are {self.clock.kind}, and `--working-hours` needs dates. Name those with `--time`."
+            )
         if self._options.measure == "time" and not self._options.spans.keys() & {"per", "every"} and self.has_dates:
             choices = [Choice("per", "1d", "in days"), Choice("per", "1h", "in hours"), Choice("per", "1y", "in years")]
             raise OpenQuestions(Question("`--measure time` needs a unit.", choices))

@@ -118,7 +118,7 @@ class Reader:
         if inputs.options.history > 1:
             self.states = StateCoder(inputs.options.goals, inputs.options.terminals)
         watchers = Watchers(self.parser.resumed, self.parser.blank_rewards, self.parser.diagnostics)
-        self._linker = Linker(inputs, self.parser.states, self.states, watchers, self.parser.as_of)
+        self._linker = Linker(inputs, self.parser.states, self.states, watchers, self.parser.stopwatch)
         self._cleanup = cleanup
         self._has_rows_after_as_of = hindsight.active_after_as_of is not None
         self._stepping: Stepping | None = None
@@ -159,7 +159,8 @@ class Reader:
         No period is settled, as a later piece may add to it or change what its state is called.
         """
         if self._stepping is not None:
-            self._summed_rows = list(self._stepping.summed(self._rows()))
+            batches = self._rows()
+            self._summed_rows = list(batches if self.inputs.periods_may_be_changes else self._stepping.summed(batches))
             return
         for batch in self._rows():
             for rows in self._keeper.feed(batch):
@@ -173,7 +174,7 @@ class Reader:
         if rows.time is not None:
             rows = rows.take(by_episode_and_time(rows.episode, rows.time))
         unwatched = Watchers(Resumed(), BlankRewards(), [])
-        linker = Linker(self.inputs, self.parser.states, self.states, unwatched, self.parser.as_of)
+        linker = Linker(self.inputs, self.parser.states, self.states, unwatched, self.parser.stopwatch)
         linker.last_period.latest = self._linker.last_period.latest
         dropping = Dropping(self.inputs, self.parser.states, Resumed())
         batches = dropping.kept(iter([rows]))
@@ -184,7 +185,7 @@ class Reader:
         pieces += filter(None, [linker.last_period.settle_like(self._linker.last_period, self.states.absorbing)])
         if self._stepping is not None:
             return self._stepping.written_out(Steps.concatenate(pieces)) or None
-        return Steps.concatenate(pieces)
+        return Steps.concatenate(pieces) if pieces else None
 
     @property
     def clock(self) -> Clock:
@@ -254,7 +255,7 @@ class Reader:
             tally=self._tally,
             notes=notes,
             refusal_without_features=refusal,
-            time_spec=self.inputs.time_spec(self.parser.as_of),
+            time_spec=self.inputs.time_spec(self.parser.stopwatch),
         )
 
     def _sampled_rows(self) -> Rows | None:

@@ -81,6 +81,9 @@ class ChosenRows:
     def position(self) -> Ints:
         return gathered(self._rows.position, self._places)
 
+    def is_truncated(self) -> Flags:
+        return gathered(self._rows.is_truncated(), self._places)
+
     @cached_property
     def time(self) -> Floats | None:
         if self._rows.time is None:

@@ -32,6 +32,7 @@ class Steps(Columns):
     propensity: Floats | None = None
     segment: Ints | None = None
     elapsed: Floats | None = None  # until the next row or, for a right-censored sojourn, so far; NaN if neither
+    age: Floats | None = None  # the time from its episode's first row, where that is known and may matter
     # These two are as in `Transitions`.
     factor: Floats | None = None
     km_weight: Floats | None = None

@@ -4,15 +4,19 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from numbers import Integral
 from typing import Self, TypeAlias
 
 import numpy as np
 
 from statevalue.errors import InputError, check_fraction, quoted
+from statevalue.logs.schema.spans import Span
+from statevalue.logs.schema.time_spec import TimeSpec
 
 Discount: TypeAlias = float | str | None
-Horizon: TypeAlias = int | str | Sequence[int | str] | None
+Horizon: TypeAlias = float | str | timedelta | Sequence[float | str | timedelta] | None
+HorizonName: TypeAlias = float | str  # as the column `horizon` has it
 
 LONGEST_HORIZON = 10_000
 _MOST_HORIZONS = 400
@@ -23,9 +27,15 @@ class Criterion:
     discount: float
     horizons: tuple[int, ...] = ()  # in order
     rate: str | None = None  # such as 3%, if the discount was given so
+    spans: tuple[Span, ...] = ()  # horizons in elapsed time, in order, in place of those in steps
+    names: tuple[HorizonName, ...] = ()  # of the horizons, once it is known what the log makes of them
 
     @classmethod
-    def of(cls, discount: object, horizon: object = None) -> Self:
+    def of(cls, discount: object, horizon: object = None, *, may_be_time: bool = False) -> Self:
+        """If a horizon may be in time, `under` has to settle that once the log has been read."""
+        spans = _checked_spans(horizon) if may_be_time else ()
+        if spans:
+            return replace(cls.of(1 if discount is None else discount), spans=spans)
         horizons = _checked_horizons(horizon)
         if discount is None and not horizons:
             raise InputError(
@@ -60,14 +70,103 @@ class Criterion:
         """Whether values are probabilities of reaching a goal. With a discount they are not."""
         return has_goal and self.discount == 1
 
+    @property
+    def has_horizon(self) -> bool:
+        return bool(self.horizons or self.spans)
+
+    @property
+    def name(self) -> HorizonName:
+        """That of the longest horizon."""
+        return (self.names or self.horizons)[-1]
+
+    def under(self, time_spec: TimeSpec) -> Self:
+        """Make the horizons steps or elapsed time, as this log has them."""
+        if self.names or not (self.spans or (self.horizons and time_spec.horizon_is_time)):
+            return self
+        given = self.spans or tuple(Span(float(steps), None) for steps in self.horizons)
+        if not time_spec.is_of_changes:
+            steps = _checked_horizons([_in_periods(span, time_spec.every) for span in given])
+            return replace(self, horizons=steps, spans=())
+        by_size = {_in_time(span, time_spec).size: span for span in given}
+        given = tuple(by_size[size] for size in sorted(by_size))
+        spans = tuple(_in_time(span, time_spec) for span in given)
+        names = given if all(span.unit is None for span in given) else spans
+        return replace(self, horizons=(), spans=spans, names=tuple(span.short for span in names))
+
     def each(self) -> list[Self]:
         """Return a criterion for each horizon, the longest first."""
+        if self.spans:
+            pairs = zip(self.spans[::-1], self.names[::-1], strict=True)
+            return [replace(self, spans=(span,), names=(name,)) for span, name in pairs]
         return [replace(self, horizons=(horizon,)) for horizon in reversed(self.horizons)] or [self]
 
     def single(self, job: str) -> Self:
-        if len(self.horizons) > 1:
-            raise InputError(f"{job} takes one `--horizon`, not {len(self.horizons)}. Run it for each.")
+        count = len(self.horizons or self.spans)
+        if count > 1:
+            raise InputError(f"{job} takes one `--horizon`, not {count}. Run it for each.")
         return self
+
+
+def _in_time(span: Span, time_spec: TimeSpec) -> Span:
+    if span.unit is None and time_spec.forecast_step is not None:
+        return time_spec.forecast_step.times(span.number)
+    if span.unit is None and not time_spec.times_are_numbers:
+        raise InputError(
+            f"The log's times are dates, so `--horizon {span}` needs a unit, as in `--horizon {span}d` or "
+            f"`--horizon {span}mo`."
+        )
+    if span.unit is not None and time_spec.times_are_numbers:
+        raise InputError(
+            f"The log's times are plain numbers, so `--horizon {span.short}` takes no unit. Give it in the unit of "
+            f"those times, as in `--rows changes --horizon {span.number:g}`."
+        )
+    return span
+
+
+def _in_periods(span: Span, every: Span | None) -> float:
+    if span.unit is None:
+        return span.number if span.number % 1 else int(span.number)
+    if every is None or every.unit is None:
+        raise InputError(
+            f"`--horizon {span.short}` is a length of time, and these rows are taken as steps. If each is a change of "
+            "status, pass `--rows changes`. Or make the steps periods with `--every`, or give a number of steps."
+        )
+    periods = span.size / every.size
+    if not math.isclose(periods, round(periods)):
+        raise InputError(
+            f"`--horizon {span.short}` is no whole number of {every.counted()}. Give it as a number of those."
+        )
+    return round(periods)
+
+
+def _each_named(horizon: object) -> list[object]:
+    if isinstance(horizon, np.ndarray):
+        horizon = horizon.tolist()
+    if horizon is None:
+        return []
+    return list(horizon) if isinstance(horizon, Iterable) and not isinstance(horizon, str) else [horizon]
+
+
+def _checked_spans(horizon: object) -> tuple[Span, ...]:
+    """Return none if all could be numbers of steps."""
+    spans: list[Span] = []
+    are_steps = True
+    for each in _each_named(horizon):
+        try:
+            spans += [Span(float(steps), None) for steps in _steps_in(each)]
+        except InputError as refusal:
+            try:
+                spans.append(Span.parse("horizon", each if isinstance(each, timedelta) else str(each)))
+            except InputError:
+                raise refusal from None
+            are_steps = False
+    _check_are_few(len(set(spans)))
+    return () if are_steps else tuple(spans)
+
+
+def _check_are_few(horizons: int) -> None:
+    if horizons > _MOST_HORIZONS:
+        raise InputError(f"`--horizon` can be given at most {_MOST_HORIZONS} times, not {horizons:,}.")
 
 
 def _checked_factor(discount: object) -> float:
@@ -79,14 +178,8 @@ def _checked_factor(discount: object) -> float:
 
 
 def _checked_horizons(horizon: object) -> tuple[int, ...]:
-    if horizon is None:
-        return ()
-    if isinstance(horizon, np.ndarray):
-        horizon = horizon.tolist()
-    named = list(horizon) if isinstance(horizon, Iterable) and not isinstance(horizon, str) else [horizon]
-    horizons = sorted({steps for each in named for steps in _steps_in(each)})
-    if len(horizons) > _MOST_HORIZONS:
-        raise InputError(f"`--horizon` can be given at most {_MOST_HORIZONS} times, not {len(horizons):,}.")
+    horizons = sorted({steps for each in _each_named(horizon) for steps in _steps_in(each)})
+    _check_are_few(len(horizons))
     return tuple(horizons)
 
 
@@ -97,7 +190,7 @@ def _steps_in(horizon: object) -> range:
     if found is None or not 1 <= int(found[1]) <= int(found[2] or found[1]):
         advice = ""
         if not isinstance(horizon, Integral):
-            advice = " For a length of time, make the steps periods with `--every`, and count those."
+            advice = " With `--rows changes` it is a length of time above 0, such as 30d, 6mo or 1y."
         raise InputError(f"`--horizon` is a whole number of steps, at least 1, not {quoted(horizon)}.{advice}")
     last = int(found[2] or found[1])
     if last > LONGEST_HORIZON:

@@ -65,7 +65,7 @@ class Timing:
         self._rate = _rate_of(discount)
         self._has_factors = self._time_spec.discounts_elapsed and discount < 1
         self.waiting = None
-        if self._time_spec.has_waiting:
+        if self._time_spec.is_of_changes:
             self.waiting = KaplanMeier(transitions, self._size)
         self._usual_factor = np.ones(self._size)
         if self._has_factors:
@@ -78,7 +78,7 @@ class Timing:
 
     def transitions(self) -> Transitions:
         transitions = self.applied(self._transitions)
-        if self._time_spec.measure is None:
+        if self._time_spec.measure is None and not self._time_spec.pays_by_time:
             return transitions
         # A terminal state is then worth exactly 0, like one that has no rows.
         return replace(transitions, count=transitions.count * ~self._is_terminal[transitions.state])
@@ -103,12 +103,13 @@ class Timing:
                 steps = replace(steps, reward=factor * steps.reward)
                 if isinstance(steps, Transitions) and steps.spread is not None:
                     steps.spread = factor**2 * steps.spread
-        if time_spec.measure != "time":
+        if not time_spec.pays_by_time:
             return steps
         rate = self._rate_while_passing
-        steps = replace(steps, reward=np.where(is_known, _time_passed(took, rate), 0.0), has_reward=is_known)
+        pay = 1.0 if time_spec.reward_per is None else steps.reward * time_spec.rate_scale
+        steps = replace(steps, reward=np.where(is_known, pay * _time_passed(took, rate), 0.0), has_reward=is_known)
         if isinstance(steps, Transitions):
-            steps.spread = np.where(is_known, steps.count * took.variance * np.exp(-2 * rate * took.time), 0.0)
+            steps.spread = np.where(is_known, steps.count * pay**2 * took.variance * np.exp(-2 * rate * took.time), 0.0)
         return steps
 
     def ahead_of(self, waiting: Steps, values: Floats, *, from_now: bool) -> Rest:
@@ -204,10 +205,17 @@ class InTime:
 
 def in_time(evidence: Evidence, criterion: Criterion) -> InTime:
     time_spec: TimeSpec = evidence.time_spec
-    if time_spec.discounts_elapsed and time_spec.measure != "time" and criterion.discount == 1 and criterion.horizon:
+    criterion = criterion.under(time_spec)
+    if criterion.spans:
+        raise InputError(
+            "For changes of status, `--horizon` is a length of time, which a plain chain cannot keep. That rules out "
+            "`--method`, `--types`, actions, `attribute` and `credit`. Leave those out, or use a `--discount` with "
+            "`--per` in place of the horizon."
+        )
+    if time_spec.discounts_elapsed and not time_spec.pays_by_time and criterion.discount == 1 and criterion.horizon:
         raise InputError(
             f"`--horizon` counts steps, and `--per` only says what the discount applies to. For a horizon in time, use "
-            f"`--every {time_spec.per}` in place of `--per`."
+            f"`--rows changes` or `--every {time_spec.per}` in place of `--per`."
         )
     timing = Timing(time_spec, evidence.transitions, evidence.states.absorbing.is_terminal, criterion.discount)
     if time_spec.measure is None and not time_spec.has_elapsed:

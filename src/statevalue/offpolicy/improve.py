@@ -18,7 +18,7 @@ from statevalue.inference.perturbations import Backup
 from statevalue.inference.priors import variance_of_rows
 from statevalue.logs.episodes.first_states import notes_on_left_truncation
 from statevalue.logs.episodes.sample import MOST_ROWS
-from statevalue.logs.episodes.walks import Walks
+from statevalue.logs.episodes.walks import Walks, order_by_content
 from statevalue.logs.steps import Steps
 from statevalue.models.classes.heterogeneity import Types
 from statevalue.models.classes.latent import LatentClasses
@@ -31,7 +31,7 @@ from statevalue.offpolicy.target import TargetPolicy
 from statevalue.output.formatting import percent
 from statevalue.output.policies import Improvement
 from statevalue.output.titles import title_for
-from statevalue.questions.holdout import folds_of, order_by_content, units_of
+from statevalue.questions.holdout import folds_of, units_of
 
 # By convention. One part in five is held out to evaluate the policy.
 PARTS = 5

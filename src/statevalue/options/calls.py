@@ -36,6 +36,13 @@ class IntervalKeywords(LevelKeywords, total=False):
     stderr: Annotated[bool | None, Option("Skip the error bars.", default=True)]
 
 
+class QuantileKeywords(TypedDict, total=False):
+    quantile: Annotated[
+        float | Sequence[float] | None,
+        Option("Add a column with this quantile of the total, such as 0.5 for the median.", "Q", kind=list[float]),
+    ]
+
+
 class ClusterKeywords(TypedDict, total=False):
     cluster: Annotated[
         "str | Client | None",
@@ -57,7 +64,7 @@ class PolicyKeywords(ActionKeywords, total=False):
     ]
 
 
-class ValuesKeywords(SolverKeywords, MethodKeywords, PolicyKeywords, total=False):
+class ValuesKeywords(QuantileKeywords, SolverKeywords, MethodKeywords, PolicyKeywords, total=False):
     """For `Model.values`."""
 
 

@@ -32,8 +32,9 @@ _DISCOUNT = {
 }
 _HORIZONS = {
     "horizon": Option(
-        "Count only so many steps, or each of a range such as 1-12. The discount is then 1 unless given.",
-        "N",
+        "Count only so many steps, each of a range such as 1-12, or so much time, such as 30d. The discount is then "
+        "1 unless given.",
+        "N|SPAN",
         kind=list[str],
     )
 }
@@ -43,6 +44,8 @@ _HORIZON = {
         "Count only so many steps. The discount is then 1 unless given.", "N", kind=list[str], says_it_repeats=False
     )
 }
+_SPAN = {"horizon": _HORIZON["horizon"]._replace(text="Count only so many steps, or so much time.", metavar="N|SPAN")}
+_DATES = {"date": Option("Score as of this date. Default: three in the log's later half.", "TIME", kind=list[str])}
 _PAGE = {
     **_output("The page to write.", "FILE.html"),
     "title": Option("The page's heading.", "TEXT", kind=str),
@@ -55,12 +58,16 @@ _FORECAST = {
 }
 _ATTRIBUTE = {"states": Option("Remove only this state.", "LABEL", kind=list[str])}
 _CHANGES = {
+    "wait": Option("Change how long a state lasts, for changes of status.", "STATE CHANGE", kind=list[tuple[str, str]]),
     "chance": Option("Change the chance of a move.", "FROM TO CHANGE", kind=list[tuple[str, str, str]]),
     "ending": Option("Change a state's chance of ending.", "STATE CHANGE", kind=list[tuple[str, str]]),
     "pay": Option("Change what a state pays.", "STATE CHANGE", kind=list[tuple[str, str]]),
 }
-_TRANSITIONS = {"square": Option("Give a row and a column for each state.", kind=bool)}
-_VISITS = {"horizon": Option("Count only so many steps.", "N", kind=str)}
+_TRANSITIONS = {
+    "horizon": Option("Give the chance of being in each state after so long, such as 1y.", "SPAN", kind=str),
+    "square": Option("Give a row and a column for each state.", kind=bool),
+}
+_VISITS = {"horizon": Option("Count only so many steps, or so much time such as 30d.", "N|SPAN", kind=str)}
 _METHODS = get_args(MethodName)
 _CANDIDATES = {
     "method": Option(
@@ -99,16 +106,17 @@ _IMPROVE = _joined(
 # By the name of the Python call.
 COMMANDS: dict[str, Options] = {
     "estimate": _joined(_DISCOUNT, _HORIZONS, _TABLE, _ESTIMATE),
-    "score": _joined(_DISCOUNT, _HORIZONS, _TABLE, _SCORE),
+    "score": _joined(_DISCOUNT, _HORIZONS, _TABLE, calls.QuantileKeywords, _SCORE),
     "forecast": _joined(_FORECAST, _TABLE, calls.ChainKeywords),
     "report": _joined(_DISCOUNT, _HORIZONS, _PAGE, _ESTIMATE),
     "attribute": _joined(_DISCOUNT, _HORIZON, _ATTRIBUTE, _TABLE, calls.ChainKeywords),
-    "what_if": _joined(_DISCOUNT, _HORIZON, _CHANGES, _TABLE, calls.ChainKeywords),
+    "what_if": _joined(_DISCOUNT, _SPAN, _CHANGES, _TABLE, calls.ChainKeywords),
     "credit": _joined(_DISCOUNT, _HORIZON, _TABLE, _CREDIT, calls.LevelKeywords, calls.CreditKeywords),
     "transitions": _joined(_TRANSITIONS, _TABLE, calls.ChainKeywords, without=("start",)),
     "visits": _joined(_VISITS, _TABLE, calls.ChainKeywords),
     "improve": _joined(_DISCOUNT, _TABLE, _IMPROVE),
-    "check": _joined(_DISCOUNT, _HORIZON, _TABLE, calls.TypesKeywords, LogKeywords),
+    "backtest": _joined(_SPAN, _DATES, _TABLE, _SCORE),
+    "check": _joined(_DISCOUNT, _SPAN, _TABLE, calls.TypesKeywords, LogKeywords),
     "compare": _joined(_DISCOUNT, _TABLE, _CANDIDATES, calls.CompareKeywords, StepsKeywords, without=("per",)),
     "count": _joined(_output("The file to write.", "FILE.counts"), calls.FitKeywords, calls.ClusterKeywords),
     "solve": _joined(_DISCOUNT, _HORIZONS, _TABLE, SolveKeywords),

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from datetime import date, timedelta
+from os import PathLike
 from typing import Annotated, Literal, TypeAlias, TypedDict
 
 from statevalue.options.option import Option, Section
@@ -39,6 +40,10 @@ class TableKeywords(TypedDict, total=False):
 class ReadingKeywords(TableKeywords, total=False):
     """For logs."""
 
+    rows: Annotated[
+        Literal["steps", "changes"] | None,
+        Option("What a row is: one step, or a change of status that lasts until the next row.", section=Section.ROWS),
+    ]
     every: Annotated[
         _Span, Option("One step for each day, week, month, quarter, year or number.", "PERIOD", Section.TIME)
     ]
@@ -52,6 +57,16 @@ class ReadingKeywords(TableKeywords, total=False):
     ]
     per: Annotated[
         _Span, Option("The discount is for so much elapsed time (1y, 30d, a number), not a step.", "SPAN", Section.TIME)
+    ]
+    reward_per: Annotated[
+        _Span, Option("The reward is a rate for so much time, earned while the state lasts.", "SPAN", Section.TIME)
+    ]
+    working_hours: Annotated[
+        str | None, Option("Only these hours count as time, as in 'Mon-Fri 09:00-17:00'.", "HOURS", Section.TIME)
+    ]
+    holidays: Annotated[
+        str | PathLike[str] | Sequence[str | date] | None,
+        Option("With `--working-hours`: a file of dates on which nobody works.", "FILE", Section.TIME),
     ]
     measure: Annotated[
         Literal["steps", "time"] | None,

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from statevalue._support.labels import as_text
+from statevalue.output.curves import Curves
 from statevalue.output.formatting import ENDED_LABEL, number_format, percent, shortened
 from statevalue.output.pictures import (
     ACCENT,
@@ -141,6 +142,44 @@ def draw_forecast(ax: Axes | None, table: pl.DataFrame, totals: pl.DataFrame, ti
     ax.set_ylabel(of, color=MUTED)
     _caption(ax, title, len(largest), int(np.count_nonzero(sizes)))
     plain_style(ax, "y")
+    return ax
+
+
+def draw_curves(ax: Axes | None, curves: Curves, most: int) -> Axes:
+    ax = ax or new_axes(13)
+    sizes = curves.fitted.max(axis=0)
+    largest = np.argsort(-sizes, kind="stable")[: min(most, _MOST_LINES, np.count_nonzero(sizes > 1e-6))]
+    for number, column in enumerate(largest):
+        colour = colour_of(number)
+        ax.step(curves.times, curves.logged[:, column], where="post", color=colour, alpha=0.3, linewidth=4)
+        ax.plot(curves.times, curves.fitted[:, column], color=colour, linewidth=1.3, label="line")
+    _legend(ax, _names(curves.names[largest]))
+    ax.set_xlim(0, curves.times[-1])
+    ax.set_ylim(bottom=0)
+    ax.xaxis.set_major_formatter(with_commas())
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    caption = f"{curves.title}, by {curves.unit} from its start. Thin lines are the model, and pale ones the log itself"
+    _caption(ax, caption, len(largest), int(np.count_nonzero(sizes > 1e-6)))
+    plain_style(ax, "y")
+    return ax
+
+
+def draw_backtest(ax: Axes | None, table: pl.DataFrame, title: str, most: int) -> Axes:
+    shown = table.tail(most)
+    ax = ax or new_axes(2 * shown.height + 2)
+    rows = np.arange(shown.height)
+    ax.hlines(rows, shown["lower"].to_numpy(), shown["upper"].to_numpy(), color=ACCENT, alpha=0.3, linewidth=9)
+    marks = {"predicted": ("o", ACCENT), "actual": ("D", INK), "naive": ("x", COLOURS[1])}
+    for name, (mark, colour) in marks.items():
+        ax.plot(shown[name].to_numpy(), rows, mark, color=colour, markersize=7, label=name)
+    _legend(ax, ["predicted", "what happened", "naive forecast"])
+    ax.set_yticks(rows, _names(shown["date"]), parse_math=False)
+    ax.set_ylim(shown.height - 0.4, -0.6)
+    ax.axvline(0, linewidth=0)
+    ax.xaxis.set_major_formatter(with_commas())
+    write_at_right(ax, ["" if error is None else f"{error:+.0%}" for error in shown["error"]])
+    _caption(ax, title, shown.height, table.height)
+    plain_style(ax, "x")
     return ax
 
 

@@ -166,6 +166,20 @@ class ChainTable(Answer):
         return square
 
 
+class Backtest(Answer):
+    """A table of `date,episodes,predicted,lower,upper,actual,error,naive,mae,naive_mae`.
+
+    The first figures are totals over the episodes that were open at that date. `error` is the share by which the
+    prediction was too high. `mae` is the mean absolute error for one episode.
+    """
+
+    _picture = "draw_backtest"
+
+    @property
+    def chance_columns(self) -> Collection[str]:
+        return ("error",)
+
+
 @dataclass(eq=False, repr=False)
 class Visits(Answer, Keyed):
     """A table of `state,steps,ending,long_run`, each with bounds. `visits[state]` is its number of steps.

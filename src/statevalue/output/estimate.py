@@ -1,15 +1,17 @@
 """The result of `estimate`: values with intervals, and the questions that can be asked of them."""
 
-from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+import polars as pl
 
 from statevalue._support.arrays import Array, Flags, Floats, Ints
+from statevalue._support.deferred import Deferred
 from statevalue._support.forks import check_polars_works
 from statevalue._support.keywords import public
 from statevalue._support.summary import Summary
-from statevalue.errors import InputError, plural, quoted
+from statevalue.errors import InputError, check_choice, plural, quoted
 from statevalue.inference.intervals import LEVEL, Figures, Interval
 from statevalue.logs.episodes.first_states import notes_on_left_truncation
 from statevalue.logs.schema.time_spec import TimeSpec
@@ -20,6 +22,7 @@ from statevalue.markov.matrix import Status, TransitionMatrix
 from statevalue.models.classes.heterogeneity import HiddenType
 from statevalue.models.timing import InTime
 from statevalue.models.valuation import NewEpisode, Valuation
+from statevalue.output.curves import Curves
 from statevalue.output.formatting import percent
 from statevalue.output.result import Result
 from statevalue.output.summaries import notes_for
@@ -51,9 +54,11 @@ class Estimate(Result):
         """Every array has an entry for each of `states`. Only the `listed` ones get a row."""
         has_goal = states.absorbing.has_goal
         self.level = level
+        self._is_of_changes = time_spec.horizon_is_time
         self.is_chance = criterion.give_chances(has_goal=has_goal)
         values = figures.values
         self.types: list[HiddenType] = []
+        self.curves: Deferred[Curves] | None = None  # for changes of status
         self._figures = figures
         # A zero-reward closed class was seen only for a while, which does not show how far from 0 it could be.
         bounds = figures.with_values(np.where(status == Status.ZERO_REWARD_CLASS, np.nan, values)).bounds(level)
@@ -73,6 +78,11 @@ class Estimate(Result):
             summary.lead_with("New episode", self.new_episode().spelled(is_chance=self.is_chance))
         if new_episode is not None:
             summary.notes += notes_on_left_truncation(new_episode.left_truncated)
+
+    def add_columns(self, by_state: Mapping[str, pl.Series]) -> None:
+        """They go after the interval."""
+        for name, column in by_state.items():
+            self._table.insert_column(self._table.get_column_index("visits"), column[self._codes].alias(name))
 
     @property
     def stderr(self) -> Floats:
@@ -128,14 +138,24 @@ class Estimate(Result):
         return f"{quoted(state)} {verdict_on(found)} than {quoted(other)}; the difference is {gap}"
 
     @public
-    def plot(self, ax: "Axes | None" = None, *, most: int = 25) -> "Axes":
-        """Draw the values and intervals of the `most` visited states, on new Matplotlib axes or on `ax`."""
-        from statevalue.output.pictures import draw_values, new_axes  # Matplotlib is slow to load
+    def plot(self, ax: "Axes | None" = None, *, most: int = 25, of: Literal["values", "time"] | None = None) -> "Axes":
+        """Draw the values and intervals of the `most` visited states, on new Matplotlib axes or on `ax`.
+
+        For changes of status, `of="time"` draws how many new episodes have ended by each time, over the log's own
+        curve. That is the default with `rows="changes"`.
+        """
+        from statevalue.output.answer_pictures import draw_curves  # Matplotlib is slow to load
+        from statevalue.output.pictures import draw_values, new_axes
 
         check_polars_works()
+        check_choice("of", of or "values", ("values", "time"))
+        if of == "time" or (of is None and self._is_of_changes and self.curves is not None):
+            if self.curves is None:
+                raise InputError("A picture over time needs changes of status, and where their episodes start.")
+            return draw_curves(ax, self.curves(), most)
         if ax is None:
             ax = new_axes(min(len(self._codes), most))
-        shown = self.at(max(self.horizons)) if self.horizons else self
+        shown = self.at(self.horizons[-1]) if self.horizons else self
         return draw_values(ax, shown._table, title=shown.title, level=self.level, is_chance=self.is_chance, most=most)
 
     def _code_of(self, state: Hashable) -> int:

@@ -1,10 +1,10 @@
 """The value of each state, and what was read to get it."""
 
 import html
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from copy import copy
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,8 @@ from statevalue._support.labels import Label, Positions, sort_order, text_of, to
 from statevalue._support.summary import Summary
 from statevalue._support.threads import read_ahead
 from statevalue.errors import InputError, quoted
+from statevalue.logs.schema.spans import Span
+from statevalue.markov.criterion import HorizonName
 from statevalue.output.formatting import ShownColumn, shown_columns
 from statevalue.tables.formats.typed import UserData, to_series
 
@@ -171,15 +173,23 @@ def _html_cells(column: ShownColumn) -> list[str]:
     return [head, *body]
 
 
-def with_horizons(tables: Mapping[int, pl.DataFrame], after: str) -> pl.DataFrame:
+def with_horizons(tables: Mapping[Any, pl.DataFrame], after: str) -> pl.DataFrame:
     """Interleave tables that have the same rows, and add the column `horizon`."""
     marked = [
-        table.clone().insert_column(table.get_column_index(after) + 1, pl.lit(horizon, pl.Int64).alias("horizon"))
+        table.clone().insert_column(table.get_column_index(after) + 1, _named(horizon).alias("horizon"))
         for horizon, table in tables.items()
     ]
     return pl.concat(marked, how="vertical_relaxed")[
         np.arange(len(marked) * marked[0].height).reshape(len(marked), -1).T.ravel()
     ]
+
+
+def _named(horizon: HorizonName) -> pl.Expr:
+    return pl.lit(horizon, pl.Int64 if isinstance(horizon, int) else None)
+
+
+def shortest_first(horizons: Iterable[HorizonName]) -> list[HorizonName]:
+    return sorted(horizons, key=lambda name: Span.parse("horizon", name).size)
 
 
 class Result(Tabular):
@@ -203,28 +213,30 @@ class Result(Tabular):
         self.error_bound = error_bound
         self.start_value = start_value
         self.action_values: Result | None = None  # of a known model with actions
-        self._by_horizon: dict[int, Self] = {}
+        self._by_horizon: dict[HorizonName, Self] = {}
 
     @classmethod
-    def stacked(cls, by_horizon: Mapping[int, Self], title: str) -> Self:
+    def stacked(cls, by_horizon: Mapping[Any, Self], title: str) -> Self:
         """Return one result with a row for each state and horizon. All else in it is the longest horizon's."""
-        horizons = sorted(by_horizon)
+        horizons = shortest_first(by_horizon)
         whole = copy(by_horizon[horizons[-1]])
         whole._table = with_horizons({horizon: by_horizon[horizon]._table for horizon in horizons}, after="state")
-        whole._by_horizon = dict(sorted(by_horizon.items()))
+        whole._by_horizon = {horizon: by_horizon[horizon] for horizon in horizons}
         whole.title = title
         for cached in ("states", "_positions"):
             vars(whole).pop(cached, None)
         return whole
 
     @property
-    def horizons(self) -> list[int]:
+    def horizons(self) -> list[Any]:
         """Empty unless there are several."""
         return list(self._by_horizon)
 
-    def at(self, horizon: int) -> Self:
+    def at(self, horizon: HorizonName) -> Self:
         """Return the result for one of several horizons."""
         check_polars_works()
+        if isinstance(horizon, str):
+            horizon = Span.parse("horizon", horizon).short
         if horizon not in self._by_horizon:
             raise InputError(
                 f"This result has no horizon {quoted(horizon)} among several. Its own are {self.horizons}."

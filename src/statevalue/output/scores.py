@@ -5,10 +5,13 @@ from typing import Self
 
 import polars as pl
 
+from statevalue._support.deferred import Deferred
+from statevalue._support.forks import check_polars_works
 from statevalue._support.summary import Summary
 from statevalue.inference.intervals import Interval
+from statevalue.markov.criterion import HorizonName
 from statevalue.models.classes.heterogeneity import HiddenType
-from statevalue.output.result import ROWS_SHOWN, Keyed, with_horizons
+from statevalue.output.result import ROWS_SHOWN, Keyed, shortest_first, with_horizons
 
 
 class Scores(Keyed):
@@ -21,18 +24,27 @@ class Scores(Keyed):
     _key = "episode"
     _row_of_several = "last"
 
-    def __init__(self, table: pl.DataFrame, total: Interval, summary: Summary, title: str) -> None:
+    def __init__(
+        self, table: pl.DataFrame, total: Interval, prediction: Deferred[Interval], summary: Summary, title: str
+    ) -> None:
         super().__init__(table, summary, title)
         self.total = total
-        self.totals: dict[int, Interval] = {}
+        self.totals: dict[HorizonName, Interval] = {}
         self.types: list[HiddenType] = []
+        self._prediction = prediction
+
+    @property
+    def prediction(self) -> Interval:
+        """An interval for the total that will actually come. It adds chance, and the model's misses in backtests."""
+        check_polars_works()
+        return self._prediction()
 
     @classmethod
-    def stacked(cls, by_horizon: Mapping[int, Self], title: str) -> Self:
-        horizons = sorted(by_horizon)
+    def stacked(cls, by_horizon: Mapping[HorizonName, Self], title: str) -> Self:
+        horizons = shortest_first(by_horizon)
         longest = by_horizon[horizons[-1]]
         table = with_horizons({horizon: by_horizon[horizon]._table for horizon in horizons}, after="state")
-        whole = cls(table, longest.total, longest.summary, title)
+        whole = cls(table, longest.total, longest._prediction, longest.summary, title)
         whole.totals = {horizon: by_horizon[horizon].total for horizon in horizons}
         whole.types = longest.types
         whole.is_chance = longest.is_chance

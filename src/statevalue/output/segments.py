@@ -132,7 +132,7 @@ class Segments(BySegment[Estimate]):
         compared = f"A new episode of {named(segment)} {verdict_on(found)} than one of {named(other)}"
         horizons = self._one(segment).horizons
         gap = found.spelled_as_gap(is_chance=self.is_chance)
-        return f"{compared}{f' at horizon {max(horizons)}' if horizons else ''}; the difference is {gap}"
+        return f"{compared}{f' at horizon {horizons[-1]}' if horizons else ''}; the difference is {gap}"
 
     @public
     def plot(self, ax: "Axes | None" = None, *, most: int = 10) -> "Axes":
@@ -142,7 +142,7 @@ class Segments(BySegment[Estimate]):
         check_polars_works()
         tables = []
         for label, estimate in self._estimates.items():
-            longest = estimate.at(max(estimate.horizons)) if estimate.horizons else estimate
+            longest = estimate.at(estimate.horizons[-1]) if estimate.horizons else estimate
             table = longest.to_polars()["value", "lower", "upper", "visits", "state"]
             table = table.with_columns(as_text(table["state"]), pl.col("visits").cast(pl.Float64))
             table = table.filter(pl.col("lower").ne_missing(pl.col("upper")) | pl.col("lower").is_null())

@@ -20,7 +20,8 @@ def measured(time_spec: TimeSpec) -> str:
     unit = time_spec.every
     if time_spec.measure == "time":
         unit = time_spec.per or time_spec.every
-        return "Time" if unit is None or str(unit) == "1" else f"Time in {unit.counted()}"
+        time = "Time" if time_spec.working_clock is None else "Working time"
+        return time if unit is None or str(unit) == "1" else f"{time} in {unit.counted()}"
     if time_spec.measure == "steps":
         return "Number of steps" if unit is None else f"Number of {unit.counted()}"
     if time_spec.reward.casefold() == "reward":
@@ -29,6 +30,10 @@ def measured(time_spec: TimeSpec) -> str:
 
 
 def extent_of(criterion: Criterion, time_spec: TimeSpec, word: str, step: str) -> str | None:
+    if criterion.spans:
+        *earlier, last = (span.in_words for span in criterion.spans)
+        listed = f"{earlier[0]} to " if len(earlier) > 4 else f"{', '.join(earlier)} and " * bool(earlier)
+        return f"{word} {listed}{last}{' of working time' * (time_spec.working_clock is not None)}"
     if criterion.horizon is None:
         return None
     longest = plural(criterion.horizon, step) if time_spec.every is None else time_spec.every.counted(criterion.horizon)

@@ -95,7 +95,7 @@ def _by_the_chain(log: Log, criterion: Criterion) -> _Valuing:
     def of(steps: Steps) -> TdErrors:
         steps = timed.timing.applied(steps, as_they_were=True)
         found = own_td_errors(solved, steps)
-        if not time_spec.has_waiting:
+        if not time_spec.is_of_changes:
             return found
         rest = timed.timing.ahead_of(steps, solved.next_values, from_now=False)
         is_known = np.isfinite(rest.onward)  # the sojourn so far says more than the state alone

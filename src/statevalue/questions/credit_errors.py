@@ -8,11 +8,11 @@ import scipy.sparse as sp
 from statevalue._support.arrays import Floats, Ints, first_of_runs
 from statevalue.inference.td_sums import TdSums
 from statevalue.logs.episodes.first_states import EpisodeNumbers
-from statevalue.logs.episodes.walks import Walks
+from statevalue.logs.episodes.walks import Walks, order_by_content
 from statevalue.logs.steps import weights_of
 from statevalue.markov.solved import InfiniteHorizon
 from statevalue.models.tabular import ClusteredWalks
-from statevalue.questions.holdout import order_by_content, units_of
+from statevalue.questions.holdout import units_of
 
 
 def half_widths(walks: Walks, discount: float, td_error: Floats, group: Ints, level: float) -> Floats:

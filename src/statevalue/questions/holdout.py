@@ -5,12 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from statevalue._support.arrays import Array, Flags, Floats, Ints, first_of_runs, sum_by
-from statevalue._support.labels import sort_order
 from statevalue._support.threads import Workers, available_cores
 from statevalue.counts.counter import count_steps
 from statevalue.errors import InputError
-from statevalue.logs.episodes.walks import BLOCK_LIFETIMES, Walks, discounted_sums
-from statevalue.logs.steps import CENSORED
+from statevalue.logs.episodes.walks import BLOCK_LIFETIMES, Walks, discounted_sums, order_by_content
 from statevalue.markov.matrix import TransitionMatrix, fit_matrix
 from statevalue.markov.solved import InfiniteHorizon, SolverOptions
 from statevalue.markov.td_errors import own_td_errors
@@ -22,7 +20,6 @@ _FITS_AT_ONCE = 2  # each takes memory
 _WORTH_THREADS = 100_000  # steps
 # A judgement. The shortest block, in steps, at discount 1, where the discount says nothing of how long memory lasts.
 _UNDISCOUNTED_BLOCK = 200
-_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class ClusteredMean(NamedTuple):
@@ -68,28 +65,6 @@ def numbered_by_content(walks: Walks, unit: Ints, marks: Array | None = None) ->
     number = np.empty(len(unit), np.int32)
     number[order] = np.cumsum(first_of_runs(unit[order])) - 1
     return number
-
-
-def order_by_content(walks: Walks, episode: Ints, marks: Array | None = None) -> Ints:
-    """Return an order of the steps that keeps episodes whole, and that the order of the log's rows has no part in.
-
-    Episodes are sorted by a hash of what happened in them, and of any further `marks` of their steps.
-    """
-    steps = walks.steps
-    first = np.flatnonzero(first_of_runs(episode))
-    lengths = np.diff(first, append=len(steps))
-    number = np.arange(len(steps)) - first.repeat(lengths)
-    labels = np.append(np.argsort(sort_order(walks.labels)), np.arange(CENSORED, 0))
-    mixed = np.zeros(len(steps), np.uint64)
-    time = steps.time
-    if time is not None:
-        time = time - time.min()  # dates are counted from whichever row came first
-    for column in (number, labels[steps.state], labels[steps.outcome], steps.reward, time, marks):
-        if column is not None:
-            mixed = (mixed ^ mixed >> np.uint64(29) ^ column.view(np.uint64)) * _ODD_MULTIPLIER
-    order = np.argsort(np.add.reduceat(mixed ^ mixed >> np.uint64(32), first), kind="stable")
-    lengths = lengths[order]
-    return np.asarray(np.arange(len(steps)) + np.repeat(first[order] - (np.cumsum(lengths) - lengths), lengths))
 
 
 def return_errors(solved: InfiniteHorizon, walks: Walks, which: Flags, unit: Ints) -> Floats:

@@ -87,8 +87,9 @@ class Inquiry:
     @classmethod
     def by_steps(cls, evidence: Evidence, steps: int | None, asked: Asked, priors: Priors = Priors.VALUES) -> "Inquiry":
         """For a question that has no discount. With no number of `steps`, it is about all of them."""
-        if evidence.time_spec.measure != "time" and evidence.time_spec.per is not None:
-            evidence = replace(evidence, time_spec=replace(evidence.time_spec, per=None))
+        in_steps = evidence.time_spec.in_steps()
+        if in_steps != evidence.time_spec:
+            evidence = replace(evidence, time_spec=in_steps)
         if steps is None:
             matrix = fit_matrix(evidence.transitions, evidence.states.absorbing, 0.0, is_known=evidence.is_known)
             if always_ends(matrix):

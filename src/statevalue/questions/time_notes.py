@@ -46,7 +46,7 @@ def _uneven_gaps(timed: InTime) -> str | None:
 
 
 def _much_waiting(timed: InTime) -> str | None:
-    if not timed.evidence.time_spec.has_waiting:
+    if not timed.evidence.time_spec.is_of_changes:
         return None
     counted = timed.evidence.transitions
     waiting = counted.count[counted.outcome == SURVIVED].sum()

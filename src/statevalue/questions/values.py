@@ -1,6 +1,9 @@
 """`values`: what is each state worth?"""
 
+from collections.abc import Mapping, Sequence
+
 from statevalue.inference.intervals import LEVEL
+from statevalue.markov.criterion import Criterion
 from statevalue.models.classes.heterogeneity import Types
 from statevalue.models.fit import Fit, Fitted
 from statevalue.models.valuation import Valuation
@@ -10,31 +13,44 @@ from statevalue.output.titles import title_for
 from statevalue.questions.time_notes import notes_on_time
 
 
-def likeliest_values(fitted: Fitted, level: float | None, types: Types) -> Estimate:
+def likeliest_values(fitted: Fitted, level: float | None, types: Types, quantiles: Sequence[float] = ()) -> Estimate:
     """The values of the maximum-likelihood chain, or of a mixture of chains. With no `level`, no error bars."""
     criterion = fitted.timed.criterion
     evidence = fitted.timed.evidence
     longest, *shorter = criterion.each()
-    estimate = _for_one_horizon(fitted.at(longest), level, types, None)
+    estimate = _for_one_horizon(fitted.at(longest), level, types, None, quantiles)
     estimate.summary.notes += notes_on_time(fitted.timed)
+    by_horizon = {longest: estimate}
+    for each in shorter:
+        by_horizon[each] = _for_one_horizon(fitted.at(each), level, types, bool(estimate.types), quantiles)
+    return at_each_horizon(
+        by_horizon, title_for(criterion, evidence.time_spec, has_goal=evidence.states.absorbing.has_goal)
+    )
+
+
+def at_each_horizon(by_horizon: Mapping[Criterion, Estimate], title: str) -> Estimate:
+    """The longest horizon comes first."""
+    longest, *shorter = by_horizon
     if not shorter:
-        return estimate
-    by_horizon = {
-        each.horizons[0]: _for_one_horizon(fitted.at(each), level, types, bool(estimate.types)) for each in shorter
-    }
-    title = title_for(criterion, evidence.time_spec, has_goal=evidence.states.absorbing.has_goal)
-    whole = Estimate.stacked(by_horizon | {longest.horizons[0]: estimate}, title)
-    whole.summary = estimate.summary.copy()
+        return by_horizon[longest]
+    whole = Estimate.stacked({criterion.name: estimate for criterion, estimate in by_horizon.items()}, title)
+    whole.summary = whole.summary.copy()
     if "New episode" in whole.summary.facts:
-        whole.summary.facts["New episode"] += f" at horizon {criterion.horizon}"
+        whole.summary.facts["New episode"] += f" at horizon {longest.name}"
     return whole
 
 
-def _for_one_horizon(fitted: Fitted, level: float | None, types: Types, classes_take_over: bool | None) -> Estimate:
+def _for_one_horizon(
+    fitted: Fitted, level: float | None, types: Types, classes_take_over: bool | None, quantiles: Sequence[float]
+) -> Estimate:
     evidence = fitted.timed.evidence
     fit = fitted.fit(level, types, classes_take_over=classes_take_over)
     valuation = Valuation.of(fit, evidence.states.absorbing.limits, evidence.starts())
     estimate = estimate_of(fitted.timed, fitted.solved, valuation, level)
+    if quantiles:
+        from statevalue.questions.quantiles import of_states  # most runs never need it
+
+        estimate.add_columns(of_states(fit.chain, evidence, quantiles, valuation.of_states.values))
     describe_types(estimate, fit, is_of_purchases=evidence.time_spec.is_of_purchases)
     return estimate
 

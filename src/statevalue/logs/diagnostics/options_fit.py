@@ -17,11 +17,16 @@ def _check_time_options_fit(inputs: Inputs) -> None:
     given = {"every": options.every, "per": options.per, "as-of": options.as_of}
     timed = [name for name, setting in given.items() if setting is not None]
     if options.measure == "time":
-        timed.append("measure time")
+        timed.insert(0, "measure time")
+    if options.names_changes:
+        timed.insert(0, options.option_for_changes.strip("`-"))
     if timed and options.path:
         raise InputError(f"Paths have no times, which `--{timed[0]}` needs.")
     if timed and "time" not in roles:
         raise _ask_for_a_time(inputs, f"`--{timed[0]}` goes by time")
+    if options.names_changes and "next_state" in roles:
+        text = f"With {options.option_for_changes}, a state lasts until the episode's next row."
+        raise OpenQuestions(Question(text, [Choice("next_state", "", "follow the states in order of time")]))
     if inputs.has_elapsed and {"count", "next_state"} <= roles.keys():  # with no next state, a question follows
         option = "measure time" if options.measure == "time" else "per"
         raise InputError(f"Rows with a count do not show how long each step took, which `--{option}` needs.")

@@ -63,6 +63,9 @@ class FirstStates:
     def first_time(self) -> float:
         return float(self._earliest.min(initial=np.inf))
 
+    def first_times(self, episodes: Ints) -> Floats:
+        return self._earliest[episodes]
+
     def states(self, left_truncated_until: float) -> Ints:
         """Return each episode's first state, or LEFT_TRUNCATED if it first shows by the given time."""
         states = self._state[: self._episodes]

@@ -7,16 +7,16 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from statevalue._support.arrays import Flags, Floats, Ints, places_within
+from statevalue._support.arrays import Array, Flags, Floats, Ints, first_of_runs, places_within
 from statevalue._support.compiled import kernel
-from statevalue._support.labels import to_python
+from statevalue._support.labels import sort_order, to_python
 from statevalue.errors import InputError
 from statevalue.logs.episodes.first_states import EpisodeNumbers, FirstStates
 from statevalue.logs.linking.history import History
 from statevalue.logs.linking.sorting import by_episode_and_time
 from statevalue.logs.rows import by_episode
 from statevalue.logs.states import StateCoder, States
-from statevalue.logs.steps import ENDED, Steps, at_next_state, ends_or_enters, states_in_use
+from statevalue.logs.steps import CENSORED, ENDED, Steps, at_next_state, ends_or_enters, states_in_use
 
 # A judgement. A block of steps is nearly independent of the next if it is so many times 1 / (1 − γ) long, since γ to
 # that power is under 1%.
@@ -30,6 +30,7 @@ _FEWEST_BREAKS = 5
 # A judgement. So many blocks give a standard error to about 5%, and more would only be shorter and more dependent.
 _MOST_BLOCKS = 200
 MOST_REPEATED_STEPS = 20_000_000
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,3 +177,25 @@ def _sum_backward(sums: Floats, starts: Flags, discount: float, ratios: Floats) 
         if len(ratios):
             sums[t] *= ratios[t]
     return sums
+
+
+def order_by_content(walks: Walks, episode: Ints, marks: Array | None = None) -> Ints:
+    """Return an order of the steps that keeps episodes whole, and that the order of the log's rows has no part in.
+
+    Episodes are sorted by a hash of what happened in them, and of any further `marks` of their steps.
+    """
+    steps = walks.steps
+    first = np.flatnonzero(first_of_runs(episode))
+    lengths = np.diff(first, append=len(steps))
+    number = np.arange(len(steps)) - first.repeat(lengths)
+    labels = np.append(np.argsort(sort_order(walks.labels)), np.arange(CENSORED, 0))
+    mixed = np.zeros(len(steps), np.uint64)
+    time = steps.time
+    if time is not None:
+        time = time - time.min()  # dates are counted from whichever row came first
+    for column in (number, labels[steps.state], labels[steps.outcome], steps.reward, time, marks):
+        if column is not None:
+            mixed = (mixed ^ mixed >> np.uint64(29) ^ column.view(np.uint64)) * _ODD_MULTIPLIER
+    order = np.argsort(np.add.reduceat(mixed ^ mixed >> np.uint64(32), first), kind="stable")
+    lengths = lengths[order]
+    return np.asarray(np.arange(len(steps)) + np.repeat(first[order] - (np.cumsum(lengths) - lengths), lengths))

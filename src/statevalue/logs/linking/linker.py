@@ -13,9 +13,9 @@ from statevalue.logs.linking.outcomes import Outcomes
 from statevalue.logs.linking.pairing import Pairing, SuccessiveRows
 from statevalue.logs.open_ends import Resumed
 from statevalue.logs.rows import ChosenRows, OutOfOrder, Rows, grouped_by_episode
-from statevalue.logs.schema.as_of import AsOf
 from statevalue.logs.schema.asking import Choice, OpenQuestions, Question
 from statevalue.logs.schema.likely_columns import likely_ids
+from statevalue.logs.schema.stopwatch import Stopwatch
 from statevalue.logs.states import StateCoder
 from statevalue.logs.steps import Steps
 
@@ -32,15 +32,15 @@ class Linker:
     """Takes rows in batches and yields steps. It keeps only each episode's last row and the log's last period."""
 
     def __init__(
-        self, inputs: Inputs, row_states: StateCoder, states: StateCoder, watchers: Watchers, as_of: AsOf | None
+        self, inputs: Inputs, row_states: StateCoder, states: StateCoder, watchers: Watchers, stopwatch: Stopwatch
     ) -> None:
         """`states` are those of the steps. They differ from the rows' if they have a history."""
         options = inputs.options
         self.pairing = Pairing()
-        self.outcomes = Outcomes(inputs, row_states, as_of)
+        self.outcomes = Outcomes(inputs, row_states, stopwatch)
         self.last_period = LastPeriod(options, inputs.roles)
         self._inputs = inputs
-        self._as_of = as_of
+        self._as_of = stopwatch.as_of
         self._row_states = row_states
         self._resumed, self._blank_rewards, self._diagnostics = watchers
         self._history: History | None = None
@@ -70,7 +70,7 @@ class Linker:
         steps = self.outcomes.decide(rows, following)
         steps = self._blank_rewards.settled(steps, self._last_of_episodes(steps, following))
         self._show_diagnostics(rows, following, steps)
-        return steps
+        return self.outcomes.without_marks(rows, steps)
 
     def _last_of_episodes(self, steps: Steps, following: ChosenRows | None) -> Flags | None:
         if "next_state" in self._inputs.roles or not self._inputs.has_ids or following is None:

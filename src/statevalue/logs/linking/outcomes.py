@@ -9,7 +9,7 @@ from statevalue._support.labels import BLANK
 from statevalue.errors import plural
 from statevalue.logs.inputs import Inputs
 from statevalue.logs.rows import ChosenRows, Rows
-from statevalue.logs.schema.as_of import AsOf
+from statevalue.logs.schema.stopwatch import Stopwatch
 from statevalue.logs.states import StateCoder
 from statevalue.logs.steps import CENSORED, ENDED, SURVIVED, Steps
 
@@ -17,10 +17,12 @@ _AT_A_LAST_ROW = {"ends": ENDED, "cut": CENSORED, None: SURVIVED}
 
 
 class Outcomes:
-    def __init__(self, inputs: Inputs, states: StateCoder, as_of: AsOf | None) -> None:
+    def __init__(self, inputs: Inputs, states: StateCoder, stopwatch: Stopwatch) -> None:
         options = inputs.options
         self._has_elapsed = inputs.has_elapsed
-        self._waits_until = as_of if inputs.has_waiting else None
+        self._stopwatch = stopwatch
+        self._last_rows_wait = inputs.is_of_changes and stopwatch.as_of is not None
+        self._has_marks = inputs.has_marks
         self._options = options
         self._states = states
         self._pays_on_arrival = options.reward_on == "arrive"
@@ -67,20 +69,33 @@ class Outcomes:
         if self._options.measure:  # a period may have had several rows, or none
             steps.reward = self._states.absorbing.step_rewards(rows.state)
         if self._has_elapsed:
-            steps.elapsed = self._elapsed(steps, following)
+            steps.elapsed = np.where(closes, np.nan, self._elapsed(rows, following))
+        if self._has_marks and following is not None:
+            self._censor_before_marks(steps, following)
         if self._pays_on_arrival:
             return self._paid_on_arrival(steps, following)
         return steps
 
-    def _elapsed(self, steps: Steps, following: ChosenRows | None) -> Floats:
-        assert steps.time is not None
-        span = self._options.discount_span
-        unit = 1.0 if span is None else span.size
+    def without_marks(self, rows: Rows, steps: Steps) -> Steps:
+        """Among changes, a truncated row only says until when its episode was watched, and so gives no step."""
+        if not self._has_marks:
+            return steps
+        return steps.take(~rows.is_truncated() | (steps.outcome == ENDED))
+
+    def _censor_before_marks(self, steps: Steps, following: ChosenRows) -> None:
+        is_last = following.is_truncated() & (steps.outcome >= 0)
+        steps.outcome[is_last & (steps.outcome == steps.state)] = SURVIVED
+        steps.closes = steps.closes | (is_last & ~self._states.absorbing.is_terminal[following.state])
+
+    def _elapsed(self, rows: Rows, following: ChosenRows | None) -> Floats:
+        assert rows.time is not None
         if following is not None and following.time is not None:
-            return np.where(steps.closes, np.nan, (following.time - steps.time) / unit)
-        if self._waits_until is not None:
-            return np.where(steps.closes, np.nan, (self._waits_until.end - steps.time) / unit)
-        return np.full(len(steps), np.nan)
+            return self._stopwatch.between(rows.time, rows.utc_offset, following.time, following.utc_offset)
+        if self._last_rows_wait:
+            # A stay that a mark censors has no overhang, so with marks none has.
+            overhang = self._stopwatch.overhang * self._has_marks
+            return np.maximum(self._stopwatch.until_the_end(rows.time, rows.utc_offset) - overhang, 0.0)
+        return np.full(len(rows), np.nan)
 
     def _stops(self, rows: Rows, following: ChosenRows | None, truncated: Flags) -> Flags:
         """Mark the rows at which a flag, a terminal state or a silence ends the walk."""

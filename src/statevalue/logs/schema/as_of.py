@@ -76,6 +76,13 @@ class AsOf:
         return self._last_named + self.tick
 
     @property
+    def named_last(self) -> float:
+        """The last time that the text itself includes."""
+        if self._given is None:
+            return self._latest
+        return self._named + (DAY - 1) * self._names_a_day
+
+    @property
     def local_end(self) -> float:
         return self.end + self._offset_at_latest
 

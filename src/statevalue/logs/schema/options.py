@@ -15,6 +15,7 @@ from statevalue.logs.schema.as_of import AsOf, names_a_date, spelled_as_of
 from statevalue.logs.schema.gap import Gap
 from statevalue.logs.schema.spans import Span
 from statevalue.logs.schema.time_spec import CONVERSION
+from statevalue.logs.schema.working_hours import WorkingHours
 from statevalue.options.option import options_of
 from statevalue.options.reading import SegmentedLogKeywords, TableKeywords
 from statevalue.options.settings import Settings
@@ -110,6 +111,7 @@ class LogOptions(TableOptions, keywords=SegmentedLogKeywords):
             raise InputError("`--ends-after` and `--last-row` both decide how episodes end. Keep one.")
         if not self.reward_roles and self.reward_on == "arrive":
             raise InputError("`--goal` and `--measure` set the rewards themselves, so leave out `--reward-on arrive`.")
+        self._check_changes()
         self._check_time_options()
 
     def _take_conversions_as_the_end(self) -> None:
@@ -127,6 +129,27 @@ class LogOptions(TableOptions, keywords=SegmentedLogKeywords):
                 "`--last-row cut` or `--reward-on arrive`."
             )
         object.__setattr__(self, "terminal" if self.reward or self.measure else "goal", CONVERSION)
+
+    def _check_changes(self) -> None:
+        if self.holidays is not None and self.working_hours is None:
+            raise InputError("`--holidays` needs `--working-hours`. For whole days, pass 'Mon-Fri 00:00-24:00'.")
+        if not self.names_changes:
+            return
+        option = self.option_for_changes
+        if self.rows == "steps":
+            raise InputError(f"{option} is for rows that are changes of status, so leave out `--rows steps`.")
+        if self.ends_after is not None or self.path:
+            other = "path" if self.path else "ends-after"
+            raise InputError(f"With {option} a state lasts until the next row's time, so leave out `--{other}`.")
+        if self.rate_span and (not self.reward_roles or self.reward_on == "arrive"):
+            raise InputError(
+                "`--reward-per` makes the column of rewards a rate, so it takes no `--goal`, `--measure` or "
+                "`--reward-on arrive`."
+            )
+        if len({span.unit is None for span in self.spans.values()}) > 1:
+            raise InputError("Some lengths of time have a unit and others have none. Write them all one way.")
+        if self.working_clock and any(span.unit is None for span in self.spans.values()):
+            raise InputError("With `--working-hours`, a length of time needs a unit, as in 8h.")
 
     def _check_time_options(self) -> None:
         if self.as_of is not None:
@@ -162,11 +185,44 @@ class LogOptions(TableOptions, keywords=SegmentedLogKeywords):
         settings = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: setting for name, setting in settings.items() if setting != getattr(LogOptions, name)}
 
+    @property
+    def names_changes(self) -> bool:
+        """Whether some option is only for rows that are changes of status."""
+        return self.rows == "changes" or self.reward_per is not None or self.working_hours is not None
+
+    @property
+    def option_for_changes(self) -> str:
+        if self.rows == "changes":
+            return "`--rows changes`"
+        return "`--working-hours`" if self.reward_per is None else "`--reward-per`"
+
     @cached_property
-    def period(self) -> Span | None:
+    def every_span(self) -> Span | None:
         if self.every is None:
             return None
         return Span.parse("every", self.every)
+
+    @property
+    def period(self) -> Span | None:
+        """Rows are made into a step for each of these. Changes keep their own times."""
+        return None if self.names_changes else self.every_span
+
+    @cached_property
+    def rate_span(self) -> Span | None:
+        if self.reward_per is None:
+            return None
+        return Span.parse("reward-per", self.reward_per)
+
+    @cached_property
+    def working_clock(self) -> WorkingHours | None:
+        if self.working_hours is None:
+            return None
+        return WorkingHours.parse(self.working_hours, self.holidays, self.date_order)
+
+    @property
+    def unit_of_time(self) -> Span | None:
+        """What elapsed times are counted in, and what the discount is for."""
+        return self.discount_span or (self.every_span if self.names_changes else None)
 
     @cached_property
     def discount_span(self) -> Span | None:
@@ -177,18 +233,19 @@ class LogOptions(TableOptions, keywords=SegmentedLogKeywords):
     @property
     def spans(self) -> dict[str, Span | Gap]:
         """The lengths of time that were given, by option."""
-        spans: dict[str, Span | Gap | None] = {"ends-after": self.gap, "every": self.period, "per": self.discount_span}
+        spans: dict[str, Span | Gap | None] = {"ends-after": self.gap, "every": self.every_span}
+        spans |= {"per": self.discount_span, "reward-per": self.rate_span}
         return {option: span for option, span in spans.items() if span is not None}
 
     @property
     def needs_dates(self) -> bool:
         """Whether a time such as 19970101 is a date."""
-        has_units = any(span.unit is not None for span in self.spans.values())
+        has_units = any(span.unit is not None for span in self.spans.values()) or bool(self.working_clock)
         return has_units or (self.as_of is not None and names_a_date(str(self.as_of)))
 
     @property
     def follows_calendar(self) -> bool:
-        return bool(self.period or self.as_of is not None or (self.gap and self.gap.is_in_days))
+        return bool(self.period or self.as_of is not None or self.working_clock or (self.gap and self.gap.is_in_days))
 
     @cached_property
     def gap(self) -> Gap | None:

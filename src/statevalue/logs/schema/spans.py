@@ -59,6 +59,30 @@ class Span:
         return f"{self.number:.15g} {self.unit}s"
 
     @property
+    def short(self) -> str | float:
+        """Such as 30d, or a plain number."""
+        if self.unit is None:
+            return int(self.number) if self.number.is_integer() else self.number
+        return f"{self.number:.15g}{_UNITS[self.unit][0]}"
+
+    @property
+    def in_words(self) -> str:
+        return f"{self.number:,.15g} {self.unit or 'unit'}{'s' * (self.number != 1)}{' of time' * (self.unit is None)}"
+
+    def times(self, number: float) -> Self:
+        return type(self)(self.number * number, self.unit)
+
+    @property
+    def longest_size(self) -> float:
+        """Months differ in length. This is the most that so many last, in any years."""
+        if not self.months or self.months % 1:
+            return self.size
+        starts = np.arange(48).astype("M8[M]")
+        return float(
+            ((starts + int(self.months)).astype("M8[D]") - starts.astype("M8[D]")).astype(np.int64).max() * DAY
+        )
+
+    @property
     def size(self) -> float:
         """In microseconds, if it has a unit."""
         if self.unit is None:

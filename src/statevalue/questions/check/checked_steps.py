@@ -11,10 +11,9 @@ from statevalue.counts.evidence import Evidence
 from statevalue.errors import plural
 from statevalue.logs.episodes.first_states import LEFT_TRUNCATED
 from statevalue.logs.episodes.sample import MOST_ROWS
-from statevalue.logs.episodes.walks import Walks
+from statevalue.logs.episodes.walks import Walks, order_by_content
 from statevalue.logs.log import Log
 from statevalue.logs.thinning import stretches, when_of
-from statevalue.questions.holdout import order_by_content
 
 # A judgement. With fewer clusters than this, cluster-robust variances are too unreliable to test with.
 FEWEST_EPISODES = 20

@@ -12,11 +12,12 @@ from statevalue.models.fit import Fitted
 from statevalue.output.estimate import Estimate
 from statevalue.output.page.findings import PageContent
 from statevalue.questions.attribute import attribution_of
+from statevalue.questions.backtest import record_of
 from statevalue.questions.check.verdicts import checks_on
 from statevalue.questions.forecast import Ahead, forecast_of
 from statevalue.questions.inquiry import Asked, Inquiry
 from statevalue.questions.report.sliders import sliders_of
-from statevalue.questions.score import scores_of
+from statevalue.questions.score import Scorer, scores_of
 from statevalue.questions.values import likeliest_values
 
 _STEPS_AHEAD = 12
@@ -57,7 +58,9 @@ def add_further(findings: PageContent, evidence: Evidence, whole: Estimate, aske
     if _has_a_present(evidence, findings.estimate):
         with suppress(InputError):
             of_present = with_every_history if whole.types else evidence  # each episode's own says which class it is in
-            findings.scores = scores_of(of_present, criterion, asked.level, asked.types, asked.solving)
+            findings.scores = scores_of(
+                Scorer.of(of_present, criterion, asked.types, asked.solving), asked.level, record_of
+            )
             told = [*findings.summary.notes, *evidence.summary.notes]
             findings.summary.notes += [note for note in findings.scores.summary.notes if note not in told]
             if not is_of_time:

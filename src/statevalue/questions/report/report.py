@@ -81,7 +81,7 @@ def findings_of(
     setting = LogDescription(
         criterion, evidence.time_spec, goals, terminals, ends_only_there, episode_columns, is_of_paths
     )
-    longest = estimate.at(max(estimate.horizons)) if estimate.horizons else estimate
+    longest = estimate.at(estimate.horizons[-1]) if estimate.horizons else estimate
 
     # The page is meant to be passed on, so what was read is told again without paths.
     reading = evidence.provenance.overview.summary(len(longest), with_paths=False)

@@ -1,0 +1,65 @@
+"""The evidence as it was at an earlier time, from the sample of whole episodes."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from statevalue._support.arrays import first_of_runs
+from statevalue.counts.counter import Counter
+from statevalue.counts.episodes import Sample
+from statevalue.counts.evidence import Evidence
+from statevalue.logs.episodes.last_steps import Current
+from statevalue.logs.steps import CENSORED, ENDED, SURVIVED, Steps, ends_or_enters, rewarded
+
+
+def as_it_was(evidence: Evidence, time: float) -> Evidence:
+    """Keep what the rows up to then showed. An open episode's id is the place of its last step in the whole sample."""
+    sample = evidence.sample
+    assert sample is not None
+    assert sample.steps.time is not None
+    place = np.flatnonzero(sample.steps.time <= time)
+    steps = sample.steps.take(place)
+    is_first = first_of_runs(steps.episode)
+    episodes = steps.episode[is_first]
+    steps = _unfinished(replace(steps, episode=np.cumsum(is_first, dtype=np.int32) - 1), evidence, time)
+    is_open = np.roll(is_first, -1) & ~ends_or_enters(steps.outcome, evidence.states.absorbing.is_terminal)
+    counter = Counter(is_timed=steps.elapsed is not None)
+    counter.add(steps)
+    first_states = sample.first_states[episodes]
+    return replace(
+        evidence,
+        transitions=counter.transitions(),
+        first_states=first_states,
+        all_first_states=None,
+        sample=Sample(replace(steps, segment=None, action=None), first_states, 1.0, np.arange(len(episodes))),
+        current=Current(steps.take(is_open), pl.Series(place[is_open])),
+        log=None,
+        as_changes=None,
+        time_spec=replace(evidence.time_spec, end=time),
+    )
+
+
+def _unfinished(steps: Steps, evidence: Evidence, time: float) -> Steps:
+    """Take back what only later rows showed."""
+    time_spec = evidence.time_spec
+    assert steps.time is not None
+    is_last = np.roll(first_of_runs(steps.episode), -1)
+    outcome, elapsed = steps.outcome.copy(), steps.elapsed
+    is_cut = is_last & (outcome >= 0) & ("next_state" not in evidence.provenance.header.roles)
+    if time_spec.is_of_changes and elapsed is not None:
+        watched = time_spec.between(steps.time, time)
+        is_cut = is_last & (elapsed - time_spec.overhang * (outcome < ENDED) > watched)
+        elapsed = np.where(is_cut, watched + time_spec.overhang, elapsed)
+    elif elapsed is not None:
+        elapsed = np.where(is_cut, np.nan, elapsed)
+    shows_no_endings = evidence.current is not None and (evidence.current.steps.outcome == CENSORED).any()
+    outcome[is_cut] = CENSORED if shows_no_endings and not time_spec.ends_after else SURVIVED
+    if time_spec.ends_after:  # it takes that long to tell an ending from a pause
+        is_terminal = evidence.states.absorbing.is_terminal[steps.state]
+        outcome[(steps.time > time - time_spec.ends_after) & ~is_terminal] = CENSORED
+    steps = replace(steps, outcome=outcome, elapsed=elapsed)
+    if not time_spec.pays_on_arrival:
+        return steps
+    has_reward = rewarded(steps.has_reward, len(steps)) & (outcome >= 0)
+    return replace(steps, reward=steps.reward * has_reward, has_reward=has_reward)

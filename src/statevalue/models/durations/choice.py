@@ -1,0 +1,51 @@
+"""Decides whether a question is put to a semi-Markov chain or to a plain one."""
+
+import numpy as np
+
+from statevalue.counts.evidence import Evidence
+from statevalue.errors import InputError
+from statevalue.logs.steps import ENDED
+from statevalue.markov.criterion import Criterion
+from statevalue.models.classes.heterogeneity import Types
+
+MOST_STATES = 2_000  # each refit solves the whole chain
+
+# A judgement. Rows are steps of one length, such as monthly bills, if so many waits are within this share of it.
+_MOST_WAITS, _NEAR = 0.8, 0.15
+
+
+def evidence_of_durations(evidence: Evidence, criterion: Criterion, types: Types) -> Evidence | None:
+    """Return the log as changes of status, unless a chain of steps says the same or was asked for."""
+    changes = evidence.as_changes or evidence
+    time_spec = changes.time_spec
+    if not time_spec.is_of_changes or types not in (1, "auto") or changes.transitions.elapsed is None:
+        return None
+    is_needed = bool(criterion.spans) or (evidence.time_spec.horizon_is_time and criterion.has_horizon)
+    if len(changes.states) > MOST_STATES:
+        if is_needed and changes is evidence:
+            raise InputError(
+                f"A `--horizon` in time takes at most {MOST_STATES:,} states, and there are {len(changes.states):,}. "
+                "Merge some, or make the rows periods with `--every`."
+            )
+        return None
+    if changes is not evidence and time_spec.forecast_step is not None:
+        return None if _are_steps(changes, time_spec.length_of(time_spec.forecast_step)) else changes
+    if is_needed or time_spec.pays_by_time or time_spec.horizon_is_time:
+        return changes
+    time_matters = (changes.transitions.outcome < ENDED).any() or (time_spec.per and criterion.discount < 1)
+    return changes if time_matters and not _are_steps(changes, None) else None
+
+
+def _are_steps(evidence: Evidence, length: float | None) -> bool:
+    """With no `length`, the median wait is taken. A stay that is overdue counts against it."""
+    counted = evidence.transitions
+    assert counted.elapsed is not None
+    is_move = (counted.outcome >= 0) & np.isfinite(counted.elapsed) & (counted.count > 0)
+    if not is_move.any():
+        return True
+    wait, count = counted.elapsed[is_move], counted.count[is_move]
+    usual = length or np.quantile(wait, 0.5, weights=count, method="inverted_cdf")
+    is_overdue = (counted.outcome < ENDED) & (counted.elapsed - evidence.time_spec.overhang > (1 + _NEAR) * usual)
+    return bool(
+        count @ (np.abs(wait - usual) <= _NEAR * usual) >= _MOST_WAITS * (count.sum() + counted.count @ is_overdue)
+    )

@@ -1,0 +1,67 @@
+"""Sojourns: the stays in a state, each with how long it lasted and where it led."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from statevalue._support.arrays import Columns, Flags, Floats, Ints, ratio
+from statevalue.counts.transitions import Transitions
+from statevalue.logs.schema.time_spec import TimeSpec
+from statevalue.logs.steps import CENSORED, ENDED, Steps, rewarded, weights_of
+
+
+@dataclass
+class Sojourns(Columns):
+    """Each entry stands for `count` stays of about the same length. A step that ends its episode takes no time."""
+
+    state: Ints
+    outcome: Ints  # a state, ENDED, or CENSORED for a stay that was still going on
+    wait: Floats  # a censored stay is known to have outlasted this
+    variance: Floats  # of the wait, within the entry
+    count: Floats
+    reward: Floats
+    reward_variance: Floats
+    has_reward: Flags
+    age: Floats  # of the episode when the stay began, or NaN
+
+    @classmethod
+    def of(cls, steps: Steps | Transitions, time_spec: TimeSpec) -> Self:
+        assert steps.elapsed is not None
+        size = len(steps)
+        variance, reward_variance, age = np.zeros(size), np.zeros(size), np.full(size, np.nan)
+        if isinstance(steps, Steps):
+            count = weights_of(steps.weight, size)
+            age = age if steps.age is None else steps.age
+        else:
+            count = steps.count
+            if steps.elapsed_spread is not None:
+                variance = np.nan_to_num(ratio(steps.elapsed_spread, count))
+            if steps.spread is not None:
+                reward_variance = ratio(steps.spread, count)
+        outcome = np.where(steps.outcome < ENDED, CENSORED, steps.outcome)
+        wait = np.where(outcome == CENSORED, outlasted(steps.elapsed, time_spec), steps.elapsed)
+        wait = np.where((outcome == ENDED) | np.isnan(wait), 0.0, wait)
+        has_reward = rewarded(steps.has_reward, size)
+        return cls(steps.state, outcome, wait, variance, count, steps.reward, reward_variance, has_reward, age)
+
+    @classmethod
+    def made_up(cls, state: Ints, outcome: int, wait: Floats, reward: Floats) -> Self:
+        """One for each of some states, about which the log is silent."""
+        zeros = np.zeros(len(state))
+        outcomes = np.full(len(state), outcome)
+        return cls(state, outcomes, wait, zeros, zeros + 1, reward, zeros, reward != 0, zeros + np.nan)
+
+    @property
+    def is_finished(self) -> Flags:
+        return np.asarray(self.outcome != CENSORED)
+
+
+def waited(elapsed: Floats, time_spec: TimeSpec) -> Floats:
+    """How long some open stays have lasted, up to the last time at which the log could have had a row."""
+    return np.maximum(np.nan_to_num(elapsed) - time_spec.overhang, 0.0)
+
+
+def outlasted(elapsed: Floats, time_spec: TimeSpec) -> Floats:
+    """With whole times, a stay that is still open after 3 days has outlasted those of 3 days, and not those of 4."""
+    return waited(elapsed, time_spec) + time_spec.tick / 2

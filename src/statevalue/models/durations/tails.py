@@ -1,0 +1,190 @@
+"""What becomes of the stays that outlast every finished one. The log cannot say, so there are several continuations.
+
+The slowest stays are fitted by a generalised Pareto distribution, whose survival is (1 + ξx/σ)^(−1/ξ): exponential at
+ξ = 0, and with no mean at ξ = 1. If many have waited far longer than any that finished, they are taken never to move,
+as in a cure model.
+
+Pickands (1975), "Statistical inference using extreme order statistics".
+Maller and Zhou (1992), "Estimating the proportion of immunes in a censored sample".
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from statevalue._support.arrays import Array, Flags, Floats, Ints, ratio, sum_by
+from statevalue.models.durations.bands import Bands, Place
+from statevalue.models.durations.sojourns import Sojourns
+
+# In units of the tail's scale. The first band is the longest wait itself.
+_EDGES = np.append([0.0, 0.0], 0.12 * (1.7 ** np.arange(1, 14) - 1) / 0.7)
+TAIL_BANDS = len(_EDGES) - 1
+
+# A judgement. The tail is fitted to the slowest 2√n of a state's n finished stays, and to at least so many.
+_FEWEST_SLOW = 10
+_SHAPES = np.linspace(0.02, 0.98, 9)
+_SCALES = np.geomspace(1 / 30, 4, 28)  # times the mean that a constant rate gives
+# By simulation. Real tails grow lighter far out, so the estimate takes this share of the fitted ξ, and no more than so.
+_SHARE_OF_SHAPE, _HEAVIEST_SHAPE = 0.8, 0.4
+# A judgement. The estimate's scale is at most the longest wait, and the slow continuation's at most so many times that.
+_MOST_SCALE = 4.0
+# A judgement. So many stays must be waiting beyond the last that finished, for any of them to be taken never to move.
+_FEWEST_STUCK = 5
+# Derived. Where so many should have finished, none does under 1 time in 1,000.
+_EVENTS_MISSED = 7.0
+_RULE_OF_THREE = 3.0
+_SIDE = 0.05  # of the posterior, beyond each of the two outer continuations
+
+
+class Continuation(Enum):
+    LIKELIEST = auto()
+    FAST = auto()
+    SLOW = auto()
+    STOPPED = auto()  # episodes end at the longest wait, which shows how much of an answer lies beyond it
+
+
+class _Curve(NamedTuple):
+    shape: Floats
+    scale: Floats
+
+
+class _Slowest(NamedTuple):
+    """Each state's last bands. Times are counted from the start of the first of them."""
+
+    start: Floats
+    events: Floats
+    event_time: Floats
+    censored: Floats
+    censored_time: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Tails:
+    """A figure for each state."""
+
+    start: Floats  # the longest wait, finished or not
+    beyond: Floats  # how many stays outlasted the last that finished
+    is_stuck: Flags
+    first_slow_band: Ints
+    _curves: dict[Continuation, _Curve]
+
+    @classmethod
+    def of(cls, sojourns: Sojourns, bands: Bands, place: Place) -> Self:
+        size, width = bands.low.shape
+        is_finished = sojourns.is_finished
+        # One that outlasted a band is counted with the next, so the spare band has those that outlasted them all.
+        slot = (
+            sojourns.state * width
+            + place.band
+            + (~is_finished & (place.share == 1) & (bands.number > 0)[sojourns.state])
+        )
+
+        def by_band(amounts: Array) -> Floats:
+            return sum_by(slot, amounts * sojourns.count, size * width).reshape(size, width)
+
+        events, censored = by_band(is_finished * 1.0), by_band(~is_finished * 1.0)
+        censored_time = ratio(by_band(~is_finished * sojourns.wait), censored)
+        start = bands.high[:, -1].copy()
+        np.maximum.at(start, sojourns.state, sojourns.wait)
+        beyond = censored[np.arange(size), bands.number]
+
+        from_here_on = np.cumsum(events[:, ::-1], axis=1)[:, ::-1]
+        wanted = np.maximum(_FEWEST_SLOW, 2 * np.sqrt(from_here_on[:, :1]))
+        first = np.maximum((from_here_on >= wanted).sum(axis=1) - 1, 0)
+        states = np.arange(size)[:, None]
+        last = np.minimum(first[:, None] + np.arange((bands.number - first).max() + 1), width - 1)
+        is_own = first[:, None] + np.arange(last.shape[1]) < width
+        origin = np.where(first > 0, bands.high[states[:, 0], first - 1], 0.0)
+        times = (np.maximum(each[states, last] - origin[:, None], 0) for each in (middle(bands), censored_time))
+        slowest = _Slowest(
+            origin, events[states, last] * is_own, next(times), censored[states, last] * is_own, next(times)
+        )
+
+        finished = sojourns.take(is_finished & (sojourns.wait > 0))
+        usual = float(ratio(finished.count @ finished.wait, finished.count.sum())) or start.max() or 1.0
+        is_stuck = (beyond >= _FEWEST_STUCK) & (_events_missed(slowest, bands, usual) >= _EVENTS_MISSED)
+        return cls(start, beyond, is_stuck, first, _curves(slowest, start, usual))
+
+    @property
+    def edges(self) -> Floats:
+        """Those of the tail's bands, which are the same for every continuation."""
+        return self.start[:, None] + self._curves[Continuation.LIKELIEST].scale[:, None] * _EDGES
+
+    def shares(self, continuation: Continuation, *, must_end: bool) -> Floats:
+        """Share out what is left over among the tail's bands. What these lack of 1 never moves, unless it must."""
+        if continuation is Continuation.STOPPED:
+            return np.tile(np.eye(1, TAIL_BANDS), (len(self.start), 1))
+        shape, scale = (each[:, None] for each in self._curves[continuation])
+        edges = self.edges - self.start[:, None]
+        means = (edges[:, 1:-1] + edges[:, 2:]) / 2
+        # Taking the mean survival between the bands' means, and not that at their edges, keeps the mean wait exact.
+        up_to = scale / (1 - shape) * -np.expm1((1 - 1 / shape) * np.log1p(shape * means / scale))
+        lasting = np.pad(np.diff(up_to) / np.diff(means), ((0, 0), (1, 1)), constant_values=(1, 0))
+        lasting[:, 0] = 1.0
+        shares = np.pad(-np.diff(lasting), ((0, 0), (1, 0)))
+        if must_end:
+            return shares
+        moving = {
+            Continuation.LIKELIEST: ~self.is_stuck * 1.0,
+            Continuation.FAST: np.where(self.is_stuck, _RULE_OF_THREE / (self.beyond + _RULE_OF_THREE), 1.0),
+            Continuation.SLOW: np.zeros(len(shares)),
+        }
+        return np.asarray(shares * moving[continuation][:, None])
+
+
+def middle(bands: Bands) -> Floats:
+    return (bands.low + bands.high) / 2
+
+
+def _events_missed(slowest: _Slowest, bands: Bands, usual: float) -> Floats:
+    """How many would have finished after the last that did, at the slow ones' rate in the logarithm of time.
+
+    That rate is constant for the heaviest of tails. A state that was never left goes by the log's usual wait.
+    """
+    has_events = slowest.events.any(axis=1)
+    last = np.where(has_events, np.maximum(bands.high[:, -1], 1e-3 * usual), usual)[:, None]
+    origin = np.maximum(slowest.start[:, None], last / 10)
+    of_events, of_censored = (slowest.start[:, None] + each for each in (slowest.event_time, slowest.censored_time))
+
+    def exposure(count: Floats, time: Floats, low: Floats, high: Floats | float) -> Floats:
+        return np.asarray((count * np.log(np.clip(time, low, high) / low)).sum(axis=1))
+
+    before = exposure(slowest.events, of_events, origin, last) + exposure(slowest.censored, of_censored, origin, last)
+    rate = np.where(has_events, ratio(slowest.events.sum(axis=1), before), 1.0)
+    return rate * exposure(slowest.censored, of_censored, last, np.inf)
+
+
+def _curves(slowest: _Slowest, start: Floats, usual: float) -> dict[Continuation, _Curve]:
+    """The posterior is worked out on a grid, with a prior that is flat in ξ and in log σ."""
+    events = slowest.events.sum(axis=1)
+    exposure = (slowest.events * slowest.event_time + slowest.censored * slowest.censored_time).sum(axis=1)
+    mean = np.where(events > 0, ratio(exposure, events), np.maximum(start, usual))
+    scale = np.where(mean > 0, mean, usual)[:, None, None] * _SCALES
+    shape = _SHAPES[:, None]
+    likelihood = -events[:, None, None] * np.log(scale) + 0 * shape
+    for band in range(slowest.events.shape[1]):
+        happened, at, censored, after = (each[:, band, None, None] for each in slowest[1:])
+        likelihood -= happened * (1 + 1 / shape) * np.log1p(shape * at / scale)
+        likelihood -= censored / shape * np.log1p(shape * after / scale)
+    posterior = np.exp(likelihood - likelihood.max(axis=(1, 2), keepdims=True))
+    posterior /= posterior.sum(axis=(1, 2), keepdims=True)
+
+    def spread_of(figure: Floats) -> Floats:
+        """Its lower quantile, its median and its upper quantile."""
+        figure = np.broadcast_to(figure, posterior.shape).reshape(len(start), -1)
+        shares = [_SIDE, 0.5, 1 - _SIDE]
+        weights = posterior.reshape(len(start), -1)
+        return np.asarray(np.quantile(figure, shares, axis=1, weights=weights, method="inverted_cdf"))
+
+    # From the longest wait on, the tail has the same shape and a larger scale.
+    least, likeliest, most = spread_of(scale + shape * (start - slowest.start)[:, None, None])
+    _, usual_shape, heavy_shape = spread_of(shape)
+    cap = np.maximum(start, usual)
+    likeliest = np.minimum(likeliest, cap)
+    return {
+        Continuation.FAST: _Curve(np.full(len(start), _SHAPES[0]), np.minimum(least, likeliest)),
+        Continuation.LIKELIEST: _Curve(np.minimum(_SHARE_OF_SHAPE * usual_shape, _HEAVIEST_SHAPE), likeliest),
+        Continuation.SLOW: _Curve(heavy_shape, np.minimum(most, _MOST_SCALE * cap)),
+    }

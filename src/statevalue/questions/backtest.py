@@ -1,0 +1,294 @@
+"""`backtest`: how would `score` have done at earlier dates?
+
+The model is fitted to the rows that were known at each date. What it expected of the episodes that were open then is
+set beside what they brought in a window after it. An episode that was lost from sight in the window is left out, and
+those that were not stand for it (inverse probability of censoring weights).
+
+The naive forecast gives each episode the mean that those in the same state brought in the window before.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from statevalue._support import progress
+from statevalue._support.arrays import Flags, Floats, Ints, places_within, ratio, sum_by
+from statevalue.counts.past import as_it_was
+from statevalue.errors import InputError, plural
+from statevalue.inference.intervals import Interval
+from statevalue.inference.prediction import Miss
+from statevalue.logs.steps import ENDED, Steps, ends_or_enters
+from statevalue.markov.criterion import Criterion
+from statevalue.models.durations.bands import ROUNDING
+from statevalue.models.timing import in_time
+from statevalue.output.answers import Backtest
+from statevalue.output.formatting import percent
+from statevalue.output.titles import extent_of, measured
+from statevalue.questions.calendar import Calendar
+from statevalue.questions.score import Scorer, in_words, predicted, scores_of
+
+_DATES = 3
+_MOST_DATES = 100
+# A judgement. A window is at most this share of the log, and at least half of the log comes before every date.
+_LONGEST_WINDOW = 0.25
+# A judgement. A step takes at most this quantile of the gaps between rows.
+_LONG_GAP = 0.9
+
+
+class _Outcomes(NamedTuple):
+    """For each episode that was open at a date."""
+
+    state: Ints
+    actual: Floats
+    weight: Floats
+
+
+class Trial(NamedTuple):
+    time: float
+    episodes: int
+    prediction: Interval  # of the total, with no record of its own
+    actual: float
+    variance: float  # of that total by chance, as the episodes' own misses show it
+    naive: float
+    error: float  # the mean absolute one, for an episode
+    naive_error: float
+
+    @property
+    def miss(self) -> Miss:
+        return Miss(self.prediction.value, self.actual, self.variance)
+
+
+@dataclass(frozen=True)
+class Window:
+    """What is compared after each date: elapsed time for durations, and else steps."""
+
+    criterion: Criterion
+    length: float  # in that unit
+    room: float  # how much of the log it takes, in elapsed time
+
+
+class Backtester:
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+        self._evidence = evidence = scorer.evidence.without_context()
+        self._time_spec = evidence.time_spec
+        sample = evidence.sample
+        if sample is None or sample.steps.time is None or "episode" not in evidence.provenance.header.roles:
+            raise InputError("A backtest needs each row's episode and time. Name them with `--episode` and `--time`.")
+        self._steps = sample.steps
+        self.calendar = Calendar(evidence, sample.steps.time)
+        self._is_first = sample.walks(evidence.states).starts
+
+    def usual_dates(self) -> tuple[list[float], Window]:
+        span = self.calendar.span
+        window = self.window(_LONGEST_WINDOW * span)
+        spacing = min(window.room, max(span / 2 - window.room, 0) / (_DATES - 1))
+        return sorted({self.calendar.before_the_end(window.room + spacing * each) for each in range(_DATES)}), window
+
+    def window(self, most: float) -> Window:
+        """Take the horizon, or as much of it as fits into so much time."""
+        criterion, time_spec = replace(self._scorer.criterion, discount=1.0, rate=None), self._time_spec
+        if not self._scorer.has_durations:
+            steps = int(min(criterion.horizon or math.inf, max(most / self._long_gap * (1 + ROUNDING), 1), 10_000))
+            return Window(replace(criterion, horizons=(steps,)), steps, steps * self._long_gap)
+        if not criterion.spans or time_spec.length_of(criterion.spans[-1]) > most * (1 + ROUNDING):
+            span = self.calendar.round_span(most)
+            criterion = Criterion(1.0, spans=(span,), names=(span.short,))
+        length = time_spec.length_of(criterion.spans[-1])
+        if time_spec.tick and not time_spec.pays_by_time:
+            length *= criterion.spans[-1].longest_size / criterion.spans[-1].size
+        return Window(criterion, length, length)
+
+    def trial(self, time: float, window: Window, level: float | None) -> Trial:
+        past = as_it_was(self._evidence, time)
+        if not self._scorer.has_durations:
+            past = replace(past, time_spec=past.time_spec.in_steps())
+        assert past.current is not None
+        outcomes = self._outcomes(past.current.ids.to_numpy(), time, window)
+        if not outcomes.weight.any():
+            raise InputError(
+                f"No episode was open at {self.calendar.spelled(time)} and watched for the whole window after it. Name "
+                "another `--date`, or a shorter `--horizon`."
+            )
+        scoring = replace(self._scorer, evidence=past, criterion=window.criterion).scoring(level)
+        scored = scoring.scored(window.criterion, ())
+        weight, values = outcomes.weight, np.nan_to_num(scored.values)
+        misses = outcomes.actual - values
+        naive = self._naive(outcomes.state, time, window)
+        return Trial(
+            time,
+            len(values),
+            predicted(scored, list),
+            float(values.sum() + weight @ misses if (weight != 1).any() else outcomes.actual.sum()),
+            float((weight * misses) @ (weight * misses)),
+            float(naive.sum()),
+            *(float(np.average(np.abs(outcomes.actual - each), weights=weight)) for each in (values, naive)),
+        )
+
+    def usual_trials(self, level: float | None) -> tuple[list[Trial], Window]:
+        """A date at which there was too little to go by is passed over."""
+        times, window = self.usual_dates()
+        trials = []
+        for number, time in enumerate(times):
+            progress.report("Backtests", number / len(times))
+            try:
+                self.calendar.check_is_inside(time)
+                trials.append(self.trial(time, window, level))
+            except InputError:
+                continue
+        return trials, window
+
+    @cached_property
+    def _long_gap(self) -> float:
+        assert self._steps.time is not None
+        gaps = self._time_spec.between(self._steps.time[:-1], self._steps.time[1:])[~self._is_first[1:]]
+        gaps = gaps[gaps > 0]
+        return float(np.quantile(gaps, _LONG_GAP, method="higher")) if gaps.size else max(self.calendar.span, 1.0)
+
+    def _naive(self, state: Ints, time: float, window: Window) -> Floats:
+        earlier = self.calendar.before_the_end(self.calendar.until_the_end(time) + window.room)
+        if not self.calendar.has_rows_by(earlier) or earlier == time:
+            return np.full(len(state), np.nan)
+        current = as_it_was(self._evidence, earlier).current
+        assert current is not None
+        then = self._outcomes(current.ids.to_numpy(), earlier, window)
+        size = len(self._evidence.states)
+        total, count = sum_by(then.state, then.weight * then.actual, size), sum_by(then.state, then.weight, size)
+        return ratio(total, count, float(ratio(total.sum(), count.sum(), np.nan)))[state]
+
+    def _outcomes(self, last: Ints, time: float, window: Window) -> _Outcomes:
+        """`last` is the place of each episode's last step at that time."""
+        walk = np.cumsum(self._is_first) - 1
+        final = np.append(np.flatnonzero(self._is_first)[1:], len(walk))[walk[last]] - 1
+        lengths = final - last + 1
+        ahead, episode = places_within(lengths), np.arange(len(last)).repeat(lengths)
+        place = last[episode] + ahead
+        paid, watched = (self._in_time if self._scorer.has_durations else self._in_steps)(place, ahead, time, window)
+        watched = watched[np.cumsum(lengths) - 1]
+        has_ended = ends_or_enters(self._steps.outcome[final], self._evidence.states.absorbing.is_terminal)
+        is_lost = ~has_ended & (watched < window.length * (1 - ROUNDING))
+        weight = _weights_for_losses(np.where(is_lost, watched, np.minimum(watched, window.length)), is_lost)
+        return _Outcomes(self._steps.state[last], sum_by(episode, paid, len(last)), weight)
+
+    def _in_time(self, place: Ints, ahead: Ints, time: float, window: Window) -> tuple[Floats, Floats]:
+        """Return what some steps paid in the window, and until when in it each was watched."""
+        steps, time_spec = self._steps.take(place), self._time_spec
+        assert steps.time is not None
+        assert steps.elapsed is not None
+        start = -time_spec.between(steps.time, time)
+        stop = start + np.maximum(np.nan_to_num(steps.elapsed) - time_spec.overhang * (steps.outcome < ENDED), 0)
+        end = window.length * (1 + ROUNDING)
+        if time_spec.pays_by_time:
+            rate = 1.0 if time_spec.reward_per is None else steps.reward * time_spec.rate_scale
+            return rate * (np.clip(stop, 0, window.length) - np.clip(start, 0, window.length)), stop
+        if time_spec.pays_on_arrival and not self._evidence.states.absorbing.has_goal:
+            return steps.reward * (stop <= end), stop
+        return steps.reward * (ahead > 0) * (start <= end), stop
+
+    def _in_steps(self, place: Ints, ahead: Ints, time: float, window: Window) -> tuple[Floats, Floats]:
+        steps = self._as_paid.take(place)
+        pays_late = self._time_spec.pays_on_arrival or (self._time_spec.pays_by_time and self._time_spec.has_elapsed)
+        if pays_late and not self._evidence.states.absorbing.has_goal:
+            return steps.reward * (ahead < window.length), ahead.astype(np.float64)
+        return steps.reward * (ahead > 0) * (ahead <= window.length), ahead.astype(np.float64)
+
+    @cached_property
+    def _as_paid(self) -> Steps:
+        timing = in_time(replace(self._evidence, time_spec=self._time_spec.in_steps()), Criterion(1.0)).timing
+        return timing.applied(self._steps, as_they_were=True)
+
+
+def _weights_for_losses(watched: Floats, is_lost: Flags) -> Floats:
+    """One over the Kaplan-Meier chance of staying in sight for so long, and 0 for the episodes that did not."""
+    order = np.lexsort((is_lost, watched))
+    staying = np.cumprod(1 - is_lost[order] / np.arange(len(order), 0, -1))
+    weight = np.zeros(len(order))
+    weight[order] = ratio(~is_lost[order] * 1.0, staying)
+    return weight
+
+
+def record_of(scorer: Scorer) -> list[Miss]:
+    """How the model has done in the log's past. A log that cannot be backtested has no record."""
+    try:
+        return [trial.miss for trial in Backtester(scorer).usual_trials(None)[0]]
+    except InputError:
+        return []
+
+
+def backtest_of(scorer: Scorer, dates: Sequence[object], level: float | None) -> Backtest:
+    evidence = scorer.evidence
+    scorer.criterion.single("backtest")
+    if len(dates) > _MOST_DATES:
+        raise InputError(f"`--date` can be given at most {_MOST_DATES} times, not {len(dates):,}.")
+    backtester = Backtester(scorer)
+    calendar = backtester.calendar
+    if dates:
+        times = sorted(set(map(calendar.time_of, dates)))
+        window = backtester.window(calendar.until_the_end(times[-1]))
+        trials = [backtester.trial(time, window, level) for time in times]
+    else:
+        trials, window = backtester.usual_trials(level)
+    if not trials:
+        raise InputError(
+            "The log has no date with episodes that were open then and could be followed. Name one with `--date`, or "
+            "try a shorter `--horizon`."
+        )
+
+    assert evidence.sample is not None
+    summary = evidence.summary.copy()
+    facts = _verdicts(trials, level)
+    if level is not None:
+        with suppress(InputError):  # such as where every episode has ended by now
+            facts["From now"] = in_words(scores_of(scorer, level, record_of).prediction)
+    summary.facts = facts | summary.facts
+    if (scorer.criterion.horizons, scorer.criterion.spans) != (window.criterion.horizons, window.criterion.spans):
+        summary.notes.append("The window is as much of the horizon as the log leaves room for.")
+    if not evidence.sample.is_whole:
+        summary.notes.append(f"This is for a sample of {plural(evidence.sample.episodes, 'episode')}.")
+    what = "Arrivals at the goal" if evidence.states.absorbing.has_goal else measured(evidence.time_spec)
+    title = (
+        f"{what} from the episodes open at each date, {extent_of(window.criterion, evidence.time_spec, 'over', 'step')}"
+    )
+    return Backtest(table_of(trials, calendar), summary, title, level, [])
+
+
+def table_of(trials: list[Trial], calendar: Calendar) -> pl.DataFrame:
+    rows = [
+        {
+            "date": calendar.spelled(trial.time),
+            "episodes": trial.episodes,
+            "predicted": trial.prediction.value,
+            "lower": trial.prediction.lower,
+            "upper": trial.prediction.upper,
+            "actual": trial.actual,
+            "error": trial.prediction.value / trial.actual - 1 if trial.actual else np.nan,
+            "naive": trial.naive,
+            "mae": trial.error,
+            "naive_mae": trial.naive_error,
+        }
+        for trial in trials
+    ]
+    return pl.DataFrame(rows).fill_nan(None)
+
+
+def _verdicts(trials: list[Trial], level: float | None) -> dict[str, str]:
+    def off_by(pairs: list[tuple[float, float]]) -> str:
+        forecast, actual = np.array(pairs).T
+        return percent(float(ratio(np.abs(forecast - actual).sum(), np.abs(actual).sum(), np.inf)))
+
+    facts = {"Totals": f"off by {off_by([(each.prediction.value, each.actual) for each in trials])} on average"}
+    compared = [each for each in trials if np.isfinite(each.naive)]
+    if compared:
+        facts["Totals"] += f", and the naive forecast by {off_by([(each.naive, each.actual) for each in compared])}"
+        wins = sum(each.error < each.naive_error for each in compared)
+        facts["Each episode"] = f"closer than the naive forecast at {wins} of {plural(len(compared), 'date')}"
+    if level is not None:
+        held = sum(each.prediction.lower <= each.actual <= each.prediction.upper for each in trials)
+        facts["Intervals"] = f"{level * 100:g}%, for chance alone. They held {held} of {plural(len(trials), 'time')}"
+    return facts

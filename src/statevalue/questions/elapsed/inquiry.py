@@ -1,0 +1,119 @@
+"""What the questions to a semi-Markov chain share: the fit, its terms, and the words for it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from statevalue._support.arrays import Flags, Floats
+from statevalue._support.summary import Summary
+from statevalue.counts.evidence import Evidence
+from statevalue.errors import InputError, plural
+from statevalue.inference.intervals import CHANCE, NOT_NEGATIVE, UNBOUNDED, Limits
+from statevalue.markov.criterion import Criterion
+from statevalue.models.durations.chain import Terms
+from statevalue.models.durations.fit import Answer, DurationFit, Question
+from statevalue.output.formatting import about, percent
+from statevalue.output.titles import title_for
+from statevalue.questions.naming import Names, Start
+
+# A judgement. Where stays seem never to end, a total time is refused if over this share of it lies beyond the data.
+_MOSTLY_GUESSED = 0.25
+# A judgement. The summary says what lies beyond the data if it is over this share of the answer.
+_WORTH_SAYING = 0.005
+_NAMED = 3
+
+
+class DurationInquiry:
+    def __init__(self, evidence: Evidence, level: float | None, start: Start = None) -> None:
+        self.evidence = evidence = evidence.without_context().in_label_order()
+        self.time_spec = evidence.time_spec
+        self.has_goal = evidence.states.absorbing.has_goal
+        self.level = level
+        self.names = Names(evidence)
+        self.fit = DurationFit(evidence, None if start is None else self.names.numbers(start, "start"))
+        self.model, self.layout = self.fit.model, self.fit.layout
+
+    def terms(self, criterion: Criterion) -> Terms:
+        time_spec = self.time_spec
+        time = None
+        if criterion.spans:
+            span = criterion.spans[-1]
+            time = time_spec.length_of(span)
+            if time_spec.tick and not time_spec.pays_by_time:  # or a month's wait may miss a month's horizon
+                time *= span.longest_size / span.size
+        terms = Terms(time=time, moves=criterion.horizon, tick=time_spec.tick)
+        if time_spec.per is None:
+            return terms._replace(discount=criterion.discount)
+        return terms._replace(rate=-math.log(max(criterion.discount, 1e-300)) + 0.0)
+
+    def ask(self, question: Question, terms: Terms, limits: Sequence[Limits]) -> Answer:
+        return self.fit.ask(question, terms, limits, with_errors=self.level is not None)
+
+    @property
+    def limits(self) -> Limits:
+        """Those of a value."""
+        if self.has_goal:
+            return CHANCE
+        rewards = self.model.sojourns.reward
+        if self.time_spec.measure or rewards.min() >= 0:
+            return NOT_NEGATIVE
+        return (-np.inf, 0.0) if rewards.max() <= 0 else UNBOUNDED
+
+    @property
+    def has_starts(self) -> bool:
+        return bool(self.model.weights.starts.any())
+
+    def check_has_starts(self) -> None:
+        if not self.has_starts:
+            raise InputError("The log does not show where a new episode starts. Say so with `--start STATE`.")
+
+    def title(self, criterion: Criterion, whose: str = "") -> str:
+        return title_for(criterion, self.time_spec, has_goal=self.has_goal, whose=whose)
+
+    def summary(self, facts: dict[str, str], intervals: str = "") -> Summary:
+        summary = self.evidence.summary.copy()
+        model = "durations, in which what happens next depends on the time spent in a state"
+        if self.model.ages.matters.any():
+            model += f" and, in {self._listed(self.model.ages.matters)}, on the episode's age"
+        summary.facts = facts | {"Model": model} | summary.facts
+        if self.level is not None and intervals:
+            summary.facts["Intervals"] = f"{self.level * 100:g}%, {intervals}"
+        is_stuck = self.model.tails.is_stuck
+        if is_stuck.any():
+            summary.notes.append(
+                f"In {self._listed(is_stuck)}, {plural(self.model.tails.beyond[is_stuck].sum(), 'stay')} have lasted "
+                "longer than any that ended. The log shows no sign that such stays ever end. If the state is an ending, "
+                "name it with `--terminal`."
+            )
+        return summary
+
+    def allow_for_tails(self, summary: Summary, terms: Terms, total: Floats, if_stopped: Floats) -> None:
+        """Say how much of a total lies beyond the longest waits, and refuse one that is mostly a guess."""
+        whole, seen = total.item(), if_stopped.item()
+        share = abs(whole - seen) / max(abs(whole), abs(seen), 1e-300)
+        tails = self.model.tails
+        if share > _MOSTLY_GUESSED and self.model.must_end(terms) and tails.is_stuck.any():
+            longest = self.spelled(float(tails.start[tails.is_stuck].max()))
+            example = "90" if self.time_spec.times_are_numbers else "90d"
+            raise InputError(
+                f"In {self._listed(tails.is_stuck)}, stays have lasted up to {longest} with no sign of ending, so "
+                "the log cannot say how long they last in all. Count up to a horizon, as in "
+                f"`--rows changes --horizon {example}`. Or, if the state is an ending, name it "
+                "with `--terminal`."
+            )
+        if share > _WORTH_SAYING:
+            summary.facts["Beyond the data"] = (
+                f"{percent(share)} of the answer comes after the longest wait that each state has shown"
+                + ". Intervals allow for faster and slower endings there" * (self.level is not None)
+            )
+
+    def spelled(self, time: float) -> str:
+        unit = self.time_spec.shown_unit
+        return f"{about(time / self.time_spec.length_of(unit))} {unit.counted()}"
+
+    def _listed(self, states: Flags) -> str:
+        codes = np.flatnonzero(states)
+        codes = codes[np.argsort(-self.model.visits[codes], kind="stable")]
+        named = ", ".join(map(self.names.quoted, codes[:_NAMED]))
+        return named + f" and {plural(len(codes) - _NAMED, 'other state')}" * (len(codes) > _NAMED)
