@@ -316,19 +316,19 @@ class Model:
         chance: "NamedChanges" = None,
         ending: "NamedChanges" = None,
         pay: "NamedChanges" = None,
+        wait: "NamedChanges" = None,
         **options: Unpack[AskingKeywords],
     ) -> "WhatIf":
         """Say what each state would be worth after some changes. With none, rank the small ones that would add most.
 
-        `chance` is like {("home", "cart"): "+10%"}, and `ending` and `pay` like {"basic": "-10%"}.
+        `chance` is like {("home", "cart"): "+10%"}, and `ending`, `pay` and `wait` like {"basic": "-10%"}.
         """
         from statevalue.questions.changes import changes_of
         from statevalue.questions.what_if import what_if_of
 
-        criterion, asked, changes = Criterion.of(discount, horizon), _asked_by(options), changes_of(chance, ending, pay)
-        return what_if_of(
-            self._source.evidence(_WITH_A_SAMPLE, keeps_steps=bool(asked.level)), criterion, changes, asked
-        )
+        criterion, asked = Criterion.of(discount, horizon, may_be_time=True), _asked_by(options)
+        changes = changes_of(chance, ending, pay, wait)
+        return what_if_of(self._source.evidence(_OVER_TIME, keeps_steps=bool(asked.level)), criterion, changes, asked)
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
@@ -336,29 +336,35 @@ class Model:
         self, *, steps: int | None = None, new: float = 0, now: "Start" = None, **options: Unpack[AskingKeywords]
     ) -> "Forecast":
         """Say where the open episodes will be, and what they will pay, in each coming step. `new` adds some in each."""
-        from statevalue.questions.forecast import Ahead, forecast_of
+        from statevalue.questions.ahead import Ahead
+        from statevalue.questions.forecast import forecast_of
 
         ahead, asked = Ahead.checked(steps, new, now), _asked_by(options)
         return forecast_of(self._source.evidence(_WITH_OPEN_EPISODES), ahead, asked)
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
-    def transitions(self, *, square: bool = False, **options: Unpack[AskingKeywords]) -> "ChainTable":
-        """Give the chain as a table that `solve` reads back or, with `square`, as a matrix with labels."""
+    def transitions(
+        self, *, horizon: Horizon = None, square: bool = False, **options: Unpack[AskingKeywords]
+    ) -> "ChainTable":
+        """Give the chain as a table that `solve` reads back or, with `square`, as a matrix with labels.
+
+        For changes of status, `horizon` gives the chance of being in each state after so long.
+        """
         from statevalue.questions.transitions import transitions_of
 
-        asked = _asked_by(options)
-        table = transitions_of(self._without_rewards(asked), asked)
+        criterion, asked = Criterion.of(1, horizon, may_be_time=True).single("transitions"), _asked_by(options)
+        table = transitions_of(self._without_rewards(asked), criterion, asked)
         return table.square() if square else table
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
     def visits(self, *, horizon: Horizon = None, **options: Unpack[AskingKeywords]) -> "Visits":
-        """Give a new episode's steps in each state, its chance of ending in each, and its shares of the long run."""
+        """Give a new episode's steps or time in each state, its chance of ending in each, and where it stays."""
         from statevalue.questions.visits import visits_of
 
-        steps, asked = Criterion.of(1, horizon).single("visits").horizon, _asked_by(options)
-        return visits_of(self._without_rewards(asked), steps, asked)
+        criterion, asked = Criterion.of(1, horizon, may_be_time=True).single("visits"), _asked_by(options)
+        return visits_of(self._without_rewards(asked), criterion, asked)
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
@@ -406,8 +412,8 @@ class Model:
         that matters, and what helps."""
         from statevalue.questions.check.verdicts import checks_of
 
-        asked = (Criterion.of(discount, horizon), check_types(types))
-        return checks_of(self._of_a_log("check", _WITH_A_SAMPLE), *asked)
+        asked = (Criterion.of(discount, horizon, may_be_time=True), check_types(types))
+        return checks_of(self._of_a_log("check", _OVER_TIME), *asked)
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
@@ -484,7 +490,7 @@ class Model:
         return self._source.evidence(wants)
 
     def _without_rewards(self, asked: "Asked") -> Evidence:
-        return self._source.evidence(replace(_WITH_A_SAMPLE, needs_rewards=False), keeps_steps=bool(asked.level))
+        return self._source.evidence(replace(_OVER_TIME, needs_rewards=False), keeps_steps=bool(asked.level))
 
 
 def _asked_by(keywords: Mapping[str, object]) -> "Asked":

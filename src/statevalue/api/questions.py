@@ -50,11 +50,12 @@ def what_if(
     chance: NamedChanges = None,
     ending: NamedChanges = None,
     pay: NamedChanges = None,
+    wait: NamedChanges = None,
     **options: Unpack[ChainKeywords],
 ) -> WhatIf:
     """Say what each state would be worth after some changes. With none, rank the small changes that would add most.
 
-    `chance` is like {("home", "cart"): "+10%"}, and `ending` and `pay` like {"basic": "-10%"}. A change is a
+    `chance` is like {("home", "cart"): "+10%"}, and `ending`, `pay` and `wait` like {"basic": "-10%"}. A change is a
     proportion such as "-10%", an amount to add such as "+0.02", or a number, the new figure. A state's other chances
     keep their proportions, and the state "*" is every state.
 
@@ -66,7 +67,13 @@ def what_if(
     """
     model = _model_of(log, options)
     return model.what_if(
-        discount=discount, horizon=horizon, chance=chance, ending=ending, pay=pay, **given(options, AskingKeywords)
+        discount=discount,
+        horizon=horizon,
+        chance=chance,
+        ending=ending,
+        pay=pay,
+        wait=wait,
+        **given(options, AskingKeywords),
     )
 
 
@@ -83,12 +90,17 @@ def forecast(
 
 
 @public
-def transitions(log: LogOrCounts, *, square: bool = False, **options: Unpack[ChainKeywords]) -> ChainTable:
-    """Give the fitted chain as a table that `solve` reads back or, with `square`, as a matrix with labels."""
-    return _model_of(log, options).transitions(square=square, **given(options, AskingKeywords))
+def transitions(
+    log: LogOrCounts, *, horizon: Horizon = None, square: bool = False, **options: Unpack[ChainKeywords]
+) -> ChainTable:
+    """Give the fitted chain as a table that `solve` reads back or, with `square`, as a matrix with labels.
+
+    For changes of status, `horizon` gives the chance of being in each state after so long.
+    """
+    return _model_of(log, options).transitions(horizon=horizon, square=square, **given(options, AskingKeywords))
 
 
 @public
 def visits(log: LogOrCounts, *, horizon: Horizon = None, **options: Unpack[ChainKeywords]) -> Visits:
-    """Give a new episode's steps in each state, its chance of ending in each, and its shares of the long run."""
+    """Give a new episode's steps or time in each state, its chance of ending in each, and where it stays."""
     return _model_of(log, options).visits(horizon=horizon, **given(options, AskingKeywords))

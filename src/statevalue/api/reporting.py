@@ -6,7 +6,9 @@ from typing import Any
 from statevalue.api.request import column_names
 from statevalue.counts.evidence import Evidence
 from statevalue.markov.criterion import Criterion
+from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.questions.inquiry import Asked
+from statevalue.questions.report.durations import add_durations
 from statevalue.questions.report.further import add_further
 from statevalue.questions.report.report import Page, Report, add_segments, findings_of
 
@@ -27,11 +29,18 @@ def report_of(evidence: Evidence, values: Callable[..., Any], page: Page, asked:
     estimate = values(**plain)
 
     keywords = {**asked, "title": page.title, "unit": page.unit, "output": page.output}
-    findings = findings_of(evidence, Criterion.of(asked["discount"], asked["horizon"]), estimate, keywords)
+    criterion = Criterion.of(asked["discount"], asked["horizon"], may_be_time=True)
+    changes = None
+    if asked.get("method") is None and asked.get("policy") is None:
+        changes = evidence_of_durations(evidence, criterion, asked.get("types") or "auto")
+    evidence = changes or evidence
+    findings = findings_of(evidence, criterion.under(evidence.time_spec), estimate, keywords)
     findings.actions = actions
     if segments is not None:
         add_segments(findings, segments, evidence)
-    if asked.get("method") in (None, "ml") and asked.get("policy") is None:  # the other questions are of that chain
+    if changes is not None:
+        add_durations(findings, changes, estimate, Asked.of(asked))
+    elif asked.get("method") in (None, "ml") and asked.get("policy") is None:  # the other questions are of that chain
         further = Asked.of({**asked, "types": 1} if asked.get("method") else asked)
         add_further(findings, evidence, estimate, further)
     return page.of(findings, estimate)

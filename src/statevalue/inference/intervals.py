@@ -256,6 +256,9 @@ class Figures:
             shifts = np.hstack([self.estimate.along(estimator) for estimator in tails])
             below = np.maximum(below, np.linalg.norm(np.minimum(shifts, 0), axis=1))
             above = np.maximum(above, np.linalg.norm(np.maximum(shifts, 0), axis=1))
+        for estimator in self._estimators(Role.SCENARIO):
+            shift = self.estimate.along(estimator)[:, 0]
+            below, above = np.hypot(below, np.minimum(shift, 0)), np.hypot(above, np.maximum(shift, 0))
         return _Arms(stderr, below, above)
 
     def _growth_of_variance(self, stderr: Floats) -> tuple[Floats, Floats]:

@@ -24,6 +24,7 @@ _SOLVED_TOGETHER = 8  # solvers take this many right-hand sides in one pass
 class Role(Enum):
     VARIANCE = auto()  # the squares add up to a variance; of several such estimators, the largest is used
     TAIL = auto()  # shifts that go one way only, and that an interval has to hold
+    SCENARIO = auto()  # the same, for a doubt that is independent of chance, and so adds to it
     SUMMARY = auto()  # one of the three single directions below
 
 

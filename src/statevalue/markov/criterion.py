@@ -118,7 +118,7 @@ def _in_time(span: Span, time_spec: TimeSpec) -> Span:
     if span.unit is not None and time_spec.times_are_numbers:
         raise InputError(
             f"The log's times are plain numbers, so `--horizon {span.short}` takes no unit. Give it in the unit of "
-            f"those times, as in `--rows changes --horizon {span.number:g}`."
+            "those times, with `--rows changes`."
         )
     return span
 

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from statevalue._support import progress
-from statevalue._support.arrays import Columns, Flags, Floats, Ints, first_of_runs, places_within, ratio, sum_by
+from statevalue._support.arrays import Array, Columns, Flags, Floats, Ints, first_of_runs, places_within, ratio, sum_by
 from statevalue._support.graphs import can_reach
 from statevalue.counts.episodes import Sample
 from statevalue.counts.evidence import Evidence
@@ -62,11 +62,12 @@ class Origins(Columns):
     waited: Floats
     pays_first: Floats  # 0 if what the first move pays at once has been paid
     steps: Floats  # the horizon
+    delay: Floats  # the time after which it starts
 
     @classmethod
     def entering(cls, row: Ints, steps: float) -> Self:
         zeros = np.zeros(len(row))
-        return cls(row, zeros, zeros, zeros, zeros, zeros + 1, zeros + steps)
+        return cls(row, zeros, zeros, zeros, zeros, zeros + 1, zeros + steps, zeros)
 
 
 class _Variation(NamedTuple):
@@ -180,13 +181,22 @@ class Simulator:
         gaps = np.subtract(*np.where(is_finite, totals, 0.0)) * scale
         return float(gaps @ gaps / 2 / max(is_finite.sum(), 1))
 
+    def variance_of(self, origins: Origins, episodes: Floats, group: Array) -> float:
+        """That of the sum over so many episodes at each origin. Chance decides which one within a `group`."""
+        order = np.argsort(group, kind="stable")
+        group, through = group[order], np.cumsum(episodes[order])
+        first = np.searchsorted(through, (np.arange(_PAIRS) + 0.5) / _PAIRS * through[-1])
+        low, high = (np.append(0, through)[np.searchsorted(group, group[first], side)] for side in ("left", "right"))
+        second = np.searchsorted(through, np.random.default_rng(7).uniform(low, high))
+        return float(through[-1] * self.variance(origins.take(order[first]), origins.take(order[second])))
+
     def totals(self, origins: Origins, random: np.random.Generator, first_draws: Floats) -> tuple[Floats, int]:
         """Return each walk's total, and the number of steps that they took."""
         moves, terms = self._moves, self._terms
         has_time = bool(moves.high.any())
         totals = np.zeros(len(origins))
         walk, row, weight = np.arange(len(origins)), origins.row, np.ones(len(origins))
-        time_left = np.full(len(origins), np.inf if terms.time is None else terms.time)
+        time_left = (np.inf if terms.time is None else terms.time) - origins.delay
         draw, is_cut = _beyond(origins, first_draws)
         taken = 0
         for step in range(_LONGEST_WALK):

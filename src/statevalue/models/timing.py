@@ -203,8 +203,7 @@ class InTime:
         return self.criterion.discount == 1 and self.criterion.horizon is None
 
 
-def in_time(evidence: Evidence, criterion: Criterion) -> InTime:
-    time_spec: TimeSpec = evidence.time_spec
+def in_steps(criterion: Criterion, time_spec: TimeSpec) -> Criterion:
     criterion = criterion.under(time_spec)
     if criterion.spans:
         raise InputError(
@@ -212,6 +211,12 @@ def in_time(evidence: Evidence, criterion: Criterion) -> InTime:
             "`--method`, `--types`, actions, `attribute` and `credit`. Leave those out, or use a `--discount` with "
             "`--per` in place of the horizon."
         )
+    return criterion
+
+
+def in_time(evidence: Evidence, criterion: Criterion) -> InTime:
+    time_spec = evidence.time_spec
+    criterion = in_steps(criterion, time_spec)
     if time_spec.discounts_elapsed and not time_spec.pays_by_time and criterion.discount == 1 and criterion.horizon:
         raise InputError(
             f"`--horizon` counts steps, and `--per` only says what the discount applies to. For a horizon in time, use "

@@ -120,6 +120,12 @@ def draw_steps(ax: Axes | None, table: pl.DataFrame, title: str, most: int) -> A
     )
 
 
+def draw_times(ax: Axes | None, table: pl.DataFrame, title: str, most: int) -> Axes:
+    shown = _largest(table, "time", most)
+    title = title.replace(", and its chance of ending there", "")
+    return _figures(ax, _names(shown["state"]), shown["time", "time_lower", "time_upper"], title, table.height)
+
+
 def draw_forecast(ax: Axes | None, table: pl.DataFrame, totals: pl.DataFrame, title: str, most: int, of: str) -> Axes:
     ax = ax or new_axes(13)
     states = table.filter(step=1)["state"]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import numpy as np
 import polars as pl
 
+from statevalue._support.deferred import Deferred
 from statevalue._support.forks import check_polars_works
 from statevalue._support.keywords import public
 from statevalue._support.labels import as_text, sort_order
@@ -15,6 +16,7 @@ from statevalue._support.summary import Summary
 from statevalue.errors import InputError, check_choice
 from statevalue.inference.intervals import Interval
 from statevalue.models.classes.heterogeneity import HiddenType
+from statevalue.output.curves import Curves, worked_out
 from statevalue.output.formatting import ENDED_LABEL
 from statevalue.output.result import ROWS_SHOWN, Keyed, Tabular
 
@@ -36,13 +38,21 @@ class Answer(Tabular):
 
     def __post_init__(self) -> None:
         self._drawn = self._table  # even if the table is given another shape
+        self.curves: Deferred[Curves] | None = None  # for changes of status
 
     @public
-    def plot(self, ax: "Axes | None" = None, *, most: int = 20) -> "Axes":
-        """Draw the `most` important rows, on new Matplotlib axes or on `ax`."""
+    def plot(self, ax: "Axes | None" = None, *, most: int = 20, of: Literal["table", "time"] | None = None) -> "Axes":
+        """Draw the `most` important rows, on new Matplotlib axes or on `ax`.
+
+        For changes of status, `visits` and `transitions` draw the fitted curves over the log's own, unless `of` is
+        "table".
+        """
         from statevalue.output import answer_pictures  # Matplotlib is slow to load
 
         check_polars_works()
+        check_choice("of", of or "table", ("table", "time"))
+        if of == "time" or (of is None and self.curves is not None):
+            return answer_pictures.draw_curves(ax, worked_out(self.curves), most)
         drawn: Axes = getattr(answer_pictures, self._picture)(ax, self._drawn, self.title, most)
         return drawn
 
@@ -101,13 +111,20 @@ class Forecast(Answer):
 
     total: Interval
     _totals: pl.DataFrame
+    _prediction: Deferred[Interval]
+
+    @property
+    def prediction(self) -> Interval:
+        """An interval for the total that will actually come. It adds chance, and the model's misses in backtests."""
+        check_polars_works()
+        return self._prediction()
 
     @property
     def totals(self) -> Tabular:
         return Tabular(self._totals, self.summary, f"{self.title}, over all states")
 
     @public
-    def plot(
+    def plot(  # type: ignore[override]
         self, ax: "Axes | None" = None, *, most: int = 8, of: Literal["episodes", "reward"] = "episodes"
     ) -> "Axes":
         """Draw the `most` common states' episodes or rewards, and their total, on new Matplotlib axes or on `ax`."""
@@ -191,3 +208,18 @@ class Visits(Answer, Keyed):
     _figure = "steps"
 
     total: Interval
+
+
+class TimeInStates(Visits):
+    """For changes of status: a table of `state,time,steps,ending,staying`, each with bounds.
+
+    `steps` counts the entries into a state, and `staying` is the chance of being there at the horizon or for ever.
+    `visits[state]` is its time, and `total` is the time until the end.
+    """
+
+    _picture = "draw_times"
+    _figure = "time"
+
+    def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
+        table, left_out = super().preview(rows)
+        return table.drop("steps_lower", "steps_upper", "staying_lower", "staying_upper"), left_out

@@ -7,7 +7,9 @@ import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Flags, Floats
+from statevalue._support.deferred import Deferred
 from statevalue._support.labels import as_text
+from statevalue.errors import InputError
 from statevalue.logs.states import States
 from statevalue.output.formatting import ENDED_LABEL
 
@@ -39,3 +41,9 @@ class Curves:
         return replace(
             self, title=title, names=self.names[kept], fitted=self.fitted[:, kept], logged=self.logged[:, kept]
         )
+
+
+def worked_out(curves: Deferred[Curves] | None) -> Curves:
+    if curves is None:
+        raise InputError("A picture over time needs changes of status, and the log's own new episodes.")
+    return curves()

@@ -22,7 +22,7 @@ from statevalue.markov.matrix import Status, TransitionMatrix
 from statevalue.models.classes.heterogeneity import HiddenType
 from statevalue.models.timing import InTime
 from statevalue.models.valuation import NewEpisode, Valuation
-from statevalue.output.curves import Curves
+from statevalue.output.curves import Curves, worked_out
 from statevalue.output.formatting import percent
 from statevalue.output.result import Result
 from statevalue.output.summaries import notes_for
@@ -150,9 +150,7 @@ class Estimate(Result):
         check_polars_works()
         check_choice("of", of or "values", ("values", "time"))
         if of == "time" or (of is None and self._is_of_changes and self.curves is not None):
-            if self.curves is None:
-                raise InputError("A picture over time needs changes of status, and where their episodes start.")
-            return draw_curves(ax, self.curves(), most)
+            return draw_curves(ax, worked_out(self.curves), most)
         if ax is None:
             ax = new_axes(min(len(self._codes), most))
         shown = self.at(self.horizons[-1]) if self.horizons else self

@@ -150,7 +150,10 @@ def spelled(column: pl.Series, table: pl.DataFrame, chances: Collection[str] = (
     if column.name in _SPELLING_OF_COLUMN and column.dtype.is_float():
         return _each_number(column, _SPELLING_OF_COLUMN[column.name])
     if column.name == "now" and "lever" in table.columns:
-        return [about(now, is_chance=lever != "pay") for now, lever in zip(column, table["lever"], strict=True)]
+        return [
+            about(now, is_chance=lever in ("chance", "ending"))
+            for now, lever in zip(column, table["lever"], strict=True)
+        ]
     if column.dtype.is_nested():
         return [printable(str(cell)) for cell in column.to_list()]
     if not column.dtype.is_numeric():

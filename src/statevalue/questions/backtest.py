@@ -1,8 +1,7 @@
 """`backtest`: how would `score` have done at earlier dates?
 
 The model is fitted to the rows that were known at each date. What it expected of the episodes that were open then is
-set beside what they brought in a window after it. An episode that was lost from sight in the window is left out, and
-those that were not stand for it (inverse probability of censoring weights).
+set beside what they brought in a window after it.
 
 The naive forecast gives each episode the mean that those in the same state brought in the window before.
 """
@@ -10,7 +9,7 @@ The naive forecast gives each episode the mean that those in the same state brou
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,19 +17,18 @@ import numpy as np
 import polars as pl
 
 from statevalue._support import progress
-from statevalue._support.arrays import Flags, Floats, Ints, places_within, ratio, sum_by
+from statevalue._support.arrays import Floats, Ints, ratio, sum_by
 from statevalue.counts.past import as_it_was
 from statevalue.errors import InputError, plural
 from statevalue.inference.intervals import Interval
 from statevalue.inference.prediction import Miss
-from statevalue.logs.steps import ENDED, Steps, ends_or_enters
 from statevalue.markov.criterion import Criterion
 from statevalue.models.durations.bands import ROUNDING
-from statevalue.models.timing import in_time
 from statevalue.output.answers import Backtest
 from statevalue.output.formatting import percent
 from statevalue.output.titles import extent_of, measured
 from statevalue.questions.calendar import Calendar
+from statevalue.questions.outcomes import Hindsight, Window
 from statevalue.questions.score import Scorer, in_words, predicted, scores_of
 
 _DATES = 3
@@ -39,14 +37,6 @@ _MOST_DATES = 100
 _LONGEST_WINDOW = 0.25
 # A judgement. A step takes at most this quantile of the gaps between rows.
 _LONG_GAP = 0.9
-
-
-class _Outcomes(NamedTuple):
-    """For each episode that was open at a date."""
-
-    state: Ints
-    actual: Floats
-    weight: Floats
 
 
 class Trial(NamedTuple):
@@ -64,15 +54,6 @@ class Trial(NamedTuple):
         return Miss(self.prediction.value, self.actual, self.variance)
 
 
-@dataclass(frozen=True)
-class Window:
-    """What is compared after each date: elapsed time for durations, and else steps."""
-
-    criterion: Criterion
-    length: float  # in that unit
-    room: float  # how much of the log it takes, in elapsed time
-
-
 class Backtester:
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
@@ -83,7 +64,7 @@ class Backtester:
             raise InputError("A backtest needs each row's episode and time. Name them with `--episode` and `--time`.")
         self._steps = sample.steps
         self.calendar = Calendar(evidence, sample.steps.time)
-        self._is_first = sample.walks(evidence.states).starts
+        self.hindsight = Hindsight(evidence)
 
     def usual_dates(self) -> tuple[list[float], Window]:
         span = self.calendar.span
@@ -100,9 +81,7 @@ class Backtester:
         if not criterion.spans or time_spec.length_of(criterion.spans[-1]) > most * (1 + ROUNDING):
             span = self.calendar.round_span(most)
             criterion = Criterion(1.0, spans=(span,), names=(span.short,))
-        length = time_spec.length_of(criterion.spans[-1])
-        if time_spec.tick and not time_spec.pays_by_time:
-            length *= criterion.spans[-1].longest_size / criterion.spans[-1].size
+        length = time_spec.horizon_of(criterion.spans[-1])
         return Window(criterion, length, length)
 
     def trial(self, time: float, window: Window, level: float | None) -> Trial:
@@ -110,7 +89,7 @@ class Backtester:
         if not self._scorer.has_durations:
             past = replace(past, time_spec=past.time_spec.in_steps())
         assert past.current is not None
-        outcomes = self._outcomes(past.current.ids.to_numpy(), time, window)
+        outcomes = self.hindsight.after(past.current.ids.to_numpy(), time, window)
         if not outcomes.weight.any():
             raise InputError(
                 f"No episode was open at {self.calendar.spelled(time)} and watched for the whole window after it. Name "
@@ -147,7 +126,7 @@ class Backtester:
     @cached_property
     def _long_gap(self) -> float:
         assert self._steps.time is not None
-        gaps = self._time_spec.between(self._steps.time[:-1], self._steps.time[1:])[~self._is_first[1:]]
+        gaps = self._time_spec.between(self._steps.time[:-1], self._steps.time[1:])[~self.hindsight.is_first[1:]]
         gaps = gaps[gaps > 0]
         return float(np.quantile(gaps, _LONG_GAP, method="higher")) if gaps.size else max(self.calendar.span, 1.0)
 
@@ -157,60 +136,10 @@ class Backtester:
             return np.full(len(state), np.nan)
         current = as_it_was(self._evidence, earlier).current
         assert current is not None
-        then = self._outcomes(current.ids.to_numpy(), earlier, window)
+        then = self.hindsight.after(current.ids.to_numpy(), earlier, window)
         size = len(self._evidence.states)
         total, count = sum_by(then.state, then.weight * then.actual, size), sum_by(then.state, then.weight, size)
         return ratio(total, count, float(ratio(total.sum(), count.sum(), np.nan)))[state]
-
-    def _outcomes(self, last: Ints, time: float, window: Window) -> _Outcomes:
-        """`last` is the place of each episode's last step at that time."""
-        walk = np.cumsum(self._is_first) - 1
-        final = np.append(np.flatnonzero(self._is_first)[1:], len(walk))[walk[last]] - 1
-        lengths = final - last + 1
-        ahead, episode = places_within(lengths), np.arange(len(last)).repeat(lengths)
-        place = last[episode] + ahead
-        paid, watched = (self._in_time if self._scorer.has_durations else self._in_steps)(place, ahead, time, window)
-        watched = watched[np.cumsum(lengths) - 1]
-        has_ended = ends_or_enters(self._steps.outcome[final], self._evidence.states.absorbing.is_terminal)
-        is_lost = ~has_ended & (watched < window.length * (1 - ROUNDING))
-        weight = _weights_for_losses(np.where(is_lost, watched, np.minimum(watched, window.length)), is_lost)
-        return _Outcomes(self._steps.state[last], sum_by(episode, paid, len(last)), weight)
-
-    def _in_time(self, place: Ints, ahead: Ints, time: float, window: Window) -> tuple[Floats, Floats]:
-        """Return what some steps paid in the window, and until when in it each was watched."""
-        steps, time_spec = self._steps.take(place), self._time_spec
-        assert steps.time is not None
-        assert steps.elapsed is not None
-        start = -time_spec.between(steps.time, time)
-        stop = start + np.maximum(np.nan_to_num(steps.elapsed) - time_spec.overhang * (steps.outcome < ENDED), 0)
-        end = window.length * (1 + ROUNDING)
-        if time_spec.pays_by_time:
-            rate = 1.0 if time_spec.reward_per is None else steps.reward * time_spec.rate_scale
-            return rate * (np.clip(stop, 0, window.length) - np.clip(start, 0, window.length)), stop
-        if time_spec.pays_on_arrival and not self._evidence.states.absorbing.has_goal:
-            return steps.reward * (stop <= end), stop
-        return steps.reward * (ahead > 0) * (start <= end), stop
-
-    def _in_steps(self, place: Ints, ahead: Ints, time: float, window: Window) -> tuple[Floats, Floats]:
-        steps = self._as_paid.take(place)
-        pays_late = self._time_spec.pays_on_arrival or (self._time_spec.pays_by_time and self._time_spec.has_elapsed)
-        if pays_late and not self._evidence.states.absorbing.has_goal:
-            return steps.reward * (ahead < window.length), ahead.astype(np.float64)
-        return steps.reward * (ahead > 0) * (ahead <= window.length), ahead.astype(np.float64)
-
-    @cached_property
-    def _as_paid(self) -> Steps:
-        timing = in_time(replace(self._evidence, time_spec=self._time_spec.in_steps()), Criterion(1.0)).timing
-        return timing.applied(self._steps, as_they_were=True)
-
-
-def _weights_for_losses(watched: Floats, is_lost: Flags) -> Floats:
-    """One over the Kaplan-Meier chance of staying in sight for so long, and 0 for the episodes that did not."""
-    order = np.lexsort((is_lost, watched))
-    staying = np.cumprod(1 - is_lost[order] / np.arange(len(order), 0, -1))
-    weight = np.zeros(len(order))
-    weight[order] = ratio(~is_lost[order] * 1.0, staying)
-    return weight
 
 
 def record_of(scorer: Scorer) -> list[Miss]:

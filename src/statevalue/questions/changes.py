@@ -11,12 +11,14 @@ import numpy as np
 
 from statevalue._support.arrays import Flags, Floats, Ints, sum_by
 from statevalue.counts.transitions import keys_of
-from statevalue.errors import InputError, quoted
+from statevalue.errors import InputError, for_terminal, quoted
+from statevalue.logs.schema.absorbing import Absorbing
 from statevalue.logs.states import among
 from statevalue.markov.edges import Edges
 from statevalue.markov.matrix import TransitionMatrix
 from statevalue.models.edits import UNCHANGED, Changes, Edits
 from statevalue.questions.inquiry import Inquiry
+from statevalue.questions.naming import Names
 
 NamedChanges: TypeAlias = Mapping[Any, Any] | Iterable[Sequence[Any]] | None
 
@@ -29,13 +31,14 @@ NO_EXPERIMENT = (
 _CHANGE = re.compile(r"([=+-]?)\s*((?:(?<==)-)?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*(%?)")
 _HOW = "Write -10% or +10% for a proportion, +0.02 or -0.02 to add, or 0.3 for a new figure."
 _ROUNDING = 1e-9
+_CHANGES_LISTED = 5
 
 
 @dataclass(frozen=True)
 class Change:
     """A parameter x becomes `times` · x + `plus`."""
 
-    parameter: str  # "chance", "ending" or "pay"
+    parameter: str  # "chance", "ending", "pay" or "wait"
     states: tuple[object, ...]  # for a chance, from and to
     spelled: str
     times: float
@@ -49,9 +52,11 @@ class Change:
         return self.spelled.endswith("%")
 
 
-def changes_of(chance: NamedChanges, ending: NamedChanges, pay: NamedChanges) -> list[Change]:
+def changes_of(
+    chance: NamedChanges, ending: NamedChanges, pay: NamedChanges, wait: NamedChanges = None
+) -> list[Change]:
     changes = []
-    for parameter, named, width in (("chance", chance, 3), ("ending", ending, 2), ("pay", pay, 2)):
+    for parameter, named, width in (("chance", chance, 3), ("ending", ending, 2), ("pay", pay, 2), ("wait", wait, 2)):
         for entry in _entries(named, width):
             if not isinstance(entry, list | tuple) or len(entry) != width:
                 example = '{("home", "cart"): "+10%"}' if width == 3 else '{"basic": "-10%"}'
@@ -131,20 +136,20 @@ def edits_of(inquiry: Inquiry, changes: list[Change]) -> tuple[Edits, Flags]:
         if targets is not None:
             is_named &= np.isin(edges.outcome, targets)
         if change.parameter == "pay":
-            _check_once(is_paid[is_named], change)
-            _check_is_not_zero((edges.chance * edges.reward)[is_named], change, "pays nothing", "+5")
+            check_once(is_paid[is_named], change)
+            check_is_not_zero((edges.chance * edges.reward)[is_named], change, "pays nothing", "+5")
             is_paid[is_named], pay.times[is_named], pay.plus[is_named] = True, change.times, change.plus
             continue
         if targets is None:
             is_named &= is_ending
-        _check_once(bundle[is_named] != UNCHANGED, change)
+        check_once(bundle[is_named] != UNCHANGED, change)
         in_rows, row = np.unique(edges.state[is_named], return_inverse=True)
         if len(in_rows) < len(sources) and not (change.is_a_proportion and len(in_rows)):
             raise InputError(
                 f"{change} leads to histories that the log never shows. Leave out `--history`, or change only moves "
                 "that were seen, by a proportion such as +10%."
             )
-        _check_is_not_zero(edges.chance[is_named], change, "has the chance 0", "+0.01")
+        check_is_not_zero(edges.chance[is_named], change, "has the chance 0", "+0.01")
         bundle[is_named] = len(owners) + row
         owners += [change] * len(in_rows)
     chances = Changes(np.array([each.times for each in owners]), np.array([each.plus for each in owners]))
@@ -167,17 +172,33 @@ def opened(matrix: TransitionMatrix, spelled_out: Flags) -> TransitionMatrix:
     return replace(matrix, successors=matrix.successors.with_marginal_in(spelled_out & (matrix.going_on > 0)))
 
 
-def _found(inquiry: Inquiry, change: Change) -> _Found:
-    names = inquiry.names
-    is_terminal = inquiry.matrix.is_terminal
-    if change.parameter == "pay" and inquiry.evidence.states.absorbing.has_goal:
+def changes_in_words(changes: list[Change]) -> str:
+    spelled = [for_terminal(str(change)).removeprefix("--") for change in changes[:_CHANGES_LISTED]]
+    if len(changes) > _CHANGES_LISTED:
+        spelled.append(f"and {len(changes) - _CHANGES_LISTED:,} more")
+    return "; ".join(spelled)
+
+
+def sources_of(change: Change, names: Names, absorbing: Absorbing) -> Ints:
+    """The states that a change names first."""
+    is_terminal = absorbing.is_terminal
+    if change.parameter == "pay" and absorbing.has_goal:
         raise InputError("With a goal, values are chances and nothing else pays. Use `--chance` or `--ending`.")
     if change.states[0] == EVERY_STATE and not among(names.labels, [EVERY_STATE]).any():
         sources = np.flatnonzero(~is_terminal | (change.parameter == "pay"))
     else:
         sources = names.all_of(change.states[0], change.parameter)
     if change.parameter != "pay" and is_terminal[sources].any():
-        raise InputError(f"{quoted(change.states[0])} ends the process, so it has no chances to change.")
+        lacking = "wait" if change.parameter == "wait" else "chances"
+        raise InputError(f"{quoted(change.states[0])} ends the process, so it has no {lacking} to change.")
+    return sources
+
+
+def _found(inquiry: Inquiry, change: Change) -> _Found:
+    names = inquiry.names
+    if change.parameter == "wait":
+        raise InputError("`--wait` changes how long a state lasts, which takes `--rows changes` and no `--types`.")
+    sources = sources_of(change, names, inquiry.evidence.states.absorbing)
     if change.parameter == "pay" and inquiry.pays_on_arrival:
         leading_there = np.flatnonzero(_leads_to(inquiry.matrix, sources))
         if not leading_there.size:
@@ -194,12 +215,12 @@ def _leads_to(matrix: TransitionMatrix, states: Ints) -> Flags:
     return np.asarray(matrix.successors.mean(is_named) * matrix.going_on > 0)
 
 
-def _check_once(is_changed_already: Flags, change: Change) -> None:
+def check_once(is_changed_already: Flags, change: Change) -> None:
     if is_changed_already.any():
         raise InputError(f"{change} changes what another change does too. Give each once.")
 
 
-def _check_is_not_zero(numbers: Floats, change: Change, is_zero: str, example: str) -> None:
+def check_is_not_zero(numbers: Floats, change: Change, is_zero: str, example: str) -> None:
     if change.is_a_proportion and not numbers.any():
         raise InputError(f"{change} would change nothing, as that {is_zero}. Add to it, as in {example}.")
 
@@ -214,16 +235,20 @@ def _check_are_chances(inquiry: Inquiry, edits: Edits, owners: list[Change]) -> 
             f"{owners[bundle]} takes a chance of {inquiry.names.quoted(edits.states[row[bundle]])} from "
             f"{old[bundle]:.4g} to {new[bundle]:.4g}, and a chance lies from 0 to 1. Make the change smaller."
         )
-    rows = len(edits.states)
-    total = sum_by(row, new, rows)
+    total = sum_by(edits.states[row], new, inquiry.size)
+    others = sum_by(edits.edges.state, edits.edges.chance * (edits.bundle == UNCHANGED), inquiry.size)
+    check_total(total, (others > 0) | (sum_by(edits.states, None, inquiry.size) == 0), inquiry.names)
+
+
+def check_total(total: Floats, has_others: Flags, names: Names) -> None:
+    """Take the sum of each state's changed chances, and whether it has any other outcome."""
     for state in np.flatnonzero(total > 1 + _ROUNDING)[:1]:
         raise InputError(
-            f"The changed chances of {inquiry.names.quoted(edits.states[state])} add up to {total[state]:.4g}, which "
-            "is more than 1. Make the changes smaller."
+            f"The changed chances of {names.quoted(state)} add up to {total[state]:.4g}, which is more than 1. Make "
+            "the changes smaller."
         )
-    others = sum_by(edits.row, edits.edges.chance * (edits.bundle == UNCHANGED), rows)
-    for state in np.flatnonzero((total < 1 - _ROUNDING) & (others == 0))[:1]:
+    for state in np.flatnonzero((total < 1 - _ROUNDING) & ~has_others)[:1]:
         raise InputError(
-            f"The changed chances of {inquiry.names.quoted(edits.states[state])} add up to {total[state]:.4g}, and it "
-            "has no other outcome to take the rest. Say where that goes, with `--chance` or `--ending`."
+            f"The changed chances of {names.quoted(state)} add up to {total[state]:.4g}, and it has no other outcome "
+            "to take the rest. Say where that goes, with `--chance` or `--ending`."
         )

@@ -12,10 +12,13 @@ from statevalue.counts.transitions import keys_of, parts_of
 from statevalue.errors import InputError, plural
 from statevalue.inference.intervals import CHANCE, LEVEL, Figures
 from statevalue.logs.steps import ENDED
+from statevalue.markov.criterion import Criterion
 from statevalue.markov.edges import IMPUTED, Edges
 from statevalue.markov.matrix import TransitionMatrix
 from statevalue.models.classes.heterogeneity import are_worth_fitting
+from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.models.tabular import Priors
+from statevalue.models.timing import in_steps
 from statevalue.output.answers import ChainTable
 from statevalue.questions.inquiry import Asked, Inquiry
 from statevalue.questions.naming import Names
@@ -25,10 +28,23 @@ STAND_IN = "(pooled)"
 _MOST_IMPUTED_ROWS = 100_000
 
 
-def transitions_of(evidence: Evidence, asked: Asked) -> ChainTable:
+def transitions_of(evidence: Evidence, criterion: Criterion, asked: Asked) -> ChainTable:
     """Tabulate the chain. Classes are shown only if asked for by number, since their table is not one chain."""
     if asked.start is not None:
         raise InputError("The chances of each move do not depend on where episodes start, so leave out `--start`.")
+    changes = evidence_of_durations(evidence, criterion, asked.types)
+    if changes is not None and (criterion.has_horizon or changes.time_spec.forecast_step):
+        criterion = criterion if criterion.has_horizon else Criterion(1.0, (1,))
+    if changes is not None and criterion.under(changes.time_spec).spans:
+        from statevalue.questions.elapsed.inquiry import DurationInquiry  # most runs never need them
+        from statevalue.questions.elapsed.occupancy import duration_transitions
+
+        return duration_transitions(DurationInquiry(changes, asked.level), criterion)
+    if in_steps(criterion, evidence.time_spec).horizon not in (None, 1):
+        raise InputError(
+            "`transitions` takes a `--horizon` in time, with `--rows changes`. For a number of steps, use `forecast` "
+            "with `--now STATE`."
+        )
     if asked.types in (1, "auto"):
         inquiry = Inquiry.by_steps(evidence, 1, replace(asked, types=1), Priors.SINGLE_STEPS)
     else:

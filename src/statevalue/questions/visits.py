@@ -19,9 +19,12 @@ from statevalue.counts.evidence import Evidence
 from statevalue.errors import plural
 from statevalue.inference.intervals import CHANCE, LEVEL, NOT_NEGATIVE, Figures
 from statevalue.inference.uncertain import Uncertain
+from statevalue.markov.criterion import Criterion
 from statevalue.markov.matrix import closed_sets_of
 from statevalue.models.chain import Chain
+from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.models.tabular import Priors
+from statevalue.models.timing import in_steps
 from statevalue.output.answers import Visits
 from statevalue.questions.inquiry import Asked, Inquiry
 
@@ -70,7 +73,14 @@ def _until_and_in_the_long_run(chain: Chain, closed_class: Ints) -> tuple[Uncert
     return before, entered * between_returns / in_its_class(between_returns)
 
 
-def visits_of(evidence: Evidence, horizon: int | None, asked: Asked) -> Visits:
+def visits_of(evidence: Evidence, criterion: Criterion, asked: Asked) -> Visits:
+    changes = evidence_of_durations(evidence, criterion, asked.types)
+    if changes is not None and (criterion.spans or changes.time_spec.horizon_is_time) and not evidence.time_spec.every:
+        from statevalue.questions.elapsed.inquiry import DurationInquiry  # most runs never need them
+        from statevalue.questions.elapsed.occupancy import duration_visits
+
+        return duration_visits(DurationInquiry(changes, asked.level, asked.start), criterion)
+    horizon = in_steps(criterion, evidence.time_spec).horizon
     has_goal = evidence.states.absorbing.has_goal
     priors = Priors.VALUES if has_goal or evidence.time_spec.measure else Priors.OUTCOMES
     inquiry = Inquiry.by_steps(evidence, horizon, asked, priors)

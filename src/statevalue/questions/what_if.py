@@ -10,7 +10,7 @@ import polars as pl
 import scipy.sparse as sp
 
 from statevalue.counts.evidence import Evidence
-from statevalue.errors import InputError, for_terminal
+from statevalue.errors import InputError
 from statevalue.inference.intervals import LEVEL, UNBOUNDED, Bounds, Figures, Limits
 from statevalue.inference.uncertain import REACH, Uncertain
 from statevalue.logs.steps import at_next_state, ends_or_enters
@@ -18,17 +18,25 @@ from statevalue.markov.criterion import Criterion
 from statevalue.markov.horizon import Solved
 from statevalue.markov.matrix import TransitionMatrix, with_classes_stopped
 from statevalue.models.chain import Chain
+from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.models.edits import UNCHANGED, Edits, Effects
 from statevalue.output.answers import WhatIf
-from statevalue.questions.changes import NO_EXPERIMENT, Change, edits_of, endings_in_words, opened
+from statevalue.questions.changes import NO_EXPERIMENT, Change, changes_in_words, edits_of, endings_in_words, opened
 from statevalue.questions.inquiry import Asked, Inquiry
 from statevalue.questions.sensitivities import sensitivities_of
 
-_CHANGES_LISTED = 5
-
 
 def what_if_of(evidence: Evidence, criterion: Criterion, changes: list[Change], asked: Asked) -> WhatIf:
-    inquiry = Inquiry(evidence, criterion.single("what-if"), asked)
+    criterion = criterion.single("what-if")
+    has_waits = any(change.parameter == "wait" for change in changes)
+    of_durations = evidence_of_durations(evidence, criterion, asked.types, is_needed=has_waits)
+    if of_durations is not None:
+        from statevalue.questions.elapsed.inquiry import DurationInquiry  # most runs never need them
+        from statevalue.questions.elapsed.what_if import Changing
+
+        changing = Changing(DurationInquiry(of_durations, asked.level, asked.start), criterion)
+        return changing.effects(changes) if changes else changing.sensitivities()
+    inquiry = Inquiry(evidence, criterion, asked)
     if not changes:
         return sensitivities_of(inquiry)
     return effects_of(inquiry, changes)
@@ -125,9 +133,6 @@ def _changed(inquiry: Inquiry, solved: Solved, edited: TransitionMatrix, edits: 
 
 
 def _changes_in_words(changes: list[Change], edits: Edits) -> str:
-    spelled = [for_terminal(str(change)).removeprefix("--") for change in changes[:_CHANGES_LISTED]]
     if len(changes) == 1 and len(edits.old_chances) == 1:
-        return f"{spelled[0]}, from {edits.old_chances[0]:.4g} to {edits.new_chances[0]:.4g}"
-    if len(changes) > _CHANGES_LISTED:
-        spelled.append(f"and {len(changes) - _CHANGES_LISTED:,} more")
-    return "; ".join(spelled)
+        return f"{changes_in_words(changes)}, from {edits.old_chances[0]:.4g} to {edits.new_chances[0]:.4g}"
+    return changes_in_words(changes)

@@ -68,6 +68,11 @@ class TimeSpec:
         """What times are shown in."""
         return self.per or (Span(1.0, None) if self.times_are_numbers else Span(1.0, "day"))
 
+    def horizon_of(self, span: Span, *, is_of_time: bool | None = None) -> float:
+        """On whole dates a month's wait has to fall within a month's horizon, unless time itself is added up."""
+        is_exact = not self.tick or (self.pays_by_time if is_of_time is None else is_of_time)
+        return self.length_of(span) * (1.0 if is_exact else span.longest_size / span.size)
+
     def length_of(self, span: Span) -> float:
         """In the unit of the steps' elapsed times."""
         return self._size_of(span) / self.unit

@@ -76,6 +76,10 @@ class Bands:
         """There is a spare band after each state's last."""
         return int(self.low.shape[1])
 
+    @property
+    def middle(self) -> Floats:
+        return (self.low + self.high) / 2
+
     def place(self, sojourns: Sojourns) -> Place:
         state, wait = sojourns.state, sojourns.wait
         before = np.cumsum(self.number) - self.number
@@ -123,4 +127,10 @@ def _starts_band(state: Ints, count: Floats, time: Floats) -> Ints:
     before -= np.maximum.accumulate(before * is_first)
     stands_alone = (share * _BANDS >= 1) | (time == 0)
     rank = np.floor(before * _BANDS + ROUNDING).astype(np.int64)
+    # Open stays are mostly among the slowest, so the last bands hold 1, 1, 2, 4 and so on.
+    through = np.cumsum(count)
+    later = sum_by(state, count, 0).cumsum()[state] - through
+    rank -= np.ceil(np.log2(np.clip(later + 1 - ROUNDING, 1, sum_by(state, count, 0)[state] / _BANDS + 1))).astype(
+        np.int64
+    )
     return np.asarray(is_first | first_of_runs(rank)[: len(rank)] | stands_alone | np.roll(stands_alone, 1))

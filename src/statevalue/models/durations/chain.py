@@ -10,7 +10,7 @@ With a horizon in time, v(j) is that of the time left, which makes this a renewa
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -35,6 +35,8 @@ class Terms(NamedTuple):
     time: float | None = None  # the horizon, in time
     moves: int | None = None  # or in moves
     tick: float = 0.0  # the least step between the log's times, if they are whole
+    # What becomes of the stays that seem stuck. By default they stay, unless that would pay without limit.
+    stuck: Literal["stay", "end"] | None = None
 
     @property
     def must_end(self) -> bool:
@@ -136,10 +138,9 @@ class DurationChain:
 
     @cached_property
     def visits(self) -> Floats:
-        """How often a new episode enters each row, undiscounted. A row that is never left for good has NaN."""
-        chain = self.under(Terms())
-        near = chain.near or chain
-        start = np.zeros(len(self.never)) if self.near is None else np.nan_to_num(near.visits)
+        """How often a new episode enters each row, until it is trapped. The terms have no discount or horizon."""
+        near = self.near or self
+        start = np.zeros(len(self.never)) if self.near is None else near.visits
         onward = self.layout.onward.T @ (self.chance * (start * ~near.is_trapped)[self.layout.row])
         visits = start + near._factors.solve(self.layout.of_new(self.starts) + onward - start, "T")
         return np.asarray(visits)
@@ -156,6 +157,11 @@ class DurationChain:
             return np.zeros(len(self.never), bool)
         can_end = self.layout.by_row(self.chance * (self.layout.outcome < 0)) + self.never > 0
         return ~can_reach(self._moves, can_end)
+
+    @cached_property
+    def is_reached(self) -> Flags:
+        """By a new episode."""
+        return can_reach(sp.csr_array((self.near or self)._moves.T), self.layout.of_new(self.starts) > 0)
 
     @cached_property
     def is_divergent(self) -> Flags:

@@ -14,17 +14,19 @@ MOST_STATES = 2_000  # each refit solves the whole chain
 _MOST_WAITS, _NEAR = 0.8, 0.15
 
 
-def evidence_of_durations(evidence: Evidence, criterion: Criterion, types: Types) -> Evidence | None:
+def evidence_of_durations(
+    evidence: Evidence, criterion: Criterion, types: Types, *, is_needed: bool = False
+) -> Evidence | None:
     """Return the log as changes of status, unless a chain of steps says the same or was asked for."""
     changes = evidence.as_changes or evidence
     time_spec = changes.time_spec
     if not time_spec.is_of_changes or types not in (1, "auto") or changes.transitions.elapsed is None:
         return None
-    is_needed = bool(criterion.spans) or (evidence.time_spec.horizon_is_time and criterion.has_horizon)
+    is_needed |= bool(criterion.spans) or (evidence.time_spec.horizon_is_time and criterion.has_horizon)
     if len(changes.states) > MOST_STATES:
         if is_needed and changes is evidence:
             raise InputError(
-                f"A `--horizon` in time takes at most {MOST_STATES:,} states, and there are {len(changes.states):,}. "
+                f"A model of durations takes at most {MOST_STATES:,} states, and there are {len(changes.states):,}. "
                 "Merge some, or make the rows periods with `--every`."
             )
         return None

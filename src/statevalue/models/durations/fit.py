@@ -23,7 +23,7 @@ Question: TypeAlias = Callable[[DurationChain], Sequence[Floats]]
 
 # A judgement. Fewer episodes cannot show how their own stays go together, so each stay then counts by itself.
 _FEWEST_EPISODES = 30
-_OTHER_TAILS = {Continuation.FAST: Estimator(1, Role.TAIL), Continuation.SLOW: Estimator(1, Role.TAIL)}
+_OTHER_TAILS = {Continuation.FAST: Estimator(1, Role.SCENARIO), Continuation.SLOW: Estimator(1, Role.SCENARIO)}
 
 
 class Answer(NamedTuple):
@@ -52,7 +52,7 @@ class DurationFit:
         """The question gives some arrays, each of which has its `limits`."""
         chain = self.chain(terms)
         found = [Uncertain(np.clip(each, *own) + 0.0) for each, own in zip(question(chain), limits, strict=True)]
-        has_tails = self.model.tails.beyond.any()
+        has_tails = self.model.tails.is_open.any()
         if not with_errors and not has_tails:
             return Answer(list(map(Figures, found, limits)), [each.value for each in found])
 

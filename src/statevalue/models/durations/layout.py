@@ -13,9 +13,9 @@ from statevalue.models.durations.ages import between_nodes
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A row is a state or, where age matters there or later, a state entered at one node of age. A slot is one band of one row.
+    """A row is a state or, where age matters there or later, a state that was entered at one node of age.
 
-    A move leaves a slot for an outcome, after a wait that is uniform in the slot's band.
+    A slot is one band of one row. A move leaves a slot for an outcome, after a wait that is uniform in the band.
     """
 
     absorbing: Absorbing

@@ -76,14 +76,8 @@ class DurationModel:
         self.layout = self._layout(entering, usual_age)
 
     def chain(
-        self,
-        terms: Terms,
-        continuation: Continuation = Continuation.LIKELIEST,
-        weights: Weights | None = None,
-        *,
-        lets_stay: bool = False,
+        self, terms: Terms, continuation: Continuation = Continuation.LIKELIEST, weights: Weights | None = None
     ) -> DurationChain:
-        """With `lets_stay`, stays that are stuck last for ever even where that pays without limit."""
         weights = weights or self.weights
         layout, width = self.layout, self.bands.width
         events, hazard, risk = self._hazards(weights.count)
@@ -94,10 +88,12 @@ class DurationModel:
             is_aged = self.ages.matters[layout.state]
             of_nodes = risk_by_age.transpose(0, 2, 1).reshape(-1, width)
             risk_of_rows[is_aged] = np.minimum(risk_of_rows[is_aged], of_nodes)
+        if continuation is Continuation.SLOW:
+            own_hazard *= ratio(risk, risk + self.tails.unseen[:, None])[layout.state].ravel()[self._seen_slot]
         lasting = survival(sum_by(self._seen_slot, own_hazard, len(layout.state) * width).reshape(-1, width))
-        left_over = lasting[:, -1] * (self.tails.beyond > 0)[layout.state]
+        left_over = lasting[:, -1] * self.tails.is_open[layout.state]
 
-        must_end = self.must_end(terms) and not lets_stay
+        must_end = self.must_end(terms)
         shares = self.tails.shares(continuation, must_end=must_end)
         likelihood = self._ways.of_cells @ events
         likelihood = ratio(likelihood, sum_by(self._ways.state, likelihood, self.size)[self._ways.state])
@@ -108,7 +104,7 @@ class DurationModel:
 
         beyond = np.maximum(self.tails.beyond, 1)[layout.state, None]
         risk_of_rows = np.hstack([np.maximum(risk_of_rows, 1), np.tile(beyond, TAIL_BANDS)])
-        each = ~layout.is_terminal / (risk_of_rows[:, 0] + 1)
+        each = ~layout.is_terminal / (risk[layout.state, 0] + 1)
         to_goal = weights.unseen_goals[layout.state] * each
         kept = 1 - weights.unseen_ends[layout.state] * each - to_goal
         entry, rate, arrival = self._rewards(weights)
@@ -127,8 +123,9 @@ class DurationModel:
         )
 
     def must_end(self, terms: Terms) -> bool:
-        """Whether a stay that lasted for ever would pay without limit. Even the stuck ones then have to move."""
-        return self.time_spec.pays_by_time and terms.rate == 0 and terms.time is None
+        """Whether even the stays that seem stuck have to move."""
+        pays_without_limit = self.time_spec.pays_by_time and terms.rate == 0 and terms.time is None
+        return pays_without_limit if terms.stuck is None else terms.stuck == "end"
 
     def _made_up(self, logged: Sojourns) -> list[Sojourns]:
         """A terminal state with no row still ends. A state with no way on is taken to have one stay still open."""
@@ -154,7 +151,7 @@ class DurationModel:
     def _ways_on(self) -> _Ways:
         """A tail goes where its state's slowest stays did or, if that has no way on, where any state's did."""
         cells, tails = self._cells, self.tails
-        is_slow = (cells.band >= tails.first_slow_band[cells.state]) & (tails.beyond > 0)[cells.state]
+        is_slow = (cells.band >= tails.first_slow_band[cells.state]) & tails.is_open[cells.state]
         slow = np.flatnonzero(is_slow & ~self.is_imputed[cells.state])
         keys, way = np.unique(packed(cells.state, cells.outcome - ENDED)[slow], return_inverse=True)
         of_cells = sp.csr_array((np.ones(len(slow)), (way, slow)), (len(keys), len(self._keys)))
@@ -185,7 +182,7 @@ class DurationModel:
         is_seen = self._keys[cell] == keys if len(self._keys) else np.zeros(len(keys), bool)
         stays = AgedStays(entry, aged.state, node, np.where(aged.is_finished & is_seen, cell, -1), place)
         hazard = self._hazards(self.sojourns.count)[1]
-        effects = AgeEffects.chosen(nodes, stays, self._cells, hazard, (self.size, self.bands.width))
+        effects = AgeEffects.chosen(nodes, stays, self._cells, hazard, self.bands.middle)
 
         below, above = between_nodes(nodes, aged.age)
         slot, slots = aged.state * len(nodes) + below, self.size * len(nodes)
@@ -209,7 +206,7 @@ class DurationModel:
         self._cell_of_move, row = in_each_row(cells.state)
         self._seen_slot = row * bands.width + cells.band[self._cell_of_move]
         way, row_of_way = in_each_row(ways.state)
-        stopped = in_each_row(np.flatnonzero(self.tails.beyond > 0))[1]
+        stopped = in_each_row(np.flatnonzero(self.tails.is_open))[1]
         self._way_of_move = np.append(way.repeat(TAIL_BANDS - 1), np.full(len(stopped), -1))
         width = bands.width + TAIL_BANDS
         slots = [

@@ -35,6 +35,9 @@ _FEWEST_STUCK = 5
 # Derived. Where so many should have finished, none does under 1 time in 1,000.
 _EVENTS_MISSED = 7.0
 _RULE_OF_THREE = 3.0
+# By simulation. Where slow stays are censored, the last to be at risk may have finished by luck. So the slow
+# continuation has one more that outlasts it, or a part of one if under this share of the slow ones are censored.
+_OFTEN_CENSORED = 0.1
 _SIDE = 0.05  # of the posterior, beyond each of the two outer continuations
 
 
@@ -66,7 +69,8 @@ class Tails:
 
     start: Floats  # the longest wait, finished or not
     beyond: Floats  # how many stays outlasted the last that finished
-    is_stuck: Flags
+    missed: Floats  # how many should have finished since then
+    unseen: Floats  # how many more stays outlast them all in the slow continuation
     first_slow_band: Ints
     _curves: dict[Continuation, _Curve]
 
@@ -97,15 +101,31 @@ class Tails:
         last = np.minimum(first[:, None] + np.arange((bands.number - first).max() + 1), width - 1)
         is_own = first[:, None] + np.arange(last.shape[1]) < width
         origin = np.where(first > 0, bands.high[states[:, 0], first - 1], 0.0)
-        times = (np.maximum(each[states, last] - origin[:, None], 0) for each in (middle(bands), censored_time))
+        times = (np.maximum(each[states, last] - origin[:, None], 0) for each in (bands.middle, censored_time))
         slowest = _Slowest(
             origin, events[states, last] * is_own, next(times), censored[states, last] * is_own, next(times)
         )
 
         finished = sojourns.take(is_finished & (sojourns.wait > 0))
         usual = float(ratio(finished.count @ finished.wait, finished.count.sum())) or start.max() or 1.0
-        is_stuck = (beyond >= _FEWEST_STUCK) & (_events_missed(slowest, bands, usual) >= _EVENTS_MISSED)
-        return cls(start, beyond, is_stuck, first, _curves(slowest, start, usual))
+        missed = _events_missed(slowest, bands, usual) * (beyond >= _FEWEST_STUCK)
+        is_slow = ~is_finished & (sojourns.wait > bands.low[states[:, 0], first][sojourns.state])
+        still_open = sum_by(sojourns.state, sojourns.count * is_slow, size)
+        unseen = np.minimum(ratio(still_open, still_open + slowest.events.sum(axis=1)) / _OFTEN_CENSORED, 1)
+        return cls(start, beyond, missed, unseen, first, _curves(slowest, start, usual))
+
+    @property
+    def is_open(self) -> Flags:
+        """Whether the log may have stopped before the state's longest waits."""
+        return self.beyond + self.unseen > 0
+
+    @property
+    def is_stuck(self) -> Flags:
+        return self.missed >= _EVENTS_MISSED
+
+    @property
+    def is_surely_stuck(self) -> Flags:
+        return self.missed >= 2 * _EVENTS_MISSED
 
     @property
     def edges(self) -> Floats:
@@ -132,10 +152,6 @@ class Tails:
             Continuation.SLOW: np.zeros(len(shares)),
         }
         return np.asarray(shares * moving[continuation][:, None])
-
-
-def middle(bands: Bands) -> Floats:
-    return (bands.low + bands.high) / 2
 
 
 def _events_missed(slowest: _Slowest, bands: Bands, usual: float) -> Floats:

@@ -12,6 +12,7 @@ from statevalue.logs.schema.time_spec import TimeSpec
 from statevalue.markov.criterion import Criterion
 from statevalue.markov.matrix import TransitionMatrix
 from statevalue.output.answers import Attribution, Forecast
+from statevalue.output.curves import Curves
 from statevalue.output.estimate import Estimate
 from statevalue.output.policies import ActionValues
 from statevalue.output.scores import Scores
@@ -31,7 +32,7 @@ class LogDescription(NamedTuple):
 
 
 class Slider(NamedTuple):
-    lever: str  # "chance", "ending" or "pay"
+    lever: str  # "chance", "ending", "pay" or "wait"
     states: list[str]  # for a chance, from and to
     now: float
     gains: dict[int, Interval]  # of a new episode, by the change in percent
@@ -50,6 +51,8 @@ class PageContent:
     started: Floats | None = None  # how many episodes did, in each of them
     checks: pl.DataFrame | None = None
     backtest: pl.DataFrame | None = None
+    backtests: pl.DataFrame | None = None  # by date, for durations
+    curves: Curves | None = None
     by_horizon: dict[int, Interval] = field(default_factory=dict)
     scores: Scores | None = None
     forecast: Forecast | None = None

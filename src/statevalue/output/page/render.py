@@ -15,6 +15,7 @@ from statevalue.output.page.findings import PageContent
 from statevalue.output.page.flows import Flows
 from statevalue.output.page.opening import default_title, opening_of
 from statevalue.output.page.wording import Wording, amount_of, capitalised, listed, named
+from statevalue.output.titles import extent_of
 
 _STATES_IN_TABLE = 200_000
 # By convention. A state with fewer visits is flagged as having little data.
@@ -95,12 +96,15 @@ def _about_states(findings: PageContent, table: pl.DataFrame, wording: Wording) 
 
 def _about_episodes(findings: PageContent, wording: Wording) -> dict[str, object]:
     estimate = findings.estimate
-    segments = total = checks = backtest = None
+    segments = total = prediction = checks = backtest = None
     if findings.segments is not None:
         segments = sections.ranking_of(sections.segments_table(findings.segments), wording, estimate.level, "segment")
     if findings.scores is not None:
         in_all = findings.scores.total
         total = wording.of_totals.figure(in_all.value, in_all.lower, in_all.upper)
+    if findings.scores is not None and findings.backtests is not None:
+        to_come = findings.scores.prediction
+        prediction = wording.of_totals.figure(to_come.value, to_come.lower, to_come.upper).interval
     if findings.checks is not None:
         checks = sections.check_rows(findings.checks, wording)
     if findings.backtest is not None:
@@ -110,6 +114,10 @@ def _about_episodes(findings: PageContent, wording: Wording) -> dict[str, object
         "total": total,
         "checks": checks,
         "backtest": backtest,
+        "backtests": None if findings.backtests is None else sections.backtest_rows(findings.backtests, wording),
+        "curve": findings.curves and sections.curves_of(findings.curves, wording),
+        "prediction": prediction,
+        "extent": extent_of(findings.setting.criterion.each()[0], findings.setting.time_spec, "in the next", "step"),
         "growth": sections.growth_of(findings.by_horizon, wording),
         "outlook": findings.forecast and sections.outlook_of(findings.forecast, wording),
         "types": sections.type_rows(estimate, wording),

@@ -1,13 +1,16 @@
 """Turns each finding into what its section of the page shows."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from statevalue._support.labels import as_text, name_of
 from statevalue.inference.intervals import Interval
 from statevalue.output.answers import Attribution, Forecast
+from statevalue.output.curves import Curves
 from statevalue.output.estimate import Estimate
 from statevalue.output.formatting import about, spelled
 from statevalue.output.page.charts import Dots, Lines, dots_of, lines_of
@@ -19,6 +22,7 @@ from statevalue.output.segments import Segments
 
 _DRAWN = 24
 _STANDOUTS_ADDED = 3  # on each side
+_POINTS = 61  # of a curve
 _EFFECTS_DRAWN = 10
 _QUESTION_OF_CHECK = {
     "markov": "Does the state say all that matters?",
@@ -124,6 +128,31 @@ def backtest_of(by_step: pl.DataFrame, wording: Wording) -> Lines | None:
     return lines_of(by_step["step"].to_list(), tables, wording)
 
 
+def curves_of(curves: Curves, wording: Wording) -> Lines | None:
+    """The chance of having ended in the commonest way, at whole times."""
+    last = int(curves.times[-1] * (1 + 1e-9))
+    if last < 2:
+        return None
+    times = np.unique(np.linspace(0, last, _POINTS).round().astype(int))
+    column = curves.fitted[-1].argmax()
+    is_seen = times <= curves.times[np.isfinite(curves.logged[:, column])].max(initial=0)
+    tables = {}
+    for name, chances in {"The model": curves.fitted, "The log itself": curves.logged}.items():
+        own = np.interp(times[is_seen], curves.times, np.nan_to_num(chances[:, column]))
+        tables[name] = pl.DataFrame({"value": own, "lower": np.nan, "upper": np.nan})
+    return lines_of(times[is_seen].tolist(), tables, wording.of_shares) if is_seen.sum() > 2 else None
+
+
+def backtest_rows(table: pl.DataFrame, wording: Wording) -> list[tuple[str, int, Spelled, str, str]]:
+    def spelled_total(total: float | None) -> str:
+        return "" if total is None else wording.of_totals.figure(total).value
+
+    return [
+        (date, episodes, wording.of_totals.figure(value, lower, upper), spelled_total(actual), spelled_total(naive))
+        for date, episodes, value, lower, upper, actual, _, naive, *_ in table.rows()
+    ]
+
+
 def removals_of(attribution: Attribution, wording: Wording) -> Dots:
     table = attribution.to_polars().sort("removal_effect", descending=True, maintain_order=True).head(_EFFECTS_DRAWN)
     table = table.select("lower", "upper", label=as_text(table["state"]), value="removal_effect")
@@ -183,8 +212,11 @@ def slider_view(slider: Slider, setting: LogDescription, worth: Interval, wordin
     if slider.lever == "chance" and names[0] == names[1]:
         name = f"The chance of staying in {names[0]}"
     if slider.lever == "pay":
-        amount = amount_of(setting)
-        name, of_lever = f"{capitalised(amount)} for each {wording.step} in {names[0]}", wording
+        each = wording.step if setting.time_spec.reward_per is None else setting.time_spec.reward_per.name
+        name, of_lever = f"{capitalised(amount_of(setting))} for each {each} in {names[0]}", wording
+    if slider.lever == "wait":
+        name = f"The mean wait in {names[0]}"
+        of_lever = replace(wording, is_chance=False, unit=setting.time_spec.shown_unit.counted())
 
     stops = []
     changes = sorted([*slider.gains, 0])

@@ -13,6 +13,7 @@ from statevalue.inference.intervals import LEVEL
 from statevalue.markov.criterion import Criterion
 from statevalue.markov.solved import SolverOptions
 from statevalue.models.classes.heterogeneity import Types
+from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.models.fit import Fitted
 from statevalue.models.timing import InTime
 from statevalue.output.estimate import Estimate
@@ -22,13 +23,17 @@ from statevalue.questions.check.bias import bias_between
 from statevalue.questions.check.calibration import calibration
 from statevalue.questions.check.checked_model import CheckedModel
 from statevalue.questions.check.checked_steps import sampled_from
+from statevalue.questions.check.durations import duration_findings
 from statevalue.questions.check.finding import Finding
 from statevalue.questions.check.markov import markov
 from statevalue.questions.check.remedies import Check, Help, Remedies, Remedy, best_of
 from statevalue.questions.check.stationary import stationary
 from statevalue.questions.check.untimed import as_plain_steps, step_discount
 from statevalue.questions.check.weighing import Margins, Weighed
+from statevalue.questions.elapsed.inquiry import DurationInquiry
+from statevalue.questions.elapsed.values import duration_values
 from statevalue.questions.holdout import workers_for
+from statevalue.questions.score import Scorer
 from statevalue.questions.values import likeliest_values
 
 _CHECKS: dict[str, Check] = {
@@ -36,6 +41,12 @@ _CHECKS: dict[str, Check] = {
     "stationary": stationary,
     "calibration": calibration,
     "backtest": backtest,
+}
+_ADVICE_ON_DURATIONS = {
+    "markov": "Try `--history 2`.",
+    "stationary": "For today's figures, use the later part of the log alone.",
+    "calibration": "Episodes may differ in a way that the state does not show. Try `--by` a column, or `--history 2`.",
+    "backtest": "The prediction of `score` allows for that, and `backtest` shows each date.",
 }
 _FIGURES = {"p_value": pl.Float64, "effect": pl.Float64, "margin": pl.Float64}
 _FOR_PROGRAMS = ("effect_on", "margin", "remedy")  # the sentence says the same
@@ -55,10 +66,12 @@ class _VerdictRow:
 class Checks(Tabular):
     """One row for each check. `checks["markov"]` is a verdict: "pass", "minor", "fail" or "too little data".
 
-    `backtest` has the mean reward that was predicted and earned in each step of the later part, or is None.
+    `backtest` has the mean reward that was predicted and earned in each step of the later part, or is None. For
+    changes of status, `by_date` has the table of the command `backtest` in its place.
     """
 
     backtest: pl.DataFrame | None = None
+    by_date: pl.DataFrame | None = None
 
     def __getitem__(self, name: str) -> str:
         return str(dict(self._table.select("check", "verdict").iter_rows())[name])
@@ -68,8 +81,33 @@ class Checks(Tabular):
 
 
 def checks_of(evidence: Evidence, criterion: Criterion, types: Types) -> Checks:
-    fitted = Fitted.of(evidence, criterion.single("check"), SolverOptions())
+    changes = evidence_of_durations(evidence, criterion.single("check"), types)
+    if changes is not None:
+        inquiry = DurationInquiry(changes, LEVEL)
+        return duration_checks(inquiry, criterion, duration_values(inquiry, criterion))
+    fitted = Fitted.of(evidence, criterion, SolverOptions())
     return checks_on(fitted.timed, likeliest_values(fitted, LEVEL, types), types)
+
+
+def duration_checks(inquiry: DurationInquiry, criterion: Criterion, estimate: Estimate) -> Checks:
+    findings, backtests = duration_findings(
+        inquiry, Scorer(inquiry.evidence, criterion.under(inquiry.time_spec), True, 1)
+    )
+    margins = Margins.of(estimate, has_cut_walks=True)
+    rows = {}
+    for name, finding in findings.items():
+        weighed = margins.weigh(finding.bias)
+        if finding.p_value is None:
+            rows[name] = _too_little(finding)
+        elif not finding.is_fault:
+            rows[name] = _with_effect("pass", finding, weighed, finding.sentence)
+        else:
+            sentence = f"{finding.sentence} {weighed.sentence}" + f" {_ADVICE_ON_DURATIONS[name]}" * weighed.matters
+            rows[name] = _with_effect("fail" if weighed.matters else "minor", finding, weighed, sentence)
+    facts = {"New episode": estimate.summary.facts["New episode"]} if estimate.has_several_episodes else {}
+    checks = _table(rows, inquiry.summary(facts), f"Checks of: {estimate.title}")
+    checks.by_date, checks.is_chance = backtests, estimate.is_chance
+    return checks
 
 
 def checks_on(timed: InTime, estimate: Estimate, types: Types) -> Checks:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
+from typing import Self
 
 import numpy as np
 
@@ -30,18 +32,20 @@ class DurationInquiry:
         self.time_spec = evidence.time_spec
         self.has_goal = evidence.states.absorbing.has_goal
         self.level = level
+        self._has_given_starts = start is not None
         self.names = Names(evidence)
         self.fit = DurationFit(evidence, None if start is None else self.names.numbers(start, "start"))
         self.model, self.layout = self.fit.model, self.fit.layout
 
-    def terms(self, criterion: Criterion) -> Terms:
+    def without_intervals(self) -> Self:
+        plain = copy(self)
+        plain.level = None
+        return plain
+
+    def terms(self, criterion: Criterion, *, is_of_time: bool | None = None) -> Terms:
+        """`is_of_time` says whether time is added up. By default it is if the rewards are rates."""
         time_spec = self.time_spec
-        time = None
-        if criterion.spans:
-            span = criterion.spans[-1]
-            time = time_spec.length_of(span)
-            if time_spec.tick and not time_spec.pays_by_time:  # or a month's wait may miss a month's horizon
-                time *= span.longest_size / span.size
+        time = time_spec.horizon_of(criterion.spans[-1], is_of_time=is_of_time) if criterion.spans else None
         terms = Terms(time=time, moves=criterion.horizon, tick=time_spec.tick)
         if time_spec.per is None:
             return terms._replace(discount=criterion.discount)
@@ -64,6 +68,11 @@ class DurationInquiry:
     def has_starts(self) -> bool:
         return bool(self.model.weights.starts.any())
 
+    @property
+    def has_curves(self) -> bool:
+        sample = self.evidence.sample
+        return not self._has_given_starts and sample is not None and bool((sample.first_states >= 0).any())
+
     def check_has_starts(self) -> None:
         if not self.has_starts:
             raise InputError("The log does not show where a new episode starts. Say so with `--start STATE`.")
@@ -83,8 +92,8 @@ class DurationInquiry:
         if is_stuck.any():
             summary.notes.append(
                 f"In {self._listed(is_stuck)}, {plural(self.model.tails.beyond[is_stuck].sum(), 'stay')} have lasted "
-                "longer than any that ended. The log shows no sign that such stays ever end. If the state is an ending, "
-                "name it with `--terminal`."
+                "longer than any that ended. The log shows no sign that such stays ever end. If the state is an "
+                "ending, name it with `--terminal`."
             )
         return summary
 
@@ -92,15 +101,14 @@ class DurationInquiry:
         """Say how much of a total lies beyond the longest waits, and refuse one that is mostly a guess."""
         whole, seen = total.item(), if_stopped.item()
         share = abs(whole - seen) / max(abs(whole), abs(seen), 1e-300)
-        tails = self.model.tails
-        if share > _MOSTLY_GUESSED and self.model.must_end(terms) and tails.is_stuck.any():
-            longest = self.spelled(float(tails.start[tails.is_stuck].max()))
+        is_stuck = self.model.tails.is_surely_stuck
+        if share > _MOSTLY_GUESSED and self.model.must_end(terms) and is_stuck.any():
+            longest = self.spelled(float(self.model.tails.start[is_stuck].max()))
             example = "90" if self.time_spec.times_are_numbers else "90d"
             raise InputError(
-                f"In {self._listed(tails.is_stuck)}, stays have lasted up to {longest} with no sign of ending, so "
-                "the log cannot say how long they last in all. Count up to a horizon, as in "
-                f"`--rows changes --horizon {example}`. Or, if the state is an ending, name it "
-                "with `--terminal`."
+                f"In {self._listed(is_stuck)}, stays have lasted up to {longest} with no sign of ending, so the log "
+                "cannot say how long they last in all. Count only up to a horizon, with `--rows changes` and such as "
+                f"`--horizon {example}`. Or, if the state is an ending, name it with `--terminal`."
             )
         if share > _WORTH_SAYING:
             summary.facts["Beyond the data"] = (

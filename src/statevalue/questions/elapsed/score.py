@@ -48,29 +48,29 @@ class DurationScoring:
 
         def variance() -> float:
             episode = some_episodes(has_value)
-            origins = self.origins(chain).take(mixture.indices[mixture.indptr[episode]])
+            origins = origins_of(waiting, chain).take(mixture.indices[mixture.indptr[episode]])
             simulator = Simulator.of_durations(chain, self.evidence)
             return float(has_value.sum() * simulator.variance(origins, origins, scale[episode]))
 
         columns = {}
         if quantiles:
-            may_stay = inquiry.model.chain(terms, lets_stay=True)
+            may_stay = inquiry.fit.chain(terms._replace(stuck="stay"))
             probes = np.arange(len(waiting.row))[:, None]
             simulator = Simulator.of_durations(may_stay, self.evidence)
-            found = simulator.quantiles(self.origins(may_stay), probes, np.ones(probes.shape), quantiles)
+            found = simulator.quantiles(origins_of(waiting, may_stay), probes, np.ones(probes.shape), quantiles)
             columns = columns_of(scale[:, None] * (mixture @ found), quantiles, values)
         total = of_all(of_mean, values, level)
         return Scored(values, lower, upper, total, limits, Deferred(variance), summary, columns, [])
 
-    def origins(self, chain: DurationChain) -> Origins:
-        """One for each probe."""
-        waiting = self._waiting
-        by_slot = chain.by_slot.reshape(len(chain.never), -1)
-        before = (np.cumsum(by_slot, axis=1) - by_slot).ravel()[waiting.first_slot]
-        steps = np.inf if chain.terms.moves is None else 1 + waiting.steps_after(chain, chain.terms.moves)
-        zeros = np.zeros(len(before))
-        cut = chain.by_slot[waiting.first_slot]
-        return Origins(waiting.row, before, cut, waiting.share_of_first, waiting.wait, zeros, zeros + steps)
+
+def origins_of(waiting: Waiting, chain: DurationChain) -> Origins:
+    """One for each probe."""
+    by_slot = chain.by_slot.reshape(len(chain.never), -1)
+    before = (np.cumsum(by_slot, axis=1) - by_slot).ravel()[waiting.first_slot]
+    steps = np.inf if chain.terms.moves is None else 1 + waiting.steps_after(chain, chain.terms.moves)
+    zeros = np.zeros(len(before))
+    cut = chain.by_slot[waiting.first_slot]
+    return Origins(waiting.row, before, cut, waiting.share_of_first, waiting.wait, zeros, zeros + steps, zeros)
 
 
 def extra_rate(inquiry: DurationInquiry, waiting: Waiting) -> Floats:

@@ -16,6 +16,7 @@ from statevalue.models.valuation import NewEpisode
 from statevalue.output.estimate import Estimate
 from statevalue.questions.elapsed.curves import curves_of
 from statevalue.questions.elapsed.inquiry import DurationInquiry
+from statevalue.questions.elapsed.misses import corrected, corrections
 from statevalue.questions.quantiles import columns_of
 from statevalue.questions.values import at_each_horizon
 
@@ -40,11 +41,18 @@ def _for_one_horizon(inquiry: DurationInquiry, criterion: Criterion, quantiles: 
             "a `--horizon` or a `--discount` below 1."
         )
     summary = inquiry.summary({})
+    of_model, correction = of_new.values, corrections(inquiry, criterion)
+    if correction is not None:
+        shift, stderr = correction
+        of_states, of_new = corrected(of_states, shift[:-1], stderr[:-1]), corrected(of_new, shift[-1:], stderr[-1:])
+        summary.notes.append(
+            "Where the log's own outcomes within the horizon clearly differ from the model, they decide."
+        )
     new_episode = None
     starts = evidence.starts()
     if starts is not None and inquiry.has_starts and np.isfinite(of_new.values).all():
         new_episode = NewEpisode(of_new, starts.count, starts.left_truncated)
-        inquiry.allow_for_tails(summary, terms, of_new.values, if_stopped[1])
+        inquiry.allow_for_tails(summary, terms, of_model, if_stopped[1])
     if is_divergent.any():
         summary.notes.append(f"No value for {plural(is_divergent.sum(), 'state')}. The column 'note' says why.")
     is_imputed = model.is_imputed & ~model.tails.is_stuck
@@ -63,7 +71,7 @@ def _for_one_horizon(inquiry: DurationInquiry, criterion: Criterion, quantiles: 
     )
     if quantiles:
         estimate.add_columns(columns_of(_quantiles(inquiry, terms, quantiles), quantiles, of_states.values))
-    if inquiry.has_starts and evidence.sample is not None:
+    if inquiry.has_curves:
         estimate.curves = Deferred(lambda: curves_of(inquiry, terms.time).of_endings())
     return estimate
 
@@ -74,5 +82,5 @@ def _quantiles(inquiry: DurationInquiry, terms: Terms, levels: Sequence[float]) 
     is_own = node < layout.rows_of_state[:, None]
     members = layout.first_row[:, None] + node * is_own
     origins = Origins.entering(np.arange(len(layout.state)), terms.moves or np.inf)
-    simulator = Simulator.of_durations(inquiry.model.chain(terms, lets_stay=True), inquiry.evidence)
+    simulator = Simulator.of_durations(inquiry.fit.chain(terms._replace(stuck="stay")), inquiry.evidence)
     return simulator.quantiles(origins, members, layout.entering[members] * is_own, levels)

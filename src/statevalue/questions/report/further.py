@@ -11,10 +11,11 @@ from statevalue.inference.intervals import Interval
 from statevalue.models.fit import Fitted
 from statevalue.output.estimate import Estimate
 from statevalue.output.page.findings import PageContent
+from statevalue.questions.ahead import Ahead
 from statevalue.questions.attribute import attribution_of
 from statevalue.questions.backtest import record_of
 from statevalue.questions.check.verdicts import checks_on
-from statevalue.questions.forecast import Ahead, forecast_of
+from statevalue.questions.forecast import forecast_of
 from statevalue.questions.inquiry import Asked, Inquiry
 from statevalue.questions.report.sliders import sliders_of
 from statevalue.questions.score import Scorer, scores_of

@@ -1,0 +1,36 @@
+"""The further questions that a page asks of a model of durations."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from statevalue.counts.evidence import Evidence
+from statevalue.errors import InputError
+from statevalue.markov.matrix import fit_matrix
+from statevalue.models.timing import Timing
+from statevalue.output.estimate import Estimate
+from statevalue.output.page.findings import PageContent
+from statevalue.questions.backtest import record_of
+from statevalue.questions.check.verdicts import duration_checks
+from statevalue.questions.elapsed.inquiry import DurationInquiry
+from statevalue.questions.inquiry import Asked
+from statevalue.questions.report.sliders import duration_sliders
+from statevalue.questions.score import Scorer, scores_of
+
+
+def add_durations(findings: PageContent, evidence: Evidence, whole: Estimate, asked: Asked) -> None:
+    """A question that is refused is left out."""
+    criterion = findings.setting.criterion.each()[0]
+    inquiry = DurationInquiry(evidence, asked.level)
+    absorbing = inquiry.evidence.states.absorbing
+    timing = Timing(inquiry.time_spec, inquiry.evidence.transitions, absorbing.is_terminal, 1.0)
+    findings.matrix = fit_matrix(timing.transitions(), absorbing, 0.0).with_classes_open()
+    findings.started = np.asarray(inquiry.model.weights.starts)
+    findings.curves = None if whole.curves is None else whole.curves()
+    checks = duration_checks(inquiry, criterion, findings.estimate)
+    findings.checks, findings.backtests = checks.to_polars(), checks.by_date
+    with suppress(InputError):
+        findings.scores = scores_of(Scorer(evidence, criterion, True, 1), asked.level, record_of)
+    if findings.estimate.has_several_episodes:
+        with suppress(InputError):
+            findings.sliders = duration_sliders(inquiry, criterion, findings.estimate.new_episode().value)
