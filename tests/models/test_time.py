@@ -177,8 +177,8 @@ def test_uneven_gaps_name_per():
     ("log", "options", "words"),
     [
         (PLANS, {"horizon": 0}, "whole number of steps"),
-        (PLANS, {"horizon": 1.5}, "whole number of steps"),
-        (PLANS, {"horizon": 10**6}, "at most 10,000"),
+        (PLANS, {"horizon": 1.5, "last_row": "ends"}, "whole number of steps"),
+        (PLANS, {"horizon": 10**6, "last_row": "ends"}, "at most 10,000"),
         (PLANS, {"discount": 3}, "write 3%"),
         (PLANS, {"horizon": 5, "per": 1, "last_row": "cut"}, "every"),
         (PLANS.drop("time"), {"discount": 0.9, "per": 1}, "goes by time"),
@@ -208,10 +208,10 @@ def test_the_best_action_depends_on_the_steps_left(cli, tmp_path):
 def test_the_other_questions_take_time_too(reading):
     model = statevalue.fit(IRREGULAR, terminal="gone", **reading)
     asked = {"discount": "10%", "horizon": 4}
-    values = model.values(**asked, types=1)
+    values = model.values(**asked, method="ml")
     credit = model.credit(**asked).to_polars()
     assert credit.filter(state="a")["state_value"].unique().to_list() == pytest.approx([values["a"]])
-    assert model.report(**asked, types=1).estimate.values == pytest.approx(values.values)
+    assert model.report(**asked, method="ml").estimate.values == pytest.approx(values.values)
 
 
 def test_a_sound_log_passes_the_checks_though_steps_are_waiting():
@@ -299,7 +299,7 @@ def test_the_error_of_the_time_left_is_no_less_than_its_spread_between_logs():
 @pytest.mark.parametrize(("spread", "is_told"), [(0.5, False), (1.5, True)])
 def test_a_log_that_is_too_short_for_its_slowest_steps_says_so(spread, is_told):
     model, _ = timed_logs.tickets(0, 2000, spread)
-    assert ("of the slowest steps" in " ".join(model.score(discount=1).summary.notes)) == is_told
+    assert ("Beyond the data" in model.score(discount=1).summary.facts) == is_told
 
 
 @pytest.mark.slow

@@ -65,7 +65,8 @@ def test_an_arm_is_worth_what_its_own_log_says(options):
     log = LOG.drop("reward") if "measure" in options else LOG
     options = READING | options | ({"last_row": None} if "as_of" in options else {})
     found = statevalue.estimate(log, policy=ALWAYS_B, **options)
-    expected = statevalue.estimate(log.filter(action="b").drop("action"), **options)
+    of_one_chain = {"method": "ml"} if "per" in options else {}  # a policy has no model of durations
+    expected = statevalue.estimate(log.filter(action="b").drop("action"), **options, **of_one_chain)
     for state in ALWAYS_B:
         assert found[state] == pytest.approx(expected[state], rel=1e-6)
         assert found.interval(state).stderr == pytest.approx(expected.interval(state).stderr, rel=0.02)

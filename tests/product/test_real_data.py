@@ -40,7 +40,9 @@ def test_default_chances_from_raw_ratings(cli, data):
     columns = ["--episode", "CustomerId", "--time", "Date", "--state", "Rating"]
     reading = ["--goal", "D", "--terminal", "NR", "--after-end", "ignore", "--every", "year", "--as-of", "2005-12-31"]
     horizons = ["--horizon", 1, "--horizon", 3, "--horizon", 5]
-    table = cli("estimate", data / "credit_ratings" / "ratings.csv", *columns, *reading, *horizons).table
+    table = cli(
+        "estimate", data / "credit_ratings" / "ratings.csv", *columns, *reading, *horizons, "--method", "ml"
+    ).table
     answers = pl.read_csv(data / "credit_ratings" / "expected.csv").join(table, on=["state", "horizon"], how="left")
     assert answers["value_right"].to_list() == pytest.approx(answers["value"].to_list(), abs=1e-8, rel=0)
 

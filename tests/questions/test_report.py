@@ -293,7 +293,7 @@ def test_checks_of_chances_speak_of_points_and_leave_the_goal_out_of_what_is_typ
 
 def test_checks_call_steps_by_their_period():
     columns = {"episode": "Borrower", "time": "Rated on", "state": "Rating"}
-    asked = {"goal": "D", "every": "year", "as_of": "latest", "horizon": 5}
+    asked = {"goal": "D", "every": "year", "as_of": "latest", "horizon": 5, "method": "ml"}
     report = statevalue.report(EXAMPLES / "ratings.csv", **columns, **asked)
     assert re.search(r"Over \d+ years of the later part", text_of(report, "checks"))
 
@@ -336,7 +336,7 @@ def test_counts_remember_the_rows_that_were_dropped(tmp_path):
 
 def test_periods_give_no_time_left():
     columns = {"episode": "Ticket No.", "time": "Changed at", "state": "Status"}
-    asked = {"terminal": "Closed", "measure": "time", "every": "day", "as_of": "latest"}
+    asked = {"terminal": "Closed", "measure": "time", "every": "day", "as_of": "latest", "rows": "steps"}
     model = statevalue.fit(EXAMPLES / "tickets.csv", **columns, **asked)
     assert "still to come is" not in model.report(discount=1).html
     with pytest.raises(statevalue.InputError, match="cannot give the time that is left"):

@@ -106,11 +106,6 @@ def bessel_factors(steps: Floats) -> Floats:
     return np.where(steps > 1, ratio(steps, steps - 1), 1.0)
 
 
-def stderr_of_weighted_means(squares: Floats, weight: Floats, count: Floats, variance_of_any: Floats) -> Floats:
-    """√(Σw²(x − x̄)²) / Σw. A few numbers may all be alike, yet one more could be like any of a wider set."""
-    return np.fmax(ratio(np.sqrt(squares), weight), np.sqrt(variance_of_any) / (count + 1))
-
-
 @dataclass(frozen=True, eq=False)
 class BackupPriors:
     """What the priors add to each row's backup, in the influence's unit."""

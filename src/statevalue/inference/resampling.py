@@ -101,20 +101,17 @@ class Resampling:
         level: float | None = None,
         mix: RowMix | None = None,
         guesses: Guesses | None = None,
-        reweighted: Observed | None = None,
         is_given_survival: bool = False,
     ) -> ChainErrors:
         """Return errors whose priors suit this backup, and so the values that it is of.
 
         `rounding` is the numerical error of its next values, which must not be taken for spread. With a `level`, the
         intervals reach to the longest stays in spurious classes. The backup's own rows may be a `mix` of those that
-        were fitted, with some `guesses`, or a fit to the same steps `reweighted`.
+        were fitted, with some `guesses`.
         """
         progress.report("Error bars")
         rows = self._own_rows
         if backup.matrix is not self.matrix:
             matrix = backup.matrix if mix is None else self.matrix
-            rows = MatrixErrors(
-                self._replicates, reweighted or self.observed, matrix, mix, is_given_survival=is_given_survival
-            )
+            rows = MatrixErrors(self._replicates, self.observed, matrix, mix, is_given_survival=is_given_survival)
         return replace(rows.errors(backup, rounding, level, guesses), start_draws=self.start_draws)

@@ -12,7 +12,6 @@ import numpy as np
 
 from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, ratio, sum_by
 from statevalue.counts.transitions import BAND_BITS, Transitions, bands_of, start_of
-from statevalue.inference.priors import stderr_of_weighted_means
 from statevalue.logs.steps import SURVIVED, Steps
 
 Timed = TypeVar("Timed", Steps, Transitions)
@@ -71,15 +70,6 @@ class KaplanMeier:
         overdue = np.where(in_tail, steps.elapsed - self._tail_start[steps.state], 0.0)
         return Place(np.where(is_timed, cell, len(self._keys) - 1), is_move & is_timed, is_waiting & is_timed, overdue)
 
-    def km_weights_for(self, waiting: Steps) -> Floats:
-        """Like `km_weight`, where the moves stand for these steps alone."""
-        assert waiting.elapsed is not None
-        place = self.place(waiting)
-        waits = sum_by(self.first_ahead(place, waiting.elapsed)[place.is_waiting], None, len(self._keys))
-        passed_on = ratio(waits, self._mass_ahead)
-        share = self.weight * self._up_to_here(passed_on)
-        return ratio(share * self.by_state(self.moves), self.by_state(share * self.moves), 1.0)
-
     def reweighted(self, steps: Timed, km_weight: Floats) -> Timed:
         """Give each move the Kaplan-Meier weight of its cell."""
         place = self.place(steps)
@@ -94,18 +84,6 @@ class KaplanMeier:
         """Return, for each cell, the mean over the moves that took at least as long. `place` is that of the moves."""
         total = self.sum(place, np.where(place.is_move, moves.count * amounts, 0.0))
         return ratio(self.from_here_on(self.weight * total), self._mass_ahead, np.nan)
-
-    def stderr_ahead(self, moves: Transitions, place: Place, amounts: Floats) -> Floats:
-        """Return the standard error of `mean_ahead`."""
-        mean = self.mean_ahead(moves, place, amounts)
-        powers = [self.sum(place, np.where(place.is_move, moves.count * amounts**power, 0.0)) for power in range(3)]
-
-        def squared_distances(count: Floats, total: Floats, squares: Floats) -> Floats:
-            return np.maximum(squares - 2 * mean * total + mean**2 * count, 0)
-
-        spread = squared_distances(*(self.from_here_on(self.weight**2 * each) for each in powers))
-        of_any = ratio(squared_distances(*map(self.by_state, powers)), self.by_state(self.moves))
-        return stderr_of_weighted_means(spread, self._mass_ahead, self.from_here_on(self.moves), of_any)
 
     def sum(self, place: Place, amounts: Floats) -> Floats:
         return sum_by(place.cell, amounts, len(self._keys))

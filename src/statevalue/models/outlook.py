@@ -1,19 +1,14 @@
 """What is still to come after the last row of an episode that has not ended, and how sure that is."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from statevalue._support.arrays import Floats, ratio, sum_by
-from statevalue.counts.evidence import Evidence
-from statevalue.inference.matrix_errors import Observed
-from statevalue.inference.perturbations import Backup
 from statevalue.inference.uncertain import Uncertain
 from statevalue.logs.steps import CENSORED, SURVIVED, Steps
 from statevalue.markov.horizon import FiniteHorizon, Solved
-from statevalue.markov.matrix import TransitionMatrix, fit_matrix
+from statevalue.markov.matrix import TransitionMatrix
 from statevalue.markov.td_errors import td_errors_of
-from statevalue.models.chain import Chain, StateMap, Step
+from statevalue.models.chain import Chain, StateMap
 from statevalue.models.fit import Fitted
 from statevalue.models.tabular import last_step, replicates_to_solve
 
@@ -72,53 +67,9 @@ class Outlook:
         if not chain.errors.perturbations or chain.states.copies > 1:
             if kind == UNKNOWN:
                 return chain.backward(chain.values, counts_rewards=counts_rewards)
-            step = self.step_of_the_waiting(chain)
-            return (
-                step.backward(chain.values, counts_rewards=False) / step.going_on + counts_rewards * step.shown_reward
-            )
+            onward = chain.backward(chain.values, counts_rewards=False) / chain.going_on
+            return onward + counts_rewards * chain.shown_reward
         # These steps have priors of their own, as the values' say nothing of where a step goes if it does not end.
-        evidence, matrix = (
-            self.as_it_goes_on(chain.matrix) if kind == HAS_SURVIVED else (self._timed.evidence, chain.matrix)
-        )
         resampling = self._tabular.resampling(replicates_to_solve(chain.solved))
         settings = {"has_survived": kind == HAS_SURVIVED, "counts_rewards": counts_rewards}
-        return last_step(resampling, matrix, chain.discount, chain.values, reweighted=Observed.of(evidence), **settings)
-
-    def step_of_the_waiting(self, chain: Chain) -> Step:
-        """Steps that are waiting go the way of the slow moves that stand for them, in every latent class alike."""
-        if self._timed.timing.waiting is None:
-            return chain
-        evidence, matrix = self.as_it_goes_on(self._tabular.matrix)
-        if chain.states.copies > 1 or not chain.errors.perturbations:
-            return Step(TransitionMatrix.stacked([matrix] * chain.states.copies), chain.discount)
-        resampling = self._tabular.resampling(replicates_to_solve(chain.solved))
-        backup = Backup(matrix, chain.solved.next_values, chain.discount)
-        return Step(matrix, chain.discount, lambda: resampling.errors(backup, reweighted=Observed.of(evidence)))
-
-    def waits(self, next_values: Floats) -> tuple[Floats, Floats]:
-        """Return, for each episode, the part of its group's figure that has passed, and a least standard error.
-
-        One that has waited long has few moves to go by.
-        """
-        timing = self._timed.timing
-        if timing.waiting is None:
-            return np.zeros(len(self.kind)), np.zeros(len(self.kind))
-        rest = timing.ahead_of(self._steps, self._timed.step_discount * next_values, from_now=True)
-        return np.where(np.isnan(rest.reward), 0.0, rest.waited), np.nan_to_num(rest.stderr)
-
-    def as_it_goes_on(self, matrix: TransitionMatrix) -> tuple[Evidence, TransitionMatrix]:
-        """Return the evidence and its matrix, with each move weighted by the waiting steps that it stands for."""
-        evidence = self._timed.evidence
-        waiting = self._timed.timing.waiting
-        if waiting is None:
-            return evidence, matrix
-        retimed = self._timed.timing.applied
-        km_weight = waiting.km_weights_for(self._steps)
-
-        def reweighted(steps: Steps) -> Steps:
-            return waiting.reweighted(steps, km_weight)
-
-        transitions = waiting.reweighted(evidence.transitions, km_weight)
-        sample = evidence.sample and replace(evidence.sample, steps=reweighted(evidence.sample.steps))
-        evidence = replace(evidence, transitions=transitions, sample=sample, retimed=lambda s: reweighted(retimed(s)))
-        return evidence, fit_matrix(transitions, evidence.states.absorbing, float(matrix.must_end))
+        return last_step(resampling, chain.matrix, chain.discount, chain.values, **settings)

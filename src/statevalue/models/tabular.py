@@ -114,13 +114,12 @@ def last_step(
     *,
     has_survived: bool,
     counts_rewards: bool,
-    reweighted: Observed | None = None,
 ) -> Uncertain:
     """Return what follows, in each state, a step that the log does not show in full."""
     if has_survived:
         matrix = matrix.given_survival()
     backup = Backup(matrix, next_values.value, discount, counts_rewards)
-    errors = resampling.errors(backup, reweighted=reweighted, is_given_survival=has_survived)
+    errors = resampling.errors(backup, is_given_survival=has_survived)
     return Step(matrix, discount, lambda: errors).backward(next_values, counts_rewards=counts_rewards)
 
 
@@ -191,8 +190,6 @@ class ClusteredWalks:
                 which = np.flatnonzero((steps.outcome == outcome) & (is_shown == shows_reward))
                 if which.size:
                     settings = {"has_survived": outcome == SURVIVED, "counts_rewards": not shows_reward}
-                    rest = last_step(
-                        self.resampling, self.chain.matrix, self._discount, values, reweighted=None, **settings
-                    )
+                    rest = last_step(self.resampling, self.chain.matrix, self._discount, values, **settings)
                     total += summed(rest, which, steps.state)
         return total

@@ -29,8 +29,6 @@ class Rest(NamedTuple):
 
     onward: Floats  # the discounted value of the next state
     reward: Floats  # the discounted time until then if that is measured, and else what such moves paid on arrival
-    waited: Floats  # what was taken off that time
-    stderr: Floats  # from how few those moves are
 
     def unshown_reward(self, steps: Steps, otherwise: Floats) -> Floats:
         """Return `reward` for the steps that do not show their own."""
@@ -106,7 +104,7 @@ class Timing:
         if not time_spec.pays_by_time:
             return steps
         rate = self._rate_while_passing
-        pay = 1.0 if time_spec.reward_per is None else steps.reward * time_spec.rate_scale
+        pay = self._pay_for_time(steps)
         steps = replace(steps, reward=np.where(is_known, pay * _time_passed(took, rate), 0.0), has_reward=is_known)
         if isinstance(steps, Transitions):
             steps.spread = np.where(is_known, steps.count * pay**2 * took.variance * np.exp(-2 * rate * took.time), 0.0)
@@ -128,13 +126,11 @@ class Timing:
 
         mean_ahead = partial(self.waiting.mean_ahead, moves, of_moves)
 
-        is_of_time = self._time_spec.measure == "time"
+        is_of_time = self._time_spec.pays_by_time
         factor = _factor(took, rate)
         of_next = factor * at_next_state(values, moves.outcome)
         of_step = _time_passed(took, rate) if is_of_time else factor * moves.reward * moves.has_reward
         onward, paid = of_each(mean_ahead(of_next)), of_each(mean_ahead(of_step))
-        to_come = of_next + of_step * (is_of_time or self._time_spec.pays_on_arrival)
-        stderr = of_each(self.waiting.stderr_ahead(moves, of_moves, to_come))
         # Those means hold from where a step entered the tail, in which the time already taken says nothing more.
         before = _Took(waiting.elapsed - place.overdue, 0.0)
         so_far = _Took(np.array(self._time_spec.overhang) if from_now else waiting.elapsed, 0.0)
@@ -142,10 +138,13 @@ class Timing:
         if not is_of_time:
             shown = of_each(mean_ahead(moves.has_reward.astype(np.float64)))
             reward = rebased * ratio(paid, shown, np.nan)
-            return Rest(rebased * onward, reward, np.zeros(len(waiting)), rebased * stderr)
+            return Rest(rebased * onward, reward)
         waited = _time_passed(before, rate)
         time = _time_passed(so_far, rate) + rebased * np.maximum(paid - waited, 0)
-        return Rest(rebased * onward, time, waited, rebased * stderr)
+        return Rest(rebased * onward, time * self._pay_for_time(waiting))
+
+    def _pay_for_time(self, steps: Steps | Transitions) -> Floats | float:
+        return 1.0 if self._time_spec.reward_per is None else steps.reward * self._time_spec.rate_scale
 
     @property
     def _rate_while_passing(self) -> float:

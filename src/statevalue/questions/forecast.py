@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from statevalue._support import progress
-from statevalue._support.arrays import Floats, ratio
+from statevalue._support.arrays import Floats
 from statevalue._support.deferred import Deferred
 from statevalue._support.summary import Summary
 from statevalue.counts.evidence import Evidence
@@ -19,7 +19,7 @@ from statevalue.inference.prediction import prediction_of
 from statevalue.inference.uncertain import Uncertain
 from statevalue.logs.steps import Steps
 from statevalue.markov.criterion import Criterion
-from statevalue.models.chain import Chain, Step
+from statevalue.models.chain import Chain
 from statevalue.models.classes.posteriors import posteriors_of
 from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.models.outlook import ARRIVED, HAS_SURVIVED, KINDS, UNKNOWN, Outlook
@@ -51,8 +51,6 @@ class _FollowingSteps:
         self._ahead = ahead
         if ahead.new:
             inquiry.check_has_starts()
-        self._outlook: Outlook | None = None
-        self._time_left: Floats | None = None  # of a censored sojourn, by state, if time is what is added up
         self._class_odds: Sequence[Floats | None] = [None] * len(KINDS)
         self.pays_late = inquiry.pays_on_arrival  # a step's reward shows only once it is over
         self.open = np.zeros((len(KINDS), inquiry.size))
@@ -96,12 +94,9 @@ class _FollowingSteps:
 
     def _take_from_the_log(self, last: Steps) -> None:
         inquiry = self._inquiry
-        self._outlook = outlook = Outlook(inquiry.fitted, last)
+        outlook = Outlook(inquiry.fitted, last)
         self.pays_late = not outlook.shows_rewards and not inquiry.evidence.states.absorbing.has_goal
         self.open = outlook.counts()
-        if inquiry.timed.timing.waiting is not None and inquiry.evidence.time_spec.measure == "time":
-            left = outlook.expected(inquiry.matrix, np.zeros(inquiry.size))
-            self._time_left = ratio(outlook.counts(left), self.open)[HAS_SURVIVED]
         classes = inquiry.fit.classes
         if classes is not None and inquiry.types:
             chances = posteriors_of(classes.classes, classes.matrices, last).chances
@@ -113,16 +108,10 @@ class _FollowingSteps:
         arrived, survived, censored = (
             states.shares(self._class_odds[kind]) * states.lifted(self.open[kind]) for kind in KINDS
         )
-        waiting: Step = chain
-        if self._outlook is not None:
-            waiting = self._outlook.step_of_the_waiting(chain)
         new = self._ahead.new * chain.start if self._ahead.new else 0.0
         # A step that is known to have survived is conditioned on that, by dividing by its probability.
-        occupancy = arrived + waiting.forward(survived / waiting.going_on) + chain.forward(censored) + new
-        of_waiting = waiting.shown_reward
-        if self._time_left is not None:
-            of_waiting = of_waiting.with_value(chain.states.lifted(self._time_left))
-        paid_late = survived * of_waiting + censored * chain.reward
+        occupancy = arrived + chain.forward(survived / chain.going_on + censored) + new
+        paid_late = survived * chain.shown_reward + censored * chain.reward
         so_far = Uncertain.of(0.0)
         for step in range(self._ahead.steps):
             if step:
@@ -140,7 +129,7 @@ class _FollowingSteps:
 
 def forecast_of(evidence: Evidence, ahead: Ahead, asked: Asked) -> Forecast:
     changes = evidence_of_durations(evidence, Criterion(1.0, (ahead.steps,)), asked.types)
-    if changes is not None and changes.time_spec.horizon_is_time:
+    if changes is not None:
         from statevalue.questions.elapsed.forecast import FollowingInTime  # most runs never need it
 
         _check_can_be_made(changes, ahead, asked)
@@ -184,7 +173,7 @@ def _forecast(following: Following, ahead: Ahead, logged: Evidence) -> Forecast:
             return total
         limits = (0.0, ahead.followed(following.episodes)[-1]) if evidence.states.absorbing.has_goal else NOT_NEGATIVE
         record = record_of(
-            Scorer(logged, following.criterion, bool(following.criterion.spans), len(following.types) or 1)
+            Scorer(logged, following.criterion, not isinstance(following, _FollowingSteps), len(following.types) or 1)
         )
         return prediction_of(
             total, following.variance(), record, limits if evidence.transitions.reward.min() >= 0 else UNBOUNDED

@@ -75,7 +75,7 @@ class StepScoring:
                 yield chain.sums_of_rewards(chain.states.summed(expected * chain.states.shares(class_odds[kind])))
 
         by_kind = zip(kinds, fit.ask(typical), strict=True)
-        lower, upper, total = _intervals(values, outlook, by_kind, next_values, self._level or LEVEL)
+        lower, upper, total = _intervals(values, outlook, by_kind, self._level or LEVEL)
         summary.notes += notes_on_time(fitted.timed)
 
         walks = _Walks(chain, self.evidence, outlook, chances)
@@ -144,7 +144,7 @@ def _own_values(outlook: Outlook, classes: ClassChains, posteriors: EpisodePoste
 
 
 def _intervals(
-    values: Floats, outlook: Outlook, by_kind: Iterable[tuple[int, Figures]], next_values: Floats, level: float
+    values: Floats, outlook: Outlook, by_kind: Iterable[tuple[int, Figures]], level: float
 ) -> tuple[Floats, Floats, Interval]:
     """Return each episode's bounds, and the interval of the total.
 
@@ -157,13 +157,11 @@ def _intervals(
     for kind, figures in by_kind:
         members = np.flatnonzero(outlook.kind == kind)
         state, own = outlook.state[members], values[members]
-        spent, least_stderr = (each[members] for each in outlook.waits(next_values))
         typical = figures.values[state]
-        scale = _scale(own + spent, typical, figures.limits)
-        stderr, below, above = (each[state] for each in figures.bounds(level))
-        own_scale = np.maximum(scale, ratio(least_stderr, stderr))
-        lower[members] = np.clip(own + own_scale * (below - typical), *figures.limits)
-        upper[members] = np.clip(own + own_scale * (above - typical), *figures.limits)
+        scale = _scale(own, typical, figures.limits)
+        _, below, above = (each[state] for each in figures.bounds(level))
+        lower[members] = np.clip(own + scale * (below - typical), *figures.limits)
+        upper[members] = np.clip(own + scale * (above - typical), *figures.limits)
         weights = sum_by(state, np.where(np.isnan(own), 0.0, scale), figures.estimate.size)
         of_mean = figures.like(of_mean.estimate + figures.estimate.dot(weights / episodes))
     return lower, upper, of_all(of_mean, values, level)

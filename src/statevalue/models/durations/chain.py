@@ -80,9 +80,10 @@ class DurationChain:
     arrival: Floats  # what each move pays when it is made
     starts: Floats  # the share of new episodes in each state
     at_risk: Floats  # how many stays each slot's hazards rest on
-    # A refit gives each state so many more stays that end at once, and so many that go straight to the goal.
+    # A refit gives each state so many more stays that end at once, and so many that go straight to the best ending.
     unseen_ends: Floats
     unseen_goals: Floats
+    best_ending: float  # what that pays
     terms: Terms
     near: "DurationChain | None" = None  # one from which this differs so little that one Newton step solves it
     is_rough: bool = False

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from statevalue._support.arrays import Floats, sum_by
 from statevalue.counts.evidence import Evidence
+from statevalue.counts.transitions import Transitions
 from statevalue.errors import InputError
 from statevalue.logs.steps import ENDED
 from statevalue.markov.criterion import Criterion
@@ -39,15 +41,22 @@ def evidence_of_durations(
 
 
 def _are_steps(evidence: Evidence, length: float | None) -> bool:
-    """With no `length`, the median wait is taken. A stay that is overdue counts against it."""
+    """With no `length`, each state's median wait is taken. A stay that is overdue counts against it."""
     counted = evidence.transitions
     assert counted.elapsed is not None
     is_move = (counted.outcome >= 0) & np.isfinite(counted.elapsed) & (counted.count > 0)
     if not is_move.any():
         return True
-    wait, count = counted.elapsed[is_move], counted.count[is_move]
-    usual = length or np.quantile(wait, 0.5, weights=count, method="inverted_cdf")
+    usual = length or _median_waits(counted.take(is_move), len(evidence.states))[counted.state]
+    is_usual = is_move & (np.abs(counted.elapsed - usual) <= _NEAR * usual)
     is_overdue = (counted.outcome < ENDED) & (counted.elapsed - evidence.time_spec.overhang > (1 + _NEAR) * usual)
-    return bool(
-        count @ (np.abs(wait - usual) <= _NEAR * usual) >= _MOST_WAITS * (count.sum() + counted.count @ is_overdue)
-    )
+    return bool(counted.count @ is_usual >= _MOST_WAITS * (counted.count @ (is_move | is_overdue)))
+
+
+def _median_waits(moves: Transitions, size: int) -> Floats:
+    """A state that was never left has 0."""
+    assert moves.elapsed is not None
+    order = np.lexsort((moves.elapsed, moves.state))
+    count = sum_by(moves.state, moves.count, size)
+    middle = np.searchsorted(np.cumsum(moves.count[order]), np.cumsum(count) - count / 2)
+    return np.where(count > 0, moves.elapsed[order][np.minimum(middle, len(order) - 1)], 0.0)

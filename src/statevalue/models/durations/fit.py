@@ -31,6 +31,11 @@ class Answer(NamedTuple):
     if_stopped: Sequence[Floats]  # if every episode ended at the longest wait that was seen
 
 
+def added_if_slow(figures: Figures) -> Floats:
+    """What the slowest continuation that the intervals allow for adds to each figure."""
+    return figures.estimate.along(_OTHER_TAILS[Continuation.SLOW])[:, 0]
+
+
 class DurationFit:
     def __init__(self, evidence: Evidence, starts: Floats | None = None) -> None:
         """The evidence's states are in order of label. New episodes start as in the log, or else at `starts`."""
@@ -119,7 +124,7 @@ class DurationFit:
             if self._starts is None:
                 starts = self._refitted_starts(of_sample, signs(model.size))
             unseen = (np.sqrt(UNSEEN_EVENTS) * signs(model.size) for _ in range(2))
-            yield Weights(count, reward, of_sample, starts, next(unseen), next(unseen) * model.absorbing.has_goal)
+            yield Weights(count, reward, of_sample, starts, next(unseen), next(unseen))
 
     def _refitted_starts(self, of_sample: Floats, signs: Floats) -> Floats:
         sample, starts = self.evidence.sample, self.model.weights.starts

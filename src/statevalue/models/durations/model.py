@@ -11,7 +11,7 @@ from statevalue._support.graphs import can_reach
 from statevalue.counts.evidence import Evidence
 from statevalue.inference.constants import STEPS_TO_SHOW_REST
 from statevalue.logs.schema.absorbing import Absorbing
-from statevalue.logs.steps import CENSORED, ENDED
+from statevalue.logs.steps import CENSORED, ENDED, ends_or_enters
 from statevalue.models.durations.ages import AgedStays, AgeEffects, Cells, between_nodes, nodes_of
 from statevalue.models.durations.bands import Bands, at_risk, survival
 from statevalue.models.durations.chain import DurationChain, Terms
@@ -104,21 +104,26 @@ class DurationModel:
 
         beyond = np.maximum(self.tails.beyond, 1)[layout.state, None]
         risk_of_rows = np.hstack([np.maximum(risk_of_rows, 1), np.tile(beyond, TAIL_BANDS)])
-        each = ~layout.is_terminal / (risk[layout.state, 0] + 1)
-        to_goal = weights.unseen_goals[layout.state] * each
-        kept = 1 - weights.unseen_ends[layout.state] * each - to_goal
         entry, rate, arrival = self._rewards(weights)
+        of_endings = np.append(
+            entry[self.absorbing.is_terminal], arrival[ends_or_enters(layout.outcome, self.absorbing.is_terminal)]
+        )
+        best_ending = float(of_endings[np.abs(of_endings).argmax()]) if of_endings.size else 0.0
+        each = ~layout.is_terminal / (risk[layout.state, 0] + 1)
+        to_goal = weights.unseen_goals[layout.state] * each * bool(best_ending)
+        kept = 1 - weights.unseen_ends[layout.state] * each - to_goal
         return DurationChain(
             layout,
             chance * kept[layout.row],
             never * kept,
-            entry[layout.state] + to_goal,
+            entry[layout.state] + to_goal * best_ending,
             rate[layout.state],
             arrival,
             ratio(weights.starts, weights.starts.sum()),
             risk_of_rows.ravel(),
             weights.unseen_ends,
-            weights.unseen_goals,
+            weights.unseen_goals * bool(best_ending),
+            best_ending,
             terms,
         )
 

@@ -101,7 +101,7 @@ class Waiting:
         each = 1 / (chain.at_risk[self.first_slot] + 1)
         to_goal = chain.unseen_goals[state] * each
         kept = 1 - chain.unseen_ends[state] * each - to_goal
-        return Ahead(value * kept + to_goal, time)
+        return Ahead(value * kept + to_goal * chain.best_ending, time)
 
     def leaving(self, chain: DurationChain, grid: Grid, episodes: Floats) -> Floats:
         """For `DurationChain.flows`, with so many episodes at each probe."""
@@ -119,6 +119,13 @@ class Waiting:
         slopes = from_then_on(pairs.low, slope) - from_then_on(pairs.high, slope)
         levels = from_then_on(pairs.low, mass * is_point - slope * pairs.low)
         return np.asarray(grid.times[:, None] * slopes + levels + from_then_on(pairs.high, slope * pairs.high))
+
+    def first_moves(self, chain: DurationChain, episodes: Floats) -> tuple[Floats, Floats]:
+        """With so many episodes at each probe: how many make each move next, and how many stay in each row for ever."""
+        each = ratio(episodes, self.lasting(chain))
+        return chain.chance * (each @ self._still_ahead)[chain.layout.slot], chain.never * sum_by(
+            self.row, each, len(chain.never)
+        )
 
     @cached_property
     def first_slot(self) -> Ints:

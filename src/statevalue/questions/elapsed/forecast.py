@@ -1,7 +1,6 @@
 """`forecast` for changes of status: where will the open episodes be in each coming period, and what will they pay?"""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
@@ -28,8 +27,8 @@ MOST_PERIODS = 1_000  # each refit follows the episodes through all of them
 class FollowingInTime:
     def __init__(self, evidence: Evidence, ahead: Ahead, asked: Asked) -> None:
         time_spec = evidence.time_spec
-        self.period = time_spec.forecast_step or time_spec.per
-        if self.period is None:
+        self.period = (time_spec.forecast_step or time_spec.per) if time_spec.horizon_is_time else None
+        if self.period is None and time_spec.horizon_is_time:
             raise InputError("Say how long a step of the forecast is, as in `--every week`.")
         if ahead.steps > MOST_PERIODS:
             raise InputError(
@@ -39,8 +38,10 @@ class FollowingInTime:
         self._inquiry = inquiry = DurationInquiry(evidence, asked.level, asked.start)
         self.evidence, self.level = inquiry.evidence, inquiry.level
         self.types: list[HiddenType] = []
-        span = self.period.times(ahead.steps)
-        self.criterion = Criterion(1.0, spans=(span,), names=(span.short,))
+        self.criterion = Criterion(1.0, (ahead.steps,))
+        if self.period is not None:
+            span = self.period.times(ahead.steps)
+            self.criterion = Criterion(1.0, spans=(span,), names=(span.short,))
         self._terms = inquiry.terms(self.criterion)
         if ahead.new:
             inquiry.check_has_starts()
@@ -61,7 +62,7 @@ class FollowingInTime:
         return round(float(self._entering.sum() + self._at_probes.sum()), 6)
 
     def each_figures(self) -> Iterator[Figures]:
-        (episodes, rewards), _ = self._inquiry.ask(self._by_period, self._terms, [CHANCE, self._inquiry.limits])
+        (episodes, rewards), _ = self._inquiry.ask(self._figures, self._terms, [CHANCE, self._inquiry.limits])
         width = self._inquiry.model.size + 2
         for start in range(0, self._ahead.steps * width, width):
             yield episodes[start : start + width]
@@ -78,15 +79,46 @@ class FollowingInTime:
             origins = origins_of(self._waiting, chain)
             variance += simulator.variance_of(origins, self._at_probes, np.arange(len(origins)))
         if self._entering.any():
-            variance += simulator.variance_of(Origins.entering(rows, np.inf), self._entering, chain.layout.state)
+            variance += simulator.variance_of(
+                Origins.entering(rows, ahead.steps + 1), self._entering, chain.layout.state
+            )
         if ahead.new:
             starts = np.tile(ahead.new * chain.layout.of_new(chain.starts), ahead.steps)
-            delay = (np.arange(ahead.steps).repeat(len(rows)) + 0.5) / ahead.steps * (self._terms.time or 0)
-            origins = replace(Origins.entering(np.tile(rows, ahead.steps), np.inf), delay=delay)
-            variance += simulator.variance_of(origins, starts, delay)
+            step = np.arange(ahead.steps).repeat(len(rows))
+            origins = Origins.entering(np.tile(rows, ahead.steps), ahead.steps)
+            origins.steps, origins.delay = origins.steps - step, (step + 0.5) / ahead.steps * (self._terms.time or 0)
+            variance += simulator.variance_of(origins, starts, step)
         return variance
 
-    def _by_period(self, chain: DurationChain) -> list[Floats]:
+    def _figures(self, chain: DurationChain) -> list[Floats]:
+        layout = chain.layout
+        episodes, paid = self._by_move(chain) if self.period is None else self._by_period(chain)
+        going, in_all = episodes @ ~layout.is_terminal, paid.sum(axis=1)
+        episodes, rewards = (layout.by_state(each.T).T for each in (episodes, paid))
+        if layout.absorbing.has_goal:  # a refit's unseen arrivals count only in the total
+            rewards *= layout.absorbing.is_goal
+        figures = np.column_stack([episodes, going, 0 * going]), np.column_stack([rewards, in_all, np.cumsum(in_all)])
+        return [(each / self._ahead.followed(self.episodes)[:, None]).ravel() for each in figures]
+
+    def _by_move(self, chain: DurationChain) -> tuple[Floats, Floats]:
+        """Return the episodes and their rewards, by step and row. A stay's time shows in the step that ends it."""
+        layout = chain.layout
+        moves, stuck = chain.chance * self._entering[layout.row], chain.never * self._entering
+        for_time = chain.rate * chain.mean_wait * self._entering
+        if self._waiting is not None:
+            moves, stuck = self._waiting.first_moves(chain, self._at_probes)
+            rates = chain.rate[self._waiting.row] * self._at_probes + self._extra_rates
+            for_time += sum_by(self._waiting.row, rates * self._waiting.ahead(chain).time, len(stuck))
+        episodes, paid = np.zeros((2, self._ahead.steps, len(stuck)))
+        for step in range(self._ahead.steps):
+            entered = moves @ layout.onward + self._ahead.new * layout.of_new(chain.starts)
+            episodes[step] = entered + stuck
+            paid[step] = chain.entry * entered + layout.by_row(moves * chain.arrival) + for_time
+            moves, stuck = chain.chance * entered[layout.row], stuck + chain.never * entered
+            for_time = chain.rate * chain.mean_wait * entered
+        return episodes, paid
+
+    def _by_period(self, chain: DurationChain) -> tuple[Floats, Floats]:
         """New episodes come evenly through each period. A terminal state holds those that reached it in the period."""
         layout, steps = chain.layout, self._ahead.steps
         assert chain.terms.time is not None
@@ -108,16 +140,7 @@ class FollowingInTime:
             )
         ends = slice(None, None, (len(paid) - 1) // steps)
         paid[0] = entered[0] = 0  # what happens at once counts in the first period
-        episodes = present[ends][1:] + np.diff(entered[ends], axis=0) * layout.is_terminal
-        episodes, rewards = (layout.by_state(each.T).T for each in (episodes, np.diff(paid[ends], axis=0)))
-        in_all = rewards.sum(axis=1)
-        if layout.absorbing.has_goal:  # a refit's unseen arrivals count only in the total
-            rewards *= layout.absorbing.is_goal
-        figures = (
-            np.column_stack([episodes, present[ends][1:].sum(axis=1), 0 * in_all]),
-            np.column_stack([rewards, in_all, np.cumsum(in_all)]),
-        )
-        return [(each / self._ahead.followed(self.episodes)[:, None]).ravel() for each in figures]
+        return present[ends][1:] + np.diff(entered[ends], axis=0) * layout.is_terminal, np.diff(paid[ends], axis=0)
 
     def _extra_pay(self, chain: DurationChain, grid: Grid) -> Floats | float:
         """The rate at which the stays that are under way pay more than their states' means, by time and row."""

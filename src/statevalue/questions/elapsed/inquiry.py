@@ -11,18 +11,19 @@ from statevalue._support.arrays import Flags, Floats
 from statevalue._support.summary import Summary
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, plural
-from statevalue.inference.intervals import CHANCE, NOT_NEGATIVE, UNBOUNDED, Limits
+from statevalue.inference.intervals import CHANCE, NOT_NEGATIVE, UNBOUNDED, Figures, Limits
 from statevalue.markov.criterion import Criterion
 from statevalue.models.durations.chain import Terms
-from statevalue.models.durations.fit import Answer, DurationFit, Question
+from statevalue.models.durations.fit import Answer, DurationFit, Question, added_if_slow
 from statevalue.output.formatting import about, percent
 from statevalue.output.titles import title_for
 from statevalue.questions.naming import Names, Start
 
 # A judgement. Where stays seem never to end, a total time is refused if over this share of it lies beyond the data.
 _MOSTLY_GUESSED = 0.25
-# A judgement. The summary says what lies beyond the data if it is over this share of the answer.
-_WORTH_SAYING = 0.005
+# A judgement. The summary says what lies beyond the data if it is over this share of the answer, or if the slow
+# continuation would add so much.
+_WORTH_SAYING, _WORTH_SAYING_IF_SLOW = 0.005, 0.05
 _NAMED = 3
 
 
@@ -97,9 +98,9 @@ class DurationInquiry:
             )
         return summary
 
-    def allow_for_tails(self, summary: Summary, terms: Terms, total: Floats, if_stopped: Floats) -> None:
+    def allow_for_tails(self, summary: Summary, terms: Terms, total: Figures, if_stopped: Floats) -> None:
         """Say how much of a total lies beyond the longest waits, and refuse one that is mostly a guess."""
-        whole, seen = total.item(), if_stopped.item()
+        whole, seen = total.values.item(), if_stopped.item()
         share = abs(whole - seen) / max(abs(whole), abs(seen), 1e-300)
         is_stuck = self.model.tails.is_surely_stuck
         if share > _MOSTLY_GUESSED and self.model.must_end(terms) and is_stuck.any():
@@ -110,9 +111,9 @@ class DurationInquiry:
                 "cannot say how long they last in all. Count only up to a horizon, with `--rows changes` and such as "
                 f"`--horizon {example}`. Or, if the state is an ending, name it with `--terminal`."
             )
-        if share > _WORTH_SAYING:
+        if share > _WORTH_SAYING or abs(added_if_slow(total).item()) > _WORTH_SAYING_IF_SLOW * abs(whole):
             summary.facts["Beyond the data"] = (
-                f"{percent(share)} of the answer comes after the longest wait that each state has shown"
+                f"{percent(round(share, 6))} of the answer comes after the longest wait that each state has shown"
                 + ". Intervals allow for faster and slower endings there" * (self.level is not None)
             )
 

@@ -76,7 +76,7 @@ def duration_visits(inquiry: DurationInquiry, criterion: Criterion) -> TimeInSta
     if np.isnan(total.value):
         summary.notes.append("Some episodes never end, so some states have no total time. Give a `--horizon` for one.")
     else:
-        inquiry.allow_for_tails(summary, terms, time.values[size:] * time_spec.length_of(unit), if_stopped[1][size:])
+        inquiry.allow_for_tails(summary, terms, time[size:], if_stopped[1][size:] / time_spec.length_of(unit))
     within = extent_of(criterion, time_spec, ", within", "") or ""
     title = f"A new episode's {unit.counted()} in each state, and its chance of ending there{within}"
     result = TimeInStates(table, summary, title, inquiry.level, [], total)

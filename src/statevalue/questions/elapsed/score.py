@@ -44,7 +44,7 @@ class DurationScoring:
         _, *bounds = of_probes.bounds(level)
         lower, upper = (np.clip(values + scale * (mixture @ (each - of_probes.values)), *limits) for each in bounds)
         summary = inquiry.summary({})
-        inquiry.allow_for_tails(summary, terms, of_mean.values, if_stopped[1])
+        inquiry.allow_for_tails(summary, terms, of_mean, if_stopped[1])
 
         def variance() -> float:
             episode = some_episodes(has_value)

@@ -41,7 +41,7 @@ def _for_one_horizon(inquiry: DurationInquiry, criterion: Criterion, quantiles: 
             "a `--horizon` or a `--discount` below 1."
         )
     summary = inquiry.summary({})
-    of_model, correction = of_new.values, corrections(inquiry, criterion)
+    of_model, correction = of_new, corrections(inquiry, criterion)
     if correction is not None:
         shift, stderr = correction
         of_states, of_new = corrected(of_states, shift[:-1], stderr[:-1]), corrected(of_new, shift[-1:], stderr[-1:])
