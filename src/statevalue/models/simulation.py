@@ -27,11 +27,12 @@ from statevalue.models.durations.chain import DurationChain, Terms
 
 # For speed. Each origin gets as many walks as make so many steps in all, within these limits. With the most, a
 # quantile is within 0.7 points of its level 95 times in 100.
-_STEPS, _WALKS = 12_000_000, (400, 20_000)
+_STEPS, _WALKS = 8_000_000, (400, 20_000)
+_SAMPLED = (64, 20_000)  # walks from each row, which many origins share
 _PAIRS = 5_000  # of walks, which give a standard deviation to a few percent
-_MOST_STEPS = 2_000_000_000
+_MOST_STEPS = 1_000_000_000
 _LONGEST_WALK = 50_000
-_WALKS_AT_ONCE = 1 << 16
+_WALKS_AT_ONCE = 1 << 15
 _NOTHING_LEFT = 1e-4  # of the discount
 _AMOUNTS = 64  # stand for each move's rewards, and for the successors that a state takes from the others
 
@@ -87,6 +88,10 @@ class Simulator:
         through = np.cumsum(moves.chance)
         through -= np.append(0, through)[self._first_move[moves.row]]
         self._through = moves.row + through / sum_by(moves.row, moves.chance, size)[moves.row]
+        self._guides_in_a_row = 2 * len(moves) // size + 1
+        self._guide = np.searchsorted(
+            self._through, np.arange(size * self._guides_in_a_row) / self._guides_in_a_row + 1e-10, "right"
+        )
         keys, self._deviations = _variation_in(None if sample is None else sample.steps)
         place = np.searchsorted(keys, moves.key)
         self._variation = np.where(np.append(keys, -1)[place] == moves.key, place, -1)
@@ -137,6 +142,7 @@ class Simulator:
         edges = Edges.of(plain, counted, pays_on_arrival=evidence.time_spec.pays_on_arrival)
         if chain.states.copies > 1:
             edges = edges.repeated(chain.states.copies, size).under(matrix)
+        edges.chance += (edges.outcome == ENDED) & (sum_by(edges.state, edges.chance, 0) == 0)[edges.state]
         edges = _with_successors_drawn(edges.take(edges.chance > 0), matrix)
         edges = edges.take(np.lexsort((edges.outcome, edges.state)))
         zeros = np.zeros(len(edges))
@@ -159,7 +165,13 @@ class Simulator:
         """Each row of `members` is a mixture of origins, with its `weights`. Return a column for each level."""
         count = len(members)
         cumulative = np.cumsum(weights, axis=1) / weights.sum(axis=1, keepdims=True)
-        walks = self._walks_for(origins.take(members[np.arange(count), weights.argmax(axis=1)]))
+        steps = self._steps_of_a_walk(origins.take(members[np.arange(count), weights.argmax(axis=1)]))
+        later = None
+        if self._terms.time is None and self._terms.moves is None and count * steps * _WALKS[1] > _STEPS:
+            _check_can_be_done(len(self._rate) * steps * _SAMPLED[0])
+            later, steps = self._sample_of_totals(steps), 2
+        _check_can_be_done(count * steps * _WALKS[0])
+        walks = int(np.clip(_STEPS / (count * steps), *_WALKS))
         random = np.random.default_rng(3)
         found = []
         for start in range(0, count, max(_WALKS_AT_ONCE // walks, 1)):
@@ -168,7 +180,7 @@ class Simulator:
             evenly = (np.arange(walks) + 0.5) / walks  # which takes the noise out of the first move
             member = (random.permutation(evenly)[:, None] > cumulative[own, None, :-1]).sum(axis=2)
             chosen = np.take_along_axis(members[own], member, axis=1)
-            totals = self.totals(origins.take(chosen.ravel()), random, np.tile(evenly, len(chosen)))[0]
+            totals = self.totals(origins.take(chosen.ravel()), random, np.tile(evenly, len(chosen)), later)[0]
             found.append(np.quantile(totals.reshape(chosen.shape), levels, axis=1, method="inverted_cdf").T)
         quantiles = np.concatenate(found)
         return np.where(np.isfinite(quantiles), quantiles, np.nan)
@@ -190,8 +202,13 @@ class Simulator:
         second = np.searchsorted(through, np.random.default_rng(7).uniform(low, high))
         return float(through[-1] * self.variance(origins.take(order[first]), origins.take(order[second])))
 
-    def totals(self, origins: Origins, random: np.random.Generator, first_draws: Floats) -> tuple[Floats, int]:
-        """Return each walk's total, and the number of steps that they took."""
+    def totals(
+        self, origins: Origins, random: np.random.Generator, first_draws: Floats, later: Floats | None = None
+    ) -> tuple[Floats, int]:
+        """Return each walk's total, and the number of steps that they took.
+
+        With some totals from each row on, a walk takes one step and then one of those `later` totals.
+        """
         moves, terms = self._moves, self._terms
         has_time = bool(moves.high.any())
         totals = np.zeros(len(origins))
@@ -200,7 +217,7 @@ class Simulator:
         draw, is_cut = _beyond(origins, first_draws)
         taken = 0
         for step in range(_LONGEST_WALK):
-            move = np.minimum(np.searchsorted(self._through, row + draw, "right"), self._first_move[row + 1] - 1)
+            move = self._move_at(row, draw)
             deviation: Floats | float = 0.0
             if len(self._deviations) > 1:
                 deviation = self._deviations[self._variation[move], random.integers(_AMOUNTS, size=len(move))]
@@ -227,6 +244,9 @@ class Simulator:
             totals[walk] += paid
             taken += len(walk)
             row, weight = moves.target[move], weight * moves.factor[move]
+            if later is not None:
+                rest = later[row, random.integers(later.shape[1], size=len(row))]
+                return totals + weight * np.where(goes_on, rest, 0.0), taken
             totals[walk[self._is_endless[row]]] = np.inf
             goes_on &= self._may_pay[row] & ~self._is_endless[row] & (weight > _NOTHING_LEFT)
             if terms.moves is not None:
@@ -239,16 +259,35 @@ class Simulator:
         totals[walk] = np.inf
         return totals, taken
 
-    def _walks_for(self, origins: Origins) -> int:
+    def _move_at(self, row: Ints, draw: Floats) -> Ints:
+        """Chen and Asau's guide table finds most at once, which a search through all the moves would be slow to."""
+        point = row + draw * (1 - 1e-9)
+        move = self._guide.take((point * self._guides_in_a_row).astype(np.intp))
+        move += self._through.take(move) <= point
+        unsettled = np.flatnonzero(self._through.take(move) <= point)
+        move[unsettled] = np.searchsorted(self._through, point[unsettled], "right")
+        return np.asarray(move)
+
+    def _sample_of_totals(self, steps_of_a_walk: float) -> Floats:
+        """Some totals from entering each row, and last those from having ended."""
+        rows = np.arange(len(self._rate))
+        walks = int(np.clip(_STEPS / steps_of_a_walk / len(rows), *_SAMPLED))
+        random, origins = np.random.default_rng(8), Origins.entering(rows.repeat(walks), np.inf)
+        totals = [self.totals(each, random, random.random(len(each)))[0] for each in origins.in_slices(_WALKS_AT_ONCE)]
+        return np.concatenate([*totals, np.zeros(walks)]).reshape(-1, walks)
+
+    def _steps_of_a_walk(self, origins: Origins) -> float:
         random = np.random.default_rng(5)
         pilot = origins.take(random.integers(len(origins), size=_WALKS[0]))
-        steps = len(origins) * self.totals(pilot, random, random.random(len(pilot)))[1] / len(pilot)
-        if steps * _WALKS[0] > _MOST_STEPS:
-            raise InputError(
-                "`--quantile` follows many walks from each state, and these are too many or too long. Use a "
-                "`--horizon`, a smaller `--discount` or fewer states."
-            )
-        return int(np.clip(_STEPS / steps, *_WALKS))
+        return self.totals(pilot, random, random.random(len(pilot)))[1] / len(pilot)
+
+
+def _check_can_be_done(steps: float) -> None:
+    if steps > _MOST_STEPS:
+        raise InputError(
+            "`--quantile` follows many walks from each state, and these are too many or too long. Use a shorter "
+            "`--horizon`, a smaller `--discount` or fewer states."
+        )
 
 
 def some_episodes(which: Flags) -> Ints:

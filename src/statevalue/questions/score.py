@@ -42,6 +42,7 @@ class Scorer:
     has_durations: bool
     types: Types
     solving: SolverOptions = field(default_factory=SolverOptions)
+    is_rough: bool = False  # which is good enough for a record of misses
 
     @classmethod
     def of(cls, evidence: Evidence, criterion: Criterion, types: Types, solving: SolverOptions) -> "Scorer":
@@ -57,7 +58,7 @@ class Scorer:
         from statevalue.questions.elapsed.inquiry import DurationInquiry  # most runs never need them
         from statevalue.questions.elapsed.score import DurationScoring
 
-        return DurationScoring(DurationInquiry(self.evidence, level))
+        return DurationScoring(DurationInquiry(self.evidence, level, is_rough=self.is_rough))
 
 
 def scores_of(

@@ -17,16 +17,18 @@ import numpy as np
 from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, ratio, sum_by
 from statevalue.models.durations.bands import Place, at_risk
 
-# A judgement. Nodes go by so many quantiles of the ages, and as many again that weigh each by its wait.
-_QUANTILES = 16
+# For speed. Nodes go by some quantiles of the ages, and as many again that weigh each by its wait. There are as many as
+# make so many hazards, within these limits.
+_HAZARDS, _QUANTILES = 400_000, (3, 16)
 _BANDWIDTHS = (0.0, 0.7, 1.5, 3.0)  # in nodes
 _PRIOR_STAYS = (2.0, 8.0, 32.0, 128.0, 1e4)
 # A judgement. The age by then has so many bands, whose factors are shrunk toward 1 by so many events.
 _AGE_BANDS, _PRIOR_EVENTS = 48, 1.0
 _ROUNDS = 12  # of fitting each clock's factors in turn
-# By simulation. Age is used if it adds this much to the log-likelihood of stays that are left out.
+# By simulation. Age is used if it adds this much to the log-likelihood of stays that are left out, and the
+# logarithm of the number of states, each of which has its chance.
 _LEAST_GAIN = 5.0
-_MOST_HAZARDS = 4_000_000  # over all nodes; a larger model takes too long to fit again and again
+_MOST_HAZARDS = 1_500_000  # over all nodes; a larger model takes too long to fit again and again
 
 
 class Cells(NamedTuple):
@@ -51,13 +53,13 @@ class AgedStays(NamedTuple):
         return AgedStays(self.entry[which], self.state[which], self.node[which], self.cell[which], place)
 
 
-def nodes_of(age: Floats, wait: Floats) -> tuple[Floats, Ints]:
+def nodes_of(age: Floats, wait: Floats, cells: int) -> tuple[Floats, Ints]:
     """Return the nodes' ages, and each stay's node. The first is the age 0."""
     node = np.zeros(len(age), np.intp)
     older = np.flatnonzero(age > 0)
     if older.size:
         older = older[np.argsort(age[older])]
-        shares = np.arange(1, _QUANTILES) / _QUANTILES
+        shares = np.linspace(0, 1, np.clip(_HAZARDS // (2 * cells + 1), *_QUANTILES) + 1)[1:-1]
         time = np.cumsum(wait[older])
         places = np.append((shares * len(older)).astype(np.intp), np.searchsorted(time, shares * time[-1]))
         cuts = np.unique(age[older[np.append(0, places)]])
@@ -154,7 +156,9 @@ class AgeEffects:
             by_age = ((seen + _PRIOR_EVENTS) / (expected + _PRIOR_EVENTS))[age_band]
         rate = by_wait * by_age
         # A band that the sample never left, or that every stay left, keeps its hazard at any age.
-        growth = np.where((by_wait > 0) & (usual < 1 - 1e-9), ratio(np.minimum(rate / (1 + rate / 2), 1), usual), 1.0)
+        at_any_age = ratio(leaving.sum(axis=2), risk.sum(axis=2))[..., None]
+        growth = np.where(usual < 1 - 1e-9, ratio(np.minimum(rate / (1 + rate / 2), 1), at_any_age, 1.0), 1.0)
+        growth = np.minimum(growth, ratio(np.ones(1), usual, 1.0))
         state, band, _ = self._own_cells
         parameters = (seen / (seen + _PRIOR_EVENTS)).reshape(len(risk), -1).sum(axis=1)
         return hazard[:, None] * growth[state, band], parameters
@@ -189,7 +193,7 @@ class AgeEffects:
         count, guess, usual = counts[outcome, node], with_staying(guess, 1.0)[outcome, node], usual[outcome]
         own = np.minimum(count, 1)
 
-        gains, choices = [np.full(size, _LEAST_GAIN)], [(0.0, np.inf)]
+        gains, choices = [np.full(size, _LEAST_GAIN + np.log(size))], [(0.0, np.inf)]
         for bandwidth in _BANDWIDTHS:
             kernel = self._kernel(bandwidth)
             others, all_others = (counts @ kernel)[outcome, node] - own, (risk @ kernel)[slot, node] - own

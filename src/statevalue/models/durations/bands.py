@@ -16,8 +16,9 @@ from statevalue._support.arrays import Floats, Ints, first_of_runs, packed, rati
 from statevalue.counts.transitions import bands_of
 from statevalue.models.durations.sojourns import Sojourns
 
-# By simulation. About so many bands keep a chance within 0.005 of the ungrouped estimate.
-_BANDS = 40
+# By simulation. The most bands keep a chance within 0.005 of the ungrouped estimate. For speed, a log with very many
+# distinct moves has fewer, which make about so many pairs of a move and a band.
+_BANDS, _CELLS = (12, 40), 500_000
 ROUNDING = 1e-6  # waits that differ by less than this share are the same
 
 
@@ -39,8 +40,8 @@ class Bands:
     _is_counted: bool
 
     @classmethod
-    def of(cls, sojourns: Sojourns, size: int, *, is_counted: bool) -> Self:
-        """If the sojourns are counts, a single wait later goes into the band that its count did."""
+    def of(cls, sojourns: Sojourns, size: int, moves: int, *, is_counted: bool) -> Self:
+        """There are so many distinct `moves`. If the sojourns are counts, a wait later goes where its count did."""
         done = sojourns.take(sojourns.is_finished & (sojourns.count > 0))
         keys = _keys(done.state, done.wait, is_counted=is_counted)
         order = np.argsort(keys)
@@ -48,7 +49,7 @@ class Bands:
         is_new = first_of_runs(keys)[: len(keys)]
         length = np.cumsum(is_new) - 1  # numbers the distinct ones
         count, time = (sum_by(length, each, 0) for each in (done.count, done.count * done.wait))
-        starts_band = _starts_band(done.state[is_new], count, time)
+        starts_band = _starts_band(done.state[is_new], count, time, int(np.clip(_CELLS // (moves + 1), *_BANDS)))
         band = (np.cumsum(starts_band) - 1)[length]
         first = np.flatnonzero(is_new)[starts_band]
 
@@ -119,18 +120,18 @@ def _keys(state: Ints, wait: Floats, *, is_counted: bool) -> Ints:
     return packed(state, np.abs(wait).view(np.int64) + (1 << 31) >> 32)
 
 
-def _starts_band(state: Ints, count: Floats, time: Floats) -> Ints:
+def _starts_band(state: Ints, count: Floats, time: Floats, bands: int) -> Ints:
     """Take the distinct waits in order. Bands hold alike of stays and of time, so that the slow ones get many."""
     is_first = first_of_runs(state)[: len(state)]
     share = (ratio(count, sum_by(state, count, 0)[state]) + ratio(time, sum_by(state, time, 0)[state])) / 2
     before = np.cumsum(share) - share
     before -= np.maximum.accumulate(before * is_first)
-    stands_alone = (share * _BANDS >= 1) | (time == 0)
-    rank = np.floor(before * _BANDS + ROUNDING).astype(np.int64)
+    stands_alone = (share * bands >= 1) | (time == 0)
+    rank = np.floor(before * bands + ROUNDING).astype(np.int64)
     # Open stays are mostly among the slowest, so the last bands hold 1, 1, 2, 4 and so on.
     through = np.cumsum(count)
     later = sum_by(state, count, 0).cumsum()[state] - through
-    rank -= np.ceil(np.log2(np.clip(later + 1 - ROUNDING, 1, sum_by(state, count, 0)[state] / _BANDS + 1))).astype(
+    rank -= np.ceil(np.log2(np.clip(later + 1 - ROUNDING, 1, sum_by(state, count, 0)[state] / bands + 1))).astype(
         np.int64
     )
     return np.asarray(is_first | first_of_runs(rank)[: len(rank)] | stands_alone | np.roll(stands_alone, 1))

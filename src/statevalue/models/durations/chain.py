@@ -14,17 +14,17 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import SuperLU, splu
 from scipy.special import exprel
 
 from statevalue._support.arrays import Flags, Floats, Ints
 from statevalue._support.graphs import can_reach
+from statevalue.models.durations.blocks import BlockSolver
 from statevalue.models.durations.layout import Layout
 from statevalue.models.durations.renewal import Curves, Grid, Lags, Renewal
 
 # For speed. A grid has as many steps as make so many numbers, within these limits. Errors need only a rough one.
 _GRID_NUMBERS, _GRID_STEPS = 4_000_000, (48, 384)
-_ROUGH_NUMBERS, _ROUGH_STEPS = 60_000, (12, 24)
+_ROUGH_NUMBERS, _ROUGH_STEPS = 60_000, (16, 32)
 
 
 class Terms(NamedTuple):
@@ -117,7 +117,7 @@ class DurationChain:
             return self.values_within(self.terms.moves + self.layout.absorbing.has_goal)
         near = self.near or self
         start = np.zeros(len(self.never)) if self.near is None else np.nan_to_num(near.values)
-        values = start + near._factors.solve((self.backup(start) - start) * ~near.is_trapped)
+        values = start + near._backward.solve((self.backup(start) - start) * ~near.is_trapped)
         return np.where(near.is_divergent, np.nan, values)
 
     def values_within(self, steps: int) -> Floats:
@@ -143,7 +143,7 @@ class DurationChain:
         near = self.near or self
         start = np.zeros(len(self.never)) if self.near is None else near.visits
         onward = self.layout.onward.T @ (self.chance * (start * ~near.is_trapped)[self.layout.row])
-        visits = start + near._factors.solve(self.layout.of_new(self.starts) + onward - start, "T")
+        visits = start + near._forward.solve(self.layout.of_new(self.starts) + onward - start)
         return np.asarray(visits)
 
     @cached_property
@@ -187,7 +187,7 @@ class DurationChain:
         into_slots, arrival, given_back = self._on_leaving_parts(slots)
         out_of_slots = sp.csr_array(self._of_rows(slots, self._factor[slots]).T)
         forcing = (self.entry + np.outer(paid, self.rate * self.staying))[..., None]
-        renewal = Renewal(into_slots, out_of_slots, *self._bands_of(slots))
+        renewal = Renewal(into_slots, out_of_slots, *self._bands_of(slots), self.layout.level)
         return renewal.solve(grid, forcing, lambda step: (arrival - given_back * paid[step])[:, None])[0][..., 0]
 
     def on_leaving_over_time(self) -> tuple[Curves, Ints]:
@@ -219,7 +219,7 @@ class DurationChain:
         layout = self.layout
         slots = self._slots_within(grid.end) if leaving is None else np.flatnonzero(self.by_slot)
         into_rows = sp.csr_array(self._from_slots[slots].T)
-        renewal = Renewal(self._of_rows(slots, np.ones(len(slots))), into_rows, *self._bands_of(slots))
+        renewal = Renewal(self._of_rows(slots, np.ones(len(slots))), into_rows, *self._bands_of(slots), -layout.level)
         if leaving is not None:
             entering = entering + (into_rows @ leaving[:, slots].T).T[..., None]
         entered, curves = renewal.solve(grid, entering)
@@ -271,6 +271,13 @@ class DurationChain:
         return moves
 
     @cached_property
-    def _factors(self) -> SuperLU:
-        moves = sp.diags_array(~self.is_trapped * 1.0) @ self._moves
-        return splu(sp.csc_array(sp.eye_array(len(self.never)) - moves))
+    def _until_trapped(self) -> sp.csr_array:
+        return sp.csr_array(sp.diags_array(~self.is_trapped * 1.0) @ self._moves)
+
+    @cached_property
+    def _backward(self) -> BlockSolver:
+        return BlockSolver(self._until_trapped, self.layout.level)
+
+    @cached_property
+    def _forward(self) -> BlockSolver:
+        return BlockSolver(sp.csr_array(self._until_trapped.T), -self.layout.level)

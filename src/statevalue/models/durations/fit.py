@@ -37,8 +37,12 @@ def added_if_slow(figures: Figures) -> Floats:
 
 
 class DurationFit:
-    def __init__(self, evidence: Evidence, starts: Floats | None = None) -> None:
-        """The evidence's states are in order of label. New episodes start as in the log, or else at `starts`."""
+    def __init__(self, evidence: Evidence, starts: Floats | None = None, *, is_rough: bool = False) -> None:
+        """The evidence's states are in order of label. New episodes start as in the log, or else at `starts`.
+
+        A rough fit solves on a coarse grid, and leaves the other tails alone.
+        """
+        self._is_rough = is_rough
         self.evidence = evidence
         self.model = DurationModel(evidence)
         self._starts = starts
@@ -50,14 +54,14 @@ class DurationFit:
     def chain(self, terms: Terms) -> DurationChain:
         must_end = self.model.must_end(terms)
         if must_end not in self._chains:
-            self._chains[must_end] = self.model.chain(terms)
+            self._chains[must_end] = replace(self.model.chain(terms), is_rough=self._is_rough)
         return self._chains[must_end].under(terms)
 
     def ask(self, question: Question, terms: Terms, limits: Sequence[Limits], *, with_errors: bool) -> Answer:
         """The question gives some arrays, each of which has its `limits`."""
         chain = self.chain(terms)
         found = [Uncertain(np.clip(each, *own) + 0.0) for each, own in zip(question(chain), limits, strict=True)]
-        has_tails = self.model.tails.is_open.any()
+        has_tails = self.model.tails.is_open.any() and not self._is_rough
         if not with_errors and not has_tails:
             return Answer(list(map(Figures, found, limits)), [each.value for each in found])
 
@@ -105,19 +109,17 @@ class DurationFit:
         random = np.random.default_rng(2)
 
         def signs(size: int) -> Floats:
-            return WEIGHT_CHANGE * (2.0 * random.integers(2, size=size, dtype=np.int8) - 1)
+            return np.where(random.integers(2, size=size, dtype=bool), WEIGHT_CHANGE, -WEIGHT_CHANGE)
 
-        rank = np.empty(len(sojourns), np.intp)
-        if model.is_counted:  # counts come in the order of the log's rows
-            rank[np.lexsort((sojourns.wait, sojourns.outcome, sojourns.state))] = np.arange(len(rank))
+        spread = np.minimum(np.sqrt(usual.count), usual.count)
         for number in range(REFITS):
             progress.report("Error bars", number / REFITS)
             of_sample = self._refits.weights[:, number][unit]
             count, reward = usual.count.copy(), usual.reward
             if model.is_counted:
-                count += signs(len(rank))[rank] * np.minimum(np.sqrt(count), count)
+                count += signs(len(count)) * spread
                 if sojourns.reward_variance.any():
-                    reward = reward + signs(len(rank))[rank] * np.sqrt(ratio(sojourns.reward_variance, usual.count))
+                    reward = reward + signs(len(count)) * np.sqrt(ratio(sojourns.reward_variance, usual.count))
             else:
                 count[: len(unit)] *= of_sample
             starts = usual.starts

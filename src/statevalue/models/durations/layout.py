@@ -47,6 +47,12 @@ class Layout:
         return np.cumsum(self.rows_of_state) - self.rows_of_state
 
     @cached_property
+    def level(self) -> Ints:
+        """Each row's node. No move leads to a lower one, as a state that keeps no age is put above them all."""
+        node = np.arange(len(self.state)) - self.first_row[self.state]
+        return np.where(self.rows_of_state[self.state] > 1, node, len(self.nodes))
+
+    @cached_property
     def row(self) -> Ints:
         """Of each move."""
         return self.slot // self.width

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from statevalue._support.arrays import Flags, Floats, Ints, packed, places_within, ratio, sum_by, unpacked
 from statevalue._support.graphs import can_reach
 from statevalue.counts.evidence import Evidence
+from statevalue.counts.transitions import bands_of
 from statevalue.inference.constants import STEPS_TO_SHOW_REST
 from statevalue.logs.schema.absorbing import Absorbing
 from statevalue.logs.steps import CENSORED, ENDED, ends_or_enters
@@ -53,10 +54,14 @@ class DurationModel:
         sampled = None if sample is None else Sojourns.of(sample.steps, time_spec)
         logged = Sojourns.of(evidence.transitions, time_spec) if self.is_counted or sampled is None else sampled
         self.visits = sum_by(logged.state, logged.count, size)
-        self.is_imputed = _has_no_way_on(logged, self.absorbing)
-        self.sojourns = sojourns = Sojourns.concatenate([logged, *self._made_up(logged)])
-
-        self.bands = Bands.of(sojourns, size, is_counted=self.is_counted)
+        graph = _graph(logged.state, logged.outcome, size)
+        self.is_imputed = _has_no_way_on(logged, graph, self.absorbing)
+        sojourns = Sojourns.concatenate([logged, *self._made_up(logged)])
+        if self.is_counted:
+            self.bands, sojourns = _in_bands(sojourns, size, graph.nnz)
+        else:
+            self.bands = Bands.of(sojourns, size, graph.nnz, is_counted=False)
+        self.sojourns = sojourns
         self._place = self.bands.place(sojourns)
         self._finished = np.flatnonzero(sojourns.is_finished & (sojourns.count > 0))
         keys = self._cell_keys(sojourns, self._place.band)[self._finished]
@@ -180,7 +185,7 @@ class DurationModel:
         """Return what age does, each state's entries by node, and its mean age on entry."""
         entry = np.flatnonzero(np.isfinite(sampled.age) & ~self.absorbing.is_terminal[sampled.state])
         aged = sampled.take(entry)
-        nodes, node = nodes_of(aged.age, aged.wait)
+        nodes, node = nodes_of(aged.age, aged.wait, len(self._keys))
         place = self.bands.place(aged)
         keys = self._cell_keys(aged, place.band)
         cell = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
@@ -269,17 +274,26 @@ class DurationModel:
 
 
 def _graph(state: Ints, outcome: Ints, size: int) -> sp.csr_array:
-    is_move = outcome >= 0
-    return sp.csr_array((np.ones(np.count_nonzero(is_move)), (state[is_move], outcome[is_move])), (size, size))
+    is_seen = np.zeros((size, size - CENSORED), bool)  # the last columns take the outcomes that are no move
+    is_seen[state, outcome] = True
+    return sp.csr_array(is_seen[:, :size], dtype=np.float64)
 
 
-def _has_no_way_on(logged: Sojourns, absorbing: Absorbing) -> Flags:
+def _in_bands(counted: Sojourns, size: int, moves: int) -> tuple[Bands, Sojourns]:
+    """Counts are in far finer bands than the model's. Merging them makes each refit several times as fast."""
+    fine = bands_of(counted.wait)
+    lengths, length = counted.merged(packed(2 * counted.state + counted.is_finished, fine))
+    bands = Bands.of(lengths, size, moves, is_counted=True)
+    band = np.where(counted.is_finished, bands.place(lengths).band[length], fine)
+    move = (counted.state.astype(np.int64) * (size - CENSORED) + counted.outcome - CENSORED) * 2 + counted.has_reward
+    return bands, counted.merged(packed(move, band))[0]
+
+
+def _has_no_way_on(logged: Sojourns, graph: sp.csr_array, absorbing: Absorbing) -> Flags:
     """Mark the states that were never left, and those in a loop with no way out that was seen too little to be real."""
     size = len(absorbing)
-    done = logged.take(logged.is_finished & (logged.count > 0))
-    finished = sum_by(done.state, done.count, size)
-    can_end = absorbing.is_terminal | (sum_by(done.state, done.outcome == ENDED, size) > 0)
-    graph = _graph(done.state, done.outcome, size)
+    finished = sum_by(logged.state, logged.count * logged.is_finished, size)
+    can_end = absorbing.is_terminal | (sum_by(logged.state, logged.outcome == ENDED, size) > 0)
     is_never_left = (finished == 0) & ~absorbing.is_terminal
     is_trapped = ~can_reach(graph, can_end | is_never_left | (finished >= STEPS_TO_SHOW_REST))
     return np.asarray(is_never_left | is_trapped)

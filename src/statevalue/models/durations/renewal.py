@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import splu
 
 from statevalue._support.arrays import Floats, Ints, ratio
 from statevalue.models.durations.bands import ROUNDING
+from statevalue.models.durations.blocks import BlockSolver
 
-NEARLY_ONE = 1 - 1e-12  # keeps a loop that takes no time from making a system singular
+NEARLY_ONE = 1 - 1e-14  # keeps a loop that takes no time from making a system singular
 
 
 class Grid(NamedTuple):
@@ -90,6 +90,7 @@ class Renewal(NamedTuple):
     out_of_slots: sp.csr_array  # B
     low: Floats
     high: Floats
+    level: Ints  # of each row, as `BlockSolver` takes it
 
     def solve(
         self, grid: Grid, forcing: Floats, of_slots: Callable[[int], Floats | float] = lambda _: 0.0
@@ -106,7 +107,7 @@ class Renewal(NamedTuple):
                 tied = (lags.lag == 0) * (lags.of_integral * half_step + lags.of_first)
                 tied = (tied + (lags.lag == 1) * lags.of_next * step).sum(axis=0)
                 loop = self.out_of_slots @ sp.diags_array(tied * NEARLY_ONE) @ self.into_slots
-                factors = splu(sp.csc_array(sp.eye_array(forcing.shape[1]) - loop))
+                factors = BlockSolver(loop, self.level)
             curves.heights[step] = of_slots(step)
             earlier = curves.integrals[step - 1] + half_step * curves.heights[step - 1] if step else 0.0
             curves.integrals[step] = earlier + half_step * curves.heights[step]

@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from statevalue._support.arrays import Columns, Flags, Floats, Ints, ratio
+from statevalue._support.arrays import Columns, Flags, Floats, Ints, ratio, sum_by
+from statevalue._support.key_index import KeyIndex
 from statevalue.counts.transitions import Transitions
 from statevalue.logs.schema.time_spec import TimeSpec
 from statevalue.logs.steps import CENSORED, ENDED, Steps, rewarded, weights_of
@@ -51,6 +52,26 @@ class Sojourns(Columns):
         zeros = np.zeros(len(state))
         outcomes = np.full(len(state), outcome)
         return cls(state, outcomes, wait, zeros, zeros + 1, reward, zeros, reward != 0, zeros + np.nan)
+
+    def merged(self, keys: Ints) -> tuple[Self, Ints]:
+        """Add up the entries that have the same key, and put them in its order. Also return where each one went."""
+        entry, first = KeyIndex().add(keys.view(np.uint64))
+        order = np.argsort(keys[first])
+        entry, first = np.argsort(order)[entry], first[order]
+        merged = self.take(first)
+        merged.count = sum_by(entry, self.count, len(first))
+
+        def mean_and_variance(numbers: Floats, variance: Floats) -> tuple[Floats, Floats]:
+            if not np.ptp(numbers) and not variance.any():
+                return numbers[first], variance[first]
+            deviation = numbers - numbers[first][entry]
+            shift = ratio(sum_by(entry, self.count * deviation, 0), merged.count)
+            squares = ratio(sum_by(entry, self.count * (deviation**2 + variance), 0), merged.count)
+            return numbers[first] + shift, np.maximum(squares - shift**2, 0)
+
+        merged.wait, merged.variance = mean_and_variance(self.wait, self.variance)
+        merged.reward, merged.reward_variance = mean_and_variance(self.reward, self.reward_variance)
+        return merged, entry
 
     @property
     def is_finished(self) -> Flags:

@@ -28,14 +28,16 @@ _NAMED = 3
 
 
 class DurationInquiry:
-    def __init__(self, evidence: Evidence, level: float | None, start: Start = None) -> None:
+    def __init__(self, evidence: Evidence, level: float | None, start: Start = None, *, is_rough: bool = False) -> None:
         self.evidence = evidence = evidence.without_context().in_label_order()
         self.time_spec = evidence.time_spec
         self.has_goal = evidence.states.absorbing.has_goal
         self.level = level
         self._has_given_starts = start is not None
         self.names = Names(evidence)
-        self.fit = DurationFit(evidence, None if start is None else self.names.numbers(start, "start"))
+        self.fit = DurationFit(
+            evidence, None if start is None else self.names.numbers(start, "start"), is_rough=is_rough
+        )
         self.model, self.layout = self.fit.model, self.fit.layout
 
     def without_intervals(self) -> Self:
