@@ -113,10 +113,14 @@ class DurationInquiry:
                 "cannot say how long they last in all. Count only up to a horizon, with `--rows changes` and such as "
                 f"`--horizon {example}`. Or, if the state is an ending, name it with `--terminal`."
             )
-        if share > _WORTH_SAYING or abs(added_if_slow(total).item()) > _WORTH_SAYING_IF_SLOW * abs(whole):
+        if share > _WORTH_SAYING:
             summary.facts["Beyond the data"] = (
-                f"{percent(round(share, 6))} of the answer comes after the longest wait that each state has shown"
+                f"{percent(share)} of the answer comes after the longest wait that each state has shown"
                 + ". Intervals allow for faster and slower endings there" * (self.level is not None)
+            )
+        elif abs(added_if_slow(total).item()) > _WORTH_SAYING_IF_SLOW * abs(whole):
+            summary.facts["Beyond the data"] = (
+                "hardly any of the answer, but intervals allow for longer waits than any seen"
             )
 
     def spelled(self, time: float) -> str:
