@@ -18,6 +18,7 @@ from statevalue.counts.cluster import _client, count_on_cluster
 from statevalue.errors import InputError
 from statevalue.logs.schema.columns import ActionColumns
 from statevalue.logs.schema.options import LogOptions
+from tests.common import changes
 
 pytestmark = [pytest.mark.outside, pytest.mark.xdist_group("cluster")]
 
@@ -53,6 +54,16 @@ def counted_by_workers(log, cluster, actions=None, **options):
     counts = count_on_cluster(log, LogOptions.of(options), cluster, actions)
     assert counts is not None
     return counts
+
+
+@pytest.mark.usefixtures("small_parts")
+def test_changes_of_status_are_scored_as_on_one_machine(client, tmp_path):
+    changes.deals(0, 2000).filter(pl.col("time") < 60).sort("time").write_csv(tmp_path / "log.csv")
+    reading = {**changes.ENDINGS, "reward_per": 1}
+    counts = counted_by_workers(tmp_path / "log.csv", client, **reading)
+    found, expected = statevalue.score(counts, horizon=5), statevalue.score(tmp_path / "log.csv", horizon=5, **reading)
+    assert found.to_polars()["upper"].to_list() == pytest.approx(expected.to_polars()["upper"].to_list())
+    assert found.prediction.upper == pytest.approx(expected.prediction.upper, rel=0.01)
 
 
 @pytest.mark.usefixtures("small_parts")
