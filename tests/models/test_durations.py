@@ -186,7 +186,7 @@ def test_counts_in_pieces_and_segments_give_the_same(reading):
     )
     own = statevalue.estimate(log.filter(team=1), **options | {"as_of": log["time"].max()}, horizon=5)
     assert statevalue.estimate(log, **options, horizon=5, by="team")[1].values == pytest.approx(own.values)
-    assert statevalue.fit(log, **options).values(horizon=5, by="team")[1].values == pytest.approx(own.values)
+    assert statevalue.fit(log, **options, by="team").values(horizon=5, by="team")[1].values == pytest.approx(own.values)
 
 
 def test_a_log_beyond_the_sample_agrees_with_the_truth():

@@ -170,7 +170,8 @@ def counter_with(stored: list[Counts], reader: Reader) -> Counter:
             counts.transitions, reader.states, parser.segments, parser.actions if "action" in context else None
         )
         reader.include(transitions.state, transitions.outcome, transitions.count, counts.rows, counts.dropped_rows)
-        counter.add_transitions(transitions)
+        if len(transitions):  # counts of periods have none, whichever way their rows are now read
+            counter.add_transitions(transitions)
     return counter
 
 

@@ -22,6 +22,7 @@ from statevalue.counts.past import as_it_was
 from statevalue.errors import InputError, plural
 from statevalue.inference.intervals import Interval
 from statevalue.inference.prediction import Miss
+from statevalue.logs.steps import ends_or_enters
 from statevalue.markov.criterion import Criterion
 from statevalue.models.durations.bands import ROUNDING
 from statevalue.output.answers import Backtest
@@ -37,6 +38,8 @@ _MOST_DATES = 100
 _LONGEST_WINDOW = 0.25
 # A judgement. A step takes at most this quantile of the gaps between rows.
 _LONG_GAP = 0.9
+# A judgement. With no horizon, a window is long enough once it would hold this share of the episodes whole.
+_NEARLY_ALL = 0.99
 
 
 class Trial(NamedTuple):
@@ -68,7 +71,10 @@ class Backtester:
 
     def usual_dates(self) -> tuple[list[float], Window]:
         span = self.calendar.span
-        window = self.window(_LONGEST_WINDOW * span)
+        most = _LONGEST_WINDOW * span
+        if not self._scorer.criterion.has_horizon:  # a longer window would add nothing, and push the dates back
+            most = min(most, self._long_life or most)
+        window = self.window(most)
         spacing = min(window.room, max(span / 2 - window.room, 0) / (_DATES - 1))
         return sorted({self.calendar.before_the_end(window.room + spacing * each) for each in range(_DATES)}), window
 
@@ -122,6 +128,16 @@ class Backtester:
             except InputError:
                 continue
         return trials, window
+
+    @cached_property
+    def _long_life(self) -> float:
+        """An open episode counts as lasting until the end of the log."""
+        steps, first = self._steps, np.flatnonzero(self.hindsight.is_first)
+        assert steps.time is not None
+        last = np.append(first[1:], len(steps)) - 1
+        has_ended = ends_or_enters(steps.outcome[last], self._evidence.states.absorbing.is_terminal)
+        lives = self._time_spec.between(steps.time[first], np.where(has_ended, steps.time[last], steps.time.max()))
+        return float(np.quantile(lives, _NEARLY_ALL, method="higher"))
 
     @cached_property
     def _long_gap(self) -> float:
