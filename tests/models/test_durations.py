@@ -101,6 +101,9 @@ def test_every_route_gives_one_answer():
     assert model.forecast(steps=4, now="new").total.value == pytest.approx(chance.value, abs=1e-3)
     forecast, scores = model.forecast(steps=4), model.score(horizon=4)
     assert forecast.total.value == pytest.approx(scores.total.value, rel=2e-3)
+    assert (forecast.total.lower, forecast.total.upper) == pytest.approx(
+        (scores.total.lower, scores.total.upper), rel=0.02
+    )
     assert forecast.prediction.upper == pytest.approx(scores.prediction.upper, rel=0.05)
 
 
@@ -116,6 +119,57 @@ def test_a_deadline_runs_from_the_start():
     assert np.abs(scores["value"].to_numpy() - (opened[scores["episode"].to_numpy()] - 270)).mean() < 0.7
     chances = statevalue.estimate(log, rows="changes", goal="closed", as_of=300, horizon=[29.5, 30.5])
     assert [chances.at(each).new_episode().value for each in chances.horizons] == pytest.approx([0, 1], abs=0.005)
+
+
+def test_every_route_keeps_a_deadline_sharp():
+    model = statevalue.fit(changes.with_a_deadline(0, 3000)[0], rows="changes", goal="closed", as_of=300)
+    early = model.transitions(horizon=29.5).to_polars().filter(state="new", next_state="closed")
+    assert early["probability"].sum() < 0.005
+    assert model.visits(horizon=29.5).to_polars().filter(state="closed")["ending"].item() < 0.005
+
+
+@given(
+    st.lists(
+        st.lists(st.tuples(st.sampled_from("abz"), st.sampled_from([0, 1, 2.5, 40])), min_size=1, max_size=4),
+        min_size=1,
+        max_size=6,
+    ),
+    st.sampled_from([{"goal": "z"}, {"terminal": "z", "measure": "time"}, {"reward_per": 1}, {"reward_on": "arrive"}]),
+    st.sampled_from([{"discount": 1}, {"discount": 0.9}, {"horizon": 3}]),
+    st.sampled_from(["values", "score", "visits", "what_if", "backtest", "forecast", "transitions", "check"]),
+)
+def test_any_small_log_gets_an_answer_within_its_interval_or_a_cause(walks, reading, asked, question):
+    rows = [
+        (number, number + sum(wait for _, wait in walk[: place + 1]), state, 1.0 + number)
+        for number, walk in enumerate(walks)
+        for place, (state, _) in enumerate(walk)
+    ]
+    log = table(rows, "episode time state reward").cast({"time": pl.Float64})
+    if question in ("visits", "backtest", "transitions"):
+        asked = {"horizon": asked.get("horizon")}
+    try:
+        model = statevalue.fit(log, rows="changes", duplicates="keep", after_end="restart", ties="top-down", **reading)
+        found = getattr(model, question)(**({"steps": 2} if question == "forecast" else asked)).to_polars()
+    except statevalue.StatevalueError as refusal:
+        assert str(refusal).strip()  # noqa: PT017 (most logs raise nothing)
+        return
+    if question in ("values", "score"):
+        assert not found.filter(
+            (pl.col("lower") > pl.col("value") + 1e-9) | (pl.col("upper") < pl.col("value") - 1e-9)
+        ).height
+
+
+def test_a_plain_horizon_is_a_time_in_survival_data():
+    log = marked([(wait, wait % 3 > 0) for wait in range(1, 30)])
+    for reading in ({"goal": "closed"}, {"terminal": "closed", "measure": "time"}):
+        expected = statevalue.estimate(log, rows="changes", horizon=10, **reading)
+        assert statevalue.estimate(log, horizon=10, **reading).values == pytest.approx(expected.values)
+
+
+def test_no_time_passes_the_horizon():
+    scores = statevalue.score(FEW_DEALS, **ENDINGS, measure="time", as_of=60, horizon=0.1)
+    assert scores.to_polars()["upper"].max() <= 0.1
+    assert scores.prediction.upper <= 0.1 * len(scores)
 
 
 def test_age_is_left_out_where_it_does_not_matter():
@@ -209,6 +263,10 @@ class TestWhatIf:
         found = self.MODEL.what_if(discount=1, wait={"waiting": "-20%"})
         assert going(found) == pytest.approx(self.worth(faster) - self.worth(changes.RATES), rel=0.05)
 
+    def test_a_wait_with_a_unit(self):
+        found = statevalue.what_if(DATES, **ENDS_BY_TIME, per="day", discount=1, wait={"open": "-12h"})
+        assert found["open"] == pytest.approx(-0.5)
+
     def test_a_move_that_was_never_seen_and_a_price(self):
         rates = changes.RATES.copy()
         rates[2] = 0.9 * rates[2] + 0.1 * rates[2].sum() * np.eye(5)[0]
@@ -278,6 +336,13 @@ class TestQuantiles:
         log = {"episode": np.arange(5000), "state": ["order"] * 5000, "reward": amounts}
         row = statevalue.estimate(log, last_row="ends", discount=1, quantile=[0.5, 0.9]).to_polars()
         assert row["q50", "q90"].row(0) == pytest.approx(np.quantile(amounts, [0.5, 0.9]), rel=0.05)
+
+    def test_of_rates_that_vary(self):
+        rows = [(i, time, state, (10, 100)[i % 2]) for i in range(100) for time, state in [(0, "paid"), (2, "gone")]]
+        found = statevalue.estimate(
+            table(rows, "episode time state reward"), terminal="gone", reward_per=1, discount=1, quantile=[0.25, 0.75]
+        )
+        assert found.to_polars().filter(state="paid")["q25", "q75"].row(0) == pytest.approx((20, 200))
 
     def test_of_a_subscriber_who_has_stayed(self):
         """Another payment is certain, and one in four leaves after each. A horizon caps them."""

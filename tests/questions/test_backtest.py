@@ -51,7 +51,11 @@ def test_steps_are_followed_for_the_horizon():
 def test_those_who_stay_in_sight_stand_for_those_who_do_not():
     """At time 10, 40 are open. Twenty are lost at 11. Of the others, half close at 13 and half go on."""
     rows = [(i, 0, "open", False) for i in range(60)]
-    last = [(5, "closed", False)] * 20 + [(11, "open", True)] * 20 + [(13, "closed", False), (30, "open", True)] * 10
+    last = (
+        [(5, "closed", False), (7, "open", True)] * 10
+        + [(11, "open", True)] * 20
+        + [(13, "closed", False), (30, "open", True)] * 10
+    )
     log = table(rows + [(i, *row) for i, row in enumerate(last)], "episode time state truncated")
     found = statevalue.backtest(log, rows="changes", goal="closed", date=10, horizon=5)
     assert found.to_polars()["episodes", "actual"].row(0) == pytest.approx((40, 20))
@@ -82,12 +86,22 @@ def test_a_poor_record_widens_the_prediction():
         (on_dates(DEALS), "2023-01-01", "nothing before"),
         (on_dates(DEALS), "2025-01-01", "nothing after"),
         (on_dates(DEALS), "soon", "date takes a day"),
+        (on_dates(DEALS), "latest", "nothing after"),
         (DEALS, "2024-01-31", "numbers"),
     ],
 )
 def test_a_bad_date_is_told_the_cause(log, date, cause):
     with pytest.raises(InputError, match=cause):
         statevalue.backtest(log, rows="changes", goal="won", terminal="lost", date=date)
+
+
+def test_a_log_whose_past_shows_no_ending_has_no_record():
+    random = np.random.default_rng(0)
+    log = tickets(60 + random.exponential(10, 300), random.uniform(10, 40, 300), until=100)
+    scores = statevalue.score(log, **ENDS_BY_TIME, discount=1)
+    assert scores.prediction.lower < scores.total.lower
+    with pytest.raises(InputError, match="Nothing had happened"):
+        statevalue.backtest(log, **ENDS_BY_TIME, date=50)
 
 
 def test_it_needs_times():

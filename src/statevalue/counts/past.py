@@ -24,6 +24,8 @@ def as_it_was(evidence: Evidence, time: float) -> Evidence:
     episodes = steps.episode[is_first]
     steps = _unfinished(replace(steps, episode=np.cumsum(is_first, dtype=np.int32) - 1), evidence, time)
     is_open = np.roll(is_first, -1) & ~ends_or_enters(steps.outcome, evidence.states.absorbing.is_terminal)
+    if evidence.time_spec.has_marks and steps.elapsed is not None and steps.time is not None:  # some were lost by then
+        is_open &= (steps.outcome < ENDED) & (steps.elapsed >= evidence.time_spec.between(steps.time, time))
     counter = Counter(is_timed=steps.elapsed is not None)
     counter.add(steps)
     first_states = sample.first_states[episodes]

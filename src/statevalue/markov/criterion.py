@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from numbers import Integral
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -188,10 +187,10 @@ def _steps_in(horizon: object) -> range:
     text = str(horizon).strip()
     found = re.fullmatch(r"([0-9]{1,18})(?:\.0*)?(?:-([0-9]{1,18}))?", text)
     if found is None or not 1 <= int(found[1]) <= int(found[2] or found[1]):
-        advice = ""
-        if not isinstance(horizon, Integral):
-            advice = " With `--rows changes` it is a length of time above 0, such as 30d, 6mo or 1y."
-        raise InputError(f"`--horizon` is a whole number of steps, at least 1, not {quoted(horizon)}.{advice}")
+        raise InputError(
+            "`--horizon` is a whole number of steps, at least 1, or for changes of status a length of time above 0, "
+            f"such as 30d, 6mo or 1y. It cannot be {quoted(horizon)}."
+        )
     last = int(found[2] or found[1])
     if last > LONGEST_HORIZON:
         raise InputError(

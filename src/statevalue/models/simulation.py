@@ -71,6 +71,14 @@ class Origins(Columns):
         return cls(row, zeros, zeros, zeros, zeros, zeros + 1, zeros + steps, zeros)
 
 
+class _Varies(NamedTuple):
+    """How much a deviation of the log's reward adds to each kind of pay."""
+
+    first: float
+    rate: float
+    last: float
+
+
 class _Variation(NamedTuple):
     """How the rewards of each move lie about their mean."""
 
@@ -79,10 +87,10 @@ class _Variation(NamedTuple):
 
 
 class Simulator:
-    def __init__(self, moves: Moves, rate: Floats, terms: Terms, sample: Sample | None, *, varies_last: bool) -> None:
-        """`rate` is what each row pays for a unit of time. Rewards vary as in the `sample`."""
+    def __init__(self, moves: Moves, rate: Floats, terms: Terms, sample: Sample | None, varies: _Varies) -> None:
+        """`rate` is what each row pays for a unit of time. One kind of reward `varies` as in the `sample`."""
         self._moves = moves = moves.take(moves.chance > 0)
-        self._rate, self._terms, self._varies_last = rate, terms, varies_last
+        self._rate, self._terms, self._varies = rate, terms, varies
         size = len(rate)
         self._first_move = np.searchsorted(moves.row, np.arange(size + 1))
         through = np.cumsum(moves.chance)
@@ -127,8 +135,11 @@ class Simulator:
             keys_of(layout.state[row], outcome),
         )
         order = np.argsort(np.append(layout.slot[move], (rows + 1) * layout.width - 0.5), kind="stable")
-        sample = None if time_spec.pays_by_time else evidence.sample
-        return cls(moves.take(order), chain.rate, chain.terms, sample, varies_last=time_spec.pays_on_arrival)
+        varies = _Varies(1.0, 0.0, 0.0)
+        if time_spec.pays_by_time or time_spec.pays_on_arrival:
+            is_a_rate = time_spec.reward_per is not None
+            varies = _Varies(0.0, time_spec.rate_scale * is_a_rate, 1.0 * (not time_spec.pays_by_time))
+        return cls(moves.take(order), chain.rate, chain.terms, evidence.sample, varies)
 
     @classmethod
     def of_steps(cls, chain: Chain, evidence: Evidence) -> Self:
@@ -159,7 +170,7 @@ class Simulator:
             key,
         )
         terms = Terms(moves=chain.solved.steps if isinstance(chain.solved, FiniteHorizon) else None)
-        return cls(moves, np.zeros(len(matrix)), terms, evidence.sample, varies_last=False)
+        return cls(moves, np.zeros(len(matrix)), terms, evidence.sample, _Varies(1.0, 0.0, 0.0))
 
     def quantiles(self, origins: Origins, members: Ints, weights: Floats, levels: Sequence[float]) -> Floats:
         """Each row of `members` is a mixture of origins, with its `weights`. Return a column for each level."""
@@ -221,7 +232,7 @@ class Simulator:
             deviation: Floats | float = 0.0
             if len(self._deviations) > 1:
                 deviation = self._deviations[self._variation[move], random.integers(_AMOUNTS, size=len(move))]
-            paid = moves.first[move] + deviation * (not self._varies_last)
+            paid = moves.first[move] + deviation * self._varies.first
             paid *= weight * (1.0 if step else origins.pays_first)
             goes_on = np.ones(len(move), bool)
             if has_time:
@@ -231,7 +242,7 @@ class Simulator:
                 wait = (1 - share) * moves.low[move] + share * moves.high[move]
                 wait = wait if step else np.maximum(wait - origins.waited, 0)
                 if self._rate.any():
-                    rate = self._rate[row]
+                    rate = self._rate[row] + deviation * self._varies.rate * (1.0 if step else origins.pays_first)
                     paid += (
                         weight * rate * _time_paid(terms.rate, np.where(rate == 0, 0.0, np.minimum(wait, time_left)))
                     )
@@ -240,7 +251,7 @@ class Simulator:
                 time_left -= wait
                 if terms.rate:
                     weight = weight * np.exp(-terms.rate * wait)
-            paid += weight * goes_on * (moves.last[move] + deviation * self._varies_last)
+            paid += weight * goes_on * (moves.last[move] + deviation * self._varies.last)
             totals[walk] += paid
             taken += len(walk)
             row, weight = moves.target[move], weight * moves.factor[move]

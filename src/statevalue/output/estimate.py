@@ -54,7 +54,7 @@ class Estimate(Result):
         """Every array has an entry for each of `states`. Only the `listed` ones get a row."""
         has_goal = states.absorbing.has_goal
         self.level = level
-        self._is_of_changes = time_spec.horizon_is_time
+        self._is_of_changes = time_spec.names_changes
         self.is_chance = criterion.give_chances(has_goal=has_goal)
         values = figures.values
         self.types: list[HiddenType] = []

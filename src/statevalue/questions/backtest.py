@@ -18,11 +18,12 @@ import polars as pl
 
 from statevalue._support import progress
 from statevalue._support.arrays import Floats, Ints, ratio, sum_by
+from statevalue._support.deferred import Deferred
 from statevalue.counts.past import as_it_was
 from statevalue.errors import InputError, plural
 from statevalue.inference.intervals import Interval
 from statevalue.inference.prediction import Miss
-from statevalue.logs.steps import ends_or_enters
+from statevalue.logs.steps import ENDED, ends_or_enters
 from statevalue.markov.criterion import Criterion
 from statevalue.models.durations.bands import ROUNDING
 from statevalue.output.answers import Backtest
@@ -96,6 +97,10 @@ class Backtester:
             past = replace(past, time_spec=past.time_spec.in_steps())
         assert past.current is not None
         outcomes = self.hindsight.after(past.current.ids.to_numpy(), time, window)
+        if not (past.transitions.outcome >= ENDED).any():
+            raise InputError(
+                f"Nothing had happened to any episode by {self.calendar.spelled(time)}. Name a later `--date`."
+            )
         if not outcomes.weight.any():
             raise InputError(
                 f"No episode was open at {self.calendar.spelled(time)} and watched for the whole window after it. Name "
@@ -103,15 +108,18 @@ class Backtester:
             )
         scoring = replace(self._scorer, evidence=past, criterion=window.criterion).scoring(level)
         scored = scoring.scored(window.criterion, ())
-        weight, values = outcomes.weight, np.nan_to_num(scored.values)
+        weight, values = outcomes.weight * (len(scored.values) / outcomes.weight.sum()), np.nan_to_num(scored.values)
         misses = outcomes.actual - values
+        from_losses = float(
+            (weight * (weight - 1)) @ (outcomes.actual - np.average(outcomes.actual, weights=weight)) ** 2
+        )
         naive = self._naive(outcomes.state, time, window)
         return Trial(
             time,
             len(values),
-            predicted(scored, list),
-            float(values.sum() + weight @ misses if (weight != 1).any() else outcomes.actual.sum()),
-            float((weight * misses) @ (weight * misses)),
+            predicted(scored._replace(variance=Deferred(lambda: scored.variance() + from_losses)), list),
+            float(weight @ outcomes.actual),
+            float(weight @ misses**2) + from_losses,
             float(naive.sum()),
             *(float(np.average(np.abs(outcomes.actual - each), weights=weight)) for each in (values, naive)),
         )

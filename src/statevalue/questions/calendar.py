@@ -7,7 +7,7 @@ import numpy as np
 from statevalue._support.arrays import Floats
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError
-from statevalue.logs.schema.as_of import AsOf, spelled_as_of
+from statevalue.logs.schema.as_of import LATEST, AsOf, spelled_as_of
 from statevalue.logs.schema.spans import DAY, PeriodClock, Span
 from statevalue.tables.cells.times import Clock
 
@@ -66,6 +66,8 @@ class Calendar:
 
     def time_of(self, date: object) -> float:
         """Read a date as `--as-of` does."""
+        if date == LATEST:
+            self.check_is_inside(self._end, LATEST)
         clock = self._clock
         own = Clock(clock.kind) if isinstance(clock, PeriodClock) else clock
         try:
@@ -73,7 +75,12 @@ class Calendar:
             as_of.keeps(np.array([self._first]), None, own)
         except InputError as refusal:
             raise InputError(
-                refusal.args[0].split(", or use")[0].replace("--as-of", "--date").rstrip(".") + "."
+                refusal.args[0]
+                .split(", or use")[0]
+                .replace(", a number or 'latest'", " or a number")
+                .replace("--as-of", "--date")
+                .rstrip(".")
+                + "."
             ) from None
         time = as_of.named_last
         if isinstance(clock, PeriodClock):  # the last period that is over by then

@@ -13,6 +13,7 @@ from statevalue._support.arrays import Flags, Floats, Ints, sum_by
 from statevalue.counts.transitions import keys_of
 from statevalue.errors import InputError, for_terminal, quoted
 from statevalue.logs.schema.absorbing import Absorbing
+from statevalue.logs.schema.spans import Span
 from statevalue.logs.states import among
 from statevalue.markov.edges import Edges
 from statevalue.markov.matrix import TransitionMatrix
@@ -29,6 +30,7 @@ NO_EXPERIMENT = (
 )
 
 _CHANGE = re.compile(r"([=+-]?)\s*((?:(?<==)-)?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*(%?)")
+_WITH_A_UNIT = re.compile(r"(.*[\d.])\s*([A-Za-z]+)")
 _HOW = "Write -10% or +10% for a proportion, +0.02 or -0.02 to add, or 0.3 for a new figure."
 _ROUNDING = 1e-9
 _CHANGES_LISTED = 5
@@ -43,6 +45,7 @@ class Change:
     spelled: str
     times: float
     plus: float
+    unit: str | None = None  # of time, for a wait
 
     def __str__(self) -> str:
         return f"`--{self.parameter}` {' to '.join(map(quoted, self.states))} {self.spelled}"
@@ -61,7 +64,11 @@ def changes_of(
             if not isinstance(entry, list | tuple) or len(entry) != width:
                 example = '{("home", "cart"): "+10%"}' if width == 3 else '{"basic": "-10%"}'
                 raise InputError(f"`--{parameter}` is like {example}, not {quoted(named)}.")
-            changes.append(Change(parameter, tuple(entry[:-1]), *_parsed(parameter, entry[-1])))
+            timed = _WITH_A_UNIT.fullmatch(str(entry[-1]).strip()) if parameter == "wait" else None
+            change = Change(parameter, tuple(entry[:-1]), *_parsed(parameter, timed[1] if timed else entry[-1]))
+            if timed:
+                change = replace(change, spelled=change.spelled + timed[2], unit=Span.parse("wait", timed[2]).unit)
+            changes.append(change)
     return changes
 
 

@@ -22,6 +22,7 @@ class Outcomes(NamedTuple):
     state: Ints
     actual: Floats
     weight: Floats
+    state_then: Ints  # at the end of a window in time, or ENDED if that was in no terminal state
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,20 @@ class Hindsight:
         ahead, episode = places_within(lengths), np.arange(len(last)).repeat(lengths)
         place, since = last[episode] + ahead, np.broadcast_to(time, len(last))[episode]
         paid, watched = (self._in_time if window.criterion.spans else self._in_steps)(place, ahead, since, window)
+        then = self._steps.take(
+            np.minimum(
+                last + sum_by(episode, watched <= window.length * (1 + ROUNDING), len(last)).astype(np.intp), final
+            )
+        )
         watched = watched[np.cumsum(lengths) - 1]
         has_ended = ends_or_enters(self._steps.outcome[final], self._evidence.states.absorbing.is_terminal)
         is_lost = ~has_ended & (watched < window.length * (1 - ROUNDING))
+        if self._time_spec.is_of_changes and not self._time_spec.has_marks:  # a silence is then no loss
+            is_lost[:] = False
         weight = _weights_for_losses(np.where(is_lost, watched, np.minimum(watched, window.length)), is_lost)
-        return Outcomes(self._steps.state[last], sum_by(episode, paid, len(last)), weight)
+        has_left = (then.outcome == ENDED) & ~self._evidence.states.absorbing.is_terminal[then.state]
+        state_then = np.where(has_left, ENDED, then.state)
+        return Outcomes(self._steps.state[last], sum_by(episode, paid, len(last)), weight, state_then)
 
     def _in_time(self, place: Ints, ahead: Ints, time: Floats, window: Window) -> tuple[Floats, Floats]:
         """Return what some steps paid in the window, and until when in it each was watched."""

@@ -75,7 +75,11 @@ def _until_and_in_the_long_run(chain: Chain, closed_class: Ints) -> tuple[Uncert
 
 def visits_of(evidence: Evidence, criterion: Criterion, asked: Asked) -> Visits:
     changes = evidence_of_durations(evidence, criterion, asked.types)
-    if changes is not None and (criterion.spans or changes.time_spec.horizon_is_time) and not evidence.time_spec.every:
+    if (
+        changes is not None
+        and (criterion.under(changes.time_spec).spans or changes.time_spec.names_changes)
+        and not evidence.time_spec.every
+    ):
         from statevalue.questions.elapsed.inquiry import DurationInquiry  # most runs never need them
         from statevalue.questions.elapsed.occupancy import duration_visits
 

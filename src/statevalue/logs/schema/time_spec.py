@@ -30,6 +30,8 @@ class TimeSpec:
     ends_after: float = 0.0  # the silence that ends an episode, in the steps' times
     has_elapsed: bool = False  # steps say how long they took, in units of `per` if there is one
     is_of_changes: bool = False  # a state lasts until the next row, and an open sojourn says how long it has so far
+    names_changes: bool = False  # the user said so, and did not only imply it
+    has_marks: bool = False  # truncated rows say until when their episodes were watched
     horizon_is_time: bool = False  # even a bare number
     forecast_step: Span | None = None  # what `--every` means for changes
     reward_per: Span | None = None  # the reward is a rate
@@ -102,9 +104,9 @@ class TimeSpec:
         """Refuse what only a fitted chain can allow for."""
         if self.measure == "time":
             raise InputError(f"{job} counts time in steps, so it takes no `--measure time`. {remedy_for_time}")
-        if self.per is not None and not self.horizon_is_time:
+        if self.per is not None and not self.names_changes:
             raise InputError(f"{job} counts time in steps, so it takes no `--per`. {remedy}")
-        if self.horizon_is_time:
+        if self.names_changes:
             raise InputError(f"{job} counts time in steps, so it takes no rows that are changes of status. {remedy}")
         if self.is_of_changes:
             raise InputError(f"{job} cannot allow for the slow steps that are still waiting at `--as-of`. {remedy}")

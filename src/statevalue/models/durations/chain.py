@@ -25,6 +25,7 @@ from statevalue.models.durations.renewal import Curves, Grid, Lags, Renewal
 # For speed. A grid has as many steps as make so many numbers, within these limits. Errors need only a rough one.
 _GRID_NUMBERS, _GRID_STEPS = 4_000_000, (48, 384)
 _ROUGH_NUMBERS, _ROUGH_STEPS = 60_000, (16, 32)
+_ROUNDING = 1e-12  # of a chance
 
 
 class Terms(NamedTuple):
@@ -80,7 +81,7 @@ class DurationChain:
     arrival: Floats  # what each move pays when it is made
     starts: Floats  # the share of new episodes in each state
     at_risk: Floats  # how many stays each slot's hazards rest on
-    # A refit gives each state so many more stays that end at once, and so many that go straight to the best ending.
+    # By state and band, a refit has so many more stays that end at once, and so many that go to the best ending.
     unseen_ends: Floats
     unseen_goals: Floats
     best_ending: float  # what that pays
@@ -156,7 +157,7 @@ class DurationChain:
         """Marks the rows from which no episode ever ends or comes to rest, if that leaves no sum."""
         if not self.terms.must_end:
             return np.zeros(len(self.never), bool)
-        can_end = self.layout.by_row(self.chance * (self.layout.outcome < 0)) + self.never > 0
+        can_end = self.layout.by_row(self.chance * (self.layout.outcome < 0)) + self.never > _ROUNDING
         return ~can_reach(self._moves, can_end)
 
     @cached_property

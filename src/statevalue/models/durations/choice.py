@@ -1,5 +1,7 @@
 """Decides whether a question is put to a semi-Markov chain or to a plain one."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from statevalue._support.arrays import Floats, sum_by
@@ -24,7 +26,7 @@ def evidence_of_durations(
     time_spec = changes.time_spec
     if not time_spec.is_of_changes or types not in (1, "auto") or changes.transitions.elapsed is None:
         return None
-    is_needed |= bool(criterion.spans) or (evidence.time_spec.horizon_is_time and criterion.has_horizon)
+    is_needed |= bool(criterion.spans) or (evidence.time_spec.names_changes and criterion.has_horizon)
     if len(changes.states) > MOST_STATES:
         if is_needed and changes is evidence:
             raise InputError(
@@ -34,7 +36,9 @@ def evidence_of_durations(
         return None
     if changes is not evidence and time_spec.forecast_step is not None:
         return None if _are_steps(changes, time_spec.length_of(time_spec.forecast_step)) else changes
-    if is_needed or time_spec.pays_by_time or time_spec.horizon_is_time:
+    if time_spec.times_are_numbers and (time_spec.pays_by_time or time_spec.has_marks):  # as in survival data
+        changes = replace(changes, time_spec=replace(time_spec, horizon_is_time=True))
+    if is_needed or time_spec.pays_by_time or time_spec.names_changes:
         return changes
     time_matters = (changes.transitions.outcome < ENDED).any() or (time_spec.per and criterion.discount < 1)
     return changes if time_matters and not _are_steps(changes, None) else None

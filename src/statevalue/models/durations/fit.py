@@ -125,7 +125,7 @@ class DurationFit:
             starts = usual.starts
             if self._starts is None:
                 starts = self._refitted_starts(of_sample, signs(model.size))
-            unseen = (np.sqrt(UNSEEN_EVENTS) * signs(model.size) for _ in range(2))
+            unseen = (np.sqrt(UNSEEN_EVENTS) * signs(self.layout.low.size).reshape(model.size, -1) for _ in range(2))
             yield Weights(count, reward, of_sample, starts, next(unseen), next(unseen))
 
     def _refitted_starts(self, of_sample: Floats, signs: Floats) -> Floats:

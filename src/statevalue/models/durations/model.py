@@ -31,7 +31,7 @@ class Weights:
     reward: Floats
     of_sample: Floats  # of each step
     starts: Floats  # by state
-    unseen_ends: Floats
+    unseen_ends: Floats  # by state and band
     unseen_goals: Floats
 
 
@@ -74,7 +74,7 @@ class DurationModel:
 
         starts = evidence.starts()
         started = np.zeros(size) if starts is None else starts.count
-        zeros = np.zeros(size)
+        zeros = np.zeros((size, self.bands.width + TAIL_BANDS))
         self.weights = Weights(sojourns.count, sojourns.reward, np.ones(len(sampled or ())), started, zeros, zeros)
         aged = sojourns.take(slice(0)) if sampled is None else sampled
         self.ages, entering, usual_age = self._ages(aged)
@@ -96,12 +96,12 @@ class DurationModel:
         if continuation is Continuation.SLOW:
             own_hazard *= ratio(risk, risk + self.tails.unseen[:, None])[layout.state].ravel()[self._seen_slot]
         lasting = survival(sum_by(self._seen_slot, own_hazard, len(layout.state) * width).reshape(-1, width))
-        left_over = lasting[:, -1] * self.tails.is_open[layout.state]
+        left_over = lasting[:, -1] * (self.tails.is_open[layout.state] & (lasting[:, -1] > 1e-12))
 
         must_end = self.must_end(terms)
         shares = self.tails.shares(continuation, must_end=must_end)
         likelihood = self._ways.of_cells @ events
-        likelihood = ratio(likelihood, sum_by(self._ways.state, likelihood, self.size)[self._ways.state])
+        likelihood = ratio(likelihood, sum_by(self._ways.state, likelihood, self.size)[self._ways.state], 1.0)
         row, band = np.divmod(layout.slot[len(own_hazard) :], layout.width)
         in_tail = left_over[row] * shares[layout.state[row], band - width] * np.append(likelihood, 1)[self._way_of_move]
         chance = np.append(own_hazard * lasting.ravel()[self._seen_slot], in_tail)
@@ -115,8 +115,8 @@ class DurationModel:
         )
         best_ending = float(of_endings[np.abs(of_endings).argmax()]) if of_endings.size else 0.0
         each = ~layout.is_terminal / (risk[layout.state, 0] + 1)
-        to_goal = weights.unseen_goals[layout.state] * each * bool(best_ending)
-        kept = 1 - weights.unseen_ends[layout.state] * each - to_goal
+        to_goal = weights.unseen_goals[layout.state, 0] * each * bool(best_ending)
+        kept = 1 - weights.unseen_ends[layout.state, 0] * each - to_goal
         return DurationChain(
             layout,
             chance * kept[layout.row],
@@ -172,7 +172,8 @@ class DurationModel:
             (np.ones(len(pooled)), (cells.outcome[pooled] - ENDED, pooled)), (self.size + 1, len(self._keys))
         )
         arrivals = of_outcomes @ self._hazards(self.sojourns.count)[0]
-        commonest = np.argsort(-arrivals, kind="stable")[: min(_POOLED_OUTCOMES, np.count_nonzero(arrivals))]
+        # If no stay has finished at all, the first outcome is taken, which is to end.
+        commonest = np.argsort(-arrivals, kind="stable")[: np.clip(np.count_nonzero(arrivals), 1, _POOLED_OUTCOMES)]
         lacking = np.flatnonzero(self.is_imputed)
         outcomes = np.tile(commonest, len(lacking))
         return _Ways(

@@ -38,13 +38,14 @@ _RULE_OF_THREE = 3.0
 # By simulation. Where slow stays are censored, the last to be at risk may have finished by luck. So the slow
 # continuation has one more that outlasts it, or a part of one if under this share of the slow ones are censored.
 _OFTEN_CENSORED = 0.1
-_SIDE = 0.05  # of the posterior, beyond each of the two outer continuations
+# By simulation. The slow continuation has this quantile of the posterior of ξ, and of that of σ.
+_SLOW_QUANTILE = 0.92
 
 
 class Continuation(Enum):
     LIKELIEST = auto()
-    FAST = auto()
-    SLOW = auto()
+    FAST = auto()  # stays move on just after the longest wait
+    SLOW = auto()  # by the heaviest tail that fits or, where the answer allows it, never
     STOPPED = auto()  # episodes end at the longest wait, which shows how much of an answer lies beyond it
 
 
@@ -136,6 +137,9 @@ class Tails:
         """Share out what is left over among the tail's bands. What these lack of 1 never moves, unless it must."""
         if continuation is Continuation.STOPPED:
             return np.tile(np.eye(1, TAIL_BANDS), (len(self.start), 1))
+        if continuation is Continuation.FAST:
+            moving = np.where(self.is_stuck & (not must_end), _RULE_OF_THREE / (self.beyond + _RULE_OF_THREE), 1.0)
+            return np.outer(moving, np.eye(1, TAIL_BANDS, 1))
         shape, scale = (each[:, None] for each in self._curves[continuation])
         edges = self.edges - self.start[:, None]
         means = (edges[:, 1:-1] + edges[:, 2:]) / 2
@@ -146,12 +150,7 @@ class Tails:
         shares = np.pad(-np.diff(lasting), ((0, 0), (1, 0)))
         if must_end:
             return shares
-        moving = {
-            Continuation.LIKELIEST: ~self.is_stuck * 1.0,
-            Continuation.FAST: np.where(self.is_stuck, _RULE_OF_THREE / (self.beyond + _RULE_OF_THREE), 1.0),
-            Continuation.SLOW: np.zeros(len(shares)),
-        }
-        return np.asarray(shares * moving[continuation][:, None])
+        return np.asarray(shares * (~self.is_stuck & (continuation is Continuation.LIKELIEST))[:, None])
 
 
 def _events_missed(slowest: _Slowest, bands: Bands, usual: float) -> Floats:
@@ -188,19 +187,18 @@ def _curves(slowest: _Slowest, start: Floats, usual: float) -> dict[Continuation
     posterior /= posterior.sum(axis=(1, 2), keepdims=True)
 
     def spread_of(figure: Floats) -> Floats:
-        """Its lower quantile, its median and its upper quantile."""
+        """Its median and its upper quantile."""
         figure = np.broadcast_to(figure, posterior.shape).reshape(len(start), -1)
-        shares = [_SIDE, 0.5, 1 - _SIDE]
+        shares = [0.5, _SLOW_QUANTILE]
         weights = posterior.reshape(len(start), -1)
         return np.asarray(np.quantile(figure, shares, axis=1, weights=weights, method="inverted_cdf"))
 
     # From the longest wait on, the tail has the same shape and a larger scale.
-    least, likeliest, most = spread_of(scale + shape * (start - slowest.start)[:, None, None])
-    _, usual_shape, heavy_shape = spread_of(shape)
+    likeliest, most = spread_of(scale + shape * (start - slowest.start)[:, None, None])
+    usual_shape, heavy_shape = spread_of(shape)
     cap = np.maximum(start, usual)
     likeliest = np.minimum(likeliest, cap)
     return {
-        Continuation.FAST: _Curve(np.full(len(start), _SHAPES[0]), np.minimum(least, likeliest)),
         Continuation.LIKELIEST: _Curve(np.minimum(_SHARE_OF_SHAPE * usual_shape, _HEAVIEST_SHAPE), likeliest),
         Continuation.SLOW: _Curve(heavy_shape, np.minimum(most, _MOST_SCALE * cap)),
     }

@@ -97,11 +97,15 @@ class Waiting:
         else:
             values = chain.values if terms.moves is None else chain.values_within(self.steps_after(chain, terms.moves))
             value = ratio(factors @ chain.on_leaving(values), lasting) + chain.rate[self.row] * time
-        state = self._layout.state[self.row]
+        kept, paid = self.unseen(chain)
+        return Ahead(value * kept + paid, time)
+
+    def unseen(self, chain: DurationChain) -> tuple[Floats, Floats]:
+        """Return the share of each probe that a refit's unseen stays leave, and what those pay."""
+        place = self._layout.state[self.row], self.first_slot % self._layout.width
         each = 1 / (chain.at_risk[self.first_slot] + 1)
-        to_goal = chain.unseen_goals[state] * each
-        kept = 1 - chain.unseen_ends[state] * each - to_goal
-        return Ahead(value * kept + to_goal * chain.best_ending, time)
+        to_goal = chain.unseen_goals[place] * each
+        return 1 - chain.unseen_ends[place] * each - to_goal, to_goal * chain.best_ending
 
     def leaving(self, chain: DurationChain, grid: Grid, episodes: Floats) -> Floats:
         """For `DurationChain.flows`, with so many episodes at each probe."""
@@ -183,6 +187,8 @@ class Waiting:
         return self._by_terms[terms]
 
     def _on_leaving_in_time(self, chain: DurationChain) -> Floats:
+        if not chain.by_slot.any():
+            return np.zeros(len(self.row))
         curves, slots = chain.on_leaving_over_time()
         grid = curves.grid
         if grid not in self._by_grid:

@@ -27,8 +27,8 @@ MOST_PERIODS = 1_000  # each refit follows the episodes through all of them
 class FollowingInTime:
     def __init__(self, evidence: Evidence, ahead: Ahead, asked: Asked) -> None:
         time_spec = evidence.time_spec
-        self.period = (time_spec.forecast_step or time_spec.per) if time_spec.horizon_is_time else None
-        if self.period is None and time_spec.horizon_is_time:
+        self.period = (time_spec.forecast_step or time_spec.per) if time_spec.names_changes else None
+        if self.period is None and time_spec.names_changes:
             raise InputError("Say how long a step of the forecast is, as in `--every week`.")
         if ahead.steps > MOST_PERIODS:
             raise InputError(
@@ -62,14 +62,19 @@ class FollowingInTime:
         return round(float(self._entering.sum() + self._at_probes.sum()), 6)
 
     def each_figures(self) -> Iterator[Figures]:
-        (episodes, rewards), _ = self._inquiry.ask(self._figures, self._terms, [CHANCE, self._inquiry.limits])
+        (episodes, rewards), _ = self._inquiry.ask(
+            self._figures, self._terms, [CHANCE, self._inquiry.limits(self._terms)]
+        )
         width = self._inquiry.model.size + 2
         for start in range(0, self._ahead.steps * width, width):
             yield episodes[start : start + width]
             yield rewards[start : start + width]
 
     def summary(self, facts: dict[str, str], intervals: str) -> Summary:
-        return self._inquiry.summary(facts, intervals)
+        summary = self._inquiry.summary(facts, intervals)
+        if self._inquiry.model.ages.matters.any() and self.period is not None:
+            summary.notes.append("Ages are rounded, so a sharp deadline is spread over the times just around it.")
+        return summary
 
     def variance(self) -> float:
         chain, ahead = self._inquiry.fit.chain(self._terms), self._ahead
@@ -92,22 +97,27 @@ class FollowingInTime:
 
     def _figures(self, chain: DurationChain) -> list[Floats]:
         layout = chain.layout
-        episodes, paid = self._by_move(chain) if self.period is None else self._by_period(chain)
+        at_probes, at_once = self._at_probes, 0.0
+        if self._waiting is not None:
+            kept, of_unseen = self._waiting.unseen(chain)
+            at_probes, at_once = at_probes * kept, float(at_probes @ of_unseen)
+        episodes, paid = (self._by_move if self.period is None else self._by_period)(chain, at_probes)
         going, in_all = episodes @ ~layout.is_terminal, paid.sum(axis=1)
+        in_all[0] += at_once
         episodes, rewards = (layout.by_state(each.T).T for each in (episodes, paid))
         if layout.absorbing.has_goal:  # a refit's unseen arrivals count only in the total
             rewards *= layout.absorbing.is_goal
         figures = np.column_stack([episodes, going, 0 * going]), np.column_stack([rewards, in_all, np.cumsum(in_all)])
         return [(each / self._ahead.followed(self.episodes)[:, None]).ravel() for each in figures]
 
-    def _by_move(self, chain: DurationChain) -> tuple[Floats, Floats]:
+    def _by_move(self, chain: DurationChain, at_probes: Floats) -> tuple[Floats, Floats]:
         """Return the episodes and their rewards, by step and row. A stay's time shows in the step that ends it."""
         layout = chain.layout
         moves, stuck = chain.chance * self._entering[layout.row], chain.never * self._entering
         for_time = chain.rate * chain.mean_wait * self._entering
         if self._waiting is not None:
-            moves, stuck = self._waiting.first_moves(chain, self._at_probes)
-            rates = chain.rate[self._waiting.row] * self._at_probes + self._extra_rates
+            moves, stuck = self._waiting.first_moves(chain, at_probes)
+            rates = chain.rate[self._waiting.row] * at_probes + self._extra_rates
             for_time += sum_by(self._waiting.row, rates * self._waiting.ahead(chain).time, len(stuck))
         episodes, paid = np.zeros((2, self._ahead.steps, len(stuck)))
         for step in range(self._ahead.steps):
@@ -118,7 +128,7 @@ class FollowingInTime:
             for_time = chain.rate * chain.mean_wait * entered
         return episodes, paid
 
-    def _by_period(self, chain: DurationChain) -> tuple[Floats, Floats]:
+    def _by_period(self, chain: DurationChain, at_probes: Floats) -> tuple[Floats, Floats]:
         """New episodes come evenly through each period. A terminal state holds those that reached it in the period."""
         layout, steps = chain.layout, self._ahead.steps
         assert chain.terms.time is not None
@@ -126,8 +136,8 @@ class FollowingInTime:
         new = np.outer(grid.times / grid.end * steps * self._ahead.new, layout.of_new(chain.starts))
         leaving, waiting = None, np.zeros(len(layout.state))
         if self._waiting is not None:
-            leaving = self._waiting.leaving(chain, grid, self._at_probes)
-            waiting = sum_by(self._waiting.row, self._at_probes, len(layout.state))
+            leaving = self._waiting.leaving(chain, grid, at_probes)
+            waiting = sum_by(self._waiting.row, at_probes, len(layout.state))
         stride = 1 if chain.rate.any() else grid.steps // steps
         entered, left, paid = (
             each[..., 0] for each in chain.flows(grid, (new + self._entering)[..., None], leaving, stride=stride)

@@ -49,6 +49,8 @@ class DurationInquiry:
         """`is_of_time` says whether time is added up. By default it is if the rewards are rates."""
         time_spec = self.time_spec
         time = time_spec.horizon_of(criterion.spans[-1], is_of_time=is_of_time) if criterion.spans else None
+        if time_spec.per is None and time_spec.reward_per is not None and criterion.discount < 1:
+            raise InputError("Say what span of time the `--discount` is for, as in `--per year`.")
         terms = Terms(time=time, moves=criterion.horizon, tick=time_spec.tick)
         if time_spec.per is None:
             return terms._replace(discount=criterion.discount)
@@ -57,11 +59,12 @@ class DurationInquiry:
     def ask(self, question: Question, terms: Terms, limits: Sequence[Limits]) -> Answer:
         return self.fit.ask(question, terms, limits, with_errors=self.level is not None)
 
-    @property
-    def limits(self) -> Limits:
+    def limits(self, terms: Terms) -> Limits:
         """Those of a value."""
         if self.has_goal:
             return CHANCE
+        if self.time_spec.measure == "time" and terms.time is not None:
+            return 0.0, terms.time
         rewards = self.model.sojourns.reward
         if self.time_spec.measure or rewards.min() >= 0:
             return NOT_NEGATIVE
@@ -95,13 +98,19 @@ class DurationInquiry:
         if is_stuck.any():
             summary.notes.append(
                 f"In {self._listed(is_stuck)}, {plural(self.model.tails.beyond[is_stuck].sum(), 'stay')} have lasted "
-                "longer than any that ended. The log shows no sign that such stays ever end. If the state is an "
-                "ending, name it with `--terminal`."
+                "longer than any that ended. The log shows no sign that such stays ever end."
+                + " If a state is an ending, name it with `--terminal`."
+                * bool((is_stuck & self.model.is_imputed).any())
             )
         return summary
 
     def allow_for_tails(self, summary: Summary, terms: Terms, total: Figures, if_stopped: Floats) -> None:
         """Say how much of a total lies beyond the longest waits, and refuse one that is mostly a guess."""
+        if terms.moves is not None:
+            example = "N" if self.time_spec.times_are_numbers else "30d"
+            summary.notes.append(
+                f"The horizon counts changes. For a length of time, pass `--rows changes` and `--horizon {example}`."
+            )
         whole, seen = total.values.item(), if_stopped.item()
         share = abs(whole - seen) / max(abs(whole), abs(seen), 1e-300)
         is_stuck = self.model.tails.is_surely_stuck

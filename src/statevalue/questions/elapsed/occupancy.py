@@ -16,6 +16,7 @@ from statevalue.output.answers import Answer, ChainTable, TimeInStates
 from statevalue.output.titles import extent_of
 from statevalue.questions.elapsed.curves import curves_of, whereabouts
 from statevalue.questions.elapsed.inquiry import DurationInquiry
+from statevalue.questions.elapsed.misses import CORRECTED, corrected, corrections_of_whereabouts
 
 SomeAnswer = TypeVar("SomeAnswer", bound=Answer)
 
@@ -35,6 +36,7 @@ def visits(chain: DurationChain) -> list[Floats]:
         stays = chain.visits * np.where(is_trapped, 1.0, chain.never)
         entered = np.where(is_trapped & chain.is_reached, np.nan, chain.visits)
         time = np.where(stays > _NO_CHANCE, np.nan, entered * chain.mean_wait)
+        stays[np.isnan(entered)] = np.nan
     else:
         grid, start = chain.grid(terms.time), layout.of_new(chain.starts)
         # The equations are linear, so starting the integral of the episodes gives the integral of their whereabouts.
@@ -59,10 +61,20 @@ def duration_visits(inquiry: DurationInquiry, criterion: Criterion) -> TimeInSta
     if terms.time is None:  # unless some are stuck, every continuation has to give the stays a length
         is_stuck = bool(inquiry.model.tails.is_stuck.any())
         terms = terms._replace(stuck="stay" if is_stuck else "end")
-    limits = [NOT_NEGATIVE, NOT_NEGATIVE, CHANCE, CHANCE]
+    limits = [NOT_NEGATIVE, (0.0, terms.time or np.inf), CHANCE, CHANCE]
     (steps, time, ending, staying), if_stopped = inquiry.ask(visits, terms, limits)
     unit = time_spec.shown_unit
-    time = time.like(time.estimate * (1 / time_spec.length_of(unit)))
+    time = time.like(time.estimate * (1 / time_spec.length_of(unit))).with_limits_times(1 / time_spec.length_of(unit))
+    is_terminal = inquiry.model.absorbing.is_terminal
+    fitted = np.where(is_terminal, ending.values, staying.values)
+    correction = None
+    if inquiry.has_curves:
+        fitted = np.append(fitted, 1 - fitted.sum())[None]
+        correction = corrections_of_whereabouts(inquiry, criterion, terms, fitted, of_new=True)
+    if correction is not None:
+        shift, stderr = (each[0, :size] for each in correction)
+        steps, ending = (corrected(each, shift * is_terminal, stderr * is_terminal) for each in (steps, ending))
+        staying = corrected(staying, shift * ~is_terminal, stderr * ~is_terminal)
     level = inquiry.level or LEVEL
     columns: dict[str, Floats] = {}
     for name, figures in {"time": time[:size], "steps": steps, "ending": ending, "staying": staying}.items():
@@ -73,6 +85,7 @@ def duration_visits(inquiry: DurationInquiry, criterion: Criterion) -> TimeInSta
     summary = inquiry.summary(
         {} if np.isnan(total.value) else {"Time in all": f"{total} {unit.counted()}"}, time.description
     )
+    summary.notes += [CORRECTED] * (correction is not None)
     if np.isnan(total.value):
         summary.notes.append("Some episodes never end, so some states have no total time. Give a `--horizon` for one.")
     else:
@@ -107,6 +120,9 @@ def duration_transitions(inquiry: DurationInquiry, criterion: Criterion) -> Chai
     criterion = criterion.under(inquiry.time_spec)
     terms = inquiry.terms(criterion, is_of_time=False)
     (chances,), _ = inquiry.ask(migrations, terms, [CHANCE])
+    correction = corrections_of_whereabouts(inquiry, criterion, terms, chances.values.reshape(size, -1), of_new=False)
+    if correction is not None:
+        chances = corrected(chances, *map(np.ravel, correction))
     _, lower, upper = chances.bounds(inquiry.level or LEVEL)
     state, outcome = np.divmod(np.arange(size * (size + 1)), size + 1)
     absorbing = inquiry.model.absorbing
@@ -126,6 +142,7 @@ def duration_transitions(inquiry: DurationInquiry, criterion: Criterion) -> Chai
         f"The chance of being in each state {extent_of(criterion, inquiry.time_spec, 'after', '')}, from entering one"
     )
     summary = inquiry.summary({}, chances.description)
+    summary.notes += [CORRECTED] * (correction is not None)
     result = ChainTable(table, summary, title, inquiry.level, [], labels.filter(absorbing.is_terminal))
     return _with_curves(result, inquiry, terms)
 

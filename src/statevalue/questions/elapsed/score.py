@@ -27,7 +27,8 @@ class DurationScoring:
 
     def scored(self, criterion: Criterion, quantiles: Sequence[float]) -> Scored:
         inquiry, waiting = self._inquiry, self._waiting
-        terms, limits, level = inquiry.terms(criterion), inquiry.limits, inquiry.level or LEVEL
+        terms, level = inquiry.terms(criterion), inquiry.level or LEVEL
+        limits = inquiry.limits(terms)
         chain = inquiry.fit.chain(terms)
         ahead, mixture = waiting.ahead(chain), waiting.mixture(chain)
         typical = mixture @ ahead.value

@@ -16,7 +16,7 @@ from statevalue.models.valuation import NewEpisode
 from statevalue.output.estimate import Estimate
 from statevalue.questions.elapsed.curves import curves_of
 from statevalue.questions.elapsed.inquiry import DurationInquiry
-from statevalue.questions.elapsed.misses import corrected, corrections
+from statevalue.questions.elapsed.misses import CORRECTED, corrected, corrections
 from statevalue.questions.quantiles import columns_of
 from statevalue.questions.values import at_each_horizon
 
@@ -33,7 +33,7 @@ def duration_values(inquiry: DurationInquiry, criterion: Criterion, quantiles: S
 
 def _for_one_horizon(inquiry: DurationInquiry, criterion: Criterion, quantiles: Sequence[float]) -> Estimate:
     terms, model, evidence = inquiry.terms(criterion), inquiry.model, inquiry.evidence
-    (of_states, of_new), if_stopped = inquiry.ask(values, terms, [inquiry.limits] * 2)
+    (of_states, of_new), if_stopped = inquiry.ask(values, terms, [inquiry.limits(terms)] * 2)
     is_divergent = np.isnan(of_states.values)
     if is_divergent[~model.absorbing.is_terminal].all() and is_divergent.any():
         raise DivergenceError(
@@ -45,9 +45,7 @@ def _for_one_horizon(inquiry: DurationInquiry, criterion: Criterion, quantiles: 
     if correction is not None:
         shift, stderr = correction
         of_states, of_new = corrected(of_states, shift[:-1], stderr[:-1]), corrected(of_new, shift[-1:], stderr[-1:])
-        summary.notes.append(
-            "Where the log's own outcomes within the horizon clearly differ from the model, they decide."
-        )
+        summary.notes.append(CORRECTED)
     new_episode = None
     starts = evidence.starts()
     if starts is not None and inquiry.has_starts and np.isfinite(of_new.values).all():

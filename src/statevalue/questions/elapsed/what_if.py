@@ -11,6 +11,7 @@ from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
 from statevalue._support.labels import to_python
 from statevalue.errors import InputError
 from statevalue.inference.intervals import LEVEL, UNBOUNDED, Figures
+from statevalue.logs.schema.spans import Span
 from statevalue.markov.criterion import Criterion
 from statevalue.models.durations.chain import DurationChain
 from statevalue.models.durations.edits import ChanceEdit, DurationEdits, Linear
@@ -53,14 +54,14 @@ class Changing:
 
         (figures,), _ = inquiry.ask(differences, self._terms, [(-1.0, 1.0) if inquiry.has_goal else UNBOUNDED])
         shift, _ = corrections(inquiry, self._criterion) or (0.0, None)
-        before = np.clip(np.concatenate(values(self._chain)) + shift, *inquiry.limits)
+        before = np.clip(np.concatenate(values(self._chain)) + shift, *inquiry.limits(self._terms))
         if (np.isnan(figures.values) & np.isfinite(before)).any():
             raise InputError(
                 "With these changes some episodes never end and keep paying, so their total has no limit. Leave them "
                 "some chance of ending, or use a `--discount` below 1 or a `--horizon`."
             )
         figures = figures.with_values(figures.values * (np.abs(figures.values) > _ROUNDING * np.abs(before)) + 0.0)
-        bounds, after = figures.bounds(level), np.clip(before + figures.values, *inquiry.limits)
+        bounds, after = figures.bounds(level), np.clip(before + figures.values, *inquiry.limits(self._terms))
         facts, new_episode = {"Changed": changes_in_words(changes)}, None
         if inquiry.has_starts and np.isfinite(after[size]):
             new_episode = bounds.interval(figures.values, size, level)
@@ -185,7 +186,10 @@ class Changing:
         mean = self._chain.layout.on_entering(ratio(self._chain.mean_wait, 1 - self._chain.never))[states]
         if not mean.any():
             raise InputError(f"{change} would change nothing, as that state takes no time.")
-        stretch = change.times + ratio(np.array(change.plus * time_spec.length_of(time_spec.shown_unit)), mean)
+        if change.unit is not None and time_spec.times_are_numbers:
+            raise InputError(f"The log's times are plain numbers, so {change} takes no unit.")
+        unit = time_spec.shown_unit if change.unit is None else Span(1.0, change.unit)
+        stretch = change.times + ratio(np.array(change.plus * time_spec.length_of(unit)), mean)
         if (stretch < 0).any():
             raise InputError(f"{change} would make a wait negative. Make the change smaller.")
         return np.asarray(stretch)
