@@ -26,7 +26,7 @@ def prediction_of(expected: Interval, variance: float, record: Sequence[Miss], l
     """`variance` is that of the total by chance, if the model is right."""
     value = expected.value
     by_chance = t_quantile(expected.level, np.inf) * np.sqrt(variance)
-    excess = _excess_error(record, float(ratio(np.array(expected.stderr), np.array(abs(value)))))
+    excess = _excess_error(record, expected.stderr / max(abs(value), expected.stderr, 1e-300))
     reach = t_quantile(expected.level, max(len(record), 1)) * excess
     # A model is off by some factor, so it can fall short by more than it can overshoot.
     down, up = np.sort(value * np.expm1([-reach, reach])) if np.isfinite(limits).any() else 2 * [abs(value) * reach]

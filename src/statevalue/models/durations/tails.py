@@ -28,7 +28,7 @@ _SHAPES = np.linspace(0.02, 0.98, 9)
 _SCALES = np.geomspace(1 / 30, 4, 28)  # times the mean that a constant rate gives
 # By simulation. Real tails grow lighter far out, so the estimate takes this share of the fitted ξ, and no more than so.
 _SHARE_OF_SHAPE, _HEAVIEST_SHAPE = 0.8, 0.4
-# A judgement. The estimate's scale is at most the longest wait, and the slow continuation's at most so many times that.
+# A judgement. The estimate's capped scale is the longest wait, and the slow continuation's is so many times that.
 _MOST_SCALE = 4.0
 # A judgement. So many stays must be waiting beyond the last that finished, for any of them to be taken never to move.
 _FEWEST_STUCK = 5
@@ -39,7 +39,7 @@ _RULE_OF_THREE = 3.0
 # continuation has one more that outlasts it, or a part of one if under this share of the slow ones are censored.
 _OFTEN_CENSORED = 0.1
 # By simulation. The slow continuation has this quantile of the posterior of ξ, and of that of σ.
-_SLOW_QUANTILE = 0.92
+_SLOW_QUANTILE = 0.9
 
 
 class Continuation(Enum):
@@ -52,6 +52,7 @@ class Continuation(Enum):
 class _Curve(NamedTuple):
     shape: Floats
     scale: Floats
+    capped_scale: Floats  # for a total time, which a wait far longer than the log would swamp
 
 
 class _Slowest(NamedTuple):
@@ -131,7 +132,7 @@ class Tails:
     @property
     def edges(self) -> Floats:
         """Those of the tail's bands, which are the same for every continuation."""
-        return self.start[:, None] + self._curves[Continuation.LIKELIEST].scale[:, None] * _EDGES
+        return self.start[:, None] + self._curves[Continuation.LIKELIEST].capped_scale[:, None] * _EDGES
 
     def shares(self, continuation: Continuation, *, must_end: bool) -> Floats:
         """Share out what is left over among the tail's bands. What these lack of 1 never moves, unless it must."""
@@ -140,7 +141,8 @@ class Tails:
         if continuation is Continuation.FAST:
             moving = np.where(self.is_stuck & (not must_end), _RULE_OF_THREE / (self.beyond + _RULE_OF_THREE), 1.0)
             return np.outer(moving, np.eye(1, TAIL_BANDS, 1))
-        shape, scale = (each[:, None] for each in self._curves[continuation])
+        curve = self._curves[continuation]
+        shape, scale = curve.shape[:, None], (curve.capped_scale if must_end else curve.scale)[:, None]
         edges = self.edges - self.start[:, None]
         means = (edges[:, 1:-1] + edges[:, 2:]) / 2
         # Taking the mean survival between the bands' means, and not that at their edges, keeps the mean wait exact.
@@ -197,8 +199,7 @@ def _curves(slowest: _Slowest, start: Floats, usual: float) -> dict[Continuation
     likeliest, most = spread_of(scale + shape * (start - slowest.start)[:, None, None])
     usual_shape, heavy_shape = spread_of(shape)
     cap = np.maximum(start, usual)
-    likeliest = np.minimum(likeliest, cap)
     return {
-        Continuation.LIKELIEST: _Curve(np.minimum(_SHARE_OF_SHAPE * usual_shape, _HEAVIEST_SHAPE), likeliest),
-        Continuation.SLOW: _Curve(heavy_shape, np.minimum(most, _MOST_SCALE * cap)),
+        Continuation.LIKELIEST: _Curve(np.minimum(_SHARE_OF_SHAPE * usual_shape, _HEAVIEST_SHAPE), likeliest, np.minimum(likeliest, cap)),
+        Continuation.SLOW: _Curve(heavy_shape, most, np.minimum(most, _MOST_SCALE * cap)),
     }
