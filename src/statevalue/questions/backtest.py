@@ -243,5 +243,7 @@ def _verdicts(trials: list[Trial], level: float | None) -> dict[str, str]:
         facts["Each episode"] = f"closer than the naive forecast at {wins} of {plural(len(compared), 'date')}"
     if level is not None:
         held = sum(each.prediction.lower <= each.actual <= each.prediction.upper for each in trials)
-        facts["Intervals"] = f"{level * 100:g}%, with no allowance for past misses. They held {held} of {plural(len(trials), 'time')}"
+        facts["Intervals"] = (
+            f"{level * 100:g}%, with no allowance for past misses. They held {held} of {plural(len(trials), 'time')}"
+        )
     return facts

@@ -9,6 +9,7 @@ import numpy as np
 
 from statevalue._support import progress
 from statevalue._support.arrays import Floats, Ints, first_of_runs, ratio, sum_by
+from statevalue._support.threads import read_ahead
 from statevalue.counts.evidence import Evidence
 from statevalue.inference.constants import REFITS, UNSEEN_EVENTS, WEIGHT_CHANGE
 from statevalue.inference.intervals import Figures, Limits
@@ -77,7 +78,9 @@ class DurationFit:
             if_stopped = list(map(np.add, if_stopped, changes_in(self.model.chain(terms, Continuation.STOPPED))))
         if with_errors:
             refitted = (replace(self.model.chain(terms, weights=each), near=chain) for each in self._each_weights())
-            changes = map(np.column_stack, zip(*map(changes_in, refitted), strict=True))
+            changes = map(
+                np.column_stack, zip(*map(changes_in, read_ahead(refitted, lambda each: len(each.chance))), strict=True)
+            )
             found = [self._refits.of_changes(each.value, own) for each, own in zip(found, changes, strict=True)]
         for continuation, estimator in _OTHER_TAILS.items() if with_errors and has_tails else ():
             shifts = changes_in(self.model.chain(terms, continuation))

@@ -56,7 +56,7 @@ class DurationModel:
         self.visits = sum_by(logged.state, logged.count, size)
         graph = _graph(logged.state, logged.outcome, size)
         self.is_imputed = _has_no_way_on(logged, graph, self.absorbing)
-        sojourns = Sojourns.concatenate([logged, *self._made_up(logged)])
+        sojourns = Sojourns.concatenate([logged, *filter(len, self._made_up(logged))])
         if self.is_counted:
             self.bands, sojourns = _in_bands(sojourns, size, graph.nnz)
         else:

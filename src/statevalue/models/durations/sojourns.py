@@ -30,19 +30,20 @@ class Sojourns(Columns):
     def of(cls, steps: Steps | Transitions, time_spec: TimeSpec) -> Self:
         assert steps.elapsed is not None
         size = len(steps)
-        variance, reward_variance, age = np.zeros(size), np.zeros(size), np.full(size, np.nan)
+        variance, reward_variance, age = np.zeros(size), np.zeros(size), np.broadcast_to(np.nan, size)
         if isinstance(steps, Steps):
             count = weights_of(steps.weight, size)
             age = age if steps.age is None else steps.age
         else:
             count = steps.count
             if steps.elapsed_spread is not None:
-                variance = np.nan_to_num(ratio(steps.elapsed_spread, count))
-            if steps.spread is not None:
+                variance = np.nan_to_num(ratio(steps.elapsed_spread, count), copy=False)
+            if steps.spread is not None and steps.spread.any():
                 reward_variance = ratio(steps.spread, count)
         outcome = np.where(steps.outcome < ENDED, CENSORED, steps.outcome)
-        wait = np.where(outcome == CENSORED, outlasted(steps.elapsed, time_spec), steps.elapsed)
-        wait = np.where((outcome == ENDED) | np.isnan(wait), 0.0, wait)
+        wait, is_open = np.where(outcome >= 0, steps.elapsed, 0.0), np.flatnonzero(outcome == CENSORED)
+        wait[is_open] = outlasted(steps.elapsed[is_open], time_spec)
+        np.nan_to_num(wait, copy=False)
         has_reward = rewarded(steps.has_reward, size)
         return cls(steps.state, outcome, wait, variance, count, steps.reward, reward_variance, has_reward, age)
 

@@ -200,6 +200,8 @@ def _curves(slowest: _Slowest, start: Floats, usual: float) -> dict[Continuation
     usual_shape, heavy_shape = spread_of(shape)
     cap = np.maximum(start, usual)
     return {
-        Continuation.LIKELIEST: _Curve(np.minimum(_SHARE_OF_SHAPE * usual_shape, _HEAVIEST_SHAPE), likeliest, np.minimum(likeliest, cap)),
+        Continuation.LIKELIEST: _Curve(
+            np.minimum(_SHARE_OF_SHAPE * usual_shape, _HEAVIEST_SHAPE), likeliest, np.minimum(likeliest, cap)
+        ),
         Continuation.SLOW: _Curve(heavy_shape, most, np.minimum(most, _MOST_SCALE * cap)),
     }
