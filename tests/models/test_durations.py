@@ -166,6 +166,34 @@ def test_a_plain_horizon_is_a_time_in_survival_data():
         assert statevalue.estimate(log, horizon=10, **reading).values == pytest.approx(expected.values)
 
 
+@pytest.mark.parametrize("count", [500, 140_000])
+def test_a_flagged_row_that_repeats_the_state_ends_the_stay(count):
+    waits = np.random.default_rng(0).exponential(10, count)
+    log = tickets(waits).with_columns(terminated=pl.col("state") == "closed", state=pl.lit("open"))
+    assert statevalue.estimate(log, measure="time", discount=1)["open"] == pytest.approx(waits.mean())
+    assert statevalue.estimate(log, measure="time", horizon=5)["open"] == pytest.approx(
+        np.minimum(waits, 5).mean(), rel=2e-3
+    )
+
+
+def test_the_released_questions_keep_their_meaning():
+    timed = statevalue.fit(FEW_DEALS, terminal=["won", "lost"], measure="time", as_of=60)
+    assert (
+        timed.what_if(discount=1, pay={"busy": "-1"})["new"]
+        == timed.what_if(discount=1, wait={"busy": "-1"})["new"]
+        < 0
+    )
+    by_period = statevalue.fit(FEW_DEALS, goal="won", terminal="lost", as_of=60, every=1)
+    assert by_period.what_if(horizon=1, chance={("waiting", "won"): "+0.01"})["waiting"] == pytest.approx(0.01)
+
+
+def test_a_rare_outcome_that_did_not_show_fails_no_check():
+    checks = statevalue.check(
+        changes.deals(0, 1500), rows="changes", goal="won", terminal="lost", as_of=60, horizon=0.02
+    )
+    assert checks.to_polars()["p_value"].min() > 0.01
+
+
 def test_no_time_passes_the_horizon():
     scores = statevalue.score(FEW_DEALS, **ENDINGS, measure="time", as_of=60, horizon=0.1)
     assert scores.to_polars()["upper"].max() <= 0.1
@@ -190,6 +218,7 @@ def test_stays_that_outlast_all_others_by_far_never_move():
     row = statevalue.estimate(log, **ENDS_BY_TIME, horizon=100, quantile=[0.2, 0.5]).to_polars().filter(state="open")
     assert row["q20", "q50"].row(0) == pytest.approx((17.5, 100), rel=0.07)
     assert np.isnan(statevalue.visits(log, **ENDS_BY_TIME)["open"])
+    assert model.visits()["closed"] == pytest.approx(interval.value)
 
 
 def test_a_log_with_no_way_out_needs_a_horizon():
@@ -343,6 +372,14 @@ class TestQuantiles:
             table(rows, "episode time state reward"), terminal="gone", reward_per=1, discount=1, quantile=[0.25, 0.75]
         )
         assert found.to_polars().filter(state="paid")["q25", "q75"].row(0) == pytest.approx((20, 200))
+
+    def test_of_an_open_stay_that_loses_money(self):
+        """Every stay lasts 10, and pays either 10 or −8 for each unit of time."""
+        rows = [(i, time, state, (10, -8)[i % 2]) for i in range(100) for time, state in [(0, "on"), (10, "off")]]
+        log = table([*rows, (100, 6, "on", 10), (101, 6, "on", -8)], "episode time state reward")
+        scores = statevalue.score(log, terminal="off", reward_per=1, discount=1, quantile=0.1).to_polars()
+        assert scores["q10"].to_list() == pytest.approx([60, -48])
+        assert (scores["upper"] - scores["lower"]).max() < 3
 
     def test_of_a_subscriber_who_has_stayed(self):
         """Another payment is certain, and one in four leaves after each. A horizon caps them."""

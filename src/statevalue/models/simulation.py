@@ -64,11 +64,12 @@ class Origins(Columns):
     pays_first: Floats  # 0 if what the first move pays at once has been paid
     steps: Floats  # the horizon
     delay: Floats  # the time after which it starts
+    extra_rate: Floats  # that the first stay pays, beyond its row's
 
     @classmethod
     def entering(cls, row: Ints, steps: float) -> Self:
         zeros = np.zeros(len(row))
-        return cls(row, zeros, zeros, zeros, zeros, zeros + 1, zeros + steps, zeros)
+        return cls(row, zeros, zeros, zeros, zeros, zeros + 1, zeros + steps, zeros, zeros)
 
 
 class _Varies(NamedTuple):
@@ -241,8 +242,9 @@ class Simulator:
                     share += (1 - share) * origins.cut_share * is_cut
                 wait = (1 - share) * moves.low[move] + share * moves.high[move]
                 wait = wait if step else np.maximum(wait - origins.waited, 0)
-                if self._rate.any():
+                if self._rate.any() or self._varies.rate:
                     rate = self._rate[row] + deviation * self._varies.rate * (1.0 if step else origins.pays_first)
+                    rate += 0.0 if step else origins.extra_rate
                     paid += (
                         weight * rate * _time_paid(terms.rate, np.where(rate == 0, 0.0, np.minimum(wait, time_left)))
                     )

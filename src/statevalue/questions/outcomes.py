@@ -60,7 +60,11 @@ class Hindsight:
         if self._time_spec.is_of_changes and not self._time_spec.has_marks:  # a silence is then no loss
             is_lost[:] = False
         weight = _weights_for_losses(np.where(is_lost, watched, np.minimum(watched, window.length)), is_lost)
-        has_left = (then.outcome == ENDED) & ~self._evidence.states.absorbing.is_terminal[then.state]
+        has_left = (
+            (then.outcome == ENDED)
+            & (watched <= window.length * (1 + ROUNDING))
+            & ~self._evidence.states.absorbing.is_terminal[then.state]
+        )
         state_then = np.where(has_left, ENDED, then.state)
         return Outcomes(self._steps.state[last], sum_by(episode, paid, len(last)), weight, state_then)
 

@@ -75,15 +75,13 @@ def _until_and_in_the_long_run(chain: Chain, closed_class: Ints) -> tuple[Uncert
 
 def visits_of(evidence: Evidence, criterion: Criterion, asked: Asked) -> Visits:
     changes = evidence_of_durations(evidence, criterion, asked.types)
-    if (
-        changes is not None
-        and (criterion.under(changes.time_spec).spans or changes.time_spec.names_changes)
-        and not evidence.time_spec.every
-    ):
+    if changes is not None and not evidence.time_spec.every and not criterion.under(changes.time_spec).horizons:
         from statevalue.questions.elapsed.inquiry import DurationInquiry  # most runs never need them
         from statevalue.questions.elapsed.occupancy import duration_visits
 
-        return duration_visits(DurationInquiry(changes, asked.level, asked.start), criterion)
+        found = duration_visits(DurationInquiry(changes, asked.level, asked.start), criterion)
+        if found is not None:
+            return found
     horizon = in_steps(criterion, evidence.time_spec).horizon
     has_goal = evidence.states.absorbing.has_goal
     priors = Priors.VALUES if has_goal or evidence.time_spec.measure else Priors.OUTCOMES

@@ -30,16 +30,21 @@ def what_if_of(evidence: Evidence, criterion: Criterion, changes: list[Change], 
     criterion = criterion.single("what-if")
     has_waits = any(change.parameter == "wait" for change in changes)
     of_durations = evidence_of_durations(evidence, criterion, asked.types, is_needed=has_waits)
-    if of_durations is not None:
+    has_periods = evidence.time_spec.every is not None and not has_waits  # whose chances are those of a period
+    if of_durations is not None and not has_periods:
         from statevalue.questions.elapsed.inquiry import DurationInquiry  # most runs never need them
         from statevalue.questions.elapsed.what_if import Changing
 
         changing = Changing(DurationInquiry(of_durations, asked.level, asked.start), criterion)
         return changing.effects(changes) if changes else changing.sensitivities()
     inquiry = Inquiry(evidence, criterion, asked)
-    if not changes:
-        return sensitivities_of(inquiry)
-    return effects_of(inquiry, changes)
+    found = effects_of(inquiry, changes) if changes else sensitivities_of(inquiry)
+    if of_durations is not None:
+        found.summary.notes.append(
+            "These chances are for a period, and the values are those of `--method ml`. For the model of durations, "
+            "whose chances are for a change, pass `--rows changes`."
+        )
+    return found
 
 
 def effects_of(inquiry: Inquiry, changes: list[Change]) -> WhatIf:

@@ -14,7 +14,7 @@ from statevalue.logs.steps import CENSORED, ENDED, Steps, rewarded, weights_of
 
 @dataclass
 class Sojourns(Columns):
-    """Each entry stands for `count` stays of about the same length. A step that ends its episode takes no time."""
+    """Each entry stands for `count` stays of about the same length. One with no known length takes no time."""
 
     state: Ints
     outcome: Ints  # a state, ENDED, or CENSORED for a stay that was still going on
@@ -41,7 +41,7 @@ class Sojourns(Columns):
             if steps.spread is not None and steps.spread.any():
                 reward_variance = ratio(steps.spread, count)
         outcome = np.where(steps.outcome < ENDED, CENSORED, steps.outcome)
-        wait, is_open = np.where(outcome >= 0, steps.elapsed, 0.0), np.flatnonzero(outcome == CENSORED)
+        wait, is_open = steps.elapsed.copy(), np.flatnonzero(outcome == CENSORED)
         wait[is_open] = outlasted(steps.elapsed[is_open], time_spec)
         np.nan_to_num(wait, copy=False)
         has_reward = rewarded(steps.has_reward, size)

@@ -98,7 +98,7 @@ class Waiting:
             values = chain.values if terms.moves is None else chain.values_within(self.steps_after(chain, terms.moves))
             value = ratio(factors @ chain.on_leaving(values), lasting) + chain.rate[self.row] * time
         kept, paid = self.unseen(chain)
-        return Ahead(value * kept + paid, time)
+        return Ahead(value * kept + paid, time * kept)
 
     def unseen(self, chain: DurationChain) -> tuple[Floats, Floats]:
         """Return the share of each probe that a refit's unseen stays leave, and what those pay."""

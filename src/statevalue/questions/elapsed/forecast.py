@@ -117,7 +117,7 @@ class FollowingInTime:
         for_time = chain.rate * chain.mean_wait * self._entering
         if self._waiting is not None:
             moves, stuck = self._waiting.first_moves(chain, at_probes)
-            rates = chain.rate[self._waiting.row] * at_probes + self._extra_rates
+            rates = chain.rate[self._waiting.row] * self._at_probes + self._extra_rates
             for_time += sum_by(self._waiting.row, rates * self._waiting.ahead(chain).time, len(stuck))
         episodes, paid = np.zeros((2, self._ahead.steps, len(stuck)))
         for step in range(self._ahead.steps):

@@ -14,6 +14,7 @@ from statevalue.errors import InputError, plural
 from statevalue.inference.intervals import CHANCE, NOT_NEGATIVE, UNBOUNDED, Figures, Limits
 from statevalue.markov.criterion import Criterion
 from statevalue.models.durations.chain import Terms
+from statevalue.models.durations.closing_rows import without_closing_rows
 from statevalue.models.durations.fit import Answer, DurationFit, Question, added_if_slow
 from statevalue.output.formatting import about, percent
 from statevalue.output.titles import title_for
@@ -29,7 +30,7 @@ _NAMED = 3
 
 class DurationInquiry:
     def __init__(self, evidence: Evidence, level: float | None, start: Start = None, *, is_rough: bool = False) -> None:
-        self.evidence = evidence = evidence.without_context().in_label_order()
+        self.evidence = evidence = without_closing_rows(evidence.without_context().in_label_order())
         self.time_spec = evidence.time_spec
         self.has_goal = evidence.states.absorbing.has_goal
         self.level = level

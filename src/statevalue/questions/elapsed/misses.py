@@ -39,6 +39,7 @@ class Misses(Columns):
     before: Ints  # the state, or −1
     time: Floats
     is_new: Flags
+    reach: Floats  # how large a miss could be
 
     @classmethod
     def of(cls, inquiry: DurationInquiry, criterion: Criterion) -> Self:
@@ -56,7 +57,16 @@ class Misses(Columns):
         miss *= np.abs(miss) > ROUNDING * np.abs(later).max()
         before = np.where(hindsight.is_first[place], -1, steps.state[place - 1])
         is_new = _are_new(sample)[place]
-        return cls(miss, outcomes.weight, steps.episode[place], state, before, time, is_new)
+        return cls(
+            miss,
+            outcomes.weight,
+            steps.episode[place],
+            state,
+            before,
+            time,
+            is_new,
+            np.full(len(miss), np.abs(chain.values).max()),
+        )
 
     def means(self, group: Ints, groups: int = 0) -> GroupMeans:
         size = sum_by(group, self.weight, groups)
@@ -64,9 +74,10 @@ class Misses(Columns):
         clusters, cluster = np.unique(packed(group, self.episode), return_inverse=True)
         of_cluster = unpacked(clusters)[0]
         totals = sum_by(cluster, self.weight * (self.miss - mean[group]), 0)
-        # A group in which a rare outcome happens not to show is as uncertain as its states' other stays.
+        # A group in which a rare outcome happens not to show is as uncertain as its states' other stays, and
+        # as if that outcome had happened once.
         squares = ratio(sum_by(self.state, self.weight * self.miss**2, 0), sum_by(self.state, self.weight, 0))
-        least = sum_by(group, self.weight**2 * squares[self.state], groups)
+        least = sum_by(group, self.weight**2 * squares[self.state], groups) + self.reach.max(initial=0) ** 2
         variance = ratio(np.maximum(sum_by(of_cluster, totals**2, groups), least), size**2)
         return GroupMeans(mean, variance, size, sum_by(of_cluster, sum_by(cluster, self.weight, 0) > 0, groups))
 

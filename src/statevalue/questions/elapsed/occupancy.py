@@ -12,7 +12,7 @@ from statevalue.inference.intervals import CHANCE, LEVEL, NOT_NEGATIVE
 from statevalue.logs.steps import ENDED
 from statevalue.markov.criterion import Criterion
 from statevalue.models.durations.chain import DurationChain, Terms
-from statevalue.output.answers import Answer, ChainTable, TimeInStates
+from statevalue.output.answers import Answer, ChainTable, TimeInStates, Visits
 from statevalue.output.titles import extent_of
 from statevalue.questions.elapsed.curves import curves_of, whereabouts
 from statevalue.questions.elapsed.inquiry import DurationInquiry
@@ -53,7 +53,8 @@ def visits(chain: DurationChain) -> list[Floats]:
     ]
 
 
-def duration_visits(inquiry: DurationInquiry, criterion: Criterion) -> TimeInStates:
+def duration_visits(inquiry: DurationInquiry, criterion: Criterion) -> Visits | None:
+    """Unless the user named changes or a time, steps lead, and a chain with a long run is left to that of steps."""
     inquiry.check_has_starts()
     time_spec, size = inquiry.time_spec, inquiry.model.size
     criterion = criterion.under(time_spec)
@@ -61,6 +62,9 @@ def duration_visits(inquiry: DurationInquiry, criterion: Criterion) -> TimeInSta
     if terms.time is None:  # unless some are stuck, every continuation has to give the stays a length
         is_stuck = bool(inquiry.model.tails.is_stuck.any())
         terms = terms._replace(stuck="stay" if is_stuck else "end")
+    leads_with_steps = not time_spec.names_changes and terms.time is None
+    if leads_with_steps and inquiry.fit.chain(terms).is_trapped.any():
+        return None
     limits = [NOT_NEGATIVE, (0.0, terms.time or np.inf), CHANCE, CHANCE]
     (steps, time, ending, staying), if_stopped = inquiry.ask(visits, terms, limits)
     unit = time_spec.shown_unit
@@ -92,7 +96,15 @@ def duration_visits(inquiry: DurationInquiry, criterion: Criterion) -> TimeInSta
         inquiry.allow_for_tails(summary, terms, time[size:], if_stopped[1][size:] / time_spec.length_of(unit))
     within = extent_of(criterion, time_spec, ", within", "") or ""
     title = f"A new episode's {unit.counted()} in each state, and its chance of ending there{within}"
-    result = TimeInStates(table, summary, title, inquiry.level, [], total)
+    result: Visits = TimeInStates(table, summary, title, inquiry.level, [], total)
+    if leads_with_steps:
+        table = table.select(pl.exclude("^time.*$"), pl.col("^time.*$")).rename(
+            lambda name: name.replace("staying", "long_run")
+        )
+        in_all = steps.like(steps.estimate.dot(~is_terminal)).interval(level)
+        summary.lead_with("Steps in all", str(in_all))
+        title = f"A new episode's steps and {unit.counted()} in each state, and its chance of ending there"
+        result = Visits(table, summary, title, inquiry.level, [], in_all)
     return _with_curves(result, inquiry, terms)
 
 

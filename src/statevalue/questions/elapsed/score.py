@@ -1,12 +1,14 @@
 """`score` for changes of status: what is still to come from each open episode, given its wait and its age?"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+import scipy.sparse as sp
 
-from statevalue._support.arrays import Floats, ratio
+from statevalue._support.arrays import Floats
 from statevalue._support.deferred import Deferred
-from statevalue.inference.intervals import LEVEL
+from statevalue.inference.intervals import LEVEL, UNBOUNDED, Figures
 from statevalue.logs.steps import rewarded
 from statevalue.markov.criterion import Criterion
 from statevalue.models.durations.chain import DurationChain, Terms
@@ -15,6 +17,8 @@ from statevalue.models.simulation import Origins, Simulator, some_episodes
 from statevalue.questions.elapsed.inquiry import DurationInquiry
 from statevalue.questions.quantiles import columns_of
 from statevalue.questions.scored import Scored, of_all
+
+_RATES = 7  # at which quantiles are found, where the open stays pay rates of their own
 
 
 class DurationScoring:
@@ -31,37 +35,55 @@ class DurationScoring:
         limits = inquiry.limits(terms)
         chain = inquiry.fit.chain(terms)
         ahead, mixture = waiting.ahead(chain), waiting.mixture(chain)
-        typical = mixture @ ahead.value
-        values = np.clip(typical + extra_rate(inquiry, waiting) * (mixture @ ahead.time), *limits) + 0.0
+        extra = extra_rate(inquiry, waiting)
+        values = np.clip(mixture @ ahead.value + extra * (mixture @ ahead.time), *limits) + 0.0
         has_value = np.isfinite(values)
-        scale = np.where(has_value, np.abs(ratio(values, typical, 1.0)), 0.0)
-        weights = scale @ mixture / max(has_value.sum(), 1)
+        # Where stays pay rates of their own, those are known, and only the time that they have left is unsure.
+        is_own = bool(extra.any())
+        own_rate = (mixture @ chain.rate[waiting.row] + extra) * is_own
+        weights, of_rates = (each @ mixture / max(has_value.sum(), 1) for each in (has_value, has_value * own_rate))
 
         def at_probes(other: DurationChain) -> list[Floats]:
-            found = ahead.value if other is chain else waiting.ahead(other).value
-            return [found, np.array([weights @ np.nan_to_num(found)])]
+            value, time = ahead if other is chain else waiting.ahead(other)
+            rest = value - is_own * other.rate[waiting.row] * time
+            return [rest, time, np.array([weights @ np.nan_to_num(rest) + of_rates @ time])]
 
-        (of_probes, of_mean), if_stopped = inquiry.ask(at_probes, terms, [limits] * 2)
-        _, *bounds = of_probes.bounds(level)
-        lower, upper = (np.clip(values + scale * (mixture @ (each - of_probes.values)), *limits) for each in bounds)
+        each_limits = [UNBOUNDED if is_own else limits, (0.0, terms.time or np.inf), limits]
+        (of_probes, of_time, of_mean), if_stopped = inquiry.ask(at_probes, terms, each_limits)
+        arms = _arms(of_probes, mixture, level)
+        if is_own:
+            arms += np.sort(own_rate * _arms(of_time, mixture, level), axis=0)
+        lower, upper = np.clip(values + arms, *limits)
         summary = inquiry.summary({})
-        inquiry.allow_for_tails(summary, terms, of_mean, if_stopped[1])
+        inquiry.allow_for_tails(summary, terms, of_mean, if_stopped[2])
 
         def variance() -> float:
             episode = some_episodes(has_value)
             origins = origins_of(waiting, chain).take(mixture.indices[mixture.indptr[episode]])
-            simulator = Simulator.of_durations(chain, self.evidence)
-            return float(has_value.sum() * simulator.variance(origins, origins, scale[episode]))
+            origins.extra_rate = extra[episode]
+            return float(has_value.sum() * Simulator.of_durations(chain, self.evidence).variance(origins, origins))
 
-        columns = {}
-        if quantiles:
-            may_stay = inquiry.fit.chain(terms._replace(stuck="stay"))
-            probes = np.arange(len(waiting.row))[:, None]
-            simulator = Simulator.of_durations(may_stay, self.evidence)
-            found = simulator.quantiles(origins_of(waiting, may_stay), probes, np.ones(probes.shape), quantiles)
-            columns = columns_of(scale[:, None] * (mixture @ found), quantiles, values)
+        columns = columns_of(self._quantiles(terms, mixture, extra, quantiles), quantiles, values) if quantiles else {}
         total = of_all(of_mean, values, level)
         return Scored(values, lower, upper, total, limits, Deferred(variance), summary, columns, [])
+
+    def _quantiles(self, terms: Terms, mixture: sp.csr_array, extra: Floats, levels: Sequence[float]) -> Floats:
+        """Those of an episode lie between those of its probes, at the rates just below and above its own."""
+        chain = self._inquiry.fit.chain(terms._replace(stuck="stay"))
+        simulator, origins = Simulator.of_durations(chain, self.evidence), origins_of(self._waiting, chain)
+        rates = np.unique(np.quantile(extra, np.linspace(0, 1, _RATES), method="nearest"))
+        probes, found = np.arange(len(origins))[:, None], np.zeros((len(extra), len(levels)))
+        for rate, is_own in zip(rates, np.eye(len(rates)), strict=True):
+            at_rate = replace(origins, extra_rate=origins.extra_rate + rate)
+            weight = np.interp(extra, rates, is_own)[:, None]
+            own = mixture @ simulator.quantiles(at_rate, probes, np.ones(probes.shape), levels)
+            found += weight * np.where(weight > 0, own, 0.0)
+        return found
+
+
+def _arms(figures: Figures, mixture: sp.csr_array, level: float) -> Floats:
+    """How far each episode's interval reaches down and up."""
+    return np.array([mixture @ (bound - figures.values) for bound in figures.bounds(level)[1:]])
 
 
 def origins_of(waiting: Waiting, chain: DurationChain) -> Origins:
@@ -71,7 +93,7 @@ def origins_of(waiting: Waiting, chain: DurationChain) -> Origins:
     steps = np.inf if chain.terms.moves is None else 1 + waiting.steps_after(chain, chain.terms.moves)
     zeros = np.zeros(len(before))
     cut = chain.by_slot[waiting.first_slot]
-    return Origins(waiting.row, before, cut, waiting.share_of_first, waiting.wait, zeros, zeros + steps, zeros)
+    return Origins(waiting.row, before, cut, waiting.share_of_first, waiting.wait, zeros, zeros + steps, zeros, zeros)
 
 
 def extra_rate(inquiry: DurationInquiry, waiting: Waiting) -> Floats:

@@ -164,6 +164,8 @@ class Changing:
         edits = DurationEdits(self._chain, [], Linear.unchanged(size), self._pays, np.ones(size))
         is_changed = {parameter: np.zeros(size, bool) for parameter in ("pay", "wait")}
         for change in changes:
+            if change.parameter == "pay" and inquiry.time_spec.measure == "time":  # what a state pays is its time
+                change = replace(change, parameter="wait")
             states = sources_of(change, inquiry.names, inquiry.model.absorbing)
             if change.parameter in is_changed:
                 check_once(is_changed[change.parameter][states], change)
