@@ -39,7 +39,7 @@ model.values(discount=1, by_action=True, types=1, by="region").segments
 statevalue.estimate("log.csv", discount=1, lastrow="ends")  # wrong
 statevalue.estimate("log.csv", discount=1, last_row="end")  # wrong
 statevalue.estimate("log.csv", discount=1, method="sarsa")  # wrong
-statevalue.estimate("log.csv", horizon=1.5)  # wrong
+statevalue.estimate("log.csv", horizon={"days": 30})  # wrong
 statevalue.estimat("log.csv", discount=1)  # wrong
 model.values(discount=1, last_row="ends")  # wrong
 statevalue.check("log.csv", discount=1, step_size=0.1)  # wrong
