@@ -77,10 +77,11 @@ class Span:
         """Months differ in length. This is the most that so many last, in any years."""
         if not self.months or self.months % 1:
             return self.size
-        starts = np.arange(48).astype("M8[M]")
-        return float(
-            ((starts + int(self.months)).astype("M8[D]") - starts.astype("M8[D]")).astype(np.int64).max() * DAY
+        months = np.arange(48)
+        start, stop = (
+            each.astype("M8[M]").astype("M8[D]").astype(np.int64) for each in (months, months + int(self.months))
         )
+        return float((stop - start).max() * DAY)
 
     @property
     def size(self) -> float:

@@ -191,9 +191,10 @@ def _curves(slowest: _Slowest, start: Floats, usual: float) -> dict[Continuation
     def spread_of(figure: Floats) -> Floats:
         """Its median and its upper quantile."""
         figure = np.broadcast_to(figure, posterior.shape).reshape(len(start), -1)
-        shares = [0.5, _SLOW_QUANTILE]
-        weights = posterior.reshape(len(start), -1)
-        return np.asarray(np.quantile(figure, shares, axis=1, weights=weights, method="inverted_cdf"))
+        order = np.argsort(figure, axis=1)
+        through = np.take_along_axis(posterior.reshape(figure.shape), order, axis=1).cumsum(axis=1)
+        places = np.column_stack([(through < share).sum(axis=1) for share in (0.5, _SLOW_QUANTILE)])
+        return np.take_along_axis(np.take_along_axis(figure, order, axis=1), places, axis=1).T
 
     # From the longest wait on, the tail has the same shape and a larger scale.
     likeliest, most = spread_of(scale + shape * (start - slowest.start)[:, None, None])
