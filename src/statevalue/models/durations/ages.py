@@ -104,8 +104,8 @@ class AgeEffects:
         state, band = self._own_cells.state, self._own_cells.band
         for bandwidth in np.unique(self.bandwidth[states]):
             is_own = self.bandwidth[states] == bandwidth
-            events[is_own[state]] @= self._kernel(bandwidth)
-            risk[is_own] @= self._kernel(bandwidth)
+            for counts, own in ((events, is_own[state]), (risk, is_own)):
+                counts[own] = counts[own] @ self._kernel(bandwidth)
         prior = self.prior[states]
         risk += prior[:, None, None]
         return (events + prior[state, None] * guess) / risk[state, band], risk
