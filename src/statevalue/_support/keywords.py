@@ -90,3 +90,12 @@ def _help_line(name: str, option: Option) -> str:
 def given(keywords: Mapping[str, object], among: type) -> dict[str, Any]:
     """Pick the keywords that the TypedDict `among` declares. None asks for the default, so it is left out."""
     return {name: value for name, value in keywords.items() if name in among.__annotations__ and value is not None}
+
+
+def one_or_many(named: object) -> list[object]:
+    """Read a keyword whose option may repeat."""
+    if named is None:
+        return []
+    if isinstance(named, Iterable) and not isinstance(named, str):
+        return list(named)
+    return [named]

@@ -4,10 +4,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Self, Unpack, overload
 
-from statevalue._support.keywords import given, public, refers_elsewhere
+from statevalue._support.keywords import given, one_or_many, public, refers_elsewhere
 from statevalue._support.labels import Label, sort_order, to_python
 from statevalue._support.summary import Summary
-from statevalue.api.request import Dates, ValuesRequest, column_names, is_about_actions, one_or_many, sample_for
+from statevalue.api.request import Dates, ValuesRequest, column_names, is_about_actions, sample_for
 from statevalue.api.sources import EvidenceSource, Held
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, plural

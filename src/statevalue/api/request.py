@@ -1,11 +1,11 @@
 """Reads the public calls' arguments, and checks a request for values before any log is read."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, get_args
 
-from statevalue._support.keywords import given
+from statevalue._support.keywords import given, one_or_many
 from statevalue.counts.counts import Counts
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, quoted
@@ -138,15 +138,6 @@ def with_difference(estimate: SomeEstimate, difference: Sequence[Hashable] | Non
 def is_about_actions(method: str | None, keywords: Mapping[str, object]) -> bool:
     is_named = keywords["policy"] is not None or keywords["by_action"] or given(keywords, PolicyKeywords)
     return method in get_args(WeighingMethod) or bool(is_named)
-
-
-def one_or_many(named: object) -> list[object]:
-    """Read a keyword whose option may repeat."""
-    if named is None:
-        return []
-    if isinstance(named, Iterable) and not isinstance(named, str):
-        return list(named)
-    return [named]
 
 
 def column_names(by: str | Sequence[str] | None) -> list[str]:

@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Self, TypeAlias
 
 import numpy as np
 
+from statevalue._support.keywords import one_or_many
 from statevalue.errors import InputError, check_fraction, quoted
 from statevalue.logs.schema.spans import Span
 from statevalue.logs.schema.time_spec import TimeSpec
@@ -139,11 +140,7 @@ def _in_periods(span: Span, every: Span | None) -> float:
 
 
 def _each_named(horizon: object) -> list[object]:
-    if isinstance(horizon, np.ndarray):
-        horizon = horizon.tolist()
-    if horizon is None:
-        return []
-    return list(horizon) if isinstance(horizon, Iterable) and not isinstance(horizon, str) else [horizon]
+    return one_or_many(horizon.tolist() if isinstance(horizon, np.ndarray) else horizon)
 
 
 def _checked_spans(horizon: object) -> tuple[Span, ...]:

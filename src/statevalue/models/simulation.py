@@ -93,9 +93,9 @@ class Simulator:
         self._moves = moves = moves.take(moves.chance > 0)
         self._rate, self._terms, self._varies = rate, terms, varies
         size = len(rate)
-        self._first_move = np.searchsorted(moves.row, np.arange(size + 1))
+        first_move = np.searchsorted(moves.row, np.arange(size + 1))
         through = np.cumsum(moves.chance)
-        through -= np.append(0, through)[self._first_move[moves.row]]
+        through -= np.append(0, through)[first_move[moves.row]]
         self._through = moves.row + through / sum_by(moves.row, moves.chance, size)[moves.row]
         self._guides_in_a_row = 2 * len(moves) // size + 1
         self._guide = np.searchsorted(

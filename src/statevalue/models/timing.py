@@ -35,7 +35,7 @@ class Rest(NamedTuple):
         return np.where(rewarded(steps.has_reward, len(steps)) | np.isnan(self.reward), otherwise, self.reward)
 
 
-def _rate_of(discount: float) -> float:
+def rate_of(discount: float) -> float:
     return -math.log(max(discount, _LEAST_FACTOR))
 
 
@@ -60,7 +60,7 @@ class Timing:
         self._size = len(is_terminal)
         self._is_terminal = is_terminal
         self._transitions = transitions
-        self._rate = _rate_of(discount)
+        self._rate = rate_of(discount)
         self._has_factors = self._time_spec.discounts_elapsed and discount < 1
         self.waiting = None
         if self._time_spec.is_of_changes:

@@ -24,7 +24,7 @@ from statevalue.errors import InputError, plural
 from statevalue.inference.intervals import Interval
 from statevalue.inference.prediction import Miss
 from statevalue.logs.steps import ENDED, ends_or_enters
-from statevalue.markov.criterion import Criterion
+from statevalue.markov.criterion import LONGEST_HORIZON, Criterion
 from statevalue.models.durations.bands import ROUNDING
 from statevalue.output.answers import Backtest
 from statevalue.output.formatting import percent
@@ -83,7 +83,8 @@ class Backtester:
         """Take the horizon, or as much of it as fits into so much time."""
         criterion, time_spec = replace(self._scorer.criterion, discount=1.0, rate=None), self._time_spec
         if not self._scorer.has_durations:
-            steps = int(min(criterion.horizon or math.inf, max(most / self._long_gap * (1 + ROUNDING), 1), 10_000))
+            fitting = max(most / self._long_gap * (1 + ROUNDING), 1)
+            steps = int(min(criterion.horizon or math.inf, fitting, LONGEST_HORIZON))
             return Window(replace(criterion, horizons=(steps,)), steps, steps * self._long_gap)
         if not criterion.spans or time_spec.length_of(criterion.spans[-1]) > most * (1 + ROUNDING):
             span = self.calendar.round_span(most)
@@ -176,7 +177,6 @@ def record_of(scorer: Scorer) -> list[Miss]:
 
 def backtest_of(scorer: Scorer, dates: Sequence[object], level: float | None) -> Backtest:
     evidence = scorer.evidence
-    scorer.criterion.single("backtest")
     if len(dates) > _MOST_DATES:
         raise InputError(f"`--date` can be given at most {_MOST_DATES} times, not {len(dates):,}.")
     backtester = Backtester(scorer)

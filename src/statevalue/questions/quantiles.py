@@ -1,12 +1,13 @@
 """`--quantile`: the total that so large a share of episodes stay within."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from numbers import Real
 
 import numpy as np
 import polars as pl
 
 from statevalue._support.arrays import Floats
+from statevalue._support.keywords import one_or_many
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, quoted
 from statevalue.inference.uncertain import Uncertain
@@ -17,11 +18,8 @@ _MOST_LEVELS = 100
 
 
 def checked_levels(quantile: object) -> tuple[float, ...]:
-    named = [quantile] * (quantile is not None)
-    if isinstance(quantile, Iterable) and not isinstance(quantile, str):
-        named = list(quantile)
     levels = set()
-    for level in named:
+    for level in one_or_many(quantile):
         if not isinstance(level, Real) or not 0 < float(level) < 1:
             raise InputError(
                 f"`--quantile` lies between 0 and 1, such as 0.5 for the median or 0.9, and {quoted(level)} does not."

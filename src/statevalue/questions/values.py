@@ -10,6 +10,7 @@ from statevalue.models.valuation import Valuation
 from statevalue.output.estimate import Estimate, estimate_of
 from statevalue.output.summaries import types_in_words
 from statevalue.output.titles import title_for
+from statevalue.questions.quantiles import of_states
 from statevalue.questions.time_notes import notes_on_time
 
 
@@ -48,8 +49,6 @@ def _for_one_horizon(
     valuation = Valuation.of(fit, evidence.states.absorbing.limits, evidence.starts())
     estimate = estimate_of(fitted.timed, fitted.solved, valuation, level)
     if quantiles:
-        from statevalue.questions.quantiles import of_states  # most runs never need it
-
         estimate.add_columns(of_states(fit.chain, evidence, quantiles, valuation.of_states.values))
     describe_types(estimate, fit, is_of_purchases=evidence.time_spec.is_of_purchases)
     return estimate

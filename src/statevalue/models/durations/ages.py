@@ -25,7 +25,7 @@ _PRIOR_STAYS = (2.0, 8.0, 32.0, 128.0, 1e4)
 # A judgement. The age by then has so many bands, whose factors are shrunk toward 1 by so many events.
 _AGE_BANDS, _PRIOR_EVENTS = 48, 1.0
 _ROUNDS = 12  # of fitting each clock's factors in turn
-# By simulation. Age is used if it adds this much to the log-likelihood of stays that are left out, and the
+# A judgement. Age is used if it adds this much to the log-likelihood of stays that are left out, and the
 # logarithm of the number of states, each of which has its chance.
 _LEAST_GAIN = 5.0
 _MOST_HAZARDS = 1_500_000  # over all nodes; a larger model takes too long to fit again and again

@@ -16,7 +16,7 @@ from statevalue._support.arrays import Floats, Ints, first_of_runs, packed, rati
 from statevalue.counts.transitions import bands_of
 from statevalue.models.durations.sojourns import Sojourns
 
-# By simulation. The most bands keep a chance within 0.005 of the ungrouped estimate. For speed, a log with very many
+# A judgement. The most bands keep a chance close to the ungrouped estimate. For speed, a log with very many
 # distinct moves has fewer, which make about so many pairs of a move and a band.
 _BANDS, _CELLS = (12, 40), 500_000
 ROUNDING = 1e-6  # waits that differ by less than this share are the same
@@ -123,15 +123,14 @@ def _keys(state: Ints, wait: Floats, *, is_counted: bool) -> Ints:
 def _starts_band(state: Ints, count: Floats, time: Floats, bands: int) -> Ints:
     """Take the distinct waits in order. Bands hold alike of stays and of time, so that the slow ones get many."""
     is_first = first_of_runs(state)[: len(state)]
-    share = (ratio(count, sum_by(state, count, 0)[state]) + ratio(time, sum_by(state, time, 0)[state])) / 2
+    stays = sum_by(state, count, 0)
+    share = (ratio(count, stays[state]) + ratio(time, sum_by(state, time, 0)[state])) / 2
     before = np.cumsum(share) - share
     before -= np.maximum.accumulate(before * is_first)
     stands_alone = (share * bands >= 1) | (time == 0)
     rank = np.floor(before * bands + ROUNDING).astype(np.int64)
     # Open stays are mostly among the slowest, so the last bands hold 1, 1, 2, 4 and so on.
     through = np.cumsum(count)
-    later = sum_by(state, count, 0).cumsum()[state] - through
-    rank -= np.ceil(np.log2(np.clip(later + 1 - ROUNDING, 1, sum_by(state, count, 0)[state] / bands + 1))).astype(
-        np.int64
-    )
+    later = stays.cumsum()[state] - through
+    rank -= np.ceil(np.log2(np.clip(later + 1 - ROUNDING, 1, stays[state] / bands + 1))).astype(np.int64)
     return np.asarray(is_first | first_of_runs(rank)[: len(rank)] | stands_alone | np.roll(stands_alone, 1))

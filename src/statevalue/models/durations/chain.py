@@ -18,6 +18,7 @@ from scipy.special import exprel
 
 from statevalue._support.arrays import Flags, Floats, Ints
 from statevalue._support.graphs import can_reach
+from statevalue.models.durations.bands import ROUNDING
 from statevalue.models.durations.blocks import BlockSolver
 from statevalue.models.durations.layout import Layout
 from statevalue.models.durations.renewal import Curves, Grid, Lags, Renewal
@@ -107,7 +108,7 @@ class DurationChain:
     @cached_property
     def staying(self) -> Floats:
         """Each row's chance of being stayed in at all, which only a refit's unseen stays take from 1."""
-        return np.asarray(self.by_slot.reshape(len(self.never), -1).sum(axis=1) + self.never)
+        return self._by_row(self.by_slot) + self.never
 
     @cached_property
     def values(self) -> Floats:
@@ -241,7 +242,7 @@ class DurationChain:
         return self.layout.slot_low[slots], self.layout.slot_high[slots]
 
     def _slots_within(self, end: float) -> Ints:
-        return np.flatnonzero((self.by_slot != 0) & (self.layout.slot_low <= end * (1 + 1e-6)))
+        return np.flatnonzero((self.by_slot != 0) & (self.layout.slot_low <= end * (1 + ROUNDING)))
 
     @cached_property
     def _from_slots(self) -> sp.csr_array:

@@ -9,6 +9,7 @@ import numpy as np
 from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
 from statevalue.models.durations.chain import DurationChain
 from statevalue.models.durations.layout import Layout
+from statevalue.models.edits import Changes
 
 
 class ChanceEdit(NamedTuple):
@@ -20,22 +21,11 @@ class ChanceEdit(NamedTuple):
     plus: float
 
 
-class Linear(NamedTuple):
-    """Each state's figure x becomes `times` · x + `plus`."""
-
-    times: Floats
-    plus: Floats
-
-    @classmethod
-    def unchanged(cls, size: int) -> "Linear":
-        return cls(np.ones(size), np.zeros(size))
-
-
 @dataclass(frozen=True, eq=False)
 class DurationEdits:
     usual: DurationChain  # the estimate, which decides what has to be added to the layout
     chances: list[ChanceEdit]
-    pay: Linear
+    pay: Changes  # by state
     pays: str  # "entry", "rate" or "arrival"
     stretch: Floats  # of each state's waits
 

@@ -26,7 +26,7 @@ TAIL_BANDS = len(_EDGES) - 1
 _FEWEST_SLOW = 10
 _SHAPES = np.linspace(0.02, 0.98, 9)
 _SCALES = np.geomspace(1 / 30, 4, 28)  # times the mean that a constant rate gives
-# By simulation. Real tails grow lighter far out, so the estimate takes this share of the fitted ξ, and no more than so.
+# A judgement. Real tails grow lighter far out, so the estimate takes this share of the fitted ξ, and no more than so.
 _SHARE_OF_SHAPE, _HEAVIEST_SHAPE = 0.8, 0.4
 # A judgement. The estimate's capped scale is the longest wait, and the slow continuation's is so many times that.
 _MOST_SCALE = 4.0

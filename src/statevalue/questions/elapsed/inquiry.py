@@ -1,6 +1,5 @@
 """What the questions to a semi-Markov chain share: the fit, its terms, and the words for it."""
 
-import math
 from collections.abc import Sequence
 from copy import copy
 from typing import Self
@@ -16,6 +15,7 @@ from statevalue.markov.criterion import Criterion
 from statevalue.models.durations.chain import Terms
 from statevalue.models.durations.closing_rows import without_closing_rows
 from statevalue.models.durations.fit import Answer, DurationFit, Question, added_if_slow
+from statevalue.models.timing import rate_of
 from statevalue.output.formatting import about, percent
 from statevalue.output.titles import title_for
 from statevalue.questions.naming import Names, Start
@@ -55,7 +55,7 @@ class DurationInquiry:
         terms = Terms(time=time, moves=criterion.horizon, tick=time_spec.tick)
         if time_spec.per is None:
             return terms._replace(discount=criterion.discount)
-        return terms._replace(rate=-math.log(max(criterion.discount, 1e-300)) + 0.0)
+        return terms._replace(rate=rate_of(criterion.discount) + 0.0)
 
     def ask(self, question: Question, terms: Terms, limits: Sequence[Limits]) -> Answer:
         return self.fit.ask(question, terms, limits, with_errors=self.level is not None)
@@ -84,8 +84,8 @@ class DurationInquiry:
         if not self.has_starts:
             raise InputError("The log does not show where a new episode starts. Say so with `--start STATE`.")
 
-    def title(self, criterion: Criterion, whose: str = "") -> str:
-        return title_for(criterion, self.time_spec, has_goal=self.has_goal, whose=whose)
+    def title(self, criterion: Criterion) -> str:
+        return title_for(criterion, self.time_spec, has_goal=self.has_goal)
 
     def summary(self, facts: dict[str, str], intervals: str = "") -> Summary:
         summary = self.evidence.summary.copy()

@@ -14,7 +14,8 @@ from statevalue.inference.intervals import LEVEL, UNBOUNDED, Figures
 from statevalue.logs.schema.spans import Span
 from statevalue.markov.criterion import Criterion
 from statevalue.models.durations.chain import DurationChain
-from statevalue.models.durations.edits import ChanceEdit, DurationEdits, Linear
+from statevalue.models.durations.edits import ChanceEdit, DurationEdits
+from statevalue.models.edits import Changes
 from statevalue.output.answers import Sensitivities, WhatIf
 from statevalue.output.formatting import about
 from statevalue.questions.changes import (
@@ -161,7 +162,7 @@ class Changing:
 
     def _edits(self, changes: list[Change]) -> DurationEdits:
         inquiry, size = self.inquiry, self.inquiry.model.size
-        edits = DurationEdits(self._chain, [], Linear.unchanged(size), self._pays, np.ones(size))
+        edits = DurationEdits(self._chain, [], Changes(np.ones(size), np.zeros(size)), self._pays, np.ones(size))
         is_changed = {parameter: np.zeros(size, bool) for parameter in ("pay", "wait")}
         for change in changes:
             if change.parameter == "pay" and inquiry.time_spec.measure == "time":  # what a state pays is its time
