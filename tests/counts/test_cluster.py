@@ -16,6 +16,7 @@ from polars.testing import assert_frame_equal
 import statevalue
 from statevalue.counts.cluster import _client, count_on_cluster
 from statevalue.errors import InputError
+from statevalue.logs.inputs import Wants
 from statevalue.logs.schema.columns import ActionColumns
 from statevalue.logs.schema.options import LogOptions
 from tests.common import changes
@@ -51,7 +52,7 @@ def small_parts(monkeypatch):
 
 def counted_by_workers(log, cluster, actions=None, **options):
     """Count, and fail where the public calls would read the log in one place after all."""
-    counts = count_on_cluster(log, LogOptions.of(options), cluster, actions)
+    counts = count_on_cluster(log, LogOptions.of(options), cluster, Wants(actions))
     assert counts is not None
     return counts
 

@@ -68,7 +68,7 @@ def unpacked(pairs: Ints) -> tuple[Ints, Ints]:
     return pairs >> 32, pairs & 0xFFFFFFFF
 
 
-def first_of_runs(numbers: Ints) -> Flags:
+def first_of_runs(numbers: Array) -> Flags:
     """Mark each entry that differs from the one before, such as an episode's first step."""
     return np.append(True, numbers[1:] != numbers[:-1])
 

@@ -25,6 +25,7 @@ from statevalue.options.calls import (
     CreditKeywords,
     FitKeywords,
     ImproveKeywords,
+    OwnScoreKeywords,
     PageKeywords,
     ReportKeywords,
     ScoreKeywords,
@@ -36,7 +37,7 @@ from statevalue.output.answers import Backtest
 from statevalue.output.policies import Improvement
 from statevalue.output.result import Tabular
 from statevalue.output.scores import Scores
-from statevalue.output.segments import Improvements
+from statevalue.output.segments import Improvements, SegmentScores
 from statevalue.questions.check.verdicts import Checks
 from statevalue.questions.report.report import Page, Report
 from statevalue.storage.files import read_stored
@@ -163,29 +164,58 @@ def count(
         if Path(output).suffix.lower() != ".counts":
             raise InputError(f"End the name of {output} in .counts, so that it is not taken for a log.")
     log_options, actions = LogOptions.of(options), _actions_in(options)
-    counts = count_on_cluster(log, log_options, cluster, actions) or count_here(log, log_options, actions)
+    counts = count_on_cluster(log, log_options, cluster, Wants(actions)) or count_here(log, log_options, Wants(actions))
     if output is not None:
         counts.save(output)
     return counts
 
 
+@overload
+def score(
+    log: LogOrCounts,
+    *,
+    discount: Discount = None,
+    horizon: Horizon = None,
+    by: None = None,
+    quantile: float | Sequence[float] | None = None,
+    types: Types = "auto",
+    stderr: bool = True,
+    level: float = LEVEL,
+    cluster: str | Client | None = None,
+    **options: Unpack[OwnScoreKeywords],
+) -> Scores: ...
+@overload
+def score(
+    log: LogOrCounts,
+    *,
+    discount: Discount = None,
+    horizon: Horizon = None,
+    by: str | Sequence[str],
+    quantile: float | Sequence[float] | None = None,
+    types: Types = "auto",
+    stderr: bool = True,
+    level: float = LEVEL,
+    cluster: str | Client | None = None,
+    **options: Unpack[OwnScoreKeywords],
+) -> SegmentScores: ...
 @public
 def score(
     log: LogOrCounts,
     *,
     discount: Discount = None,
     horizon: Horizon = None,
+    by: str | Sequence[str] | None = None,
     quantile: float | Sequence[float] | None = None,
     types: Types = "auto",
     stderr: bool = True,
     level: float = LEVEL,
     cluster: str | Client | None = None,
-    **options: Unpack[ScoreKeywords],
-) -> Scores:
+    **options: Unpack[OwnScoreKeywords],
+) -> Scores | SegmentScores:
     """Say what is still to come from each episode that has not ended, after its last row, and in all.
 
-    With `horizon`, that is over so many more steps, or so much more time. Under hidden types, each episode's own
-    history says which type it is likely of, and how much it spends. For changes of status, its wait and its age count.
+    With `horizon`, that is over so many more steps, or so much more time. Each episode's own history says how
+    likely it is to be `active`, how loyal it is and how much it spends. `by` fits a model for each segment.
     Intervals are for what can be expected, and `prediction` is for the total that will come.
 
     >>> log = {"episode": [1, 1, 2], "state": ["plan"] * 3, "reward": [10] * 3, "terminated": [False, True, False]}
@@ -196,6 +226,7 @@ def score(
     return model.score(
         discount=discount,
         horizon=horizon,
+        by=by,
         quantile=quantile,
         types=types,
         stderr=stderr,

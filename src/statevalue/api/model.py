@@ -33,19 +33,17 @@ if TYPE_CHECKING:
     from statevalue.output.answers import Attribution, Backtest, ChainTable, Forecast, Visits, WhatIf
     from statevalue.output.policies import ActionValues, Improvement, PolicyEstimate
     from statevalue.output.scores import Scores
-    from statevalue.output.segments import BySegment, Improvements, Segments
+    from statevalue.output.segments import BySegment, Improvements, Segments, SegmentScores
     from statevalue.questions.changes import NamedChanges
     from statevalue.questions.check.verdicts import Checks
     from statevalue.questions.inquiry import Asked
     from statevalue.questions.naming import Start
     from statevalue.questions.report.report import Report
-    from statevalue.questions.score import Scorer
     from statevalue.solvers.inputs import Matrix
 
 _ANYTHING = Wants(has_features=True, needs_rewards=False)
 _WITH_A_SAMPLE = Wants(sample="always")
 _OVER_TIME = Wants(times_matter=True, sample="always")
-_WITH_OPEN_EPISODES = replace(_OVER_TIME, current=True)
 
 
 class Model:
@@ -340,7 +338,7 @@ class Model:
         from statevalue.questions.forecast import forecast_of
 
         ahead, asked = Ahead.checked(steps, new, now), _asked_by(options)
-        return forecast_of(self._source.evidence(_WITH_OPEN_EPISODES), ahead, asked)
+        return forecast_of(self._source.evidence(_with_open_episodes(asked.types)), ahead, asked)
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
@@ -366,26 +364,61 @@ class Model:
         criterion, asked = Criterion.of(1, horizon, may_be_time=True).single("visits"), _asked_by(options)
         return visits_of(self._without_rewards(asked), criterion, asked)
 
-    @public
-    @refers_elsewhere(LogKeywords.__annotations__, "fit")
+    @overload
     def score(
         self,
         *,
         discount: Discount = None,
         horizon: Horizon = None,
+        by: None = None,
         quantile: float | Sequence[float] | None = None,
         types: Types = "auto",
         stderr: bool = True,
         level: float = LEVEL,
         **options: Unpack[SolverKeywords],
-    ) -> "Scores":
+    ) -> "Scores": ...
+    @overload
+    def score(
+        self,
+        *,
+        discount: Discount = None,
+        horizon: Horizon = None,
+        by: str | Sequence[str],
+        quantile: float | Sequence[float] | None = None,
+        types: Types = "auto",
+        stderr: bool = True,
+        level: float = LEVEL,
+        **options: Unpack[SolverKeywords],
+    ) -> "SegmentScores": ...
+    @public
+    @refers_elsewhere([*LogKeywords.__annotations__, "segment_from", "amount"], "fit")
+    def score(
+        self,
+        *,
+        discount: Discount = None,
+        horizon: Horizon = None,
+        by: str | Sequence[str] | None = None,
+        quantile: float | Sequence[float] | None = None,
+        types: Types = "auto",
+        stderr: bool = True,
+        level: float = LEVEL,
+        **options: Unpack[SolverKeywords],
+    ) -> "Scores | SegmentScores":
         """Say what is still to come from each episode that has not ended, after its last row, and in all."""
+        from statevalue.output.segments import SegmentScores
         from statevalue.questions.backtest import record_of
-        from statevalue.questions.score import scores_of
+        from statevalue.questions.score import Scorer, scores_of
+        from statevalue.questions.segments import segments_of
 
         asked, quantiles = level_if_asked(stderr, level), checked_levels(quantile)
-        criterion = Criterion.of(discount, horizon, may_be_time=True)
-        return scores_of(self._scorer("score", criterion, types, options), asked, record_of, quantiles)
+        criterion, types = Criterion.of(discount, horizon, may_be_time=True), check_types(types)
+        solving = SolverOptions(**given(options, SolverKeywords))
+
+        def scores(evidence: Evidence, types: Types) -> "Scores":
+            return scores_of(Scorer.of(evidence, criterion, types, solving), asked, record_of, quantiles)
+
+        evidence = self._of_a_log("score", _with_open_episodes(types), column_names(by))
+        return segments_of(evidence, scores, types, SegmentScores) if column_names(by) else scores(evidence, types)
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
@@ -401,9 +434,12 @@ class Model:
     ) -> "Backtest":
         """Repeat `score` at earlier dates, and set it beside what happened and beside a naive forecast."""
         from statevalue.questions.backtest import backtest_of
+        from statevalue.questions.score import Scorer
 
         asked, criterion = level_if_asked(stderr, level), Criterion.of(1, horizon, may_be_time=True).single("backtest")
-        return backtest_of(self._scorer("backtest", criterion, types, options), one_or_many(date), asked)
+        types, solving = check_types(types), SolverOptions(**given(options, SolverKeywords))
+        scorer = Scorer.of(self._of_a_log("backtest", _with_open_episodes(types)), criterion, types, solving)
+        return backtest_of(scorer, one_or_many(date), asked)
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
@@ -478,19 +514,17 @@ class Model:
         evidence = self._of_a_log("report", wants_of(given(options, MethodKeywords)))
         return report_of(evidence, self.values, Page(output, title, unit), asked)
 
-    def _scorer(self, job: str, criterion: Criterion, types: Types, options: SolverKeywords) -> "Scorer":
-        from statevalue.questions.score import Scorer
-
-        asked = (check_types(types), SolverOptions(**given(options, SolverKeywords)))
-        return Scorer.of(self._of_a_log(job, _WITH_OPEN_EPISODES), criterion, *asked)
-
-    def _of_a_log(self, job: str, wants: Wants) -> Evidence:
+    def _of_a_log(self, job: str, wants: Wants, by: Sequence[str] = ()) -> Evidence:
         if isinstance(self._source, Held) and self._source.held.is_known:
             raise InputError(f"`{job}` is about a log's episodes, and a known model has none. Use `fit` on a log.")
-        return self._source.evidence(wants)
+        return self._source.evidence(wants, by)
 
     def _without_rewards(self, asked: "Asked") -> Evidence:
         return self._source.evidence(replace(_OVER_TIME, needs_rewards=False), keeps_steps=bool(asked.level))
+
+
+def _with_open_episodes(types: Types) -> Wants:
+    return replace(_OVER_TIME, current=True, purchases_suffice=types == "auto")
 
 
 def _asked_by(keywords: Mapping[str, object]) -> "Asked":

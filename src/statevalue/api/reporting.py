@@ -10,7 +10,9 @@ from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.questions.inquiry import Asked
 from statevalue.questions.report.durations import add_durations
 from statevalue.questions.report.further import add_further
+from statevalue.questions.report.purchases import add_purchases
 from statevalue.questions.report.report import Page, Report, add_segments, findings_of
+from statevalue.questions.score import has_buying_rates
 
 
 def report_of(evidence: Evidence, values: Callable[..., Any], page: Page, asked: Mapping[str, Any]) -> Report:
@@ -38,7 +40,9 @@ def report_of(evidence: Evidence, values: Callable[..., Any], page: Page, asked:
     findings.actions = actions
     if segments is not None:
         add_segments(findings, segments, evidence)
-    if changes is not None:
+    if asked.get("method") is None and has_buying_rates(evidence, asked.get("types") or "auto"):
+        add_purchases(findings, evidence, Asked.of(asked))
+    elif changes is not None:
         add_durations(findings, changes, estimate, Asked.of(asked))
     elif asked.get("method") in (None, "ml") and asked.get("policy") is None:  # the other questions are of that chain
         further = Asked.of({**asked, "types": 1} if asked.get("method") else asked)

@@ -82,7 +82,8 @@ class ValuesRequest:
 
     @property
     def wants(self) -> Wants:
-        return Wants(times_matter=not self.is_plain, sample="always" if self.quantiles else sample_for(self.types))
+        sample = "always" if self.quantiles else sample_for(self.types)
+        return Wants(times_matter=not self.is_plain, sample=sample, purchases_suffice=self.types == "auto")
 
     def from_evidence(self, evidence: Evidence) -> Estimate:
         if self.method.is_ml:
@@ -101,7 +102,12 @@ class ValuesRequest:
     def from_counts(self, evidence: Evidence) -> Estimate:
         check_has_quantiles(evidence, self.quantiles)
         changes = None if self.is_plain else evidence_of_durations(evidence, self.criterion, self.types)
-        if changes is not None:
+        if evidence.purchases is not None and self.types == "auto":
+            from statevalue.questions.purchases.inquiry import PurchaseInquiry  # most runs never need them
+            from statevalue.questions.purchases.values import purchase_values
+
+            estimate = purchase_values(PurchaseInquiry(evidence, self.level), self.criterion, self.quantiles)
+        elif changes is not None:
             from statevalue.questions.elapsed.inquiry import DurationInquiry  # most runs never need them
             from statevalue.questions.elapsed.values import duration_values
 

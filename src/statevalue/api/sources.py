@@ -69,7 +69,9 @@ class Unread:
         if probability:
             return self._known(needs_rewards=wants.needs_rewards)
         options = LogOptions.of({**self.keywords, "by": list(by) or self.keywords.get("by")})
-        source = count_on_cluster(self.table, options, self.keywords.get("cluster"), wants.actions) or self.table
+        # Each open episode is scored from its own rows, so workers then hand those back.
+        of_workers = Wants(wants.actions, every_row=wants.current)
+        source = count_on_cluster(self.table, options, self.keywords.get("cluster"), of_workers) or self.table
         wants = replace(wants, refuses_models=self.may_be_known and probability is None)
         evidence = gather_evidence(source, options, wants, keeps_steps=keeps_steps)
         origin = Origin.of(self.table, options)  # the log's, even if a cluster counted it

@@ -103,9 +103,9 @@ def score(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
     \b
     What each subscriber will pay in the next twelve steps:
       statevalue score subscribers.csv --horizon 12
-    The same by month, from purchases with no column 'state':
-      statevalue score purchases.csv --episode customer --time date \\
-        --reward amount --every month --horizon 12
+    What each customer of a shop will spend in a year:
+      statevalue score orders.csv --rows purchases --episode customer \\
+        --time date --reward amount --horizon 1y
     """
     _run("score", logs, output, options)
 

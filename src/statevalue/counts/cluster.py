@@ -17,8 +17,7 @@ from statevalue._support.extras import need
 from statevalue.counts.counts import Counts, count_here, options_with
 from statevalue.counts.parts import FilePart, parts_of
 from statevalue.errors import EmptyTable, InputError, quoted
-from statevalue.logs.inputs import open_log_sources
-from statevalue.logs.schema.columns import ActionColumns
+from statevalue.logs.inputs import Wants, open_log_sources
 from statevalue.logs.schema.options import LogOptions
 from statevalue.storage.stored import Stored
 from statevalue.tables.sources import STANDARD_INPUT, each_source, is_dask_frame
@@ -44,24 +43,20 @@ class UnfitCluster(InputError):
     """A worker cannot see a file, or lacks this version of the package. One reader would only hide that."""
 
 
-def count_on_cluster(
-    log: object, options: LogOptions, cluster: str | Client | None, actions: ActionColumns | None = None
-) -> Counts | None:
+def count_on_cluster(log: object, options: LogOptions, cluster: str | Client | None, wants: Wants) -> Counts | None:
     """Return None if no cluster is asked for, or if a part is refused or the parts do not join.
 
     One reader can then sort the rows, follow a quoted cell from one part into the next, or name the faulty line.
     """
     if is_dask_frame(log):
         with _losses_explained():
-            return _count_partitions(log, options, cluster, actions)
+            return _count_partitions(log, options, cluster, wants)
     if cluster is None:
         return None
     groups, options = _parts_by_source(log, options)
     with _losses_explained(), _client(cluster) as client:
         _check_versions(client)
-        futures = [
-            [client.submit(_count_part, part, options, actions, pure=False) for part in group] for group in groups
-        ]
+        futures = [[client.submit(_count_part, part, options, wants, pure=False) for part in group] for group in groups]
         sizes = list(map(len, futures))
         return _add_up(
             [_results(client, group, sum(sizes[:n]), sum(sizes)) for n, group in enumerate(futures)], options
@@ -69,11 +64,11 @@ def count_on_cluster(
 
 
 def _count_partitions(
-    frame: FromDask, options: LogOptions, cluster: str | Client | None, actions: ActionColumns | None
+    frame: FromDask, options: LogOptions, cluster: str | Client | None, wants: Wants
 ) -> Counts | None:
     import dask
 
-    settings = [dask.delayed(each, traverse=False) for each in (options, actions)]
+    settings = [dask.delayed(each, traverse=False) for each in (options, wants)]
     tasks = [dask.delayed(_count_part)(part, *settings) for part in frame.to_delayed()]
     if cluster is None:
         cluster = _default_client()
@@ -101,15 +96,15 @@ def _parts_by_source(log: object, options: LogOptions) -> tuple[list[list[FilePa
     return groups, options_with(stored, options)
 
 
-def _count_part(part: object, options: LogOptions, actions: ActionColumns | None) -> PartCounts:
+def _count_part(part: object, options: LogOptions, wants: Wants) -> PartCounts:
     """An error is returned, so that workers do not log it as a crash."""
     try:
         if not isinstance(part, FilePart):
-            return count_here(part, options, actions, is_a_slice=True)
+            return count_here(part, options, wants, is_a_slice=True)
         if not part.path.exists():
             return UnfitCluster(f"A worker cannot see {part.path}. Workers need the files at the same paths.")
         with part.opened() as source:
-            return count_here(source, options, actions, is_a_slice=True)
+            return count_here(source, options, wants, is_a_slice=True)
     except EmptyTable:
         return None
     except InputError as error:

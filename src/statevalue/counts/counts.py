@@ -27,6 +27,7 @@ from statevalue.storage.stored import COUNTS, Stored
 from statevalue.tables.batch import Table
 
 _IN_MEMORY = "the counts"
+_NOTHING_MORE = Wants()
 _ROW = "row_"  # in a file, the prefix of the columns of the open ends
 
 
@@ -41,7 +42,7 @@ class Counts(Storable):
     log_columns: Roles  # which were used
     files: str | None = None  # how `+` is to take an episode id that both sides have
     dropped_rows: int = 0
-    has_every_row: bool = False  # with `--every`, the rows were kept as they are, and not one for each period
+    has_every_row: bool = False  # the rows were kept as they are, and none was counted
 
     @cached_property
     def summary(self) -> Summary:
@@ -144,6 +145,8 @@ def open_request(source: object, options: LogOptions, wants: Wants) -> Iterator[
 
 
 def _wants_with(stored: list[Counts], wants: Wants) -> Wants:
+    if stored and all(counts.has_every_row for counts in stored):
+        wants = replace(wants, every_row=True)
     with_actions = [counts for counts in stored if "action" in counts.ends.roles]
     if wants.actions is None and wants.keeps_stored_actions and with_actions:
         wants = replace(wants, actions=ActionColumns(with_actions[0].log_columns["action"], allows_blanks=True))
@@ -189,10 +192,10 @@ def log_columns_of(stored: list[Counts], reader: Reader) -> Roles:
 
 
 def count_here(
-    source: object, options: LogOptions, actions: ActionColumns | None = None, *, is_a_slice: bool = False
+    source: object, options: LogOptions, wants: Wants = _NOTHING_MORE, *, is_a_slice: bool = False
 ) -> Counts:
     """Count in this process. A slice of a file may well hold only episodes whose flag never varies."""
-    with open_request(source, options, Wants(actions, keeps_stored_actions=True, sample="always")) as (request, stored):
+    with open_request(source, options, replace(wants, keeps_stored_actions=True, sample="always")) as (request, stored):
 
         def consume(reader: Reader) -> Counts:
             counter = counter_with(stored, reader)
@@ -209,7 +212,7 @@ def count_here(
                 files=options.files,
                 dropped_rows=overview.dropped_rows,
                 log_columns=log_columns_of(stored, reader),
-                has_every_row=reader.inputs.periods_may_be_changes and all(each.has_every_row for each in stored),
+                has_every_row=reader.inputs.keeps_every_row and all(each.has_every_row for each in stored),
             )
 
         return read(replace(request, is_a_slice=is_a_slice), consume)

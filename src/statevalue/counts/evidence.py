@@ -22,6 +22,8 @@ from statevalue.logs.episodes.last_steps import Current, LastSteps
 from statevalue.logs.episodes.left_truncation import left_truncated_until
 from statevalue.logs.episodes.walks import Walks, in_order, walk_starts
 from statevalue.logs.inputs import LogHeader, Wants
+from statevalue.logs.kinds.gaps import Gaps
+from statevalue.logs.kinds.purchases import Purchases
 from statevalue.logs.log import Log, Origin, finished_log
 from statevalue.logs.overview import Overview
 from statevalue.logs.reader import Reader, read
@@ -68,6 +70,9 @@ class Evidence:
     is_in_no_order: bool = False  # the rows do not form episodes
     sample: Sample | None = None
     current: Current | None = None  # if they were asked for, and the log shows them
+
+    gaps: Gaps | None = None  # if a silence says something of whether an episode has ended
+    purchases: Purchases | None = None  # if the rows are those; there may then be no transitions
 
     log: Log | None = None  # None if the steps were not kept, or came as counts
     code_of_logged: Ints | None = None  # each of the log's codes among `states`, if they differ
@@ -189,6 +194,7 @@ class Evidence:
             sample=sample,
             current=self.current and self.current._replace(steps=self.current.steps.recoded(new_code)),
             states=self.states.take(codes),
+            gaps=self.gaps and self.gaps.take(codes),
             transitions=self.transitions.recoded(new_code),
             first_states=first_states,
             all_first_states=None if self.all_first_states is None else recoded(self.all_first_states, new_code),
@@ -215,7 +221,7 @@ def gather_evidence(
     """Read logs, counts or both. Without the steps there are values, but no error bars and no other questions."""
     origin = Origin.of(source, options)
     with open_request(source, options, wants) as (request, stored):
-        has_all_rows = not stored or request.options.period is not None
+        has_all_rows = request.options.period is not None or all(counts.has_every_row for counts in stored)
 
         def consume(reader: Reader) -> tuple[Evidence, LogOptions | None]:
             evidence = _gather(reader, stored, origin, keeps_steps=keeps_steps and has_all_rows)
@@ -253,7 +259,7 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
     if stored:
         columns = log_columns_of(stored, reader)
         header = header._replace(roles=columns)
-        time_spec = replace(overview.time_spec, reward=" + ".join(columns.get("reward", ["reward"])))
+        time_spec = replace(overview.time_spec, reward=" + ".join(columns.get("reward", [overview.time_spec.reward])))
         overview = replace(overview, columns_used=columns, time_spec=time_spec)
 
     counts_name = stored[0].ends.name if stored else Provenance.counts_name
@@ -274,17 +280,47 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
         provenance=provenance,
         actions=reader.parser.actions.series if "action" in inputs.roles else None,
     )
+    evidence = _with_purchases(evidence, reader)
+    if inputs.makes_no_steps:
+        return evidence
     if last_steps is not None:
-        unended = last_steps.unended(states.absorbing)
+        unended = last_steps.unended(states.absorbing, infers_endings=overview.time_spec.infers_endings)
+        if "amount" in inputs.roles:
+            unended.amount = reader.parser.amounts.of(unended.episode)
         _, ids = reader.parser.episodes.identify(unended.episode)
         assert ids is not None
         if overview.time_spec.is_of_changes and first_states is not None and unended.time is not None:
             unended.age = overview.time_spec.between(first_states.first_times(unended.episode), unended.time)
         evidence = replace(evidence, current=Current(unended, ids))
-    evidence = _with_episodes(evidence, reader, first_states)
+    evidence = _with_gaps(_with_episodes(evidence, reader, first_states), reader)
     if keeps_steps:
         evidence = replace(evidence, log=finished_log(reader, spool, overview, origin))
     return evidence
+
+
+def _with_purchases(evidence: Evidence, reader: Reader) -> Evidence:
+    found = reader.purchases()
+    if found is None:
+        return evidence
+    purchases, codes = found
+    segment = None if evidence.segments is None else evidence.segments.of_episode[codes]
+    return replace(evidence, purchases=replace(purchases, segment=segment))
+
+
+def _with_gaps(evidence: Evidence, reader: Reader) -> Evidence:
+    """Under `--ends-after` the gaps decide no ending, so they come from the sample, and only where they are used."""
+    time_spec, gaps = evidence.time_spec, reader.silence.gaps if reader.silence else None
+    is_used = evidence.current is not None or time_spec.is_of_payments
+    if time_spec.ends_after and is_used and evidence.sample and "next_state" not in reader.inputs.roles:
+        gaps = Gaps.within(time_spec.ends_after, evidence.sample.steps, len(evidence.states), *reader.gap_clock)
+    if gaps and time_spec.is_of_payments:
+        time_spec = replace(
+            time_spec,
+            billing_unit=gaps.common_interval(
+                sum_by(evidence.transitions.state, evidence.transitions.count, len(evidence.states))
+            ),
+        )
+    return replace(evidence, gaps=gaps, time_spec=time_spec)
 
 
 def _with_episodes(evidence: Evidence, reader: Reader, first_states: FirstStates | None) -> Evidence:

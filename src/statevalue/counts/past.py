@@ -9,7 +9,9 @@ from statevalue._support.arrays import first_of_runs
 from statevalue.counts.counter import Counter
 from statevalue.counts.episodes import Sample
 from statevalue.counts.evidence import Evidence
-from statevalue.logs.episodes.last_steps import Current
+from statevalue.logs.episodes.last_steps import Current, undecided
+from statevalue.logs.kinds.gaps import GapClock, Gaps, with_next_times
+from statevalue.logs.kinds.silence import Silence
 from statevalue.logs.steps import CENSORED, ENDED, SURVIVED, Steps, ends_or_enters, rewarded
 
 
@@ -23,7 +25,11 @@ def as_it_was(evidence: Evidence, time: float) -> Evidence:
     is_first = first_of_runs(steps.episode)
     episodes = steps.episode[is_first]
     steps = _unfinished(replace(steps, episode=np.cumsum(is_first, dtype=np.int32) - 1), evidence, time)
-    is_open = np.roll(is_first, -1) & ~ends_or_enters(steps.outcome, evidence.states.absorbing.is_terminal)
+    gaps, last = None, steps
+    if evidence.gaps is not None:
+        steps, gaps = _judged_by_silence(steps, evidence, evidence.gaps.clock, time)
+        last = undecided(steps) if evidence.time_spec.infers_endings else steps
+    is_open = np.roll(is_first, -1) & ~ends_or_enters(last.outcome, evidence.states.absorbing.is_terminal)
     if evidence.time_spec.has_marks and steps.elapsed is not None and steps.time is not None:  # some were lost by then
         is_open &= (steps.outcome < ENDED) & (steps.elapsed >= evidence.time_spec.between(steps.time, time))
     counter = Counter(is_timed=steps.elapsed is not None)
@@ -35,11 +41,22 @@ def as_it_was(evidence: Evidence, time: float) -> Evidence:
         first_states=first_states,
         all_first_states=None,
         sample=Sample(replace(steps, segment=None, action=None), first_states, 1.0, np.arange(len(episodes))),
-        current=Current(steps.take(is_open), pl.Series(place[is_open])),
+        current=Current(last.take(is_open), pl.Series(place[is_open])),
+        gaps=gaps,
         log=None,
         as_changes=None,
         time_spec=replace(evidence.time_spec, end=time),
     )
+
+
+def _judged_by_silence(steps: Steps, evidence: Evidence, clock: GapClock, time: float) -> tuple[Steps, Gaps]:
+    time_spec, states = evidence.time_spec, evidence.states
+    if time_spec.ends_after:
+        return steps, Gaps.within(time_spec.ends_after, steps, len(states), clock, time)
+    is_silent = np.roll(first_of_runs(steps.episode), -1) & ~steps.closes
+    steps = with_next_times(replace(steps, outcome=np.where(is_silent, SURVIVED, steps.outcome)))
+    silence = Silence.of([steps], len(states), clock, time, are_plans=time_spec.is_of_payments)
+    return silence.resolved(steps, states.absorbing.is_terminal), silence.gaps
 
 
 def _unfinished(steps: Steps, evidence: Evidence, time: float) -> Steps:

@@ -93,7 +93,7 @@ def _agree(name: str, first: Any, second: Any) -> bool:
 
 
 def _can_still_be_chosen(name: str, value: object, made: Made, options: LogOptions) -> bool:
-    has_periods = made.rules.get("every") is not None and made.rules.get("rows") != "changes"
+    has_periods = made.rules.get("every") is not None and made.rules.get("rows") not in ("changes", "payments")
     if name == "per":
         return has_periods and (value is None or options.per is not None)
     if name == "as_of":  # if no row was left out, and the counts know how long steps took

@@ -63,8 +63,10 @@ def split(evidence: Evidence) -> Iterator[tuple[Label, Evidence]]:
     coder = evidence.segments
     counted = evidence.transitions
     assert coder is not None
-    assert counted.segment is not None
-    present = set(np.unique(counted.segment).tolist())
+    purchases = evidence.purchases
+    in_segment = counted.segment if purchases is None else purchases.segment
+    assert in_segment is not None
+    present = set(np.unique(in_segment).tolist())
     codes = [code for code in [*sort_order(coder.labels).tolist(), BLANK] if code in present]
     labels = [*to_python(coder.labels), None]
     has_ids = bool(len(coder.of_episode))
@@ -74,10 +76,13 @@ def split(evidence: Evidence) -> Iterator[tuple[Label, Evidence]]:
     if evidence.as_changes is not None and evidence.as_changes.segments is not None:
         as_changes = dict(split(evidence.as_changes))
     for code in codes:
-        transitions = replace(counted.take(counted.segment == code), segment=None)
+        transitions = replace(counted.take(np.asarray(counted.segment) == code), segment=None)
         steps = float(transitions.count.sum())
-        summary = Summary({"Segment": f"{coder.name} {quoted(labels[code])}, with {plural(steps, 'step')}"})
+        size = plural(steps, "step") if purchases is None else plural(np.sum(in_segment == code), "customer")
+        summary = Summary({"Segment": f"{coder.name} {quoted(labels[code])}, with {size}"})
         own = replace(evidence, transitions=transitions, summary=summary, segments=None, first_states=None)
+        if purchases is not None:
+            own = replace(own, purchases=purchases.of_customers(in_segment == code))
         own = replace(own, as_changes=as_changes.get(labels[code]))
         own = replace(own, provenance=replace(evidence.provenance, segment=(coder.name, labels[code])))
         own = replace(

@@ -32,6 +32,12 @@ ERRORS_FOR_A_SURE_SIGN = (2.0, 3.6)
 # By simulation. Where the priors' events cancel, an estimate at its limit is still this many standard errors from it.
 LEAST_REACH = 0.02
 
+# From real shops. What their customers go on to spend differs from a model's forecast by about this share, for reasons
+# that no log shows.
+SHOPS_CHANGE = 0.1
+# From real shops. Backtests have less history to go by, so only this share of their squared misses is expected again.
+SHARE_OF_MISSES = 0.5
+
 # A judgement. A smaller sample may understate its variance, so in a difference it may borrow the other's.
 FEWEST_TO_SHOW_SPREAD = 5
 # For continuity. An estimator's degrees of freedom start to count once its standard error is this share of the largest.

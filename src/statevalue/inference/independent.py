@@ -4,7 +4,10 @@ Newcombe (1998), "Interval estimation for the difference between independent pro
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from statevalue.inference.constants import FEWEST_TO_SHOW_SPREAD
 from statevalue.inference.intervals import Interval
@@ -32,3 +35,9 @@ def _reach(own: Interval, size: float, other: Interval, other_size: float) -> _R
     if math.isnan(own.stderr) or (size < FEWEST_TO_SHOW_SPREAD and own.stderr < scale * other.stderr):
         return _Reach(scale * other.stderr, scale * (other.value - other.lower), scale * (other.upper - other.value))
     return _Reach(own.stderr, own.value - own.lower, own.upper - own.value)
+
+
+def sum_of(parts: Sequence[Interval]) -> Interval:
+    """The sum of figures whose errors may all go the same way."""
+    figures = np.sum([(each.value, each.stderr, each.lower, each.upper) for each in parts], axis=0).tolist()
+    return Interval(figures[0], figures[1], figures[2], figures[3], parts[0].level)

@@ -3,20 +3,26 @@
 Each function takes the answers to one question: `if_alike` from the plain chain, and `mixed` from the mixture.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from statevalue._support.arrays import Floats, ratio
 from statevalue.inference.constants import MISSING_CLASS_EFFECT
 from statevalue.inference.intervals import Figures
-from statevalue.inference.uncertain import BIAS, GROSS, Estimator, Role
+from statevalue.inference.uncertain import BIAS, GROSS, Estimator, Role, Uncertain
 
 _OTHER_FIT = Estimator(1, Role.TAIL)  # the change to another fit that the log does not rule out
+_BELOW, _ABOVE = Estimator(1, Role.SCENARIO), Estimator(1, Role.SCENARIO)
 
 
-def reaching_mixture(if_alike: Figures, mixed: Figures, *, classes: int) -> Figures:
-    """Keep the plain chain's estimates, with intervals that hold the mixture's."""
-    effect = mixed.values - if_alike.values
-    return _widened(if_alike, effect, effect / classes)
+def over_shapes(if_alike: Figures, central: Floats, ends: Sequence[Floats], longer_by: float) -> Figures:
+    """Chance gives the errors under the `central` shape of frailty, and the doubt about the shape adds to them."""
+    if not if_alike.has_errors:
+        return if_alike.with_values(central)
+    estimate = _grown(if_alike, central, longer_by).with_value(central)
+    shifts = np.nan_to_num([each - central for each in (central, *ends)])
+    return if_alike.like(estimate.moved_along(_BELOW, shifts.min(axis=0)).moved_along(_ABOVE, shifts.max(axis=0)))
 
 
 def of_mixture(
@@ -28,14 +34,12 @@ def of_mixture(
     """
     if not if_alike.has_errors:
         return if_alike.with_values(mixed.values)
-    growth = np.nan_to_num(np.abs(ratio(mixed.values, if_alike.values, 1.0)), nan=1.0)
-    grown = if_alike.estimate * np.clip(growth, 1.0, max(1.0, longer_by))
-    figures = if_alike.like((grown + mixed.estimate.without(GROSS)).with_value(mixed.values))
-    return _widened(figures, shortest_lived.values - mixed.values, (mixed.values - if_alike.values) / classes)
+    estimate = (_grown(if_alike, mixed.values, longer_by) + mixed.estimate.without(GROSS)).with_value(mixed.values)
+    missing = MISSING_CLASS_EFFECT * (mixed.values - if_alike.values) / classes
+    estimate = estimate.moved_along(_OTHER_FIT, shortest_lived.values - mixed.values)
+    return if_alike.like(estimate.moved_along(BIAS, missing))
 
 
-def _widened(figures: Figures, to_other_fit: Floats, effect_per_class: Floats) -> Figures:
-    if not figures.has_errors:
-        return figures
-    missing = MISSING_CLASS_EFFECT * effect_per_class
-    return figures.like(figures.estimate.moved_along(_OTHER_FIT, to_other_fit).moved_along(BIAS, missing))
+def _grown(if_alike: Figures, mixed: Floats, longer_by: float) -> Uncertain:
+    growth = np.nan_to_num(np.abs(ratio(mixed, if_alike.values, 1.0)), nan=1.0)
+    return if_alike.estimate * np.asarray(np.clip(growth, 1.0, max(1.0, longer_by)), np.float64)

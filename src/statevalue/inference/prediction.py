@@ -10,8 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from statevalue._support.arrays import ratio
+from statevalue._support.arrays import Floats, ratio
+from statevalue.inference.constants import SHARE_OF_MISSES, SHOPS_CHANGE
 from statevalue.inference.intervals import Interval, Limits, t_quantile
+from statevalue.inference.uncertain import Estimator, Uncertain
+
+_OF_PURCHASES = Estimator(8, description="by customer, with an allowance for changes that no log shows")
 
 
 class Miss(NamedTuple):
@@ -36,6 +40,35 @@ def prediction_of(expected: Interval, variance: float, record: Sequence[Miss], l
     return replace(
         expected, stderr=float(stderr), lower=float(max(lower, limits[0])), upper=float(min(upper, limits[1]))
     )
+
+
+def with_model_error(values: Floats, errors: Floats) -> Uncertain:
+    """Add the error that a model of purchases makes however large the log is. `errors` has independent columns."""
+    return Uncertain.with_errors(values, {_OF_PURCHASES: np.column_stack([errors, SHOPS_CHANGE * values])})
+
+
+def prediction_by_record(expected: Interval, record: Sequence[Miss]) -> Interval:
+    """For purchases, whose model's own variance is far too small. Chance is judged by the customers' past misses."""
+    if not record:
+        return expected
+    predicted, actual, variance = np.array(record).T
+    size = (np.abs(predicted) + np.abs(actual)) / 2
+    misses = ratio(actual - predicted, size)
+    spread = np.sqrt(SHARE_OF_MISSES * np.mean(misses**2) + ratio(variance, size**2).min())
+    return _widened(expected, t_quantile(expected.level, np.inf), float(spread))
+
+
+def _widened(expected: Interval, multiple: float, spread: float) -> Interval:
+    """A model is off by some factor, so errors add in squares on the scale of logarithms."""
+    value = expected.value
+    stderr = float(np.hypot(expected.stderr, value * spread))
+    ends = np.array([expected.lower, expected.upper])
+    if (ends * value > 0).all():
+        logs = np.log(ends / value)
+        lower, upper = value * np.exp(np.copysign(np.hypot(logs, multiple * spread), logs))
+    else:
+        lower, upper = value + np.hypot(ends - value, multiple * spread * value) * [-1, 1]
+    return replace(expected, stderr=stderr, lower=float(lower), upper=float(upper))
 
 
 def _excess_error(record: Sequence[Miss], error_of_estimate: float) -> float:

@@ -23,7 +23,7 @@ from statevalue.logs.schema.columns import (
 from statevalue.logs.schema.options import LogOptions
 from statevalue.logs.schema.spans import Span
 from statevalue.logs.schema.stopwatch import Stopwatch
-from statevalue.logs.schema.time_spec import CONVERSION, TimeSpec
+from statevalue.logs.schema.time_spec import CONVERSION, ORDERS, TimeSpec
 from statevalue.tables.batch import Table
 from statevalue.tables.cells.times import NUMBERS
 from statevalue.tables.formats.joined import Joined, likeness
@@ -48,6 +48,8 @@ class Wants:
     has_features: bool = False  # states that never recur can still be valued
     current: bool = False  # the last step and the id of each episode that has not ended
     needs_rewards: bool = True
+    every_row: bool = False  # counts are to keep the rows as they are
+    purchases_suffice: bool = False  # if the rows are purchases, they need not be made into steps
     times_matter: bool = False  # steps that may be changes of status are read that way too
     refuses_models: bool = False  # the job takes a known model too, which must not be mistaken for a log
     sample: Literal["always", "if it may matter", "never"] = "never"  # of whole episodes
@@ -122,7 +124,8 @@ class Inputs:
         self._join(request.groups)
         check_same_roles([part.table.name for part in self.parts], [part.roles for part in self.parts])
         self.roles = self.parts[0].roles
-        if (self.is_of_purchases or self.is_of_changes) and self.options.as_of is None and not self.options.last_row:
+        goes_to_the_end = self.is_of_changes or self.is_of_purchases or self.options.rows in ("events", "payments")
+        if goes_to_the_end and self.options.as_of is None and not self.options.last_row:
             self.options = replace(self.options, as_of=LATEST)
 
     @property
@@ -149,7 +152,21 @@ class Inputs:
 
     @property
     def is_of_purchases(self) -> bool:
-        return "state" not in self.roles
+        return "state" not in self.roles and not self.is_of_payments
+
+    @property
+    def is_of_payments(self) -> bool:
+        return bool(self.options.rows == "payments")
+
+    @property
+    def makes_no_steps(self) -> bool:
+        return self.is_of_purchases and self.wants.purchases_suffice
+
+    @property
+    def keeps_every_row(self) -> bool:
+        """Whether counts hold the rows themselves, since a later piece could change what any of them means."""
+        is_by_kind = self.is_of_purchases or self.is_of_payments or self.options.infers_endings
+        return is_by_kind or self.periods_may_be_changes or self.wants.every_row
 
     @property
     def is_of_changes(self) -> bool:
@@ -200,7 +217,7 @@ class Inputs:
         if per is None and options.names_changes and times_are_numbers:
             per = Span(1.0, None)
         return TimeSpec(
-            reward=" + ".join(self.roles.get("reward", ["reward"])),
+            reward=" + ".join(self.roles.get("reward", [ORDERS if self.is_of_purchases else "reward"])),
             measure=options.measure,
             per=per,
             every=options.period,
@@ -213,15 +230,17 @@ class Inputs:
             has_elapsed=self.has_elapsed,
             is_of_changes=self.is_of_changes,
             names_changes=options.names_changes,
-            horizon_is_time=options.names_changes,
+            horizon_is_time=options.names_changes or (self.is_of_payments and options.every is not None),
             has_marks=self.has_marks,
-            forecast_step=options.every_span if options.names_changes else None,
+            forecast_step=None if options.period else options.every_span,
             reward_per=options.rate_span,
             working_clock=options.working_clock,
             times_are_numbers=times_are_numbers,
             pays_on_arrival=options.reward_on == "arrive" or CONVERSION in options.terminals,
-            lacks_rewards=bool(options.reward_roles) and "reward" not in self.roles,
+            lacks_rewards=bool(options.reward_roles) and "reward" not in self.roles and not self.is_of_purchases,
             is_of_purchases=self.is_of_purchases,
+            is_of_payments=self.is_of_payments,
+            infers_endings=options.infers_endings,
         )
 
     @property
@@ -237,9 +256,7 @@ class Inputs:
     def is_sampled(self) -> bool:
         """Rows with a count have no episodes, and counts of format 1 have no sample."""
         lacking = [part for part in self.parts if isinstance(part.table, OpenEnds) and part.table.sample is None]
-        if self.is_of_purchases:  # their states are chosen by it
-            return True
-        if self.wants.sample == "never" or "count" in self.roles or lacking:
+        if self.wants.sample == "never" or self.makes_no_steps or "count" in self.roles or lacking:
             return False
         # With no time and no censoring, no episode is left-truncated, and latent classes are never chosen.
         may_matter = self.options.last_row != "ends" or bool({"time", "truncated", "next_state"} & self.roles.keys())
@@ -280,6 +297,8 @@ class Inputs:
     def _part(self, table: Table | OpenEnds, *, starts_source: bool) -> LogPart:
         if isinstance(table, OpenEnds):
             used = [role for role in table.roles if role != "action" or self.wants.actions is not None]
+            if self.options.amount and "amount" not in used:
+                raise InputError(f"{table.name} holds no amounts. Count the log again, with `--amount`.")
             return LogPart(table, {role: [role] for role in used}, starts_source, {})
         rewards = self.options.reward_roles if self.wants.needs_rewards else []
         if self.options.path:
@@ -287,8 +306,7 @@ class Inputs:
             self._paths.append(table)
             roles = {role: [role] for role in table.roles}
         else:
-            needed = ["state", *rewards] if self.options.period is None else rewards
-            roles = find_roles(table, ROLES, needed, self.options)
+            roles = self._roles_in(table, rewards)
             if self.options.segment_columns:
                 roles["segment"] = [find_named(table, "by", name) for name in self.options.segment_columns]
             if self.wants.refuses_models:
@@ -307,6 +325,17 @@ class Inputs:
                 "something else, pass `--ratio ''`."
             )
         return LogPart(table, roles, starts_source, self._kept_columns(table, roles))
+
+    def _roles_in(self, table: Table, rewards: list[str]) -> Roles:
+        options = self.options
+        if options.rows == "purchases":
+            roles = find_roles(table, [role for role in ROLES if "state" not in role], [], options)
+        else:
+            needs_state = options.period is None and options.rows != "payments"
+            roles = find_roles(table, ROLES, ["state", *rewards] if needs_state else rewards, options)
+        if options.amount:
+            roles["amount"] = [find_named(table, "amount", options.amount)]
+        return roles
 
     def _kept_columns(self, table: Table, roles: Roles) -> dict[str, str]:
         wanted = self.wants.columns

@@ -64,12 +64,14 @@ class Overview:
         sizes = [plural(self.rows, "path step" if "path" in self.columns_used else "row")]
         if self.episodes is not None:
             sizes.append(plural(self.episodes, "episode"))
-        sizes.append(plural(states, "state"))
+        if not self.time_spec.is_of_purchases:
+            sizes.append(plural(states, "state"))
         facts = {
             "Read": f"{', '.join(sizes)} from {self._source(with_paths)}",
             "Columns": columns_used(self.columns_used),
-            "Steps": str(self.tally),
         }
+        if not self.time_spec.is_of_purchases:
+            facts["Steps"] = str(self.tally)
         notes = list(self.notes)
         if self.passed_over and with_paths:
             files = plural(len(self.passed_over), "file")

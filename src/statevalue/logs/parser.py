@@ -14,6 +14,7 @@ from statevalue._support.label_codes import Labels, labels_of
 from statevalue._support.labels import BLANK, as_text, cleaned, combine
 from statevalue._support.threads import read_ahead
 from statevalue.errors import InputError
+from statevalue.logs.coding.amounts import LatestAmounts
 from statevalue.logs.coding.blanks import BlankRewards, BlankWords
 from statevalue.logs.coding.cells import CellReader, joined_time
 from statevalue.logs.coding.episodes import EpisodeCoder, FlagWatch
@@ -56,6 +57,7 @@ class Parser:
         if "segment" in inputs.roles:
             self.segments = SegmentCoder(self._options.segment_columns, self._options.segment_from, hindsight.segments)
         self.flag = FlagWatch()
+        self.amounts = LatestAmounts()
         self.resumed = Resumed()
         self.diagnostics = diagnostics_for(inputs, self.states)
         known_states = [*hindsight.words_that_are_states, *self._options.goals, *self._options.terminals]
@@ -152,7 +154,7 @@ class Parser:
         labels = self.states.labels.rechunk()
         columns = {"source": pl.Series(source)}
         for role in self._inputs.roles:
-            cells = getattr(rows, role)
+            cells: Array = self.amounts.of(rows.episode) if role == "amount" else getattr(rows, role)
             if role == "episode":
                 columns[role] = pl.Series(ids)
             elif role == "time":
@@ -166,7 +168,7 @@ class Parser:
             elif role in ("terminated", "truncated"):
                 columns[role] = pl.Series(cells).replace(UNKNOWN, None).cast(pl.Boolean)
             else:
-                columns[role] = pl.Series(cells)
+                columns[role] = pl.Series(cells, nan_to_null=role == "amount")
         if rows.utc_offset is not None:
             columns["utc_offset"] = pl.Series(rows.utc_offset)
         return pl.DataFrame(columns)
@@ -186,6 +188,7 @@ class Parser:
                 if rows is None:
                     continue
                 self._follow(rows)
+                self._note_amounts(batch, rows, cells)
                 self.blank_rewards.see_parsed(batch, rows)
                 parsed = Parsed(batch, part, cells.numbers, rows, closes_walk(rows, self.states))
                 for diagnostic in self.diagnostics:
@@ -226,7 +229,12 @@ class Parser:
                         f"{ends.name} holds steps from after {self.as_of.spelled}, which cannot be taken out again. "
                         "Count the log with that `--as-of`."
                     )
+            self._note_amounts(batch, rows, cells)
             yield batch, rows
+
+    def _note_amounts(self, batch: Batch, rows: Rows, cells: CellReader) -> None:
+        if "amount" in cells.roles:
+            self.amounts.add(rows, cells.numbers.finite(batch, cells.roles["amount"][0], blank=np.nan))
 
     def _parse_with_time(self, batch: Batch, cells: CellReader) -> tuple[Batch, Rows | None]:
         """Return the part of the batch that is not after `--as-of`, and its rows if it has any."""
@@ -274,7 +282,11 @@ class Parser:
         return Rows(
             state=state,
             reward=cells.reward(
-                batch, state, may_be_blank=self._options.reward_on == "leave" and not self._options.period
+                batch,
+                state,
+                may_be_blank=self._options.reward_on == "leave"
+                and not self._options.period
+                and not self._inputs.is_of_payments,
             ),
             episode=episode,
             position=np.arange(self._position, self._position + len(state)),

@@ -1,5 +1,6 @@
 """Reads a log once, from its inputs to checked steps. Every job starts here."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -17,7 +18,11 @@ from statevalue.logs.diagnostics.options_fit import check_options_fit
 from statevalue.logs.diagnostics.validation import LabelUse, blank_word_notes, check_named_labels, lookalike_notes
 from statevalue.logs.hindsight import MAY_END_AFTER_AS_OF, ActiveAfterAsOf, Hindsight, TimesAreDates
 from statevalue.logs.inputs import Inputs, Request
+from statevalue.logs.kinds.gaps import GapClock
+from statevalue.logs.kinds.payments import Invoices
 from statevalue.logs.kinds.periods import closes_walk
+from statevalue.logs.kinds.purchases import Purchases
+from statevalue.logs.kinds.silence import Silence
 from statevalue.logs.linking.dropping import Dropping, notes_on_counted
 from statevalue.logs.linking.end_keeper import EndKeeper
 from statevalue.logs.linking.linker import Linker, Watchers
@@ -28,6 +33,8 @@ from statevalue.logs.overview import Overview, Tally
 from statevalue.logs.parser import Parser
 from statevalue.logs.rows import OutOfOrder, Rows
 from statevalue.logs.schema.asking import PLACEHOLDERS, Choice, OpenQuestions, Question
+from statevalue.logs.schema.spans import DAY
+from statevalue.logs.spool import Spool
 from statevalue.logs.states import StateCoder
 from statevalue.logs.stepping import Stepping
 from statevalue.logs.steps import Steps
@@ -124,7 +131,9 @@ class Reader:
         self._stepping: Stepping | None = None
         if inputs.options.period is not None:
             self._stepping = Stepping(inputs.options.period, inputs, self.parser)
-        self._sorts = hindsight.sorts or self._stepping is not None
+        self._invoices = Invoices(self.parser.states) if inputs.is_of_payments else None
+        self.silence: Silence | None = None
+        self._sorts = hindsight.sorts or self._stepping is not None or self._invoices is not None
         self._summed_rows: list[Rows] = []
         self._tally = Tally()
         self._earlier_rows = 0
@@ -144,23 +153,58 @@ class Reader:
 
     def all_steps(self, followers: Sequence[Follower] = ()) -> Iterator[Steps]:
         """Yield every step, as if nothing came before or after these inputs."""
+        linked: Iterable[Steps] = self._linked()
+        if self.inputs.options.infers_endings:
+            linked = Spool(linked)
+            self.silence = silence = Silence.of(
+                linked, len(self.states), *self.gap_clock, are_plans=self.inputs.is_of_payments
+            )
+            linked = (silence.resolved(steps, self.states.absorbing.is_terminal) for steps in linked)
+        yield from self._passed_on(linked, followers)
+        last_period = self._linker.last_period.settle(self._tally, self.states.absorbing)
+        yield from self._passed_on(filter(None, [last_period]), followers)
+
+    def _linked(self) -> Iterator[Steps]:
         batches = self._rows()
+        if self._invoices is not None:
+            batches = self._invoices.payments(batches, lambda: self.parser.clock)
+        if self._stepping is not None and self.inputs.is_of_purchases:
+            batches = self._stepping.noting_purchases(batches)
+        if self.inputs.makes_no_steps:
+            deque(batches, maxlen=0)
+            return
         if self._stepping is not None:
             batches = self._cleanup.enter_context(closing(read_ahead(self._stepping.filled(batches), len)))
         for rows in batches:
-            yield from self._passed_on(self._linker.feed(rows), followers)
-        yield from self._passed_on(self._linker.finish(), followers)
-        last_period = self._linker.last_period.settle(self._tally, self.states.absorbing)
-        yield from self._passed_on(filter(None, [last_period]), followers)
+            yield from self._linker.feed(rows)
+        yield from self._linker.finish()
+
+    @property
+    def gap_clock(self) -> tuple[GapClock, float]:
+        """How gaps are measured, and the last time that was watched. Only the date of a payment counts."""
+        as_of, clock, gap = self.parser.as_of, self.parser.clock, self.inputs.options.gap
+        end = self._linker.last_period.latest if as_of is None else as_of.last
+        if not clock.has_dates or not (self.inputs.is_of_payments or (gap and gap.is_in_days)):
+            return GapClock(), end
+        if as_of is None:
+            return GapClock(clock.origin), end
+        # Those who are due on an unfinished day may still pay.
+        return GapClock(clock.origin + as_of.local_end - as_of.end), as_of.end - DAY
+
+    def purchases(self) -> tuple[Purchases, Ints] | None:
+        """After `all_steps`, return them and their customers' numbers, if the rows are purchases."""
+        return self._stepping.purchases() if self._stepping and self.inputs.is_of_purchases else None
 
     def settled_steps(self) -> Iterator[Steps]:
         """Yield the steps that no other piece of the log could change. `kept_ends` then has the rest.
 
         No period is settled, as a later piece may add to it or change what its state is called.
         """
+        if self.inputs.keeps_every_row:
+            self._summed_rows = list(self._rows())
+            return
         if self._stepping is not None:
-            batches = self._rows()
-            self._summed_rows = list(batches if self.inputs.periods_may_be_changes else self._stepping.summed(batches))
+            self._summed_rows = list(self._stepping.summed(self._rows()))
             return
         for batch in self._rows():
             for rows in self._keeper.feed(batch):
@@ -178,10 +222,14 @@ class Reader:
         linker.last_period.latest = self._linker.last_period.latest
         dropping = Dropping(self.inputs, self.parser.states, Resumed())
         batches = dropping.kept(iter([rows]))
+        if self._invoices is not None:
+            batches = Invoices(self.parser.states).payments(batches, lambda: self.parser.clock)
         if self._stepping is not None:
             batches = self._stepping.filled(batches)
         pieces = [steps for kept in batches for steps in linker.feed(kept)]
         pieces += linker.finish()
+        if self.silence is not None:
+            pieces = [self.silence.resolved(steps, self.states.absorbing.is_terminal) for steps in pieces]
         pieces += filter(None, [linker.last_period.settle_like(self._linker.last_period, self.states.absorbing)])
         if self._stepping is not None:
             return self._stepping.written_out(Steps.concatenate(pieces)) or None
@@ -227,7 +275,11 @@ class Reader:
         self._ask(log_facts)
         if "reward" in self.inputs.roles:
             notes += self.parser.blank_rewards.check(self.inputs.roles["reward"][0], is_whole=is_whole)
-        if is_whole and not self._tally.known:
+        if self.silence is not None:
+            notes += self.silence.check_plans_are_known(states.labels)
+        if self._invoices is not None:
+            notes += self._invoices.notes
+        if is_whole and not self._tally.known and not self.inputs.makes_no_steps:
             raise InputError(NO_KNOWN_OUTCOME)
         notes += lookalike_notes(self.parser.states.labels)
         notes += blank_word_notes(self.parser.states.labels, self.parser.blank_words.blanked)

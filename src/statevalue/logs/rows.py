@@ -1,5 +1,6 @@
 """Rows of a log, checked and coded but not yet linked into steps."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -137,6 +138,19 @@ def by_episode(episode: Ints) -> Ints | None:
     keys = packed(episode, np.arange(len(episode)))  # sorts ten times as fast as argsort
     keys.sort()
     return unpacked(keys)[1]
+
+
+def in_whole_episodes(batches: Iterable[Rows]) -> Iterator[Rows]:
+    """Take rows that are grouped by episode, and cut them again so that no episode spans two batches."""
+    held: list[Rows] = []
+    for rows in batches:
+        last = int(np.flatnonzero(first_of_runs(rows.episode))[-1])
+        if last or (held and held[-1].episode[-1] != rows.episode[0]):
+            yield Rows.concatenate([*held, rows.take(slice(last))])
+            held = []
+        held.append(rows.take(slice(last, None)))
+    if held:
+        yield Rows.concatenate(held)
 
 
 def grouped_by_episode(rows: Rows) -> Rows:

@@ -1,21 +1,22 @@
 """Makes the rows that `--every` asks for, of a whole log and of its sample alike."""
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
 
 import numpy as np
 
-from statevalue._support.arrays import sum_by
+from statevalue._support.arrays import Floats, Ints, first_of_runs, sum_by
 from statevalue.errors import InputError
 from statevalue.logs.episodes.walks import in_order
 from statevalue.logs.inputs import Inputs
 from statevalue.logs.kinds.periods import Ageing, Calendar, Filling, Staying, by_period, without_late_returns
-from statevalue.logs.kinds.purchases import Bands
-from statevalue.logs.linking.sorting import by_episode_and_time
+from statevalue.logs.kinds.purchases import Purchases, Recency, RecencyStates, by_day, check_has_history
 from statevalue.logs.parser import Parser
-from statevalue.logs.rows import Rows
-from statevalue.logs.schema.spans import PeriodClock, Span
+from statevalue.logs.rows import Rows, in_whole_episodes
+from statevalue.logs.schema.as_of import local_time
+from statevalue.logs.schema.spans import DAY, PeriodClock, Span
 from statevalue.logs.steps import Steps
 
 MOST_SAMPLED_PERIODS = 1 << 19
@@ -28,6 +29,8 @@ class Stepping:
         self._every = every
         self._inputs = inputs
         self._parser = parser
+        self._days: list[tuple[Ints, Floats, Floats]] = []  # of purchases
+        self._left: list[Ints] = [np.zeros(0, np.int32)]
 
     @property
     def clock(self) -> PeriodClock:
@@ -36,13 +39,50 @@ class Stepping:
     @property
     def notes(self) -> list[str]:
         calendar = self._calendar
-        if calendar.unfinished is None or not calendar.stops_within_a_period:
+        if calendar.unfinished is None or not calendar.stops_within_a_period or self._inputs.is_of_purchases:
             return []
         start = self.clock.spelled(calendar.unfinished)
-        note = f"The {self._every.name} from {start} is unfinished, so nothing was learnt from it."
-        if self._inputs.is_of_purchases:
-            note += " Customers are taken as they stood at its start, and what is still to come counts from there."
-        return [note]
+        return [f"The {self._every.name} from {start} is unfinished, so nothing was learnt from it."]
+
+    def noting_purchases(self, batches: Iterable[Rows]) -> Iterator[Rows]:
+        """Pass the rows on, and keep them for `purchases`."""
+        for rows in in_whole_episodes(batches):
+            assert rows.time is not None
+            clock = self._parser.clock
+            day = rows.time
+            if clock.has_dates:
+                day = (local_time(day, rows.utc_offset) + clock.origin) // DAY * DAY
+            self._days.append(by_day(rows, day, counts_orders="reward" not in self._inputs.roles))
+            self._left.append(rows.episode[rows.is_terminated() & np.roll(first_of_runs(rows.episode), -1)])
+            yield rows
+
+    def purchases(self) -> tuple[Purchases, Ints]:
+        """Also return each customer's number among the log's episodes."""
+        parser, as_of = self._parser, self._calendar.as_of
+        assert as_of is not None
+        columns = [list(column) for column in zip(*self._days, strict=True)]
+        self._days.clear()
+        episode, time, amount = (np.concatenate(columns.pop(0)) for _ in range(3))  # one at a time, for memory
+        is_first = first_of_runs(episode)
+        codes = episode[is_first]
+        _, ids = parser.episodes.identify(codes)
+        assert ids is not None
+        end, tick = as_of.end, as_of.tick
+        if parser.clock.has_dates:
+            end, tick = max(math.ceil((as_of.local_end + parser.clock.origin) / DAY) * DAY, time.max() + DAY), DAY
+        found = Purchases(
+            np.cumsum(is_first, dtype=np.int32) - 1,
+            time,
+            amount,
+            float(end),
+            tick,
+            parser.clock.has_dates,
+            ids,
+            np.isin(codes, np.concatenate(self._left)),
+            parser.amounts.of(codes) if "amount" in self._inputs.roles else None,
+        )
+        check_has_history(found.span, self._every)
+        return found, codes
 
     def summed(self, batches: Iterable[Rows]) -> Iterator[Rows]:
         """Yield a row for each episode and period that has any."""
@@ -86,11 +126,7 @@ class Stepping:
     def _ageing(self) -> Ageing:
         if not self._inputs.is_of_purchases:
             return Staying(self._inputs.options.history)
-        assert self._parser.sampler is not None
-        rows = self._parser.sampler.rows()
-        if rows is None or rows.time is None:
-            raise InputError(
-                "Each episode has too many purchases to learn from. Check that `--episode` names the customer."
-            )
-        sample = Rows.concatenate(list(self.summed([rows.take(by_episode_and_time(rows.episode, rows.time))])))
-        return Bands.of(sample, self._calendar, self._parser.states)
+        assert self._calendar.as_of is not None
+        # The last band starts early enough for the log to show what follows it.
+        recency = Recency.up_to(self._calendar.as_of.span / self._every.size / 2, self._every)
+        return RecencyStates(recency.edges, self._parser.states.encode(recency.labels))

@@ -33,6 +33,8 @@ class Steps(Columns):
     segment: Ints | None = None
     elapsed: Floats | None = None  # until the next row or, for a right-censored sojourn, so far; NaN if neither
     age: Floats | None = None  # the time from its episode's first row, where that is known and may matter
+    next_time: Floats | None = None  # of the episode's next row, or infinite, until silences have been judged
+    amount: Floats | None = None  # by which an open episode's score is multiplied
     # These two are as in `Transitions`.
     factor: Floats | None = None
     km_weight: Floats | None = None
@@ -66,6 +68,14 @@ class Steps(Columns):
     def are_aggregated(self) -> bool:
         """Whether some row stands for other than one step, so that their order is lost."""
         return self.weight is not None and bool((self.weight != 1).any())
+
+
+def censored(steps: Steps, which: Flags) -> Steps:
+    steps = replace(steps, outcome=np.where(which, CENSORED, steps.outcome))
+    if steps.has_reward is None:
+        return steps
+    # Only moves show a reward here, so it is lost with the move.
+    return replace(steps, reward=np.where(which, 0.0, steps.reward), has_reward=steps.has_reward & ~which)
 
 
 def weights_of(weight: Floats | None, size: int) -> Floats:

@@ -20,6 +20,7 @@ HorizonName: TypeAlias = float | str  # as the column `horizon` has it
 
 LONGEST_HORIZON = 10_000
 _MOST_HORIZONS = 400
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Criterion:
     discount: float
     horizons: tuple[int, ...] = ()  # in order
     rate: str | None = None  # such as 3%, if the discount was given so
-    spans: tuple[Span, ...] = ()  # horizons in elapsed time, in order, in place of those in steps
+    spans: tuple[Span, ...] = ()  # horizons in elapsed time, in order, in place of those in steps; payments have both
     names: tuple[HorizonName, ...] = ()  # of the horizons, once it is known what the log makes of them
 
     @classmethod
@@ -84,20 +85,29 @@ class Criterion:
         if self.names or not (self.spans or (self.horizons and time_spec.horizon_is_time)):
             return self
         given = self.spans or tuple(Span(float(steps), None) for steps in self.horizons)
-        if not time_spec.is_of_changes:
+        is_timed = time_spec.is_of_changes or time_spec.billing_unit > 0
+        if time_spec.is_of_purchases and time_spec.every is not None:
+            periods = np.array([span.size / time_spec.every.size for span in given if span.unit])
+            is_timed = not np.allclose(periods, np.round(periods))
+            time_spec = replace(time_spec, forecast_step=time_spec.every)
+        if not is_timed:
             steps = _checked_horizons([_in_periods(span, time_spec.every) for span in given])
             return replace(self, horizons=steps, spans=())
         by_size = {_in_time(span, time_spec).size: span for span in given}
         given = tuple(by_size[size] for size in sorted(by_size))
         spans = tuple(_in_time(span, time_spec) for span in given)
         names = given if all(span.unit is None for span in given) else spans
-        return replace(self, horizons=(), spans=spans, names=tuple(span.short for span in names))
+        units = tuple(_in_units(span, time_spec.billing_unit) for span in spans if time_spec.billing_unit)
+        return replace(self, horizons=units, spans=spans, names=tuple(span.short for span in names))
 
     def each(self) -> list[Self]:
         """Return a criterion for each horizon, the longest first."""
         if self.spans:
-            pairs = zip(self.spans[::-1], self.names[::-1], strict=True)
-            return [replace(self, spans=(span,), names=(name,)) for span, name in pairs]
+            places = [slice(place, place + 1) for place in reversed(range(len(self.spans)))]
+            return [
+                replace(self, horizons=self.horizons[own], spans=self.spans[own], names=self.names[own])
+                for own in places
+            ]
         return [replace(self, horizons=(horizon,)) for horizon in reversed(self.horizons)] or [self]
 
     def single(self, job: str) -> Self:
@@ -123,13 +133,20 @@ def _in_time(span: Span, time_spec: TimeSpec) -> Span:
     return span
 
 
+def _in_units(span: Span, unit: float) -> int:
+    units = math.ceil(span.size / unit - _ROUNDING)
+    if units > LONGEST_HORIZON:
+        raise InputError(f"`--horizon {span.short}` is too long for these payments. Leave it out to count them all.")
+    return max(units, 1)
+
+
 def _in_periods(span: Span, every: Span | None) -> float:
     if span.unit is None:
         return span.number if span.number % 1 else int(span.number)
     if every is None or every.unit is None:
         raise InputError(
-            f"`--horizon {span.short}` is a length of time, and these rows are taken as steps. If each is a change of "
-            "status, pass `--rows changes`. Or make the steps periods with `--every`, or give a number of steps."
+            f"`--horizon {span.short}` is a length of time, and these rows are taken as steps. Give a number of "
+            "steps, or say what a row is with `--rows changes` or `--rows payments`, or make periods with `--every`."
         )
     periods = span.size / every.size
     if not math.isclose(periods, round(periods)):

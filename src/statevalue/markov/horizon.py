@@ -75,6 +75,10 @@ class FiniteHorizon:
     def visits_from(self, starts: Floats) -> Floats:
         return sum(self.each_occupancy(starts), np.zeros(len(starts)))
 
+    def steps_within(self) -> Floats:
+        """How many steps an episode may take from each state."""
+        return np.full(len(self.matrix), float(self.steps))
+
     def steps_left(self) -> Floats:
         """The discounted number of steps from each state."""
         return self.like(replace(self.matrix, reward=np.ones(len(self.matrix)))).values

@@ -6,7 +6,7 @@ have several internal states for each of the user's, such as one for each latent
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self, TypeVar
 
 import numpy as np
@@ -19,6 +19,7 @@ from statevalue.inference.errors import ChainErrors, StartShares, UncertainEdges
 from statevalue.inference.intervals import Figures
 from statevalue.inference.perturbations import Backup
 from statevalue.inference.uncertain import Operand, Uncertain, largest_of
+from statevalue.markov.billing import TimeHorizon
 from statevalue.markov.edges import Edges
 from statevalue.markov.horizon import FiniteHorizon, Solved
 from statevalue.markov.matrix import TransitionMatrix
@@ -37,6 +38,7 @@ class StateMap:
     entering: Operand = 1.0  # of the episodes that enter a state
     present: Operand = 1.0  # of the rows that are in it
     starting: Operand = 1.0  # of the new episodes that start in it
+    still_open: Operand = 1.0  # of the episodes that are in it when the log ends
 
     def lifted(self, by_state: Vector) -> Vector:
         """Give each internal state the figure of the user's state that it stands for."""
@@ -54,12 +56,9 @@ class StateMap:
         """A state's value is that of entering it."""
         return self.summed(values * self.entering)
 
-    def shares(self, odds: Floats | None = None) -> Uncertain:
-        """The weights of the rows that are present or, with `odds` for each copy, of some group among them."""
-        shares = Uncertain(np.ones(self.copies * self.size)) * self.present
-        if odds is None or self.copies == 1:
-            return shares
-        return shares * odds / self.lifted(self.summed(shares * odds))
+    def of_open(self, by_state: Floats) -> Uncertain:
+        """Share some open episodes in each of the user's states among its copies."""
+        return Uncertain(self.lifted(by_state)) * self.still_open
 
     def when_present(self, values: Uncertain) -> Uncertain:
         return self.summed(values * self.present)
@@ -211,6 +210,8 @@ class Chain(Step):
             return values
         if isinstance(solved, InfiniteHorizon):
             return self.backward(values).solved(solved.values, solved.propagate, overwrite=True)
+        if isinstance(solved, TimeHorizon):
+            return solved.induced(self.reward, partial(self.backward, counts_rewards=False))[0]
         for _, values in self.stages():  # noqa: B007 (the last is wanted)
             pass
         return values
@@ -270,7 +271,9 @@ class Chain(Step):
     def exact(self) -> Self:
         """The same chain with no errors, on which a question costs far less."""
         states = self.states
-        weights = (Uncertain.of(each).exact() for each in (states.entering, states.present, states.starting))
+        weights = (
+            Uncertain.of(each).exact() for each in (states.entering, states.present, states.starting, states.still_open)
+        )
         actions = self.actions and Step(self.actions.matrix, self.discount)
         return type(self)(
             self.solved, ChainErrors, self.starts, StateMap(states.size, states.copies, *weights), actions

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from statevalue._support.arrays import Floats, ratio, sum_by
+from statevalue._support.arrays import Floats, sum_by
 from statevalue.inference.uncertain import Uncertain
 from statevalue.logs.steps import CENSORED, SURVIVED, Steps
+from statevalue.markov.billing import TimeHorizon
 from statevalue.markov.horizon import FiniteHorizon, Solved
 from statevalue.markov.matrix import TransitionMatrix
 from statevalue.markov.td_errors import td_errors_of
-from statevalue.models.chain import Chain, StateMap
+from statevalue.models.chain import Chain
 from statevalue.models.fit import Fitted
 from statevalue.models.tabular import last_step, replicates_to_solve
 
@@ -33,13 +34,11 @@ class Outlook:
         """By kind and state."""
         return sum_by(self.kind * self._size + self.state, weights, len(KINDS) * self._size).reshape(len(KINDS), -1)
 
-    def class_odds(self, chances: Floats, states: StateMap) -> Floats:
-        """Return how much more often than its rows a group's episodes are of each class, from their own `chances`."""
-        return ratio(np.hstack([self.counts(of_class) for of_class in chances.T]), Uncertain.of(states.present).value)
-
     def onward(self, solved: Solved) -> Solved:
         """Return the values of the next state. The step to it is the first of a horizon, if it can itself pay."""
         has_goal = self._timed.evidence.states.absorbing.has_goal
+        if isinstance(solved, TimeHorizon):
+            return solved
         if isinstance(solved, FiniteHorizon) and (has_goal or not self.shows_rewards):
             return solved.with_steps(solved.steps - 1)
         return solved

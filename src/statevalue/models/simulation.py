@@ -67,7 +67,7 @@ class Origins(Columns):
     extra_rate: Floats  # that the first stay pays, beyond its row's
 
     @classmethod
-    def entering(cls, row: Ints, steps: float) -> Self:
+    def entering(cls, row: Ints, steps: Floats | float) -> Self:
         zeros = np.zeros(len(row))
         return cls(row, zeros, zeros, zeros, zeros, zeros + 1, zeros + steps, zeros, zeros)
 
@@ -259,11 +259,10 @@ class Simulator:
             row, weight = moves.target[move], weight * moves.factor[move]
             if later is not None:
                 rest = later[row, random.integers(later.shape[1], size=len(row))]
-                return totals + weight * np.where(goes_on, rest, 0.0), taken
-            totals[walk[self._is_endless[row]]] = np.inf
+                return totals + weight * np.where(goes_on & (origins.steps > 0), rest, 0.0), taken
+            totals[walk[self._is_endless[row] & (origins.steps[walk] > 0)]] = np.inf
             goes_on &= self._may_pay[row] & ~self._is_endless[row] & (weight > _NOTHING_LEFT)
-            if terms.moves is not None:
-                goes_on &= origins.steps[walk] > step + 1
+            goes_on &= origins.steps[walk] > step + 1
             kept = np.flatnonzero(goes_on)
             walk, row, weight, time_left = walk.take(kept), row.take(kept), weight.take(kept), time_left.take(kept)
             if not len(walk):
@@ -303,10 +302,10 @@ def _check_can_be_done(steps: float) -> None:
         )
 
 
-def some_episodes(which: Flags) -> Ints:
-    """Take enough for a variance, evenly from among the marked ones."""
-    marked = np.flatnonzero(which)
-    return marked[np.arange(_PAIRS) * len(marked) // _PAIRS]
+def some_episodes(weights: Floats) -> Ints:
+    """Take enough for a variance, evenly and in proportion to their weights."""
+    through = np.cumsum(weights)
+    return np.asarray(np.searchsorted(through, (np.arange(_PAIRS) + 0.5) / _PAIRS * through[-1]))
 
 
 def _beyond(origins: Origins, draws: Floats) -> tuple[Floats, Flags]:

@@ -24,6 +24,7 @@ from statevalue.inference.uncertain import Uncertain
 from statevalue.logs.episodes.first_states import NO_STATE
 from statevalue.logs.episodes.walks import Walks
 from statevalue.logs.steps import CENSORED, SURVIVED, Steps, rewarded
+from statevalue.markov.billing import Intervals, TimeHorizon
 from statevalue.markov.horizon import FiniteHorizon, Solved
 from statevalue.markov.matrix import TransitionMatrix, fit_matrix
 from statevalue.markov.solved import DEFAULT_OPTIONS, InfiniteHorizon, SolverOptions
@@ -46,6 +47,10 @@ def solve_in_time(timed: InTime, options: SolverOptions = DEFAULT_OPTIONS) -> So
     horizon = timed.criterion.horizon
     if horizon is None:
         return InfiniteHorizon(matrix, timed.step_discount, options)
+    if timed.criterion.spans:
+        assert evidence.gaps is not None
+        intervals = Intervals.of(evidence.gaps, evidence.time_spec.billing_unit)
+        return TimeHorizon(matrix, timed.step_discount, horizon, intervals, options)
     return FiniteHorizon(matrix, timed.step_discount, horizon, absorbing.is_goal.astype(np.float64), options)
 
 

@@ -204,7 +204,9 @@ class InTime:
 
 def in_steps(criterion: Criterion, time_spec: TimeSpec) -> Criterion:
     criterion = criterion.under(time_spec)
-    if criterion.spans:
+    if criterion.spans and time_spec.is_of_purchases:
+        raise InputError(f"Here `--horizon` has to be a whole number of periods of `--every {time_spec.every}`.")
+    if criterion.spans and not time_spec.is_of_payments:
         raise InputError(
             "For changes of status, `--horizon` is a length of time, which a plain chain cannot keep. That rules out "
             "`--method`, `--types`, actions, `attribute` and `credit`. Leave those out, or use a `--discount` with "
@@ -216,7 +218,8 @@ def in_steps(criterion: Criterion, time_spec: TimeSpec) -> Criterion:
 def in_time(evidence: Evidence, criterion: Criterion) -> InTime:
     time_spec = evidence.time_spec
     criterion = in_steps(criterion, time_spec)
-    if time_spec.discounts_elapsed and not time_spec.pays_by_time and criterion.discount == 1 and criterion.horizon:
+    counts_steps = criterion.horizon and not criterion.spans
+    if time_spec.discounts_elapsed and not time_spec.pays_by_time and criterion.discount == 1 and counts_steps:
         raise InputError(
             f"`--horizon` counts steps, and `--per` only says what the discount applies to. For a horizon in time, use "
             f"`--rows changes` or `--every {time_spec.per}` in place of `--per`."

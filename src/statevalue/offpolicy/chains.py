@@ -13,10 +13,10 @@ from statevalue.inference.perturbations import Backup
 from statevalue.inference.reweighting import RowMix
 from statevalue.inference.untried import Guesses
 from statevalue.models.chain import Chain, Step
-from statevalue.models.classes.chains import ClassChains
+from statevalue.models.classes.choice import choice_among
 from statevalue.models.classes.heterogeneity import Types, are_worth_fitting
 from statevalue.models.classes.latent import LatentClasses
-from statevalue.models.fit import Fit, can_judge_classes, do_classes_matter
+from statevalue.models.fit import Fit, can_judge_classes
 from statevalue.models.tabular import TabularModel, backup_of, level_of_tails, replicates_to_solve
 from statevalue.offpolicy.decisions import Decisions
 from statevalue.offpolicy.induced import InducedChain, Task
@@ -69,11 +69,10 @@ class ActionClasses:
     """Latent classes that are fitted given the actions, so that an action's effect is not mistaken for a class."""
 
     classes: LatentClasses | None = None
-    take_over: bool = False
 
     @classmethod
     def of(cls, decisions: Decisions, task: Task, types: Types) -> Self:
-        """Fit the classes. If they matter under the logged policy, they are used under every policy."""
+        """The same classes serve under every policy."""
         sample = decisions.evidence.sample
         by_pair = sample and replace(sample, steps=decisions.by_pair(sample.steps))
         if not are_worth_fitting(decisions.evidence, types, by_pair.steps.state if by_pair else None):
@@ -86,11 +85,10 @@ class ActionClasses:
             return cls()
         if not can_judge_classes(as_logged, types):
             return cls()
-        classes = LatentClasses(evidence, decisions.matrix, types, by_pair, decisions.pairs.state)
-        return cls(classes, do_classes_matter(ClassChains(classes, as_logged, logged.mixed), as_logged, evidence))
+        return cls(LatentClasses(evidence, decisions.matrix, types, by_pair, decisions.pairs.state))
 
     def fit(self, induced: InducedChain, starts: Floats | None, level: float | None, *, by_action: bool = False) -> Fit:
         plain = chain_of(induced, starts, level, by_action=by_action)
         if self.classes is None:
             return Fit(plain, level)
-        return Fit(plain, level, ClassChains(self.classes, plain, induced.mixed), self.take_over)
+        return Fit(plain, level, choice_among(self.classes, plain, induced.mixed))

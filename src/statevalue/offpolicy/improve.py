@@ -84,8 +84,8 @@ def improvement_of(decisions: Decisions, task: Task, types: Types, level: float)
     judging = decisions.part(steps.take(judges))
     classes = _classes_to_judge_by(decisions, judging, steps.take(judges), task, types)
     found = valued(InducedChain(judging, _target_of(decisions, chosen), task), classes, level, summary, refuses=False)
-    if classes.classes is not None and classes.take_over:
-        summary.facts["Types"] = f"judged with {classes.classes.mixture.size} hidden types of episode"
+    if found.fit and found.fit.types:
+        summary.facts["Types"] = f"judged with {len(found.fit.types)} hidden types of episode"
     del summary.facts["Untried"]
     guessed = float(np.nan_to_num(found.imputed) @ found.comparison.policy.shares) if found.comparison else 0.0
     if guessed > _MUCH_GUESSED:
@@ -113,11 +113,9 @@ def improvement_of(decisions: Decisions, task: Task, types: Types, level: float)
 
 
 def _classes_to_judge_by(whole: Decisions, judging: Decisions, steps: Steps, task: Task, types: Types) -> ActionClasses:
-    """Fit latent classes to the held-out episodes. Their number is chosen on the whole log."""
-    found = ActionClasses.of(whole, task, types)
-    if found.classes is None or not found.take_over:
+    """Fit latent classes to the held-out episodes."""
+    if ActionClasses.of(whole, task, types).classes is None:
         return ActionClasses()
-    number = found.classes.mixture.size
     episode = np.cumsum(first_of_runs(steps.episode), dtype=np.int32) - np.int32(1)
     steps = replace(steps, episode=episode).take(
         episode < episode[min(MOST_ROWS, len(episode) - 1)] + (len(episode) <= MOST_ROWS)
@@ -125,13 +123,10 @@ def _classes_to_judge_by(whole: Decisions, judging: Decisions, steps: Steps, tas
     sample = Sample.of(Walks.of(whole.evidence.states, steps, has_ids=True), -np.inf, len(episode))
     by_pair = replace(sample, steps=judging.by_pair(sample.steps))
     try:
-        return ActionClasses(
-            LatentClasses(whole.evidence, judging.matrix, number, by_pair, whole.pairs.state), take_over=True
-        )
+        return ActionClasses(LatentClasses(whole.evidence, judging.matrix, types, by_pair, whole.pairs.state))
     except InputError:
         raise InputError(
-            f"The log shows {number} hidden types of episode, and has too few episodes to judge a policy with them. "
-            "`--types 1` takes all episodes as alike."
+            f"The log has too few episodes to judge a policy with {types} hidden types. `--types 1` takes all as alike."
         ) from None
 
 

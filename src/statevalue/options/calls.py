@@ -7,6 +7,7 @@ from statevalue.options.methods import MethodKeywords, MethodName, SolverKeyword
 from statevalue.options.option import Option, Section
 from statevalue.options.reading import (
     ActionKeywords,
+    AmountKeywords,
     ByKeywords,
     LogKeywords,
     ReadingKeywords,
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 class TypesKeywords(TypedDict, total=False):
     types: Annotated[
         "Types | None",
-        Option("How many hidden types of episode; auto is 1 unless more matter.", "K|auto", default="auto"),
+        Option("How many hidden types of episode; auto averages over how they may differ.", "K|auto", default="auto"),
     ]
 
 
@@ -113,6 +114,10 @@ class ReportKeywords(PageKeywords, EstimateKeywords, total=False):
 
 
 class ScoreKeywords(LogKeywords, SolverKeywords, total=False):
+    """For `backtest`, and shared with `score`."""
+
+
+class OwnScoreKeywords(SegmentFromKeywords, AmountKeywords, ScoreKeywords, total=False):
     """For `score`."""
 
 

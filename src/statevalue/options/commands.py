@@ -7,7 +7,7 @@ from statevalue.options import calls
 from statevalue.options.known_models import ShapeKeywords, SolveKeywords
 from statevalue.options.methods import MethodName
 from statevalue.options.option import Option, Options, Section, options_of
-from statevalue.options.reading import ActionKeywords, LogKeywords, StepsKeywords
+from statevalue.options.reading import ActionKeywords, ByKeywords, LogKeywords, StepsKeywords
 
 
 def _joined(*groups: Options | type, without: tuple[str, ...] = ()) -> Options:
@@ -106,7 +106,7 @@ _IMPROVE = _joined(
 # By the name of the Python call.
 COMMANDS: dict[str, Options] = {
     "estimate": _joined(_DISCOUNT, _HORIZONS, _TABLE, _ESTIMATE),
-    "score": _joined(_DISCOUNT, _HORIZONS, _TABLE, calls.QuantileKeywords, _SCORE),
+    "score": _joined(_DISCOUNT, _HORIZONS, _TABLE, calls.QuantileKeywords, ByKeywords, _SCORE, calls.OwnScoreKeywords),
     "forecast": _joined(_FORECAST, _TABLE, calls.ChainKeywords),
     "report": _joined(_DISCOUNT, _HORIZONS, _PAGE, _ESTIMATE),
     "attribute": _joined(_DISCOUNT, _HORIZON, _ATTRIBUTE, _TABLE, calls.ChainKeywords),

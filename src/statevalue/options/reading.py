@@ -41,8 +41,12 @@ class ReadingKeywords(TableKeywords, total=False):
     """For logs."""
 
     rows: Annotated[
-        Literal["steps", "changes"] | None,
-        Option("What a row is: one step, or a change of status that lasts until the next row.", section=Section.ROWS),
+        Literal["steps", "events", "payments", "purchases", "changes"] | None,
+        Option(
+            "What a row is: one step, a page view or touch, an invoice of a subscription, an order in a shop, or a "
+            "change of status.",
+            section=Section.ROWS,
+        ),
     ]
     every: Annotated[
         _Span, Option("One step for each day, week, month, quarter, year or number.", "PERIOD", Section.TIME)
@@ -147,7 +151,11 @@ class SegmentFromKeywords(TypedDict, total=False):
     ]
 
 
-class SegmentedLogKeywords(ByKeywords, SegmentFromKeywords, LogKeywords, total=False):
+class AmountKeywords(TypedDict, total=False):
+    amount: Annotated[str | None, Option("Multiply each score by the episode's latest value in this column.", "COLUMN")]
+
+
+class SegmentedLogKeywords(ByKeywords, SegmentFromKeywords, AmountKeywords, LogKeywords, total=False):
     """All that the reader of a log is told."""
 
 

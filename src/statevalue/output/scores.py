@@ -1,21 +1,25 @@
 """The result of `score`."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import polars as pl
 
 from statevalue._support.deferred import Deferred
 from statevalue._support.forks import check_polars_works
+from statevalue._support.keywords import public
 from statevalue._support.summary import Summary
 from statevalue.inference.intervals import Interval
 from statevalue.markov.criterion import HorizonName
 from statevalue.models.classes.heterogeneity import HiddenType
 from statevalue.output.result import ROWS_SHOWN, Keyed, shortest_first, with_horizons
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 class Scores(Keyed):
-    """A table of `episode,state,value,lower,upper`, in order of id. `scores[episode]` is a value.
+    """A table of `episode,state,value,lower,upper,active`, in order of id. `scores[episode]` is a value.
 
     `total` is the sum that they can be expected to bring. With several horizons it is the longest one's, and `totals`
     has each.
@@ -51,7 +55,20 @@ class Scores(Keyed):
         return whole
 
     def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
-        if len(self) <= rows:
-            return self._table, ""
-        highest = self._table.sort("value", descending=True, nulls_last=True, maintain_order=True).head(rows)
-        return highest, f"The {rows} highest of {len(self):,} rows."
+        return highest(self._table, rows)
+
+    @public
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw how much of the total comes from the highest scores, on new Matplotlib axes or on `ax`."""
+        from statevalue.output.score_pictures import draw_concentration  # Matplotlib is slow to load
+
+        check_polars_works()
+        table = self._table.filter(pl.col("horizon") == pl.col("horizon").last()) if self.totals else self._table
+        return draw_concentration(ax, table["value"].drop_nulls().to_numpy(), self.title)
+
+
+def highest(table: pl.DataFrame, rows: int) -> tuple[pl.DataFrame, str]:
+    if table.height <= rows:
+        return table, ""
+    first = table.sort("value", descending=True, nulls_last=True, maintain_order=True).head(rows)
+    return first, f"The {rows} highest of {table.height:,} rows."

@@ -11,11 +11,12 @@ from statevalue._support.keywords import public
 from statevalue._support.labels import Label, Positions, as_text, name_of
 from statevalue._support.summary import Summary
 from statevalue.errors import InputError, quoted, suggestion
-from statevalue.inference.independent import difference_of_independent
+from statevalue.inference.independent import difference_of_independent, sum_of
 from statevalue.inference.intervals import Interval
 from statevalue.output.estimate import Estimate, verdict_on
 from statevalue.output.policies import Improvement
 from statevalue.output.result import ROWS_SHOWN, Tabular, without_the_obvious
+from statevalue.output.scores import Scores, highest
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,7 +33,6 @@ class BySegment(Tabular, Generic[SomeResult]):
     """
 
     noun: ClassVar[str] = "values"
-    are_compared: ClassVar[bool] = True  # so all should come from the same kind of model
     _facts_of_each: ClassVar[tuple[str, ...]] = ("New episode", "Gain")
 
     def __init__(
@@ -168,7 +168,6 @@ class Improvements(BySegment[Improvement]):
     """The result of `improve` for each segment. `estimate` takes it as a `policy`, with the same `by`."""
 
     noun = "policy"
-    are_compared = False
     _facts_of_each = ("New episode", "As logged", "Gain", "Changed", "Judged on", "Types")
 
     def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
@@ -178,6 +177,41 @@ class Improvements(BySegment[Improvement]):
 
     def _size_of(self, result: Improvement) -> float:
         return result.steps
+
+
+class SegmentScores(BySegment[Scores]):
+    """The result of `score` for each segment. `segments[label]` is its `Scores`, and `total` is that of them all."""
+
+    noun = "scores"
+    _facts_of_each = ("Total",)
+
+    @property
+    def total(self) -> Interval:
+        """Segments share whatever a model misses, so their errors are added as if they were all one way."""
+        return sum_of([each.total for each in self._estimates.values()])
+
+    @property
+    def prediction(self) -> Interval:
+        return sum_of([each.prediction for each in self._estimates.values()])
+
+    def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
+        return highest(self._table, rows)
+
+    @public
+    def plot(self, ax: "Axes | None" = None, *, most: int = 25) -> "Axes":
+        """Draw the totals of the `most` largest segments, on new Matplotlib axes or on `ax`."""
+        from statevalue.output.score_pictures import draw_totals  # Matplotlib is slow to load
+
+        check_polars_works()
+        totals = {"(blank)" if label is None else name_of(label): own.total for label, own in self._estimates.items()}
+        return draw_totals(ax, totals, self.title, most)
+
+    def _size_of(self, result: Scores) -> float:
+        return len(result)
+
+    def _describe(self) -> None:
+        super()._describe()
+        self.summary.lead_with("Total", str(self.total))
 
 
 def named(segment: object) -> str:

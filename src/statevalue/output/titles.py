@@ -1,7 +1,7 @@
 """Says what a result measures: of what, over how long, and with what discount."""
 
 from statevalue.errors import plural, quoted
-from statevalue.logs.schema.time_spec import TimeSpec
+from statevalue.logs.schema.time_spec import ORDERS, TimeSpec
 from statevalue.markov.criterion import Criterion
 
 
@@ -24,6 +24,8 @@ def measured(time_spec: TimeSpec) -> str:
         return time if unit is None or str(unit) == "1" else f"{time} in {unit.counted()}"
     if time_spec.measure == "steps":
         return "Number of steps" if unit is None else f"Number of {unit.counted()}"
+    if time_spec.reward == ORDERS:
+        return "Number of orders"
     if time_spec.reward.casefold() == "reward":
         return "Total reward"
     return f"Total {quoted(time_spec.reward)}"

@@ -19,18 +19,19 @@ import polars as pl
 from statevalue._support import progress
 from statevalue._support.arrays import Floats, Ints, ratio, sum_by
 from statevalue._support.deferred import Deferred
-from statevalue.counts.past import as_it_was
 from statevalue.errors import InputError, plural
 from statevalue.inference.intervals import Interval
 from statevalue.inference.prediction import Miss
-from statevalue.logs.steps import ENDED, ends_or_enters
+from statevalue.logs.schema.spans import Span
+from statevalue.logs.steps import ends_or_enters
 from statevalue.markov.criterion import LONGEST_HORIZON, Criterion
 from statevalue.models.durations.bands import ROUNDING
 from statevalue.output.answers import Backtest
 from statevalue.output.formatting import percent
 from statevalue.output.titles import extent_of, measured
 from statevalue.questions.calendar import Calendar
-from statevalue.questions.outcomes import Hindsight, Window
+from statevalue.questions.outcomes import Window
+from statevalue.questions.pasts import Past, PastOfPurchases, PastOfSteps
 from statevalue.questions.score import Scorer, in_words, predicted, scores_of
 
 _DATES = 3
@@ -41,6 +42,7 @@ _LONGEST_WINDOW = 0.25
 _LONG_GAP = 0.9
 # A judgement. With no horizon, a window is long enough once it would hold this share of the episodes whole.
 _NEARLY_ALL = 0.99
+_NEARLY_A_PERIOD = 0.1  # since months differ in length
 
 
 class Trial(NamedTuple):
@@ -63,17 +65,15 @@ class Backtester:
         self._scorer = scorer
         self._evidence = evidence = scorer.evidence.without_context()
         self._time_spec = evidence.time_spec
-        sample = evidence.sample
-        if sample is None or sample.steps.time is None or "episode" not in evidence.provenance.header.roles:
-            raise InputError("A backtest needs each row's episode and time. Name them with `--episode` and `--time`.")
-        self._steps = sample.steps
-        self.calendar = Calendar(evidence, sample.steps.time)
-        self.hindsight = Hindsight(evidence)
+        self._past: Past = PastOfPurchases(evidence) if scorer.has_buying_rates else PastOfSteps(evidence)
+        self.calendar = self._past.calendar
+        self._goes_by_calendar = scorer.has_buying_rates or evidence.time_spec.billing_unit > 0
 
     def usual_dates(self) -> tuple[list[float], Window]:
         span = self.calendar.span
         most = _LONGEST_WINDOW * span
-        if not self._scorer.criterion.has_horizon:  # a longer window would add nothing, and push the dates back
+        # A window that is longer than nearly every life would add nothing, and push the dates back.
+        if not self._scorer.criterion.has_horizon and not self._goes_by_calendar:
             most = min(most, self._long_life or most)
         window = self.window(most)
         spacing = min(window.room, max(span / 2 - window.room, 0) / (_DATES - 1))
@@ -82,6 +82,8 @@ class Backtester:
     def window(self, most: float) -> Window:
         """Take the horizon, or as much of it as fits into so much time."""
         criterion, time_spec = replace(self._scorer.criterion, discount=1.0, rate=None), self._time_spec
+        if self._goes_by_calendar:
+            return self._window_in_time(criterion, most)
         if not self._scorer.has_durations:
             fitting = max(most / self._long_gap * (1 + ROUNDING), 1)
             steps = int(min(criterion.horizon or math.inf, fitting, LONGEST_HORIZON))
@@ -92,13 +94,25 @@ class Backtester:
         length = time_spec.horizon_of(criterion.spans[-1])
         return Window(criterion, length, length)
 
-    def trial(self, time: float, window: Window, level: float | None) -> Trial:
-        past = as_it_was(self._evidence, time)
+    def _window_in_time(self, criterion: Criterion, most: float) -> Window:
+        """For purchases and payments. It is a whole number of their periods, if one fits."""
+        time_spec = replace(self._time_spec, per=None)
+        unit = self._time_spec.unit if time_spec.is_of_payments else 1.0  # of the calendar's elapsed times
+        period = (
+            time_spec.every or time_spec.forecast_step or Span(1.0, None if time_spec.times_are_numbers else "month")
+        )
+        span = criterion.spans[-1] if criterion.spans else period.times(criterion.horizon or math.inf)
+        fitting = math.floor(most * unit / period.size + _NEARLY_A_PERIOD)
+        if span.size > (most * unit + _NEARLY_A_PERIOD * period.size):
+            span = period.times(fitting) if fitting else self.calendar.round_span(most)
+        criterion = Criterion(1.0, spans=(span,)).under(replace(time_spec, forecast_step=None))
+        return Window(criterion, span.size, span.size / unit)
+
+    def trial(self, time: float, window: Window, level: float | None, *, with_naive: bool = True) -> Trial:
+        past, outcomes = self._past.at(time, window)
         if not self._scorer.has_durations:
             past = replace(past, time_spec=past.time_spec.in_steps())
-        assert past.current is not None
-        outcomes = self.hindsight.after(past.current.ids.to_numpy(), time, window)
-        if not (past.transitions.outcome >= ENDED).any():
+        if not self._past.shows_outcomes(past):
             raise InputError(
                 f"Nothing had happened to any episode by {self.calendar.spelled(time)}. Name a later `--date`."
             )
@@ -107,20 +121,24 @@ class Backtester:
                 f"No episode was open at {self.calendar.spelled(time)} and watched for the whole window after it. Name "
                 "another `--date`, or a shorter `--horizon`."
             )
-        scoring = replace(self._scorer, evidence=past, criterion=window.criterion).scoring(level)
-        scored = scoring.scored(window.criterion, ())
+        scorer = replace(self._scorer, evidence=past, criterion=window.criterion)
+        scored = scorer.scoring(level).scored(window.criterion, ())
         weight, values = outcomes.weight * (len(scored.values) / outcomes.weight.sum()), np.nan_to_num(scored.values)
         misses = outcomes.actual - values
         from_losses = float(
             (weight * (weight - 1)) @ (outcomes.actual - np.average(outcomes.actual, weights=weight)) ** 2
         )
-        naive = self._naive(outcomes.state, time, window)
+        naive = self._naive(outcomes.state, time, window) if with_naive else np.full(len(values), np.nan)
+        variance = float(weight @ misses**2) + from_losses
+        by_chance = [Miss(scored.total.value, scored.total.value, variance)] * scorer.has_buying_rates
         return Trial(
             time,
             len(values),
-            predicted(scored._replace(variance=Deferred(lambda: scored.variance() + from_losses)), list),
+            predicted(
+                scorer, scored._replace(variance=Deferred(lambda: scored.variance() + from_losses)), by_chance.copy
+            ),
             float(weight @ outcomes.actual),
-            float(weight @ misses**2) + from_losses,
+            variance,
             float(naive.sum()),
             *(float(np.average(np.abs(outcomes.actual - each), weights=weight)) for each in (values, naive)),
         )
@@ -133,7 +151,7 @@ class Backtester:
             progress.report("Backtests", number / len(times))
             try:
                 self.calendar.check_is_inside(time)
-                trials.append(self.trial(time, window, level))
+                trials.append(self.trial(time, window, level, with_naive=not self._scorer.is_rough))
             except InputError:
                 continue
         return trials, window
@@ -141,7 +159,8 @@ class Backtester:
     @cached_property
     def _long_life(self) -> float:
         """An open episode counts as lasting until the end of the log."""
-        steps, first = self._steps, np.flatnonzero(self.hindsight.is_first)
+        assert isinstance(self._past, PastOfSteps)
+        steps, first = self._past.steps, np.flatnonzero(self._past.hindsight.is_first)
         assert steps.time is not None
         last = np.append(first[1:], len(steps)) - 1
         has_ended = ends_or_enters(steps.outcome[last], self._evidence.states.absorbing.is_terminal)
@@ -150,8 +169,10 @@ class Backtester:
 
     @cached_property
     def _long_gap(self) -> float:
-        assert self._steps.time is not None
-        gaps = self._time_spec.between(self._steps.time[:-1], self._steps.time[1:])[~self.hindsight.is_first[1:]]
+        assert isinstance(self._past, PastOfSteps)
+        time = self._past.steps.time
+        assert time is not None
+        gaps = self._time_spec.between(time[:-1], time[1:])[~self._past.hindsight.is_first[1:]]
         gaps = gaps[gaps > 0]
         return float(np.quantile(gaps, _LONG_GAP, method="higher")) if gaps.size else max(self.calendar.span, 1.0)
 
@@ -159,10 +180,8 @@ class Backtester:
         earlier = self.calendar.before_the_end(self.calendar.until_the_end(time) + window.room)
         if not self.calendar.has_rows_by(earlier) or earlier == time:
             return np.full(len(state), np.nan)
-        current = as_it_was(self._evidence, earlier).current
-        assert current is not None
-        then = self.hindsight.after(current.ids.to_numpy(), earlier, window)
-        size = len(self._evidence.states)
+        _, then = self._past.at(earlier, window)
+        size = int(state.max()) + 1
         total, count = sum_by(then.state, then.weight * then.actual, size), sum_by(then.state, then.weight, size)
         return ratio(total, count, float(ratio(total.sum(), count.sum(), np.nan)))[state]
 
@@ -193,7 +212,6 @@ def backtest_of(scorer: Scorer, dates: Sequence[object], level: float | None) ->
             "try a shorter `--horizon`."
         )
 
-    assert evidence.sample is not None
     summary = evidence.summary.copy()
     facts = _verdicts(trials, level)
     if level is not None:
@@ -202,7 +220,7 @@ def backtest_of(scorer: Scorer, dates: Sequence[object], level: float | None) ->
     summary.facts = facts | summary.facts
     if (scorer.criterion.horizons, scorer.criterion.spans) != (window.criterion.horizons, window.criterion.spans):
         summary.notes.append("The window is as much of the horizon as the log leaves room for.")
-    if not evidence.sample.is_whole:
+    if not scorer.has_buying_rates and evidence.sample and not evidence.sample.is_whole:
         summary.notes.append(f"This is for a sample of {plural(evidence.sample.episodes, 'episode')}.")
     what = "Arrivals at the goal" if evidence.states.absorbing.has_goal else measured(evidence.time_spec)
     title = (

@@ -26,7 +26,8 @@ class Calendar:
         self._first, self._last = float(times.min()), float(times.max())
         self._start = float(np.quantile(times, _EARLY, method="lower"))
         self._end = self._last
-        if self._time_spec.is_of_changes and self._time_spec.end is not None:
+        is_watched = self._time_spec.is_of_changes or (not isinstance(self._clock, PeriodClock) and evidence.purchases)
+        if is_watched and self._time_spec.end is not None:
             self._end = self._time_spec.end
         self._has_days = self._clock.has_dates and not isinstance(self._clock, PeriodClock)
         self._unit = DAY if self._has_days else 1.0

@@ -1,9 +1,6 @@
-"""`forecast`: where will the open episodes be, and what will they pay, in each coming step?
+"""`forecast`: where will the open episodes be, and what will they pay, in each coming step?"""
 
-The expected occupancy follows xₜ₊₁ = Pᵀxₜ + n, where n holds the new episodes. State s then pays xₜ(s)·r(s).
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
@@ -11,25 +8,20 @@ import polars as pl
 from statevalue._support import progress
 from statevalue._support.arrays import Floats
 from statevalue._support.deferred import Deferred
-from statevalue._support.summary import Summary
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, plural
-from statevalue.inference.intervals import CHANCE, LEVEL, NOT_NEGATIVE, UNBOUNDED, Bounds, Figures, Interval
-from statevalue.inference.prediction import prediction_of
-from statevalue.inference.uncertain import Uncertain
-from statevalue.logs.steps import Steps
+from statevalue.inference.intervals import LEVEL, NOT_NEGATIVE, UNBOUNDED, Bounds, Figures, Interval
 from statevalue.markov.criterion import Criterion
-from statevalue.models.chain import Chain
-from statevalue.models.classes.posteriors import posteriors_of
+from statevalue.markov.solved import SolverOptions
+from statevalue.models.classes.heterogeneity import Types
 from statevalue.models.durations.choice import evidence_of_durations
-from statevalue.models.outlook import ARRIVED, HAS_SURVIVED, KINDS, UNKNOWN, Outlook
-from statevalue.models.simulation import Origins, Simulator
 from statevalue.output.answers import Forecast
 from statevalue.output.titles import measured
 from statevalue.questions.ahead import Ahead, Following
 from statevalue.questions.backtest import record_of
-from statevalue.questions.inquiry import Asked, Inquiry
-from statevalue.questions.score import Scorer
+from statevalue.questions.following_steps import FollowingSteps
+from statevalue.questions.inquiry import Asked
+from statevalue.questions.score import Scorer, has_buying_rates
 
 MOST_ROWS = 20_000_000
 
@@ -40,105 +32,22 @@ _IN_ALL = -2  # for episodes, those that are still going
 _SO_FAR = -1  # which only rewards have
 
 
-class _FollowingSteps:
-    """The occupancy at the end of the log, by kind of last step, and its propagation through a chain."""
-
-    def __init__(self, evidence: Evidence, ahead: Ahead, asked: Asked) -> None:
-        self.criterion = Criterion(1.0, (ahead.steps,))
-        self._inquiry = inquiry = Inquiry.by_steps(evidence, ahead.steps, asked)
-        self.evidence, self.level, self.types = inquiry.evidence, inquiry.level, inquiry.types
-        self.period = inquiry.evidence.time_spec.every
-        self._ahead = ahead
-        if ahead.new:
-            inquiry.check_has_starts()
-        self._class_odds: Sequence[Floats | None] = [None] * len(KINDS)
-        self.pays_late = inquiry.pays_on_arrival  # a step's reward shows only once it is over
-        self.open = np.zeros((len(KINDS), inquiry.size))
-        current = inquiry.evidence.current
-        if ahead.now is not None:
-            self.open[UNKNOWN] = inquiry.names.numbers(ahead.now, "now")
-        elif current is not None and len(current.ids):
-            self._take_from_the_log(current.steps)
-
-    @property
-    def episodes(self) -> float:
-        return float(np.sum(self.open))
-
-    def each_figures(self) -> Iterator[Figures]:
-        return self._inquiry.fit.ask(self._figures)
-
-    def summary(self, facts: dict[str, str], intervals: str) -> Summary:
-        summary = self._inquiry.summary(facts, intervals, has_new_episodes=self._ahead.new > 0)
-        if self.pays_late:
-            summary.notes.append("A reward shows in the step in which its move ends, beside the state that it left.")
-        return summary
-
-    def variance(self) -> float:
-        chain, ahead = self._inquiry.fit.chain, self._ahead
-        states, rows = chain.states, np.arange(len(chain.matrix))
-        simulator = Simulator.of_steps(chain, self.evidence)
-        variance = 0.0
-        for kind in np.flatnonzero(self.open.any(axis=1)).tolist():
-            origins = Origins.entering(rows, ahead.steps + (kind != ARRIVED) - self.pays_late)
-            origins.skipped = np.minimum(chain.matrix.with_classes_open().ending, 1) * (kind == HAS_SURVIVED)
-            origins.pays_first *= kind == ARRIVED or self.pays_late
-            shares = states.shares(self._class_odds[kind]).value * states.lifted(self.open[kind])
-            variance += simulator.variance_of(origins, shares, rows % states.size)
-        if ahead.new:
-            origins = Origins.entering(np.tile(rows, ahead.steps), 0)
-            origins.steps += np.arange(1, ahead.steps + 1).repeat(len(rows)) - self.pays_late
-            variance += simulator.variance_of(
-                origins, np.tile(ahead.new * chain.start.value, ahead.steps), origins.steps
-            )
-        return variance
-
-    def _take_from_the_log(self, last: Steps) -> None:
-        inquiry = self._inquiry
-        outlook = Outlook(inquiry.fitted, last)
-        self.pays_late = not outlook.shows_rewards and not inquiry.evidence.states.absorbing.has_goal
-        self.open = outlook.counts()
-        classes = inquiry.fit.classes
-        if classes is not None and inquiry.types:
-            chances = posteriors_of(classes.classes, classes.matrices, last).chances
-            self._class_odds = list(outlook.class_odds(chances, classes.likeliest.states))
-
-    def _figures(self, chain: Chain) -> Iterator[Figures]:
-        """Yield the episodes and then the rewards of each step in turn, both for each episode that is followed."""
-        states = chain.states
-        arrived, survived, censored = (
-            states.shares(self._class_odds[kind]) * states.lifted(self.open[kind]) for kind in KINDS
-        )
-        new = self._ahead.new * chain.start if self._ahead.new else 0.0
-        # A step that is known to have survived is conditioned on that, by dividing by its probability.
-        occupancy = arrived + chain.forward(survived / chain.going_on + censored) + new
-        paid_late = survived * chain.shown_reward + censored * chain.reward
-        so_far = Uncertain.of(0.0)
-        for step in range(self._ahead.steps):
-            if step:
-                occupancy = chain.forward(occupancy) + new
-            paid = occupancy * chain.reward
-            rewards = chain.states.summed(paid_late if self.pays_late else paid)
-            so_far += rewards.sum()
-            still_going = occupancy.dot(~chain.matrix.is_terminal)
-            episodes = Uncertain.concatenate([chain.states.summed(occupancy), still_going, Uncertain.of(0.0)])
-            per_episode = 1 / self._ahead.followed(self.episodes)[step]
-            yield Figures(episodes * per_episode, CHANCE)
-            yield chain.sums_of_rewards(Uncertain.concatenate([rewards, rewards.sum(), so_far]) * per_episode)
-            paid_late = paid
-
-
 def forecast_of(evidence: Evidence, ahead: Ahead, asked: Asked) -> Forecast:
+    if has_buying_rates(evidence, asked.types):
+        from statevalue.questions.purchases.forecast import FollowingCustomers  # most runs never need it
+
+        return _forecast(FollowingCustomers(evidence, ahead, asked), ahead, evidence, asked.types)
     changes = evidence_of_durations(evidence, Criterion(1.0, (ahead.steps,)), asked.types)
     if changes is not None:
         from statevalue.questions.elapsed.forecast import FollowingInTime  # most runs never need it
 
         _check_can_be_made(changes, ahead, asked)
-        return _forecast(FollowingInTime(changes, ahead, asked), ahead, changes)
+        return _forecast(FollowingInTime(changes, ahead, asked), ahead, changes, asked.types)
     _check_can_be_made(evidence, ahead, asked)
-    return _forecast(_FollowingSteps(evidence, ahead, asked), ahead, evidence)
+    return _forecast(FollowingSteps(evidence, ahead, asked), ahead, evidence, asked.types)
 
 
-def _forecast(following: Following, ahead: Ahead, logged: Evidence) -> Forecast:
+def _forecast(following: Following, ahead: Ahead, logged: Evidence, types: Types) -> Forecast:
     steps, evidence, level = ahead.steps, following.evidence, following.level or LEVEL
     size = len(evidence.states)
     figures = _with_bounds(following.each_figures(), level, steps)
@@ -171,13 +80,12 @@ def _forecast(following: Following, ahead: Ahead, logged: Evidence) -> Forecast:
     def prediction() -> Interval:
         if following.level is None:
             return total
+        scorer = Scorer.of(logged, following.criterion, types, SolverOptions())
+        if scorer.has_buying_rates:
+            return scorer.prediction(total, 0.0, record_of(scorer), UNBOUNDED)
         limits = (0.0, ahead.followed(following.episodes)[-1]) if evidence.states.absorbing.has_goal else NOT_NEGATIVE
-        record = record_of(
-            Scorer(logged, following.criterion, not isinstance(following, _FollowingSteps), len(following.types) or 1)
-        )
-        return prediction_of(
-            total, following.variance(), record, limits if evidence.transitions.reward.min() >= 0 else UNBOUNDED
-        )
+        limits = limits if evidence.transitions.reward.min() >= 0 else UNBOUNDED
+        return scorer.prediction(total, following.variance(), record_of(scorer), limits)
 
     return Forecast(table, summary, title, following.level, following.types, total, by_step, Deferred(prediction))
 

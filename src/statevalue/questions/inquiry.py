@@ -61,10 +61,34 @@ def _in_order(counted: Transitions) -> Transitions:
     return counted.take(np.argsort(keys_of(counted.state, counted.outcome)))
 
 
+def _in_payments(criterion: Criterion, evidence: Evidence) -> Criterion:
+    """These questions count steps, so they take a horizon in time only if all plans are billed alike."""
+    if evidence.gaps is None or not evidence.time_spec.is_of_payments:
+        return criterion
+    criterion = criterion.under(evidence.time_spec)
+    if not criterion.spans:
+        return criterion
+    usual = evidence.gaps.usual
+    if (np.round(usual[usual > 0] / evidence.time_spec.billing_unit) != 1).any():
+        raise InputError(
+            "The plans are billed at different intervals, so only `estimate`, `score`, `forecast` and `backtest` take "
+            "a `--horizon` in time. Give a number of payments, or use `--discount 10% --per year`."
+        )
+    return replace(criterion, spans=(), names=criterion.horizons)
+
+
 class Inquiry:
     """A chain that was fitted for one question, with what the question needs to name and describe its answer."""
 
-    def __init__(self, evidence: Evidence, criterion: Criterion, asked: Asked, priors: Priors = Priors.VALUES) -> None:
+    def __init__(
+        self,
+        evidence: Evidence,
+        criterion: Criterion,
+        asked: Asked,
+        priors: Priors = Priors.VALUES,
+        *,
+        is_about_open: bool = False,
+    ) -> None:
         if (criterion.horizon or 0) * len(evidence.states) > _MOST_VALUES_KEPT:
             raise InputError(
                 f"Steps times states can be at most {_MOST_VALUES_KEPT:,} here, and there are {len(evidence.states):,} "
@@ -72,7 +96,7 @@ class Inquiry:
             )
         if evidence.is_known and asked.types not in (1, "auto"):
             raise InputError("`--types` are fitted to a log's episodes, and a known model has none.")
-        fitted = Fitted.of(evidence, criterion, asked.solving)
+        fitted = Fitted.of(evidence, _in_payments(criterion, evidence), asked.solving)
         self.timed, self.solved = fitted.timed, fitted.solved
         self.evidence = self.timed.evidence
         self.matrix = self.solved.matrix
@@ -82,10 +106,20 @@ class Inquiry:
         self.level = None if evidence.is_known else asked.level
         self.given_starts = None if asked.start is None else self.names.numbers(asked.start, "start")
         self.fitted = fitted
-        self.fit = fitted.fit(self.level, asked.types, starts=self.given_starts, priors=priors)
+        self.fit = fitted.fit(
+            self.level, asked.types, starts=self.given_starts, priors=priors, is_about_open=is_about_open
+        )
 
     @classmethod
-    def by_steps(cls, evidence: Evidence, steps: int | None, asked: Asked, priors: Priors = Priors.VALUES) -> "Inquiry":
+    def by_steps(
+        cls,
+        evidence: Evidence,
+        steps: int | None,
+        asked: Asked,
+        priors: Priors = Priors.VALUES,
+        *,
+        is_about_open: bool = False,
+    ) -> "Inquiry":
         """For a question that has no discount. With no number of `steps`, it is about all of them."""
         in_steps = evidence.time_spec.in_steps()
         if in_steps != evidence.time_spec:
@@ -95,7 +129,7 @@ class Inquiry:
             if always_ends(matrix):
                 return cls(evidence, Criterion(1.0), asked, priors)
             steps = min(_STEPS_TO_JUDGE_CLASSES, _MOST_VALUES_KEPT // len(evidence.states))
-        return cls(evidence, Criterion(1.0, (steps,)), asked, priors)
+        return cls(evidence, Criterion(1.0, (steps,)), asked, priors, is_about_open=is_about_open)
 
     def without_intervals(self) -> Self:
         """Return a copy that computes no intervals, and shares the fit."""
@@ -174,5 +208,5 @@ class Inquiry:
         starts = self.evidence.starts()
         if has_new_episodes and starts is not None and self.given_starts is None:
             summary.notes += notes_on_left_truncation(starts.left_truncated)
-        summary.notes += notes_on_time(self.timed)
+        summary.notes += notes_on_time(self.timed) + self.fit.notes
         return summary

@@ -43,7 +43,7 @@ def of_states(chain: Chain, evidence: Evidence, levels: Sequence[float], values:
     from statevalue.models.simulation import Origins, Simulator  # most runs never need it
 
     states, rows = chain.states, np.arange(len(chain.matrix))
-    origins = Origins.entering(rows, chain.solved.steps if isinstance(chain.solved, FiniteHorizon) else np.inf)
+    origins = Origins.entering(rows, chain.solved.steps_within() if isinstance(chain.solved, FiniteHorizon) else np.inf)
     weights = (Uncertain(np.ones(len(rows))) * states.entering).value.reshape(states.copies, -1).T
     simulator = Simulator.of_steps(chain, evidence)
     found = simulator.quantiles(origins, rows.reshape(states.copies, -1).T, weights + 1e-12, levels)

@@ -11,9 +11,9 @@ import polars as pl
 from statevalue._support.deferred import Deferred
 from statevalue._support.labels import sort_order
 from statevalue.counts.evidence import Evidence
-from statevalue.errors import InputError, plural
-from statevalue.inference.intervals import Interval
-from statevalue.inference.prediction import Miss, prediction_of
+from statevalue.errors import InputError, plural, quoted
+from statevalue.inference.intervals import Interval, Limits
+from statevalue.inference.prediction import Miss, prediction_by_record, prediction_of
 from statevalue.markov.criterion import Criterion
 from statevalue.markov.solved import SolverOptions
 from statevalue.models.classes.heterogeneity import Types
@@ -27,10 +27,16 @@ from statevalue.questions.step_scores import StepScoring
 
 if TYPE_CHECKING:
     from statevalue.questions.elapsed.score import DurationScoring
+    from statevalue.questions.purchases.score import PurchaseScoring
 
 _STILL_TO_COME = " still to come"
 _IS_DIVERGENT = "can reach a loop that never ends and keeps paying"
 _REMEDY = "Use a `--horizon`, or a `--discount` below 1."
+
+
+def has_buying_rates(evidence: Evidence, types: Types) -> bool:
+    """Purchases get the hidden chain of buying rates, unless a number of types asks for the chain of recency."""
+    return evidence.purchases is not None and types == "auto"
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,21 @@ class Scorer:
         evidence.time_spec.check_shows_time_left("score")
         return cls(evidence, criterion.under(evidence.time_spec), changes is not None, types, solving)
 
-    def scoring(self, level: float | None) -> "StepScoring | DurationScoring":
+    @property
+    def has_buying_rates(self) -> bool:
+        return has_buying_rates(self.evidence, self.types)
+
+    def prediction(self, total: Interval, variance: float, record: list[Miss], limits: Limits) -> Interval:
+        if self.has_buying_rates:
+            return prediction_by_record(total, record)
+        return prediction_of(total, variance, record, limits)
+
+    def scoring(self, level: float | None) -> "StepScoring | DurationScoring | PurchaseScoring":
+        if self.has_buying_rates:
+            from statevalue.questions.purchases.inquiry import PurchaseInquiry  # most runs never need them
+            from statevalue.questions.purchases.score import PurchaseScoring
+
+            return PurchaseScoring(PurchaseInquiry(self.evidence, level))
         _check_has_current(self.evidence)
         if not self.has_durations:
             return StepScoring(Fitted.of(self.evidence, self.criterion, self.solving), level, self.types)
@@ -75,8 +95,8 @@ def scores_of(
         scored = scoring.scored(criterion, quantiles)
         if np.isnan(scored.values).all():
             raise InputError(f"Every episode that has not ended {_IS_DIVERGENT}, so none has a value. {_REMEDY}")
-        same_model = replace(scorer, criterion=criterion, types=len(scored.types) or 1)
-        prediction = Deferred(partial(predicted, scored, partial(record, same_model)))
+        same_model = replace(scorer, criterion=criterion)
+        prediction = Deferred(partial(predicted, scorer, scored, partial(record, same_model)))
         by_horizon[criterion] = _table_of(scored, prediction, evidence, criterion, level)
     longest, *shorter = by_horizon.values()
     if scorer.has_durations and level is not None:  # where a model's own record matters most, and is quick to find
@@ -87,11 +107,11 @@ def scores_of(
     return Scores.stacked({each.name: own for each, own in by_horizon.items()}, _title(evidence, scorer.criterion))
 
 
-def predicted(scored: Scored, record: Callable[[], list[Miss]]) -> Interval:
+def predicted(scorer: Scorer, scored: Scored, record: Callable[[], list[Miss]]) -> Interval:
     if np.isnan(scored.total.lower) and np.isnan(scored.total.stderr):
         return scored.total
     lowest, highest = (limit and limit * np.isfinite(scored.values).sum() for limit in scored.limits)
-    return prediction_of(scored.total, scored.variance(), record(), (lowest, highest))
+    return scorer.prediction(scored.total, scored.variance(), record(), (lowest, highest))
 
 
 def in_words(prediction: Interval) -> str:
@@ -113,37 +133,40 @@ def _check_has_current(evidence: Evidence) -> None:
 
 def _title(evidence: Evidence, criterion: Criterion) -> str:
     has_goal = evidence.states.absorbing.has_goal
-    return title_for(criterion, evidence.time_spec, has_goal=has_goal, whose=_STILL_TO_COME * (not has_goal))
+    title = title_for(criterion, evidence.time_spec, has_goal=has_goal, whose=_STILL_TO_COME * (not has_goal))
+    amount = evidence.provenance.header.roles.get("amount")
+    return f"{title}, times {quoted(amount[0])}" if amount else title
 
 
 def _table_of(
     scored: Scored, prediction: Deferred[Interval], evidence: Evidence, criterion: Criterion, level: float | None
 ) -> Scores:
-    assert evidence.current is not None
-    steps, ids = evidence.current
-    has_goal = evidence.states.absorbing.has_goal
-    columns = {"episode": ids, "state": evidence.states.labels[steps.state]}
+    ids, has_goal = scored.episodes["episode"], evidence.states.absorbing.has_goal
     figures = {"value": scored.values, "lower": scored.lower, "upper": scored.upper}
-    table = pl.DataFrame({**columns, **figures, **scored.quantiles}, nan_to_null=True)
+    columns = {**scored.episodes.drop("active").to_dict(), **figures, **scored.quantiles}
+    table = pl.DataFrame({**columns, "active": scored.episodes["active"]}, nan_to_null=True)
 
     summary = scored.summary
     lacking = int(np.count_nonzero(np.isnan(scored.values)))
+    active = float(table["active"].sum())
     summed = f"{len(ids) - lacking:,} of " * bool(lacking) + plural(len(ids), "episode")
-    facts = {"Total": f"{scored.total}, from {summed} not ended"}
+    facts = {"Total": f"{scored.total}, from {summed} not {'seen to end' if active < len(ids) else 'ended'}"}
     if evidence.time_spec.as_of is not None:
         facts["Total"] += f" as of {evidence.time_spec.as_of}"
-    if has_goal:
+    if active < len(ids) - lacking:
+        facts["Active"] = f"about {active:,.0f} of them, by the sum of their chances"
+    if has_goal and "amount" not in evidence.provenance.header.roles:
         facts["Total"] += ". That many are expected to reach the goal"
     if level is not None:
         facts["Intervals"] = (
             f"{level * 100:g}%, for the expected total and each expected value. What is actually earned varies more"
         )
     summary.facts = facts | summary.facts
-    if lacking:
+    if lacking > table["active"].null_count():
         summary.notes.append(
             f"No value for {plural(lacking, 'episode')} that {_IS_DIVERGENT}. The total leaves them out. {_REMEDY}"
         )
     scores = Scores(table[sort_order(ids)], scored.total, prediction, summary, _title(evidence, criterion))
-    scores.is_chance = criterion.give_chances(has_goal=has_goal)
+    scores.is_chance = criterion.give_chances(has_goal=has_goal) and "amount" not in evidence.provenance.header.roles
     scores.types = scored.types
     return scores

@@ -15,7 +15,7 @@ from statevalue.logs.steps import ENDED
 from statevalue.markov.criterion import Criterion
 from statevalue.markov.edges import IMPUTED, Edges
 from statevalue.markov.matrix import TransitionMatrix
-from statevalue.models.classes.heterogeneity import are_worth_fitting
+from statevalue.models.classes.heterogeneity import classes_would_be_fitted
 from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.models.tabular import Priors
 from statevalue.models.timing import in_steps
@@ -66,7 +66,7 @@ def transitions_of(evidence: Evidence, criterion: Criterion, asked: Asked) -> Ch
         summary = inquiry.summary({}, chances.description, has_new_episodes=False)
     if evidence.is_known:
         table = table.with_columns(count=pl.lit(None, pl.Int64))
-    if asked.types == "auto" and are_worth_fitting(evidence, "auto"):
+    if asked.types == "auto" and evidence.sample and classes_would_be_fitted(evidence.sample.walks(evidence.states)):
         summary.notes.append(
             "This is one chain for all, though episodes may differ. `--types 2` gives one for each type."
         )

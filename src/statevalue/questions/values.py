@@ -19,11 +19,11 @@ def likeliest_values(fitted: Fitted, level: float | None, types: Types, quantile
     criterion = fitted.timed.criterion
     evidence = fitted.timed.evidence
     longest, *shorter = criterion.each()
-    estimate = _for_one_horizon(fitted.at(longest), level, types, None, quantiles)
+    estimate = _for_one_horizon(fitted.at(longest), level, types, quantiles)
     estimate.summary.notes += notes_on_time(fitted.timed)
     by_horizon = {longest: estimate}
     for each in shorter:
-        by_horizon[each] = _for_one_horizon(fitted.at(each), level, types, bool(estimate.types), quantiles)
+        by_horizon[each] = _for_one_horizon(fitted.at(each), level, types, quantiles)
     return at_each_horizon(
         by_horizon, title_for(criterion, evidence.time_spec, has_goal=evidence.states.absorbing.has_goal)
     )
@@ -41,28 +41,20 @@ def at_each_horizon(by_horizon: Mapping[Criterion, Estimate], title: str) -> Est
     return whole
 
 
-def _for_one_horizon(
-    fitted: Fitted, level: float | None, types: Types, classes_take_over: bool | None, quantiles: Sequence[float]
-) -> Estimate:
+def _for_one_horizon(fitted: Fitted, level: float | None, types: Types, quantiles: Sequence[float]) -> Estimate:
     evidence = fitted.timed.evidence
-    fit = fitted.fit(level, types, classes_take_over=classes_take_over)
+    fit = fitted.fit(level, types)
     valuation = Valuation.of(fit, evidence.states.absorbing.limits, evidence.starts())
     estimate = estimate_of(fitted.timed, fitted.solved, valuation, level)
     if quantiles:
         estimate.add_columns(of_states(fit.chain, evidence, quantiles, valuation.of_states.values))
-    describe_types(estimate, fit, is_of_purchases=evidence.time_spec.is_of_purchases)
+    describe_types(estimate, fit)
     return estimate
 
 
-def describe_types(estimate: Estimate, fit: Fit, *, is_of_purchases: bool = False) -> None:
+def describe_types(estimate: Estimate, fit: Fit) -> None:
+    estimate.summary.notes += fit.notes
     if fit.classes is None:
-        return
-    if not fit.classes_take_over:
-        if not is_of_purchases:  # their intervals allow for classes even with no sign of any
-            estimate.summary.notes.append(
-                "The log shows signs of hidden types, too weak for them to take over. Intervals reach to "
-                "them, and `--types 2` fits them."
-            )
         return
     estimate.types = fit.types
     plain = fit.plain

@@ -24,6 +24,7 @@ NO_PROPENSITY = (
     "pass `--propensity ''` to estimate them all from the log."
 )
 
+_ONLY_PLAN = "customer"
 _ROWS_SCANNED_AT_ONCE = 1 << 18
 _FLOAT = r"\d[.,]0\s*$"
 _FILL_IT_IN = "Fill it in, with a label such as 'unknown' if need be. Delete the line only if it is a total or a note."
@@ -51,7 +52,9 @@ class CellReader:
         if isinstance(table, Pieces) and table.is_stream:
             scan = None
         amounts = [
-            name for role in ("reward", "count", "probability", "ratio", "propensity") for name in roles.get(role, [])
+            name
+            for role in ("reward", "count", "probability", "ratio", "propensity", "amount")
+            for name in roles.get(role, [])
         ]
         self.numbers = Numbers(table.separator, options.decimal, scan, amounts)
         self._options = options
@@ -67,8 +70,10 @@ class CellReader:
         return self.table.batches(columns, rows, lambda: self.numbers.plain_types(rewards))
 
     def state(self, batch: Batch) -> Ints:
-        if "state" not in self.roles:  # purchases, whose states are made later
-            return np.zeros(len(batch), np.int32)
+        if "state" not in self.roles:
+            if self._options.rows == "payments":
+                self._states.encode(pl.Series([_ONLY_PLAN]))
+            return np.zeros(len(batch), np.int32)  # the states of purchases are made later
         names = self.roles["state"]
         codes = self._encode([batch.frame[name] for name in names])
         batch.refuse(
@@ -89,6 +94,8 @@ class CellReader:
         """A blank that is let through reads as NaN."""
         if self._options.measure:
             return self._states.absorbing.step_rewards(state)
+        if "reward" not in self.roles and self._options.period and "state" not in self.roles:
+            return np.ones(len(state))  # orders are counted
         if "reward" not in self.roles:
             return self._states.absorbing.goal_rewards(state)
         blank = self._options.blank_reward

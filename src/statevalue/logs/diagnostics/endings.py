@@ -284,7 +284,7 @@ class NeverLeft(Diagnostic):
 
     def applies(self) -> bool:
         options = self.options
-        if options.has_no_other_terminals or options.gap or self.inputs.is_of_purchases:
+        if options.has_no_other_terminals or options.gap or options.infers_endings or self.inputs.is_of_purchases:
             return False
         if self.inputs.resumes and options.history > 1:  # stored counts do not know the plain states
             return False

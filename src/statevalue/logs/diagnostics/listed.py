@@ -1,5 +1,6 @@
 """Every diagnostic, in the order in which they are asked. To add one, write a `Diagnostic` and name it here."""
 
+from statevalue.logs.diagnostics.billing import GapOfAnotherPlan, LapsedInPeriods, TwoIntervalsInAPlan
 from statevalue.logs.diagnostics.diagnostic import Diagnostic
 from statevalue.logs.diagnostics.endings import (
     FlagOfTheEpisode,
@@ -35,7 +36,10 @@ DIAGNOSTICS: list[type[Diagnostic]] = [
     LastRows,
     ExportStopsEarly,
     RowsAfterTheEnd,
+    GapOfAnotherPlan,
     ReturnsAfterSilence,
+    LapsedInPeriods,
+    TwoIntervalsInAPlan,
     NeverLeft,
     LongSilent,
 ]

@@ -3,7 +3,7 @@
 from statevalue.errors import InputError
 from statevalue.logs.inputs import Inputs
 from statevalue.logs.schema.asking import Choice, OpenQuestions, Question
-from statevalue.logs.schema.likely_columns import likely_ids, likely_states, likely_times
+from statevalue.logs.schema.likely_columns import likely_ids, likely_rewards, likely_states, likely_times
 
 
 def check_options_fit(inputs: Inputs) -> None:
@@ -18,6 +18,8 @@ def _check_time_options_fit(inputs: Inputs) -> None:
     timed = [name for name, setting in given.items() if setting is not None]
     if options.measure == "time":
         timed.insert(0, "measure time")
+    if options.rows in ("events", "payments", "purchases"):
+        timed.insert(0, f"rows {options.rows}")
     if options.names_changes:
         timed.insert(0, options.option_for_changes.strip("`-"))
     if timed and options.path:
@@ -27,6 +29,8 @@ def _check_time_options_fit(inputs: Inputs) -> None:
     if options.names_changes and "next_state" in roles:
         text = f"With {options.option_for_changes}, a state lasts until the episode's next row."
         raise OpenQuestions(Question(text, [Choice("next_state", "", "follow the states in order of time")]))
+    if options.rows in ("events", "payments"):
+        _check_silence_can_be_judged(inputs)
     if inputs.has_elapsed and {"count", "next_state"} <= roles.keys():  # with no next state, a question follows
         option = "measure time" if options.measure == "time" else "per"
         raise InputError(f"Rows with a count do not show how long each step took, which `--{option}` needs.")
@@ -41,10 +45,25 @@ def _check_time_options_fit(inputs: Inputs) -> None:
         _check_purchases_fit(inputs)
 
 
+def _check_silence_can_be_judged(inputs: Inputs) -> None:
+    rows, unused = inputs.options.rows, inputs.parts[0].unused_columns
+    if "next_state" in inputs.roles:
+        text = f"With `--rows {rows}`, a row leads to the episode's next one."
+        raise OpenQuestions(Question(text, [Choice("next_state", "", "follow the states in order of time")]))
+    if not inputs.has_ids:
+        choices = [Choice("episode", name, "the customer or visitor") for name in likely_ids(unused) or ["COLUMN"]]
+        raise OpenQuestions(Question("No column says whose row it is.", choices))
+    if "state" not in inputs.roles and inputs.options.state is None and likely_states(unused):
+        choices = [Choice("state", name, "take this as the plan") for name in likely_states(unused)]
+        raise OpenQuestions(
+            Question("There is no column 'state'.", [*choices, Choice("state", "", "there is one plan")])
+        )
+
+
 def _check_purchases_fit(inputs: Inputs) -> None:
     options = inputs.options
     unused = inputs.parts[0].unused_columns
-    if options.state is None and likely_states(unused):
+    if options.state is None and options.rows is None and likely_states(unused):
         choices = [Choice("state", name, "take this as the state") for name in likely_states(unused)]
         choices.append(Choice("state", "", "the rows are purchases: go by how recent and how frequent they are"))
         raise OpenQuestions(Question("There is no column 'state'.", choices))
@@ -53,6 +72,9 @@ def _check_purchases_fit(inputs: Inputs) -> None:
             "With no column 'state' the rows are purchases, whose states take no `--goal`, `--terminal`, "
             "`--history` or `--measure`. Leave that out, or name the column with `--state`."
         )
+    if "reward" not in inputs.roles and options.reward is None and likely_rewards(unused):
+        choices = [Choice("reward", name, "take this as the amount") for name in likely_rewards(unused)]
+        raise OpenQuestions(Question("There is no column 'reward'.", [*choices, Choice("reward", "", "count orders")]))
     if not inputs.has_ids:
         choices = [Choice("episode", name, "the customer") for name in likely_ids(unused) or ["COLUMN"]]
         raise OpenQuestions(Question("No column says whose purchase a row is.", choices))

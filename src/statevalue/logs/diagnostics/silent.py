@@ -10,6 +10,7 @@ from statevalue.logs.rows import ChosenRows, Rows
 from statevalue.logs.schema.as_of import LATEST
 from statevalue.logs.schema.asking import Choice, Question
 from statevalue.logs.schema.gap import spelled_gap
+from statevalue.logs.schema.spans import DAY
 from statevalue.logs.states import StateCoder
 from statevalue.logs.steps import CENSORED, Steps
 
@@ -22,6 +23,7 @@ _TOO_MANY_TO_ALL_PAUSE = 20
 # A judgement. A silence before `--as-of` that is under these shares of the gap or the period ends few episodes.
 _HARMLESS_SHARE_OF_A_GAP = 0.1
 _HARMLESS_SHARE_OF_A_PERIOD = 0.5
+_HARMLESS_DAYS = 3
 _EXPONENTS = 2048  # of a float
 _BINS_TO_A_DOUBLING = 16
 
@@ -48,12 +50,18 @@ class ExportStopsEarly(Diagnostic):
     """Asks about an `--as-of` long after the last row, since that silence would be read as customers leaving."""
 
     def applies(self) -> bool:
-        return self.options.as_of is not None and bool(self.options.gap or self.inputs.is_of_purchases)
+        return self.options.as_of is not None and bool(
+            self.options.gap or self.options.infers_endings or self.inputs.is_of_purchases
+        )
 
     def question(self, log_facts: LogFacts) -> Question | None:
         as_of = log_facts.as_of
         assert as_of is not None
-        if not log_facts.is_whole or log_facts.episodes < _TOO_MANY_TO_ALL_PAUSE or as_of.silence <= self._harmless():
+        if (
+            not log_facts.is_whole
+            or log_facts.episodes < _TOO_MANY_TO_ALL_PAUSE
+            or as_of.silence <= self._harmless(log_facts.has_dates)
+        ):
             return None
         text = (
             f"The log's last row is at {as_of.spelled_latest}, and `--as-of` is {as_of.spelled}. More rows were due by "
@@ -63,11 +71,12 @@ class ExportStopsEarly(Diagnostic):
             raise InputError(f"{text} Use `--as-of latest`, and count the log again if it was counted with that date.")
         return Question(text, [Choice("as_of", LATEST, "episodes were watched until the last row")])
 
-    def _harmless(self) -> float:
+    def _harmless(self, has_dates: bool) -> float:
         """A shop may well close for a week, which does little to a month's purchases."""
         if self.options.gap is not None:
             return _HARMLESS_SHARE_OF_A_GAP * self.options.gap.size
-        assert self.options.period is not None
+        if self.options.period is None:
+            return _HARMLESS_DAYS * DAY * has_dates
         return _HARMLESS_SHARE_OF_A_PERIOD * self.options.period.size
 
 

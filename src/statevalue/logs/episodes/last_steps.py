@@ -8,7 +8,7 @@ import polars as pl
 from statevalue._support.arrays import first_of_runs
 from statevalue.logs.linking.sorting import by_episode_and_time
 from statevalue.logs.schema.absorbing import Absorbing
-from statevalue.logs.steps import Steps, ends_or_enters
+from statevalue.logs.steps import Steps, censored, ends_or_enters
 
 _FEWEST_WAITING = 1 << 20
 
@@ -18,6 +18,11 @@ class Current(NamedTuple):
 
     steps: Steps
     ids: pl.Series
+
+
+def undecided(last: Steps) -> Steps:
+    """Take back the outcomes that only a silence suggested. Each episode's own chance is worked out when scoring."""
+    return censored(last, (last.outcome < 0) & ~last.closes)
 
 
 class LastSteps:
@@ -32,8 +37,10 @@ class LastSteps:
         if sum(map(len, self._pieces[1:])) > max(len(self._pieces[0]), _FEWEST_WAITING):
             self._pieces = [self._last_of_each()]
 
-    def unended(self, absorbing: Absorbing) -> Steps:
+    def unended(self, absorbing: Absorbing, *, infers_endings: bool) -> Steps:
         steps = self._last_of_each()
+        if infers_endings:
+            steps = undecided(steps)
         return steps.take(~ends_or_enters(steps.outcome, absorbing.is_terminal))
 
     def _last_of_each(self) -> Steps:

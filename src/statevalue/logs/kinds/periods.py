@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, gathered, grown, places_within
+from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, gathered, places_within
 from statevalue.logs.rows import Rows
 from statevalue.logs.schema.as_of import AsOf, local_time
 from statevalue.logs.schema.spans import Span
@@ -23,7 +23,7 @@ class Ageing(Protocol):
     def edges(self) -> Ints:
         """Where each stretch of periods with one state begins: 0, 1, …"""
 
-    def state(self, own: Ints, times_active: Ints, stretch: Ints) -> Ints: ...
+    def state(self, own: Ints, stretch: Ints) -> Ints: ...
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Staying:
     def edges(self) -> Ints:
         return np.arange(self.history + 1)
 
-    def state(self, own: Ints, times_active: Ints, stretch: Ints) -> Ints:
+    def state(self, own: Ints, stretch: Ints) -> Ints:
         return own
 
 
@@ -118,7 +118,6 @@ class Filling:
         self._calendar = calendar
         self._states = states
         self._ageing = ageing
-        self._times_active: Ints = np.zeros(0, np.int32)  # by episode
         self._position = 0
 
     def filled(self, batches: Iterable[Rows]) -> Iterator[Rows]:
@@ -154,7 +153,7 @@ class Filling:
             count[time >= unfinished] = 0
         self._position += len(row)
         return Rows(
-            state=self._ageing.state(gathered(rows.state, row), gathered(self._activity(rows), row), stretch),
+            state=self._ageing.state(gathered(rows.state, row), stretch),
             reward=gathered(rows.reward, row) * is_own,
             episode=gathered(rows.episode, row),
             position=np.arange(self._position - len(row), self._position),
@@ -184,13 +183,3 @@ class Filling:
         is_run = place == 0
         first = np.where(is_run, first, first + length - runs + place)
         return row, stretch, first, np.where(is_run, length - runs + 1.0, 1.0)
-
-    def _activity(self, rows: Rows) -> Ints:
-        """Return in how many periods each row's episode has had rows by then."""
-        first = np.flatnonzero(first_of_runs(rows.episode))
-        lengths = np.diff(first, append=len(rows))
-        episodes = rows.episode[first]
-        self._times_active = grown(self._times_active, int(episodes[-1]) + 1)
-        before = self._times_active[episodes]
-        self._times_active[episodes] += lengths
-        return before.repeat(lengths) + places_within(lengths) + 1

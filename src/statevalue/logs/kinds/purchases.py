@@ -1,97 +1,123 @@
-"""States for a log of bare purchases: how long ago an episode last had rows, and in how many periods it has."""
+"""A log of bare purchases: each customer's orders by day, and states that say how long ago the last one was."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import polars as pl
 
-from statevalue._support.arrays import Ints, first_of_runs, gathered
+from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, gathered
 from statevalue.errors import InputError, plural
-from statevalue.logs.kinds.periods import Calendar
 from statevalue.logs.rows import Rows
-from statevalue.logs.states import StateCoder
+from statevalue.logs.schema.spans import Span
 
 # A judgement. Fewer periods cannot show who comes back after a silence.
 _FEWEST_PERIODS = 3
-# A judgement. Recency has a band for each period up to this, and then bands that double, as the data thin out.
+# A judgement. Recency has a band for each period up to this, and then bands that double.
 _FINE_BANDS = 6
-# A judgement. The last band starts within this share of a typical time under observation. Longer silences are rare.
-_OLDEST_BAND = 0.8
-# A judgement. A band needs so many silences that outlast it, or its successors would be imputed.
-_FEWEST_SILENCES = 5
-# A judgement. Repeat customers get states of their own only if so many were active in over two periods.
-_FEWEST_RETURNERS = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Bands:
-    edges: Ints  # of recency
-    _frequencies: int
-    _codes: Ints  # by frequency and recency
+class Purchases:
+    """An entry for each customer and day with any, by customer and then by day. Customers are numbered from 0."""
 
-    @classmethod
-    def of(cls, sample: Rows, calendar: Calendar, states: StateCoder) -> Self:
-        """Choose bands that the log shows enough of. `sample` has a row for each episode and period with rows."""
-        assert calendar.unfinished is not None
-        period = calendar.periods_of(sample)
-        is_first = first_of_runs(sample.episode)
-        first = np.flatnonzero(is_first)
-        watched = calendar.unfinished - period[first]
-        times_active = np.diff(first, append=len(sample))
-        _check_shows_enough(int(watched.max()), times_active, calendar)
-        # After each row, for how many periods the log shows what came next.
-        last_seen = calendar.unfinished - 1
-        shown = np.minimum(np.where(np.roll(is_first, -1), last_seen, np.roll(period, -1)), last_seen) - period
+    customer: Ints
+    time: Floats  # the start of the local day, in microseconds since 1970, or else the log's own number
+    amount: Floats
+    end: float  # the first time that was not watched
+    tick: float  # the least step between times, or 0
+    has_dates: bool
+    # These are by customer.
+    ids: pl.Series
+    has_left: Flags  # a flag says so
+    multiplier: Floats | None = None  # of `--amount`
+    segment: Ints | None = None
 
-        # Finer bands of frequency would be learnt from the keenest, who reach them first, and flatter everyone after.
-        frequencies, groups = [1], [shown]
-        if np.count_nonzero(times_active > 2) >= _FEWEST_RETURNERS and _is_shown(1, [shown[~is_first]]):
-            frequencies, groups = [1, 2], [shown[is_first], shown[~is_first]]
-        edges = _edges(_OLDEST_BAND * float(np.quantile(watched, 0.75)), groups)
-        labels = [f"recency {ago}, frequency {often}" for often in _names(frequencies) for ago in _names(edges)]
-        return cls(np.array(edges), frequencies[-1], states.encode(pl.Series(labels)))
+    @cached_property
+    def first(self) -> Ints:
+        """The place of each customer's first entry."""
+        return np.flatnonzero(first_of_runs(self.customer))
 
-    def state(self, own: Ints, times_active: Ints, stretch: Ints) -> Ints:
-        band = np.minimum(times_active, self._frequencies) - 1
-        return gathered(self._codes, band * len(self.edges) + stretch)
+    @property
+    def last(self) -> Ints:
+        return np.asarray(np.append(self.first[1:], len(self.customer)) - 1)
+
+    @cached_property
+    def span(self) -> float:
+        return self.end - float(self.time.min())
+
+    def of_customers(self, which: Flags) -> Self:
+        is_kept = which[self.customer]
+        return replace(
+            self,
+            customer=(np.cumsum(which, dtype=np.int32) - 1)[self.customer[is_kept]],
+            time=self.time[is_kept],
+            amount=self.amount[is_kept],
+            ids=self.ids.filter(which),
+            has_left=self.has_left[which],
+            multiplier=None if self.multiplier is None else self.multiplier[which],
+            segment=None,
+        )
+
+    def before(self, end: float) -> Self:
+        """The log as it was at an earlier time."""
+        is_kept = self.time < end
+        known = replace(self, customer=self.customer[is_kept], time=self.time[is_kept], amount=self.amount[is_kept])
+        known = replace(known, end=end, has_left=self.has_left & is_kept[self.last], multiplier=None)
+        return known.of_customers(is_kept[self.first])
 
 
-def _edges(oldest: float, groups: list[Ints]) -> list[int]:
-    edges = [0, 1]
-    while True:
-        edge = edges[-1] + 1 if edges[-1] < _FINE_BANDS else 2 * edges[-1]
-        if edge > oldest or not _is_shown(edge, groups):
-            return edges
-        edges.append(edge)
+def by_day(rows: Rows, day: Floats, *, counts_orders: bool) -> tuple[Ints, Floats, Floats]:
+    """Take whole episodes in order. Where orders are counted, rows with the same time are lines of one."""
+    assert rows.time is not None
+    is_new = first_of_runs(rows.episode)
+    amount = rows.reward
+    if counts_orders:
+        amount = (is_new | first_of_runs(rows.time)).astype(np.float64)
+    first = np.flatnonzero(is_new | first_of_runs(day))
+    return rows.episode[first], day[first], np.add.reduceat(amount, first)
 
 
-def _is_shown(recency: int, groups: list[Ints]) -> bool:
-    """A state that is never seen to move on would be valued like a typical one, though its customers have lapsed."""
-    return all(np.count_nonzero(shown > recency) >= _FEWEST_SILENCES for shown in groups)
-
-
-def _check_shows_enough(periods: int, times_active: Ints, calendar: Calendar) -> None:
+def check_has_history(span: float, every: Span) -> None:
+    periods = int(span / every.size + 0.1)  # since months differ in length
     if periods < _FEWEST_PERIODS:
         raise InputError(
-            f"These purchases cover {plural(max(periods, 0), 'whole period')} of `--every {calendar.every}`, and it "
-            f"takes {_FEWEST_PERIODS} to learn who comes back. Use a shorter period, or a longer log."
-        )
-    if times_active.max() == 1:
-        raise InputError(
-            "No episode has rows in two periods, so the log does not show who comes back. Check that `--episode` "
-            "names the customer and not the order, or use a shorter `--every`."
+            f"These purchases cover {plural(periods, 'whole period')} of `--every {every}`, and it takes "
+            f"{_FEWEST_PERIODS} to learn who comes back. Use a shorter period, or a longer log."
         )
 
 
-def _names(edges: list[int]) -> list[str]:
-    ends = [*(edge - 1 for edge in edges[1:]), None]
-    return [_name(first, last) for first, last in zip(edges, ends, strict=True)]
+@dataclass(frozen=True, eq=False)
+class Recency:
+    """Bands of the number of periods since the last purchase."""
+
+    edges: Ints
+    every: Span
+
+    @classmethod
+    def up_to(cls, periods: float, every: Span) -> Self:
+        edges = [0, 1]
+        while (edges[-1] + 1 if edges[-1] < _FINE_BANDS else 2 * edges[-1]) <= periods:
+            edges.append(edges[-1] + 1 if edges[-1] < _FINE_BANDS else 2 * edges[-1])
+        return cls(np.array(edges), every)
+
+    @property
+    def labels(self) -> pl.Series:
+        counted = self.every.counted
+        names = [f"last bought under {counted(1)} ago"]
+        for first, following in zip(self.edges[1:].tolist(), self.edges[2:].tolist(), strict=False):
+            ago = counted(first) if following == first + 1 else f"{first} to {counted(following - 1)}"
+            names.append(f"last bought {ago} ago")
+        return pl.Series([*names, f"last bought {counted(int(self.edges[-1]))} ago or more"])
 
 
-def _name(first: int, last: int | None) -> str:
-    if last is None:
-        return f"{first}+"
-    if last == first:
-        return str(first)
-    return f"{first}-{last}"
+@dataclass(frozen=True, eq=False)
+class RecencyStates:
+    """The states of the plain chain of purchases."""
+
+    edges: Ints
+    codes: Ints
+
+    def state(self, own: Ints, stretch: Ints) -> Ints:
+        return gathered(self.codes, stretch)

@@ -1,7 +1,6 @@
 """The steps near the log's latest time, whose meaning depends on when the log stops."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -14,7 +13,7 @@ from statevalue.logs.rows import Rows
 from statevalue.logs.schema.absorbing import Absorbing
 from statevalue.logs.schema.columns import Roles
 from statevalue.logs.schema.options import LogOptions
-from statevalue.logs.steps import CENSORED, SURVIVED, Steps, total_weight
+from statevalue.logs.steps import SURVIVED, Steps, censored, total_weight
 
 Timed = TypeVar("Timed", Rows, Steps)
 
@@ -64,7 +63,7 @@ class LastPeriod:
     def __init__(self, options: LogOptions, roles: Roles) -> None:
         self._gap = options.gap
         has_timed_flags = "time" in roles and "terminated" in roles
-        self._may_be_unfinished = has_timed_flags and not options.last_row
+        self._may_be_unfinished = has_timed_flags and not options.last_row and not options.infers_endings
         # Stored counts may be read later with no `--last-row`, so they keep the last period whatever it is now.
         self.may_matter = self._gap is not None or has_timed_flags
         self.notes: list[str] = []
@@ -130,15 +129,7 @@ class LastPeriod:
         steps = Steps.concatenate(held)
         if self._gap is not None:
             # An ending would not show yet, so counting the moves alone would overstate survival.
-            return _cut(steps, ~absorbing.is_terminal[steps.state])
+            return censored(steps, ~absorbing.is_terminal[steps.state])
         if self._is_unfinished:
-            return _cut(steps, np.ones(len(steps), bool))
+            return censored(steps, np.ones(len(steps), bool))
         return steps
-
-
-def _cut(steps: Steps, which: Flags) -> Steps:
-    steps = replace(steps, outcome=np.where(which, CENSORED, steps.outcome))
-    if steps.has_reward is None:
-        return steps
-    # Only moves show a reward here, so it is lost with the move.
-    return replace(steps, reward=np.where(which, 0.0, steps.reward), has_reward=steps.has_reward & ~which)

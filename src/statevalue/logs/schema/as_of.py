@@ -92,6 +92,11 @@ class AsOf:
         return max(self.end - self.tick, self._latest)
 
     @property
+    def span(self) -> float:
+        """From the first row to the end."""
+        return self.end - self._first_time
+
+    @property
     def spelled(self) -> str:
         if self._given is None:
             return self.spelled_latest

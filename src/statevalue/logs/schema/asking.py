@@ -21,6 +21,7 @@ class Choice:
     keyword: str
     value: str | tuple[str, ...]  # several, for an option that repeats
     meaning: str = ""
+    replaces: str | None = None  # the keyword of an option that has to go
 
     @property
     def words(self) -> list[str]:
@@ -33,6 +34,8 @@ class Choice:
         changes: dict[str, Any] = {self.keyword: self.value}
         if self.keyword == _ADDS_TO_THE_LIST:
             changes[self.keyword] = [*options.terminals, self.value]
+        if self.replaces:
+            changes[self.replaces] = None
         return replace(options, **changes)
 
     def for_terminal(self, encoding: str = "utf-8") -> str:
@@ -43,7 +46,7 @@ class Choice:
             return f"{self.keyword}={self.value}"
         if isinstance(self.value, tuple) and len(self.value) == 1:
             return f"{self.keyword}={self.value[0]!r}"
-        return f"{self.keyword}={self.value!r}"
+        return f"{self.keyword}={self.value!r}" + f", {self.replaces}=None" * bool(self.replaces)
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,9 @@ def _with_choices(typed: list[str], choices: list[Choice]) -> list[str]:
         if choice.keyword != _ADDS_TO_THE_LIST:
             typed = _without(typed, option_of(choice.keyword))
             added = [earlier for earlier in added if earlier.keyword != choice.keyword]
+        if choice.replaces:
+            typed = _without(typed, option_of(choice.replaces))
+            added = [earlier for earlier in added if earlier.keyword != choice.replaces]
         added.append(choice)
     end_of_options = [*typed, "--"].index("--")
     return typed[:end_of_options] + [word for choice in added for word in choice.words] + typed[end_of_options:]

@@ -111,6 +111,7 @@ class LogOptions(TableOptions, keywords=SegmentedLogKeywords):
             raise InputError("`--ends-after` and `--last-row` both decide how episodes end. Keep one.")
         if not self.reward_roles and self.reward_on == "arrive":
             raise InputError("`--goal` and `--measure` set the rewards themselves, so leave out `--reward-on arrive`.")
+        self._check_kind()
         self._check_changes()
         self._check_time_options()
 
@@ -130,14 +131,26 @@ class LogOptions(TableOptions, keywords=SegmentedLogKeywords):
             )
         object.__setattr__(self, "terminal" if self.reward or self.measure else "goal", CONVERSION)
 
+    def _check_kind(self) -> None:
+        if self.rows not in ("events", "payments", "purchases"):
+            return
+        if self.last_row:
+            raise InputError(f"With `--rows {self.rows}` silence says what a last row means. Leave out `--last-row`.")
+        if self.rows == "purchases" and self.column_names("state"):
+            raise InputError("Purchases need no `--state`. Leave it out, or give that column to `--by`.")
+        if self.rows == "events" and self.every is not None:
+            raise InputError("With `--rows events` each row is a step. Leave out `--every`, or `--rows`.")
+        if self.rows == "purchases" and self.every is None:
+            object.__setattr__(self, "every", "month")
+
     def _check_changes(self) -> None:
         if self.holidays is not None and self.working_hours is None:
             raise InputError("`--holidays` needs `--working-hours`. For whole days, pass 'Mon-Fri 00:00-24:00'.")
         if not self.names_changes:
             return
         option = self.option_for_changes
-        if self.rows == "steps":
-            raise InputError(f"{option} is for rows that are changes of status, so leave out `--rows steps`.")
+        if self.rows not in (None, "changes"):
+            raise InputError(f"{option} is for rows that are changes of status, so leave out `--rows {self.rows}`.")
         if self.ends_after is not None or self.path:
             other = "path" if self.path else "ends-after"
             raise InputError(f"With {option} a state lasts until the next row's time, so leave out `--{other}`.")
@@ -204,8 +217,13 @@ class LogOptions(TableOptions, keywords=SegmentedLogKeywords):
 
     @property
     def period(self) -> Span | None:
-        """Rows are made into a step for each of these. Changes keep their own times."""
-        return None if self.names_changes else self.every_span
+        """Rows are made into a step for each of these. Changes and payments keep their own times."""
+        return None if self.names_changes or self.rows == "payments" else self.every_span
+
+    @property
+    def infers_endings(self) -> bool:
+        """Whether each state's own gaps say which silent episodes have ended."""
+        return self.rows in ("events", "payments") and self.gap is None
 
     @cached_property
     def rate_span(self) -> Span | None:

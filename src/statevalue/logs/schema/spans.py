@@ -13,7 +13,7 @@ from statevalue.tables.cells.times import MICROSECONDS, Clock
 
 DAY = MICROSECONDS["d"]
 
-_MONTH = 365.25 * DAY / 12
+MONTH = 365.25 * DAY / 12
 _MONDAY = 4 * DAY  # 1970 began on a Thursday
 _UNITS = {  # each with its abbreviation and its length
     "millisecond": ("ms", MICROSECONDS["ms"]),
@@ -22,9 +22,9 @@ _UNITS = {  # each with its abbreviation and its length
     "hour": ("h", MICROSECONDS["h"]),
     "day": ("d", DAY),
     "week": ("w", MICROSECONDS["w"]),
-    "month": ("mo", _MONTH),
-    "quarter": ("q", 3 * _MONTH),
-    "year": ("y", 12 * _MONTH),
+    "month": ("mo", MONTH),
+    "quarter": ("q", 3 * MONTH),
+    "year": ("y", 12 * MONTH),
 }
 _UNIT_OF = {spelling: unit for unit, (short, _) in _UNITS.items() for spelling in (short, unit, f"{unit}s")}
 _MOST_PERIODS = 2**52
@@ -95,7 +95,7 @@ class Span:
         """0 for a span that is not counted in months."""
         if self.unit not in ("month", "quarter", "year"):
             return 0.0
-        return round(self.size / _MONTH, 9)
+        return round(self.size / MONTH, 9)
 
     @property
     def name(self) -> str:

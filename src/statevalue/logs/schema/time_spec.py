@@ -11,6 +11,7 @@ from statevalue.logs.schema.spans import Span
 from statevalue.logs.schema.working_hours import WorkingHours
 
 CONVERSION = "(conversion)"  # the state that a path with `--conversions` leads to
+ORDERS = "(orders)"  # the reward of purchases that have no amounts
 
 _CHAIN_OR_PERIODS = "Use `--method ml` in estimate, or make steps of equal length with `--every`."
 _CHAIN_OR_STEPS = "Use `--method ml` in estimate, or count steps with `--measure steps`."
@@ -33,13 +34,16 @@ class TimeSpec:
     names_changes: bool = False  # the user said so, and did not only imply it
     has_marks: bool = False  # truncated rows say until when their episodes were watched
     horizon_is_time: bool = False  # even a bare number
-    forecast_step: Span | None = None  # what `--every` means for changes
+    forecast_step: Span | None = None  # what `--every` means for changes and payments
     reward_per: Span | None = None  # the reward is a rate
     working_clock: WorkingHours | None = None
     times_are_numbers: bool = True
     pays_on_arrival: bool = False  # a reward is for the state that a step leads to
     lacks_rewards: bool = False  # the job needed none, and they are all 0
-    is_of_purchases: bool = False  # states say how recently and how often an episode had rows
+    is_of_purchases: bool = False  # states say how long ago an episode last had rows
+    is_of_payments: bool = False  # a horizon may be in time, by each plan's billing interval
+    infers_endings: bool = False  # from silence, by each state's own gaps
+    billing_unit: float = 0.0  # the time in which those intervals are counted
 
     @property
     def discounts_elapsed(self) -> bool:

@@ -75,9 +75,8 @@ class Cells:
         chosen = np.append(self._key(steps.state[chooses], whether), self._move_keys(state, steps.outcome[moved]))
         self._keys, first, cell = np.unique(chosen, return_index=True, return_inverse=True)
         self.kind: Ints = np.append(whether, self._kinds(state, steps.outcome[moved]))[first]
-        _, self.choice = np.unique(
-            2 * (self._keys // self._options) + (self.kind > OptionKind.GO_ON), return_inverse=True
-        )
+        self.group_of_cell: Ints = self._keys // self._options
+        _, self.choice = np.unique(2 * self.group_of_cell + (self.kind > OptionKind.GO_ON), return_inverse=True)
         episode = steps.episode[np.append(chooses, moved)]
         self.by_episode: Sparse = sp.csr_array((np.ones(len(cell)), (episode, cell)), (sample.episodes, len(first)))
 

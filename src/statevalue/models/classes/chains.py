@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,27 +18,39 @@ from statevalue.models.classes.heterogeneity import HiddenType
 from statevalue.models.classes.latent import LatentClasses
 from statevalue.models.classes.mixture import Fits
 
+# If the classes have a row for each action, this mixes those into a matrix of states.
+Policy: TypeAlias = Callable[[TransitionMatrix], TransitionMatrix] | None
+
+_THIRDS = 3
+
 
 class ClassChains:
-    """The mixture's counterparts of one plain chain: fitted, with errors, and at a likelihood bound."""
+    """The counterpart of one plain chain under one fit of the classes."""
 
-    def __init__(
-        self, classes: LatentClasses, plain: Chain, policy: Callable[[TransitionMatrix], TransitionMatrix] | None = None
-    ) -> None:
-        """If the classes have a row for each action, `policy` mixes those into a matrix of states."""
+    def __init__(self, classes: LatentClasses, fit: Fits, plain: Chain, policy: Policy = None) -> None:
         self.classes = classes
+        self.fit = fit
         self._plain = plain
         self._policy = policy
 
     @cached_property
     def likeliest(self) -> Chain:
-        """The chain of the fitted mixture, with no estimate of its errors."""
-        return self._chain_of(self._fit)
+        """The chain of the mixture, with no estimate of its errors."""
+        plain = self._plain
+        solved = plain.solved.like(TransitionMatrix.stacked(self.matrices))
+        weights = (_internal(shares)[:, 0] for shares in self.classes.tilting.shares(self.fit.membership))
+        actions = plain.actions and Step(TransitionMatrix.stacked(self._rows), plain.discount)
+        states = StateMap(len(plain.matrix), len(self._rows), *weights)
+        return Chain(solved, ChainErrors, plain.starts, states, actions)
 
     @cached_property
     def matrices(self) -> list[TransitionMatrix]:
         """The transition matrix of each class."""
-        return self._of_states(self.classes.tilting.matrices_of(self._fit, 0))
+        return self._of_states(self._rows)
+
+    @cached_property
+    def _rows(self) -> list[TransitionMatrix]:
+        return self.classes.tilting.matrices_of(self.fit, 0)
 
     @cached_property
     def with_refits(self) -> Chain:
@@ -51,7 +64,7 @@ class ClassChains:
             return ChainErrors([refits.of_matrix(matrix, stacked)], start_draws=self._start_draws)
 
         weights = []
-        for own, refitted in zip(tilting.shares(self._fit.membership), tilting.shares(fits.membership), strict=True):
+        for own, refitted in zip(tilting.shares(self.fit.membership), tilting.shares(fits.membership), strict=True):
             weights.append(refits.of_numbers(_internal(own)[:, 0], _internal(refitted)))
         states = StateMap(chain.states.size, chain.states.copies, *weights)
         actions = chain.actions and Step(
@@ -60,11 +73,6 @@ class ClassChains:
         return Chain(
             chain.solved, partial(errors, chain.matrix, list(map(self._of_states, rows))), chain.starts, states, actions
         )
-
-    def shortest_lived(self, level: float) -> Chain:
-        """The chain of the shortest-lived mixture that a likelihood-ratio test accepts at this level."""
-        fitter = self.classes.fitter
-        return self._chain_of(fitter.fit_of(fitter.shortest_lived(self.classes.mixture, level)))
 
     @cached_property
     def longer_by(self) -> float:
@@ -86,20 +94,19 @@ class ClassChains:
         numbered = zip(described, range(len(described)), strict=True)
         return sorted(numbered, key=lambda pair: (np.nan_to_num(pair[0].lifetime), pair[0].value))
 
-    @cached_property
-    def _fit(self) -> Fits:
-        return self.classes.fitter.fit_of(self.classes.mixture)
+    def types(self, starts: Floats) -> list[HiddenType]:
+        """Describe the classes or, if they are the nodes of a continuous shape, the thirds of the new episodes."""
+        types = [described for described, _ in self.in_order(starts)]
+        if self.fit.basis.shape[1] == len(types):
+            return types
+        figures = np.array([[1.0, each.lifetime, each.value] for each in types])
+        through = np.cumsum([0.0, *(each.share for each in types)])
+        edges = np.arange(_THIRDS + 1)[:, None] / _THIRDS
+        overlap = np.diff(np.clip(through, edges[:-1], edges[1:]), axis=1)
+        return [HiddenType(share, life / share, value / share) for share, life, value in (overlap @ figures).tolist()]
 
     def _of_states(self, matrices: list[TransitionMatrix]) -> list[TransitionMatrix]:
         return matrices if self._policy is None else list(map(self._policy, matrices))
-
-    def _chain_of(self, fit: Fits) -> Chain:
-        plain, tilting = self._plain, self.classes.tilting
-        rows = tilting.matrices_of(fit, 0)
-        solved = plain.solved.like(TransitionMatrix.stacked(self._of_states(rows)))
-        weights = (_internal(shares)[:, 0] for shares in tilting.shares(fit.membership))
-        actions = plain.actions and Step(TransitionMatrix.stacked(rows), plain.discount)
-        return Chain(solved, ChainErrors, plain.starts, StateMap(len(plain.matrix), len(rows), *weights), actions)
 
     def _start_draws(self, count: Floats) -> dict[Estimator, StartChanges]:
         if not self._plain.start_shares.draws:  # they were given

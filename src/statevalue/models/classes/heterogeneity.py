@@ -1,4 +1,4 @@
-"""Tests for unobserved heterogeneity, which decide whether to fit latent classes at all.
+"""Whether a log leaves room for latent classes, and a test for them that checks and notes use.
 
 In a mixture, the episodes that end most readily leave first, so the hazard of ending within a state falls with age. A
 one-sided score test looks for that trend.
@@ -45,18 +45,17 @@ def check_types(types: object) -> Types:
 
 
 def are_worth_fitting(evidence: Evidence, types: Types, rows: Ints | None = None) -> bool:
-    """Whether to fit classes: they were asked for, the rows are purchases, or the score test finds them.
+    """Whether classes were asked for, or some episodes are censored and a mixture could say what becomes of them.
 
     `rows` numbers the state and action of each of the sample's steps. The test is then stratified by both, since
     actions may explain a trend.
     """
     if types != "auto":
         return types > 1
-    if evidence.sample is None:
+    if evidence.sample is None or evidence.sample.episodes < FEWEST_EPISODES:
         return False
-    if evidence.time_spec.is_of_purchases:  # nothing ends there, and buyers always differ
-        return evidence.sample.episodes >= FEWEST_EPISODES
-    return classes_would_be_fitted(evidence.sample.walks(evidence.states), rows)
+    walks = evidence.sample.walks(evidence.states)
+    return walks.are_cut() and not _end_more_when_old(walks, rows)
 
 
 def note_on_ignored_classes(method: str) -> str:

@@ -1,27 +1,36 @@
-"""The latent classes that suit a log: a finite mixture of Markov chains, fitted by EM to a sample of episodes."""
+"""What a sample of episodes shows of latent classes: the shapes of frailty, or a finite mixture of a given size."""
 
 from functools import cached_property
 
 import numpy as np
 
-from statevalue._support.arrays import Ints
+from statevalue._support.arrays import Ints, sum_by
 from statevalue.counts.episodes import Sample
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError
 from statevalue.inference.refits import Refits
 from statevalue.logs.episodes.sample import MOST_ROWS
 from statevalue.markov.matrix import TransitionMatrix
-from statevalue.models.classes.cells import Cells, Patterns
+from statevalue.models.classes.cells import Cells, OptionKind, Patterns
+from statevalue.models.classes.frailty import FrailtyPosterior, Shape
 from statevalue.models.classes.heterogeneity import Types
-from statevalue.models.classes.mixture import LEAST_GAIN, Fits, Fitter, Mixture
-from statevalue.models.classes.tilting import Tilting
+from statevalue.models.classes.mixture import Fits, Fitter, Mixture
+from statevalue.models.classes.shapes import GAMMA, TWO_CLASSES
+from statevalue.models.classes.survival import Survival, posterior
+from statevalue.models.classes.tilting import Tilting, new_episodes
 
 # A judgement. With fewer episodes than this for each class, a request for classes is refused.
 _EPISODES_FOR_A_CLASS = 5
+# A judgement. Fewer events cannot show how their hazard changes with age.
+_FEWEST_EVENTS = 10
+# For memory. A chain with more moves is not copied for each node of a continuous shape.
+_MOST_MOVES_FOR_GAMMA = 1_000_000
+# A judgement. As a prior, the most and the least frail spend alike with the weight of so many episodes.
+_EPISODES_THAT_SPEND_ALIKE = 4.0
 
 
 class LatentClasses:
-    """A mixture that is fitted at first use, and then serves at any horizon and under any policy."""
+    """They are fitted at first use, and then serve at any horizon and under any policy."""
 
     def __init__(
         self,
@@ -41,13 +50,9 @@ class LatentClasses:
     @cached_property
     def cells(self) -> Cells:
         cells = Cells(self.sample, self._matrix, self.evidence.states.absorbing, self._state_of_row)
-        if not len(cells):
+        if not len(cells) and self.number != "auto":
             raise InputError("`--types` has nothing to go by, since no step could have gone another way.")
         return cells
-
-    @cached_property
-    def fitter(self) -> Fitter:
-        return Fitter(self.cells, self._patterns)
 
     @cached_property
     def _patterns(self) -> Patterns:
@@ -58,12 +63,37 @@ class LatentClasses:
         return Tilting(self._matrix, self.sample, self.cells, self._state_of_row)
 
     @cached_property
+    def frailties(self) -> list[FrailtyPosterior]:
+        """One for reaching a goal and one for the other endings, where the sample has enough of them."""
+        if not len(self.cells):
+            return []
+        is_early = sum_by(self._patterns.of_episode, self.sample.is_early & ~new_episodes(self.sample), 0) > 0
+        families = [TWO_CLASSES, GAMMA] if self._matrix.moves.nnz <= _MOST_MOVES_FOR_GAMMA else [TWO_CLASSES]
+        events = ([OptionKind.END, OptionKind.TERMINAL], [OptionKind.GOAL])
+        seen = [kinds for kinds in events if np.isin(self.cells.kind, kinds).any()]
+        survivals = [Survival(self.cells, self._patterns, kinds, is_early) for kinds in seen]
+        return [FrailtyPosterior(each, families) for each in survivals if each.events >= _FEWEST_EVENTS]
+
+    def fit_of(self, shape: Shape) -> Fits:
+        survival, frailty, share = shape.survival, shape.nodes.frailty[0], shape.nodes.share[0]
+        tilts = np.vstack([survival.tilts(frailty, shape.factors[0]), np.ones(shape.size)])
+        membership = posterior(survival.histories, shape.nodes, shape.factors, shape.earlier)[0][:, 0].T
+        # Neighbouring nodes cannot be told apart, so their rewards lie on a line.
+        rank = np.cumsum(share) - share / 2 - 0.5
+        slope = (
+            rank / np.ptp(rank) * (self.sample.episodes / len(self.sample.steps) / _EPISODES_THAT_SPEND_ALIKE) ** 0.5
+        )
+        basis = np.column_stack([np.ones(shape.size), slope])
+        return Fits(tilts[..., None], membership[self._patterns.of_episode, :, None], basis)
+
+    @cached_property
+    def fitter(self) -> Fitter:
+        return Fitter(self.cells, self._patterns)
+
+    @cached_property
     def mixture(self) -> Mixture:
-        if self.number != "auto":
-            return self.fitter.with_classes(self.number)
-        if self.evidence.time_spec.is_of_purchases:
-            return self.fitter.finest()
-        return self.fitter.likeliest()
+        assert self.number != "auto"
+        return self.fitter.with_classes(self.number)
 
     @cached_property
     def refits(self) -> Refits:
@@ -72,14 +102,6 @@ class LatentClasses:
     @cached_property
     def refitted(self) -> Fits:
         return self.fitter.refitted(self.mixture, self.refits.weights)
-
-    @cached_property
-    def are_shown(self) -> bool:
-        """Whether the classes were asked for, or predict held-out episodes better than one class does."""
-        if self.number != "auto":
-            return True
-        # Purchases get classes unasked, so nothing has yet shown that they differ.
-        return self.fitter.gain_over_one_class(self.mixture) > LEAST_GAIN * self.evidence.time_spec.is_of_purchases
 
 
 def _checked(sample: Sample | None, types: Types) -> Sample:

@@ -1,4 +1,4 @@
-"""Model selection for the mixture, by cross-validated log-likelihood: the number of classes, and the shrinkage."""
+"""Fits a mixture of a given size. Cross-validated log-likelihood chooses the shrinkage."""
 
 from dataclasses import dataclass, replace
 from statistics import NormalDist
@@ -11,21 +11,15 @@ from statevalue._support.arrays import Floats
 from statevalue.models.classes.cells import ENDINGS, Cells, OptionKind, Patterns
 from statevalue.models.classes.em import Em
 
-# A judgement. Each further class takes longer to fit, and few logs can tell more apart.
-_MOST_CLASSES_TRIED = 4
 # A judgement. The candidates for the pseudo-counts of `em`, among which cross-validation chooses. They range from
 # classes that differ only by their class effects to classes whose every cell is nearly free.
 _PRIORS = np.array([[1e4, 1e4, 0.0], [5.0, 100.0, 0.0], [1.0, 1.0, 0.0]]).T
 # A judgement. With fewer episodes than this for each cell, the weakest prior would overfit, and is not tried.
 _EPISODES_FOR_A_FREE_CELL = 20
-# A judgement. A log of purchases gets one class for so many customers.
-_EPISODES_FOR_A_DEGREE = 200
 # A judgement. The grid of pseudo-counts over which the likelihood-ratio bound is searched for.
 _MORE_ENDINGS = np.array([0.5, 1, 1.5, 2.2, 3.3, 5, 7.5])
 # For speed. Models are compared on a subsample with about so many nonzero counts.
 _MOST_ENTRIES_IN_A_TRIAL = 40_000
-# A judgement. A smaller gain in held-out log-likelihood, a likelihood ratio of about 20, does not justify a class.
-LEAST_GAIN = 3.0
 # A judgement. These few starts and folds trade the risk of a poor choice against the time of a fit.
 _RANDOM_STARTS = 2
 _FOLDS = 4
@@ -36,11 +30,10 @@ _CLOSELY = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """A fitted mixture, with its priors and its cross-validated log-likelihood."""
+    """A fitted mixture, with its priors."""
 
     logs: Floats  # as in `em`, with one fit
     priors: Floats
-    held_out: Floats  # each pattern's log-likelihood, summed over its episodes, from fits that lacked them
 
     @property
     def size(self) -> int:
@@ -53,6 +46,7 @@ class Fits(NamedTuple):
 
     tilts: Floats  # by cell and class: its probability over the pooled one. A last row of ones serves other options.
     membership: Floats  # by episode and class: the posterior probability, times the episode's weight
+    basis: Floats  # by class: the combinations of classes that may have rewards of their own
 
 
 class Fitter:
@@ -76,28 +70,6 @@ class Fitter:
         self._priors = _PRIORS[:, 1:]
         if self._tried.sum() < _EPISODES_FOR_A_FREE_CELL * len(cells):
             self._priors = _PRIORS[:, :-1]
-
-    def finest(self) -> Mixture:
-        """Fit as many classes as the sample supports, for episodes that are known to differ continuously."""
-        supported = len(self._patterns.of_episode) // _EPISODES_FOR_A_DEGREE
-        return self.with_classes(min(max(supported, 2), _MOST_CLASSES_TRIED))
-
-    def likeliest(self) -> Mixture:
-        """Start from two classes, and add one while the held-out log-likelihood gains over two standard errors."""
-        best = self._try(2)
-        while best.size < _MOST_CLASSES_TRIED:
-            richer = self._try(best.size + 1)
-            gains = richer.held_out - best.held_out
-            stderr = np.sqrt((gains**2 / self._tried[:, 0]).sum())
-            if gains.sum() <= max(2 * stderr, LEAST_GAIN):
-                break
-            best = richer
-        return self._finished(best)
-
-    def gain_over_one_class(self, mixture: Mixture) -> float:
-        """The mixture's held-out log-likelihood, less that of a single chain."""
-        trained = self._trial.pooled(self._tried - self._tested)
-        return float(mixture.held_out.sum() - (self._trial.posterior(trained).log_likelihood * self._tested).sum())
 
     def with_classes(self, classes: int) -> Mixture:
         return self._finished(self._try(classes))
@@ -147,12 +119,12 @@ class Fitter:
         trained = em.fitted(fits.repeat(_FOLDS, axis=2), self._tried - tested, priors, _ROUGHLY)
         held_out = (em.posterior(trained).log_likelihood * tested).reshape(-1, options, _FOLDS).sum(axis=2)
         best = int(held_out.sum(axis=0).argmax())
-        return Mixture(fits[..., [best]], self._priors[:, [best]], held_out[:, best])
+        return Mixture(fits[..., [best]], self._priors[:, [best]])
 
     def _fits(self, logs: Floats, weights: Floats) -> Fits:
         tilts = np.exp(logs - self._pooled)[: len(self._cells)]
         membership = self._em.posterior(logs).membership[self._patterns.of_episode] * weights[:, None]
-        return Fits(np.concatenate([tilts, np.ones_like(tilts[:1])]), membership)
+        return Fits(np.concatenate([tilts, np.ones_like(tilts[:1])]), membership, np.eye(logs.shape[1]))
 
     def _starts(self, classes: int) -> Floats:
         """Starting points for EM. In the first, classes differ in their rate of ending. The rest are seeded draws."""

@@ -52,23 +52,24 @@ class ClassRewards:
         self._endings = summed(has_ended)
         self._rest_of_endings = summed(has_ended * rest)
 
-    def levels(self, membership: Floats) -> Floats:
+    def levels(self, membership: Floats, basis: Floats) -> Floats:
         """Regress the rest on the class probabilities, in each state. Weighted means would understate the gaps.
 
         The last coefficient is for ending, whose effect would otherwise be confounded with that of a short-lived class.
         """
-        classes = membership.shape[1]
-        levels = np.zeros((len(self._of_all), classes + 1))
+        levels = np.zeros((len(self._of_all), len(basis) + 1))
         if not self._busy.size:
             return levels
         weight = membership.sum(axis=1)
+        membership = membership @ basis
         chances = membership / weight[:, None]
-        products = np.tile(_PRIOR_STEPS * np.eye(classes + 1), (len(self._busy), 1, 1))
+        products = np.tile(_PRIOR_STEPS * np.eye(basis.shape[1] + 1), (len(self._busy), 1, 1))
         products[:, :-1, :-1] += times(self._steps, membership[:, :, None] * chances[:, None, :])
         products[:, -1, :-1] = products[:, :-1, -1] = self._endings @ membership
         products[:, -1, -1] += self._endings @ weight
         sums = np.column_stack([self._rest @ membership, self._rest_of_endings @ weight])
-        levels[self._busy] = np.linalg.solve(products, sums[..., None])[..., 0]
+        coefficients = np.linalg.solve(products, sums[..., None])[..., 0]
+        levels[self._busy] = np.column_stack([coefficients[:, :-1] @ basis.T, coefficients[:, -1]])
         return levels
 
     def added_to(self, matrix: TransitionMatrix, level: Floats, for_ending: Floats) -> tuple[Floats, Floats]:

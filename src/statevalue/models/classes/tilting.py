@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, ratio
 from statevalue._support.graphs import Sparse
 from statevalue.counts.episodes import Sample
+from statevalue.logs.steps import ENDED
 from statevalue.markov.matrix import TransitionMatrix
 from statevalue.models.classes.cells import Cells
 from statevalue.models.classes.em import times
@@ -27,11 +28,15 @@ _IF_NEVER_ENTERED = 1e-6  # episodes, so that a state's rows count only where no
 
 
 class Shares(NamedTuple):
-    """The class proportions among those who enter, occupy and start in each state. The axes are (state, class, fit)."""
+    """The class proportions among those who enter, occupy, start in and are left in each state.
+
+    The axes are (state, class, fit).
+    """
 
     entering: Floats
     present: Floats
     starting: Floats
+    still_open: Floats
 
 
 class Tilting:
@@ -49,10 +54,13 @@ class Tilting:
             return sp.csr_array((np.ones(np.count_nonzero(which)), (state[which], steps.episode[which])), shape)
 
         is_first = first_of_runs(steps.episode)
-        is_new = is_first & _new_episodes(sample)[steps.episode]
+        is_new = is_first & new_episodes(sample)[steps.episode]
         arrives = ~is_first & (first_of_runs(state) | np.roll(steps.closes, 1))
         self.new = by_episode(is_new)
         self._rows = by_episode(np.ones(len(steps), bool))
+        is_open = np.roll(is_first, -1) & (steps.outcome != ENDED)
+        now = np.where(steps.outcome >= 0, steps.outcome, state)[is_open]
+        self._open = sp.csr_array((np.ones(len(now)), (now, steps.episode[is_open])), self._rows.shape)
         self._entering = by_episode(is_new | arrives).sign()
 
     def shares(self, membership: Floats) -> Shares:
@@ -62,11 +70,14 @@ class Tilting:
             seen = times(episodes, membership)
             found.append(_normalised(seen + ratio(seen.sum(axis=0), seen.sum(axis=(0, 1)), 1.0) / len(seen)))
         present, starting = found
-        entering = _normalised(times(self._entering, membership) + _IF_NEVER_ENTERED * present)
-        return Shares(entering, present, starting)
+        entering, still_open = (
+            _normalised(times(episodes, membership) + _IF_NEVER_ENTERED * present)
+            for episodes in (self._entering, self._open)
+        )
+        return Shares(entering, present, starting, still_open)
 
     def matrices_of(self, fits: Fits, fit: int) -> list[TransitionMatrix]:
-        *levels, for_ending = self._rewards.levels(fits.membership[..., fit]).T
+        *levels, for_ending = self._rewards.levels(fits.membership[..., fit], fits.basis).T
         return [self._matrix_of(*each, for_ending) for each in zip(fits.tilts[..., fit].T, levels, strict=True)]
 
     def _matrix_of(self, tilts: Floats, level: Floats, for_ending: Floats) -> TransitionMatrix:
@@ -86,7 +97,7 @@ def _normalised(episodes: Floats) -> Floats:
     return np.asarray(episodes / episodes.sum(axis=1, keepdims=True))
 
 
-def _new_episodes(sample: Sample) -> Flags:
+def new_episodes(sample: Sample) -> Flags:
     """Mark the episodes that stand for new ones. Left-truncated episodes over-represent long-lived classes."""
     if np.mean(~sample.is_early) >= _LEAST_SHARE_LATER:
         return ~sample.is_early

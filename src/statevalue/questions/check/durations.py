@@ -57,7 +57,7 @@ def duration_findings(inquiry: DurationInquiry, scorer: Scorer) -> tuple[dict[st
             if_passed=f"Episodes bring what the model gives them {within} of entering a state.",
             if_failed=f"From some states, episodes do not bring what the model gives them {within}.",
         ),
-        "backtest": _backtested(trials, str(within)),
+        "backtest": backtested(trials, str(within)),
     }
     return findings, table_of(trials, backtester.calendar) if trials else None
 
@@ -73,7 +73,7 @@ def _compared(misses: Misses, keys: Ints, *, if_passed: str, if_failed: str) -> 
     return judged(float(p_value), Bias(0.0, float(effect)), if_passed=if_passed, if_failed=if_failed)
 
 
-def _backtested(trials: list[Trial], within: str) -> Finding:
+def backtested(trials: list[Trial], within: str) -> Finding:
     trials = [trial for trial in trials if trial.episodes >= FEWEST_EPISODES]
     if not trials:
         return Finding(f"It takes {FEWEST_EPISODES} episodes that were open at an earlier date.")

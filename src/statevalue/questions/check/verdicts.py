@@ -18,12 +18,14 @@ from statevalue.models.fit import Fitted
 from statevalue.models.timing import InTime
 from statevalue.output.estimate import Estimate
 from statevalue.output.result import ROWS_SHOWN, Tabular
+from statevalue.output.titles import extent_of
+from statevalue.questions.backtest import Backtester, table_of
 from statevalue.questions.check.backtest import Backtested, backtest
 from statevalue.questions.check.bias import bias_between
 from statevalue.questions.check.calibration import calibration
 from statevalue.questions.check.checked_model import CheckedModel
 from statevalue.questions.check.checked_steps import sampled_from
-from statevalue.questions.check.durations import duration_findings
+from statevalue.questions.check.durations import backtested, duration_findings
 from statevalue.questions.check.finding import Finding
 from statevalue.questions.check.markov import markov
 from statevalue.questions.check.remedies import Check, Help, Remedies, Remedy, best_of
@@ -33,7 +35,9 @@ from statevalue.questions.check.weighing import Margins, Weighed
 from statevalue.questions.elapsed.inquiry import DurationInquiry
 from statevalue.questions.elapsed.values import duration_values
 from statevalue.questions.holdout import workers_for
-from statevalue.questions.score import Scorer
+from statevalue.questions.purchases.inquiry import PurchaseInquiry
+from statevalue.questions.purchases.values import purchase_values
+from statevalue.questions.score import Scorer, has_buying_rates
 from statevalue.questions.values import likeliest_values
 
 _CHECKS: dict[str, Check] = {
@@ -81,12 +85,30 @@ class Checks(Tabular):
 
 
 def checks_of(evidence: Evidence, criterion: Criterion, types: Types) -> Checks:
+    if has_buying_rates(evidence, types):
+        return purchase_checks(evidence, criterion.single("check"))
     changes = evidence_of_durations(evidence, criterion.single("check"), types)
     if changes is not None:
         inquiry = DurationInquiry(changes, LEVEL)
         return duration_checks(inquiry, criterion, duration_values(inquiry, criterion))
     fitted = Fitted.of(evidence, criterion, SolverOptions())
     return checks_on(fitted.timed, likeliest_values(fitted, LEVEL, types), types)
+
+
+def purchase_checks(evidence: Evidence, criterion: Criterion) -> Checks:
+    """The model of purchases has no chain of states to test, so it is judged by its backtests alone."""
+    inquiry = PurchaseInquiry(evidence, LEVEL)
+    estimate = purchase_values(inquiry, criterion)
+    backtester = Backtester(Scorer.of(evidence, criterion, "auto", SolverOptions()))
+    trials, window = backtester.usual_trials(LEVEL)
+    finding = backtested(trials, str(extent_of(window.criterion, evidence.time_spec, "within", "")))
+    row = _too_little(finding)
+    if finding.p_value is not None:
+        advice = " `backtest` gives a range that allows for such misses." * finding.is_fault
+        row = _VerdictRow("fail" if finding.is_fault else "pass", finding.p_value, None, finding.sentence + advice)
+    checks = _table({"backtest": row}, estimate.summary, f"Checks of: {estimate.title}")
+    checks.by_date = table_of(trials, backtester.calendar) if trials else None
+    return checks
 
 
 def duration_checks(inquiry: DurationInquiry, criterion: Criterion, estimate: Estimate) -> Checks:

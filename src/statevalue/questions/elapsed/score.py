@@ -16,7 +16,7 @@ from statevalue.models.durations.waiting import Waiting
 from statevalue.models.simulation import Origins, Simulator, some_episodes
 from statevalue.questions.elapsed.inquiry import DurationInquiry
 from statevalue.questions.quantiles import columns_of
-from statevalue.questions.scored import Scored, of_all
+from statevalue.questions.scored import Scored, checked_amounts, episodes_of, limits_times, of_all
 
 _RATES = 7  # at which quantiles are found, where the open stays pay rates of their own
 
@@ -27,6 +27,7 @@ class DurationScoring:
         self._inquiry = inquiry
         self.evidence = inquiry.evidence
         self._steps = inquiry.evidence.current.steps
+        self._amounts = checked_amounts(self._steps.amount, inquiry.evidence.current.ids, inquiry.evidence)
         self._waiting = Waiting(inquiry.layout, self._steps, inquiry.time_spec)
 
     def scored(self, criterion: Criterion, quantiles: Sequence[float]) -> Scored:
@@ -41,31 +42,45 @@ class DurationScoring:
         # Where stays pay rates of their own, those are known, and only the time that they have left is unsure.
         is_own = bool(extra.any())
         own_rate = (mixture @ chain.rate[waiting.row] + extra) * is_own
-        weights, of_rates = (each @ mixture / max(has_value.sum(), 1) for each in (has_value, has_value * own_rate))
+        amounts = self._amounts * has_value
+        weights, of_rates = (each @ mixture / max(has_value.sum(), 1) for each in (amounts, amounts * own_rate))
 
         def at_probes(other: DurationChain) -> list[Floats]:
             value, time = ahead if other is chain else waiting.ahead(other)
             rest = value - is_own * other.rate[waiting.row] * time
             return [rest, time, np.array([weights @ np.nan_to_num(rest) + of_rates @ time])]
 
-        each_limits = [UNBOUNDED if is_own else limits, (0.0, terms.time or np.inf), limits]
+        each_limits = [
+            UNBOUNDED if is_own else limits,
+            (0.0, terms.time or np.inf),
+            limits_times(limits, self._amounts),
+        ]
         (of_probes, of_time, of_mean), if_stopped = inquiry.ask(at_probes, terms, each_limits)
         arms = _arms(of_probes, mixture, level)
         if is_own:
             arms += np.sort(own_rate * _arms(of_time, mixture, level), axis=0)
-        lower, upper = np.clip(values + arms, *limits)
+        lower, upper = np.sort(np.clip(values + arms, *limits) * self._amounts, axis=0)
         summary = inquiry.summary({})
         inquiry.allow_for_tails(summary, terms, of_mean, if_stopped[2])
 
         def variance() -> float:
-            episode = some_episodes(has_value)
+            if not amounts.any():
+                return 0.0
+            episode = some_episodes(amounts**2)
             origins = origins_of(waiting, chain).take(mixture.indices[mixture.indptr[episode]])
             origins.extra_rate = extra[episode]
-            return float(has_value.sum() * Simulator.of_durations(chain, self.evidence).variance(origins, origins))
+            return float(amounts @ amounts * Simulator.of_durations(chain, self.evidence).variance(origins, origins))
 
-        columns = columns_of(self._quantiles(terms, mixture, extra, quantiles), quantiles, values) if quantiles else {}
-        total = of_all(of_mean, values, level)
-        return Scored(values, lower, upper, total, limits, Deferred(variance), summary, columns, [])
+        columns = {}
+        if quantiles:
+            found = self._quantiles(terms, mixture, extra, quantiles)
+            if (amounts < 0).any():  # which turn the order of the totals round
+                turned = self._quantiles(terms, mixture, extra, [1 - level for level in quantiles])
+                found = np.where(amounts[:, None] < 0, turned, found)
+            columns = columns_of(found * amounts[:, None], quantiles, values)
+        values = values * self._amounts
+        episodes, total = episodes_of(self.evidence, np.ones(len(values))), of_all(of_mean, values, level)
+        return Scored(episodes, values, lower, upper, total, each_limits[2], Deferred(variance), summary, columns, [])
 
     def _quantiles(self, terms: Terms, mixture: sp.csr_array, extra: Floats, levels: Sequence[float]) -> Floats:
         """Those of an episode lie between those of its probes, at the rates just below and above its own."""

@@ -8,6 +8,7 @@ import numpy as np
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError
 from statevalue.inference.intervals import Interval
+from statevalue.markov.criterion import Criterion
 from statevalue.models.fit import Fitted
 from statevalue.output.estimate import Estimate
 from statevalue.output.page.findings import PageContent
@@ -58,15 +59,14 @@ def add_further(findings: PageContent, evidence: Evidence, whole: Estimate, aske
     is_of_time = evidence.time_spec.measure == "time" and evidence.time_spec.every is None  # steps then say little
     if _has_a_present(evidence, findings.estimate):
         with suppress(InputError):
-            of_present = with_every_history if whole.types else evidence  # each episode's own says which class it is in
+            of_present = with_every_history  # each episode's own says which class it is in, and what it spends
             findings.scores = scores_of(
                 Scorer.of(of_present, criterion, asked.types, asked.solving), asked.level, record_of
             )
             told = [*findings.summary.notes, *evidence.summary.notes]
             findings.summary.notes += [note for note in findings.scores.summary.notes if note not in told]
             if not is_of_time:
-                steps = min(max(criterion.horizon or _STEPS_AHEAD, 2), _LONGEST_AHEAD)
-                findings.forecast = forecast_of(of_present, Ahead(steps, 0.0, None), asked)
+                findings.forecast = forecast_of(of_present, Ahead(steps_ahead(criterion), 0.0, None), asked)
     if not findings.estimate.has_several_episodes:
         return
     with suppress(InputError):
@@ -79,6 +79,11 @@ def add_further(findings: PageContent, evidence: Evidence, whole: Estimate, aske
     if is_a_gain and not is_large and not time_spec.is_of_purchases:  # no one could remove "bought last month"
         with suppress(InputError):
             findings.attribution = attribution_of(evidence, criterion, [], asked)
+
+
+def steps_ahead(criterion: Criterion) -> int:
+    steps = round(criterion.spans[-1].months) if criterion.spans else criterion.horizon
+    return min(max(steps or _STEPS_AHEAD, 2), _LONGEST_AHEAD)
 
 
 def _has_a_present(evidence: Evidence, estimate: Estimate) -> bool:
@@ -96,10 +101,9 @@ def _by_horizon(
         longest = criterion.horizon or _steps_to_nearly_all(inquiry)
         stride = -(-longest // (_POINTS_IF_SLOW if is_slow else _POINTS))
         horizons = tuple(sorted({1, *range(stride, longest, stride), longest}))
-        types = asked.types if criterion.horizon else len(whole.types) or 1  # short horizons hardly show any
         fitted = Fitted.of(evidence, replace(criterion, horizons=horizons), asked.solving)
         has_bands = evidence.transitions.count.sum() <= _STEPS_WITH_BANDS
-        whole = likeliest_values(fitted, asked.level if has_bands else None, types)
+        whole = likeliest_values(fitted, asked.level if has_bands else None, asked.types)
     return {horizon: whole.at(horizon).new_episode() for horizon in whole.horizons}
 
 

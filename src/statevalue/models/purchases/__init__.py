@@ -1,0 +1,4 @@
+"""Purchases as a hidden Markov chain of buying rates, in which nobody is seen to leave.
+
+`histories` cuts the log into periods, `rates` is the chain and its fit, and `model` adds amounts and seasons.
+"""

@@ -1,0 +1,170 @@
+"""What each customer will spend: their expected purchase days, times their own amount, times the season's factor."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from statevalue._support import progress
+from statevalue._support.arrays import Floats, Ints, first_of_runs, ratio, sum_by
+from statevalue._support.threads import Workers
+from statevalue.inference.prediction import with_model_error
+from statevalue.inference.uncertain import Uncertain
+from statevalue.logs.kinds.purchases import Purchases
+from statevalue.logs.schema.spans import MONTH
+from statevalue.models.amounts import Credibility
+from statevalue.models.purchases.histories import Histories
+from statevalue.models.purchases.rates import RateFit, Rates
+
+# For speed. The fit starts on a sample of so many periods of customers, and ends on one of so many. The amounts are
+# fitted to so many entries, and customers are filtered so many at a time.
+_FIRST_SAMPLE, _LAST_SAMPLE, _MOST_AMOUNTS, _AT_ONCE = 20_000, 500_000, 40_000, 20_000
+_CLOSE_ENOUGH = 0.1  # in log-likelihood, which leaves the parameters within half a standard error
+# A judgement. What is left of an amount's weight a period later.
+_DECAY = 0.9
+_YEAR = 12
+
+_FITTED: "WeakKeyDictionary[Purchases, BuyingModel]" = WeakKeyDictionary()
+
+
+class Customers(NamedTuple):
+    """All that their futures depend on."""
+
+    age: Ints
+    active: Floats
+    rate: Floats
+    amount: Floats  # of a purchase day
+
+
+class Worth(NamedTuple):
+    """By age, or by age and coming period: what a customer's rate and their chance of being active are each worth."""
+
+    of_rate: Floats
+    of_active: Floats
+    staying: Floats
+
+
+class BuyingModel:
+    def __init__(self, purchases: Purchases) -> None:
+        self._has_left = purchases.has_left
+        self.first_amount = float(purchases.amount[purchases.first].mean())
+        self.histories = histories = Histories.of(purchases)
+        self.periods = histories.periods
+        progress.report("Fitting")
+        self.sampled = histories.sample(_LAST_SAMPLE)
+        self.sample = histories.take(self.sampled)
+        samples = [self.sample]
+        if self.sample.age.sum() > 2 * _FIRST_SAMPLE:
+            samples.insert(0, histories.take(histories.sample(_FIRST_SAMPLE)))
+        self.fit = RateFit.of(samples, int(histories.spending.usual.max()), _CLOSE_ENOUGH)
+        spending = self.sample.spending
+        self.amounts = Credibility.fitted(
+            spending.take(spending.episode % (len(spending) // _MOST_AMOUNTS + 1) == 0), [_DECAY], is_scaled=True
+        )
+
+    @staticmethod
+    def of(purchases: Purchases) -> "BuyingModel":
+        """The questions that are asked of one log share its fit."""
+        if purchases not in _FITTED:
+            _FITTED[purchases] = BuyingModel(purchases)
+        return _FITTED[purchases]
+
+    @cached_property
+    def customers(self) -> Customers:
+        histories = self.histories
+        found = np.empty((2, len(histories)))
+        if len(self.sample) == len(histories):
+            found[:, self.sampled] = self.fit.filtered[1:]
+        else:
+            blocks = np.array_split(histories.order, len(histories) // _AT_ONCE + 1)
+            filtered = Workers(None).map(lambda block: self.fit.rates.filtered(histories.take(block))[1:], blocks)
+            found[:, histories.order] = np.concatenate(filtered, axis=1)
+        found *= ~self._has_left
+        amount = self.amounts.credibility.levels(histories.spending, self.periods.count - 1, len(histories))
+        return Customers(histories.age, np.minimum(found[0], 1.0), found[1], amount)
+
+    @cached_property
+    def seasons(self) -> Floats:
+        """The factor of each coming period of a cycle: the mean of 1 and of spend over its forecast in such periods."""
+        if self.periods.length != MONTH or self.sample.age[0] < _YEAR:
+            return np.ones(1)
+        sample, rates, count = self.sample, self.fit.rates, self.periods.count
+        spending = sample.spending
+        paid, days = np.zeros((2, count, len(sample)))
+        paid[spending.time, spending.episode], days[spending.time, spending.episode] = spending.paid, spending.usual
+        expected = np.zeros((count + 1, len(sample)))
+        began = count - 1 - sample.age
+        later = (1 - rates.redrawn) * rates.means + rates.redrawn * rates.mean
+        for age, (level, (chances, _)) in enumerate(zip(sample.levels, rates.each_age(sample), strict=True)):
+            customer = np.arange(len(level.node))
+            expected[began[customer] + age + 1, customer] = (1 - rates.leaving(np.array(age + 1.0))) * (
+                chances @ later
+            )[level.node]
+        # By size, since gains and losses that cancel would leave nothing to compare with.
+        actual, forecast, so_far = np.zeros(count), np.zeros(count), np.zeros((2, len(sample)))
+        for period in range(count):
+            amount = self.amounts.credibility.level(*so_far)
+            actual[period] = paid[period] @ (np.sign(amount) * (began < period))
+            forecast[period] = expected[period] @ np.abs(amount)
+            so_far = _DECAY * so_far + [paid[period], days[period]]
+        season = (np.arange(count) - count) % _YEAR
+        return np.asarray(
+            (1 + sum_by(season, np.maximum(ratio(actual, forecast), 0), _YEAR))
+            / (1 + sum_by(season, forecast > 0, _YEAR))
+        )
+
+    def weights(self, start: Floats | float, stop: Floats | float, fading: float = 0.0) -> Floats:
+        """How much of each coming period lies between two times, discounted at the rate `fading`."""
+        length = self.periods.length
+        edges = length * np.arange(math.ceil(np.max(stop) / length - 1e-9) + 1)
+        low, high = (
+            np.clip(each, np.expand_dims(start, -1), np.expand_dims(stop, -1)) for each in (edges[:-1], edges[1:])
+        )
+        return np.asarray((high - low) / length * np.exp(-fading * (low + high) / 2))
+
+    def in_season(self, weights: Floats) -> Floats:
+        return np.asarray(weights * np.resize(self.seasons, weights.shape[-1]))
+
+    def ahead(self, rates: Rates, periods: int) -> Worth:
+        coming = np.arange(1.0, periods + 1)
+        staying: Floats = np.cumprod(
+            1 - rates.leaving(np.arange(self.periods.count)[:, None] + coming), axis=1, dtype=float
+        )
+        same_rate = (1 - rates.redrawn) ** coming
+        return Worth(staying * same_rate, staying * (1 - same_rate) * rates.mean, staying)
+
+    def values(self, rates: Rates, customers: Customers, weights: Floats) -> Floats:
+        ahead = self.ahead(rates, len(weights))
+        days = customers.rate * (ahead.of_rate @ weights)[customers.age]
+        return np.asarray(customers.amount * (days + customers.active * (ahead.of_active @ weights)[customers.age]))
+
+    def of_new_customer(self, rates: Rates, start: Floats, stop: Floats, fading: float = 0.0) -> Floats:
+        """What is spent between each of some pairs of times after a first purchase, in an average season."""
+        repeats = self.sample.spending.take(~first_of_runs(self.sample.spending.episode))
+        amount = ratio(repeats.paid.sum(), repeats.usual.sum(), self.first_amount) * self.seasons.mean()
+        half = self.periods.length / 2  # of the first period is over, on average
+        weights = self.weights(start + half, stop + half, fading) * math.exp(fading * half)
+        staying = np.append(1.0, self.ahead(rates, weights.shape[-1] - 1).staying[0])
+        return np.asarray(amount * (1 - rates.gone_at_once) * rates.mean * (weights @ staying))
+
+    def uncertain(
+        self, figures: Callable[[Rates, Customers, Ints | slice], Floats], *, are_amounts: bool = True
+    ) -> Uncertain:
+        """Work out some figures from all the customers, and their errors from the sample.
+
+        `figures` takes the rates, some customers, and which of them those are.
+        """
+        everyone = self.customers
+        sampled = Customers._make(each[self.sampled] for each in everyone)
+        usual = figures(self.fit.rates, sampled, self.sampled)
+        stays = ~self._has_left[self.sampled]
+        changes = [
+            figures(rates, sampled._replace(active=each.active * stays, rate=each.rate * stays), self.sampled) - usual
+            for rates, each in self.fit.nudged
+        ]
+        values = usual if len(self.sample) == len(self.histories) else figures(self.fit.rates, everyone, slice(None))
+        errors = np.column_stack(changes) @ self.fit.to_errors
+        return with_model_error(values, np.column_stack([errors, values * self.amounts.error * are_amounts]))

@@ -1,0 +1,102 @@
+"""A model of purchases, with what each question needs to use and describe it."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from statevalue._support.arrays import Floats, Ints, ratio, sum_by
+from statevalue._support.summary import Summary
+from statevalue.counts.evidence import Evidence
+from statevalue.errors import InputError
+from statevalue.inference.intervals import NOT_NEGATIVE, UNBOUNDED, Figures, Limits
+from statevalue.inference.uncertain import Uncertain
+from statevalue.logs.kinds.purchases import Purchases, Recency
+from statevalue.logs.schema.spans import Span
+from statevalue.markov.criterion import LONGEST_HORIZON, Criterion
+from statevalue.models.purchases.model import BuyingModel
+from statevalue.models.timing import rate_of
+from statevalue.output.formatting import about
+
+# A judgement. A horizon of over so many times the log's length is refused, as the model would decide the answer.
+_LONGEST_REACH = 6
+# A judgement. A note says so if the horizon is over so many times the log's length.
+_FAR = 1.05
+_NOTHING_LEFT = 1e-4  # of the discount
+
+
+def recency_of(purchases: Purchases, every: Span, recency: Recency) -> Ints:
+    """The band of each customer."""
+    silence = purchases.end - purchases.tick - purchases.time[purchases.last]
+    periods = (silence + purchases.tick / 2 * bool(every.months)) / every.size
+    return np.searchsorted(recency.edges, periods * (1 + 1e-9), "right") - 1
+
+
+class PurchaseInquiry:
+    def __init__(self, evidence: Evidence, level: float | None) -> None:
+        assert evidence.purchases is not None
+        assert evidence.time_spec.every is not None
+        self.evidence, self.level = evidence, level
+        self.purchases, self.every = evidence.purchases, evidence.time_spec.every
+        if len(self.purchases.customer) == len(self.purchases.ids):
+            raise InputError(
+                "No episode has rows at two times, so the log does not show who comes back. Check that `--episode` "
+                "names the customer and not the order."
+            )
+        recency = Recency.up_to(self.purchases.span / self.every.size, self.every)
+        used, self.state = np.unique(recency_of(self.purchases, self.every, recency), return_inverse=True)
+        self.labels = recency.labels[used]
+        self.customers = sum_by(self.state, ~self.purchases.has_left, len(used))
+
+    @cached_property
+    def model(self) -> BuyingModel:
+        return BuyingModel.of(self.purchases)
+
+    @cached_property
+    def limits(self) -> Limits:
+        return NOT_NEGATIVE if self.model.customers.amount.min() >= 0 else UNBOUNDED
+
+    def length_of(self, criterion: Criterion) -> float:
+        """How far ahead counts."""
+        fading, span = self.fading(criterion), self.purchases.span
+        if not criterion.has_horizon and not fading:
+            raise InputError(
+                "Nobody is seen to leave a shop, so its log cannot say what customers will spend in all time. Use a "
+                "`--horizon` such as 1y, or a discount such as `--discount 10% --per year`."
+            )
+        if not criterion.has_horizon:
+            return min(-math.log(_NOTHING_LEFT) / fading, LONGEST_HORIZON * self.model.periods.length)
+        length = criterion.spans[-1].size if criterion.spans else (criterion.horizon or 0) * self.every.size
+        if length > _LONGEST_REACH * span:
+            periods = int(_LONGEST_REACH * span / self.every.size)
+            raise InputError(
+                f"The log covers only {about(span / self.every.size)} {self.every.counted()}, which says too little of "
+                f"so long a time. Look at most {self.every.counted(periods)} ahead, or use a longer log."
+            )
+        return length
+
+    def fading(self, criterion: Criterion) -> float:
+        return rate_of(criterion.discount) / (self.evidence.time_spec.per or self.every).size
+
+    def means_by_state(self, amounts: Floats, which: Ints | slice) -> Floats:
+        state = self.state[which]
+        return ratio(
+            sum_by(state, amounts, len(self.labels)), sum_by(state, ~self.purchases.has_left[which], len(self.labels))
+        )
+
+    def figures(self, estimate: Uncertain) -> Figures:
+        return Figures(estimate if self.level else estimate.exact(), self.limits)
+
+    def summary(self, length: float | None) -> Summary:
+        """`length` is that of the horizon."""
+        summary = self.evidence.summary.copy()
+        seasons = ", and the seasons" * (len(self.model.seasons) > 1)
+        summary.lead_with(
+            "Model", f"each customer's own rate of buying, chance of having left and usual amount{seasons}"
+        )
+        if length is not None and length > _FAR * self.purchases.span:
+            summary.notes.append(
+                f"This looks {about(length / self.purchases.span)} times as far ahead as the log goes back, so much of "
+                "it rests on the model. A shorter `--horizon` asks only what the log has shown."
+            )
+        return summary

@@ -1,0 +1,58 @@
+"""`estimate` for purchases: what is a new customer worth, and one who last bought so long ago?"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from statevalue._support.arrays import Floats, Ints
+from statevalue.errors import InputError
+from statevalue.inference.intervals import LEVEL
+from statevalue.logs.schema.absorbing import Absorbing
+from statevalue.logs.states import States
+from statevalue.markov.criterion import Criterion
+from statevalue.markov.matrix import Status
+from statevalue.models.purchases.model import Customers
+from statevalue.models.purchases.rates import Rates
+from statevalue.models.valuation import NewEpisode
+from statevalue.output.estimate import Estimate
+from statevalue.output.titles import title_for
+from statevalue.questions.purchases.inquiry import PurchaseInquiry
+from statevalue.questions.values import at_each_horizon
+
+
+def purchase_values(inquiry: PurchaseInquiry, criterion: Criterion, quantiles: Sequence[float] = ()) -> Estimate:
+    """A state's value is the mean score of the customers who are in it now."""
+    if quantiles:
+        raise InputError("Customers who last bought at the same time differ widely. For their quantiles, use `score`.")
+    time_spec = inquiry.evidence.time_spec
+    criterion = criterion.under(time_spec)
+    by_horizon = {each: _for_one_horizon(inquiry, each) for each in criterion.each()}
+    return at_each_horizon(by_horizon, title_for(criterion, time_spec, has_goal=False))
+
+
+def _for_one_horizon(inquiry: PurchaseInquiry, criterion: Criterion) -> Estimate:
+    length, fading = inquiry.length_of(criterion), inquiry.fading(criterion)
+    model = inquiry.model
+    weights = model.in_season(model.weights(0.0, length, fading))
+
+    def values(rates: Rates, customers: Customers, which: Ints | slice) -> Floats:
+        of_states = inquiry.means_by_state(model.values(rates, customers, weights), which)
+        return np.append(of_states, model.of_new_customer(rates, np.zeros(1), np.array([length]), fading))
+
+    size = len(inquiry.labels)
+    figures = inquiry.figures(model.uncertain(values) + np.append(np.zeros(size), model.first_amount))
+    summary = inquiry.summary(length if criterion.has_horizon else None)
+    summary.facts["States"] = "what is still to come from the customers who are in each now"
+    return Estimate(
+        States(inquiry.labels, Absorbing(np.zeros(size, bool), np.zeros(size, bool))),
+        inquiry.customers > 0,
+        figures[:size],
+        status=np.full(size, Status.SEEN),
+        visits=inquiry.customers,
+        imputed=np.zeros(size),
+        new_episode=NewEpisode(figures[size:], np.array([float(len(inquiry.state))])),
+        criterion=criterion,
+        time_spec=inquiry.evidence.time_spec,
+        level=inquiry.level or LEVEL,
+        summary=summary,
+    )
