@@ -31,6 +31,25 @@ def payments(chance):
             plan = pick(chance, moves[plan])
 
 
+def orders(chance):
+    """A shop's orders over two years. Each customer has their own pace and basket, and some drift away."""
+    yield ["Customer", "Date", "Total"]
+    for customer in range(1, 801):
+        day, days_between, basket = (
+            chance.uniform(0, 730),
+            chance.lognormvariate(4, 0.9),
+            chance.lognormvariate(3.5, 0.5),
+        )
+        leaves = min(day + chance.expovariate(1 / 450), 731)
+        while day < leaves:
+            yield [
+                f"C{customer}",
+                date(2024, 1, 1) + timedelta(int(day)),
+                f"{basket * chance.gammavariate(5, 0.2):.2f}",
+            ]
+            day += chance.expovariate(1 / days_between)
+
+
 def clicks(chance):
     """A shop's page views."""
     moves = {
@@ -107,6 +126,6 @@ def offers(chance):
 
 
 if __name__ == "__main__":
-    for rows in (payments, clicks, ratings, tickets, offers):
+    for rows in (payments, orders, clicks, ratings, tickets, offers):
         with Path(__file__).with_name(f"{rows.__name__}.csv").open("w", newline="") as file:
             csv.writer(file, lineterminator="\n").writerows(rows(random.Random(1)))

@@ -9,6 +9,7 @@ import time
 
 import dask.dataframe
 import distributed
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -19,7 +20,7 @@ from statevalue.errors import InputError
 from statevalue.logs.inputs import Wants
 from statevalue.logs.schema.columns import ActionColumns
 from statevalue.logs.schema.options import LogOptions
-from tests.common import changes
+from tests.common import businesses, changes
 
 pytestmark = [pytest.mark.outside, pytest.mark.xdist_group("cluster")]
 
@@ -65,6 +66,17 @@ def test_changes_of_status_are_scored_as_on_one_machine(client, tmp_path):
     found, expected = statevalue.score(counts, horizon=5), statevalue.score(tmp_path / "log.csv", horizon=5, **reading)
     assert found.to_polars()["upper"].to_list() == pytest.approx(expected.to_polars()["upper"].to_list())
     assert found.prediction.upper == pytest.approx(expected.prediction.upper, rel=0.01)
+
+
+@pytest.mark.usefixtures("small_parts")
+def test_every_episode_is_scored_from_its_own_rows(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("statevalue.logs.episodes.sample.MOST_ROWS", 5000)
+    random = np.random.default_rng(0)
+    log = businesses.one_plan(random.choice([0.3, 0.03], 3000)).log(random, 18)
+    spent = random.lognormal(0, 1, 3000)[log["episode"]] * random.gamma(2, 5, log.height)
+    log.with_columns(reward=spent).sort("time").write_csv(tmp_path / "log.csv")
+    found, expected = (statevalue.score(tmp_path / "log.csv", horizon=12, cluster=each) for each in (client, None))
+    assert_frame_equal(found.to_polars(), expected.to_polars(), rel_tol=1e-4)
 
 
 @pytest.mark.usefixtures("small_parts")

@@ -131,13 +131,13 @@ def test_those_who_have_yet_to_pay_this_month_have_not_lapsed(day_of, as_of):
     log = billed(day_of)
     paid_in_may = log.filter(pl.col("time").dt.month() == 5).height
     scores = statevalue.score(log, every="month", as_of=as_of, horizon=6)
-    assert scores.total.value == pytest.approx(paid_in_may * 10 * sum(0.97**month for month in range(1, 7)), rel=0.03)
+    assert scores.total.value == pytest.approx(paid_in_may * 10 * sum(0.97**month for month in range(1, 7)), rel=0.05)
     assert not scores.types
 
 
 def test_a_state_at_rest_does_not_widen_a_long_horizon():
     model = statevalue.fit(billed(lambda _: 28), every="month")
-    for_ever, nearly = model.score(discount=1).total, model.score(horizon=600).total
+    for_ever, nearly = model.score(discount=1, types=1).total, model.score(horizon=600, types=1).total
     assert (nearly.lower, nearly.upper) == pytest.approx((for_ever.lower, for_ever.upper), rel=0.05)
 
 

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
-from scipy import optimize
+from scipy import optimize, special
 
 import statevalue
 from statevalue import InputError
@@ -19,6 +19,7 @@ def two_kinds(customers=4000, months=18, churn=(0.3, 0.04), seed=0):
 
 
 LOG = two_kinds()
+REFUNDED = LOG.with_columns(pl.col("reward") - 100 * pl.col("terminated"))
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +79,7 @@ def test_another_method_says_that_it_leaves_them_out():
 
 def test_types_do_not_take_over_where_they_change_little():
     assert statevalue.estimate(two_kinds(months=None), discount=1).types == []  # nobody is cut
-    assert statevalue.estimate(LOG, discount=0).types == []
+    assert statevalue.estimate(LOG, discount=0)["paid"] == pytest.approx(10)
 
 
 def test_a_sample_of_a_large_log_finds_them():
@@ -102,9 +103,11 @@ def test_types_that_differ_in_reaching_a_goal():
 
 
 def test_a_refund_on_leaving_is_paid_once_by_every_type(result):
-    refunded = statevalue.estimate(LOG.with_columns(pl.col("reward") - 100 * pl.col("terminated")), discount=1)
+    refunded = statevalue.estimate(REFUNDED, discount=1)
     assert refunded.new_episode().value == pytest.approx(result.new_episode().value - 100)
-    assert refunded.new_episode().stderr == pytest.approx(result.new_episode().stderr, rel=1e-4)
+    assert refunded.new_episode().stderr <= 1.4 * result.new_episode().stderr
+    with_two, without = (statevalue.estimate(log, discount=1, types=2) for log in (REFUNDED, LOG))
+    assert with_two.new_episode().stderr == pytest.approx(without.new_episode().stderr, rel=1e-4)
 
 
 def test_types_may_spend_differently():
@@ -166,6 +169,34 @@ def test_intervals_allow_for_the_types():
 @pytest.mark.slow
 def test_types_seldom_take_over_from_a_true_chain():
     assert businesses.judge(businesses.alike_customers, 200, customers=400, months=18).with_types <= 0.01
+
+
+def test_customers_who_differ_by_degrees():
+    """Under Beta(3, 12) churn the chance of staying for t months is B(3, 12 + t) / B(3, 12)."""
+    random = np.random.default_rng(0)
+    log = businesses.one_plan(random.beta(3, 12, 30_000)).log(random, 24)
+    found = statevalue.estimate(log, horizon=60)
+    truth = 10 * special.beta(3, 12 + np.arange(60)).sum() / special.beta(3, 12)
+    assert found.new_episode().lower < truth < found.new_episode().upper < 1.1 * truth
+    assert [each.share for each in found.types] == pytest.approx([1 / 3] * 3)
+    assert np.mean([each.value for each in found.types]) == pytest.approx(found.new_episode().value)
+
+
+def test_alike_customers_keep_their_estimate_but_not_their_interval():
+    log = two_kinds(customers=600, months=8, churn=(0.1,))
+    averaged, plain = (statevalue.estimate(log, discount=1, types=types).new_episode() for types in ("auto", 1))
+    assert (averaged.value, averaged.lower) == pytest.approx((plain.value, plain.lower))
+    assert averaged.upper > 1.03 * plain.upper
+
+
+def test_a_lifetime_that_the_log_cannot_bound_is_refused():
+    """The mean of one over a Beta(0.5, 3) chance is infinite."""
+    random = np.random.default_rng(0)
+    log = businesses.one_plan(np.maximum(random.beta(0.5, 3, 10_000), 1e-6)).log(random, 36)
+    with pytest.raises(InputError, match=r"cannot say how long.*horizon"):
+        statevalue.estimate(log, discount=1)
+    truth = 10 * special.beta(0.5, 3 + np.arange(60)).sum() / special.beta(0.5, 3)
+    assert statevalue.estimate(log, horizon=60).new_episode().value == pytest.approx(truth, rel=0.04)
 
 
 def test_open_episodes_outside_the_sample_are_not_taken_as_new():

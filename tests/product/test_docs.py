@@ -34,7 +34,7 @@ def test_commands_and_code_run(page, cli, tmp_path):
 def test_the_readme_shows_what_the_example_prints():
     shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
     columns = {"episode": "Customer ID", "time": "Invoice date", "state": "Plan", "reward": "Amount"}
-    printed = repr(statevalue.estimate(EXAMPLES / "payments.csv", discount=1, ends_after="31d", **columns))
+    printed = repr(statevalue.estimate(EXAMPLES / "payments.csv", discount=1, rows="payments", **columns))
     lines = [line.split() for line in shown.splitlines()[2:] if line]
     assert lines == [line.replace(":", "").split() for line in printed.splitlines()[2:6]]
 

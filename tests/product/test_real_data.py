@@ -47,12 +47,17 @@ def test_default_chances_from_raw_ratings(cli, data):
     assert answers["value_right"].to_list() == pytest.approx(answers["value"].to_list(), abs=1e-8, rel=0)
 
 
-def test_cdnow_is_forecast_about_as_well_as_by_bg_nbd(cli, data):
-    columns = ["--episode", "customer_id", "--time", "date", "--reward", "dollar_value"]
-    asked = ["--every", "month", "--as-of", "1997-09-30", "--horizon", 9]
-    outcome = cli("score", data / "purchases_cdnow" / "purchases.csv.gz", *columns, *asked)
-    answers = pl.read_csv(data / "purchases_cdnow" / "expected.csv.gz")
-    table = answers.join(outcome.table, left_on="customer_id", right_on="episode")
-    ours, standard = (((table[name] - table["actual"]) ** 2).mean() ** 0.5 for name in ("value", "bgnbd"))
-    assert table["value"].sum() == pytest.approx(answers["actual"].sum(), rel=0.1)
-    assert ours < 1.02 * standard
+def test_cdnow_is_forecast_about_as_well_as_by_bg_nbd_at_every_date(cli, data):
+    path = data / "purchases_cdnow" / "purchases.csv.gz"
+    log = pl.read_csv(path).with_columns(pl.col("date").cast(pl.String).str.to_date("%Y%m%d"))
+    peers = pl.read_csv(data / "purchases_cdnow" / "peers.csv", try_parse_dates=True).filter(peer="bgnbd")
+    columns = ["--episode", "customer_id", "--time", "date", "--reward", "dollar_value", "--every", "month"]
+    totals, errors = [], []
+    for as_of, months in peers.select("as_of", "months").iter_rows():
+        scores = cli("score", path, *columns, "--as-of", as_of, "--horizon", months).table
+        spent = log.filter(pl.col("date") > as_of).group_by(episode="customer_id").agg(pl.sum("dollar_value"))
+        table = scores.join(spent, "episode", "left").fill_null(0)
+        totals.append(abs(table["value"].sum() / table["dollar_value"].sum() - 1))
+        errors.append(((table["value"] - table["dollar_value"]) ** 2).mean() ** 0.5)
+    assert sum(totals) < 1.1 * peers["total_error"].abs().sum()
+    assert (pl.Series(errors) / peers["rmse"]).mean() < 1.03

@@ -177,7 +177,7 @@ def test_a_segment_with_no_values_does_not_stop_the_others():
     assert "No values for 2" in str(found.summary)
 
 
-def test_types_are_fitted_in_every_arm_or_in_none():
+def test_each_arm_has_the_types_that_its_own_rows_show():
     random = np.random.default_rng(0)
     arms = [
         asked_logs.walks(random, np.array([[stay]]), [1.0], 800, 24).with_columns(
@@ -186,7 +186,7 @@ def test_types_are_fitted_in_every_arm_or_in_none():
         for kind, (arm, stay) in enumerate([("A", 0.6), ("A", 0.96), ("B", 0.9)])
     ]
     found = statevalue.estimate(pl.concat(arms).with_columns(reward=1), discount=1, by="arm")
-    assert [len(found[arm].types) for arm in found] == [2, 2]
+    assert [len(found[arm].types) for arm in found] == [2, 0]
 
 
 def test_the_picture_names_the_segments():

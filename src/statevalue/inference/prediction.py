@@ -42,9 +42,13 @@ def prediction_of(expected: Interval, variance: float, record: Sequence[Miss], l
     )
 
 
-def with_model_error(values: Floats, errors: Floats) -> Uncertain:
-    """Add the error that a model of purchases makes however large the log is. `errors` has independent columns."""
-    return Uncertain.with_errors(values, {_OF_PURCHASES: np.column_stack([errors, SHOPS_CHANGE * values])})
+def with_model_error(values: Floats, errors: Floats, reach: float) -> Uncertain:
+    """Add the error that a model of purchases makes however large the log is. `errors` has independent columns.
+
+    It grows like a random walk once the figures `reach` ahead by more than twice the log's length.
+    """
+    of_model = SHOPS_CHANGE * max(reach / 2, 1.0) ** 0.5 * values
+    return Uncertain.with_errors(values, {_OF_PURCHASES: np.column_stack([errors, of_model])})
 
 
 def prediction_by_record(expected: Interval, record: Sequence[Miss]) -> Interval:

@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from statevalue._support.arrays import Floats
 from statevalue.inference.intervals import Interval
-from statevalue.output.formatting import about, percent
+from statevalue.output.formatting import about
 from statevalue.output.pictures import ACCENT, INK, MUTED, draw_values, new_axes, plain_style, with_commas
 
 _POINTS = 500
@@ -29,9 +29,9 @@ def draw_concentration(ax: Axes | None, values: Floats, title: str) -> Axes:
     ax.plot(share[shown], so_far[shown], color=ACCENT, linewidth=2, label="running total")
     for top in _MARKED if len(values) >= _FEWEST_TO_MARK else ():
         total = float(np.interp(top, share, so_far))
-        of_all = f" ({percent(total / so_far[-1])})" if so_far[-1] > 0 else ""
+        brought = f"{total / so_far[-1]:.0%}" if so_far[-1] > 0 else about(total)
         ax.plot(top, total, "o", color=ACCENT)
-        text = f"the top {top:.0%} bring {about(total)}{of_all}"
+        text = f"the top {top:.0%} bring {brought}"
         ax.annotate(text, (top, total), (8, -14), textcoords="offset points", color=INK)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.yaxis.set_major_formatter(with_commas())

@@ -94,7 +94,7 @@ class CellReader:
         """A blank that is let through reads as NaN."""
         if self._options.measure:
             return self._states.absorbing.step_rewards(state)
-        if "reward" not in self.roles and self._options.period and "state" not in self.roles:
+        if not {"reward", "state"} & self.roles.keys() and self._options.rows != "payments":
             return np.ones(len(state))  # orders are counted
         if "reward" not in self.roles:
             return self._states.absorbing.goal_rewards(state)

@@ -23,9 +23,9 @@ _MOST_BANDS, _MOST_GROUPS, _GAPS_FOR_BANDS = 256, 2000, 100_000
 _FEWEST_GAPS = 30
 # A judgement. A state's next row is due once this share of them have come.
 _DUE = 0.8
-# A judgement. After that, at least this share of those who were at risk count as still so. Otherwise one stray return
+# A judgement. After that, at least this share of those who were silent then count as at risk. Otherwise one stray return
 # after a very long silence would stand for a great many.
-_LEAST_AT_RISK = 0.1
+_LEAST_AT_RISK = 0.25
 # Derived. Jeffreys' prior is worth half an event.
 _PRIOR_GAPS = 0.5
 # A judgement. The unit of billing divides each plan's usual interval to within this share, if one of so many parts of
@@ -188,7 +188,9 @@ class Gaps:
         at_risk = (at_risk + lost.sum(axis=1, keepdims=True) - np.cumsum(lost, axis=1))[:, :-1]
         came = came[:, :-1]
         is_late = np.cumsum(came, axis=1) - came >= _DUE * came.sum(axis=1, keepdims=True)
-        least = _LEAST_AT_RISK * (at_risk * is_late).max(axis=1, keepdims=True)
+        least = _LEAST_AT_RISK * np.where(is_late, np.inf, at_risk - came).min(
+            axis=1, keepdims=True, initial=came.sum()
+        )
         survival = np.cumprod(1 - ratio(came, np.maximum(at_risk, least * is_late)), axis=1)
         drops = -np.diff(survival, prepend=1.0)
         shares = sp.diags_array(ratio(np.ones(1), successors @ np.ones(states))) @ successors

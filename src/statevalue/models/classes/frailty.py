@@ -18,9 +18,15 @@ from statevalue.models.classes.survival import Survival
 
 # A judgement. For the estimate, "all alike" has these prior odds, so that it stands unless the log speaks against it.
 # For the interval every family has the same weight.
-_ODDS_OF_ALIKE = 9.0
+_ODDS_OF_ALIKE = 2.0
 # A judgement. The estimate's shape is near the posterior median at these multiples of the longest life that was seen.
 _SPANS = (1, 3, 10)
+# By simulation. For a total over all time, that median weighs each shape by its life to the minus this power, so that a
+# few very long lives do not pull it up. At 1 it would have the least relative error.
+_CAUTION = 0.75
+# Judgements. Among shapes that are about as near, one of the likelier family is taken, and none that the log all but
+# rules out.
+_PULL_OF_A_FAMILY, _LEAST_WEIGHT = 0.03, 0.02
 # A judgement. Early episodes have survived up to a hazard whose logarithm has this mean and standard deviation.
 _EARLIER = (0.0, 2.0)
 # For speed. The points for each number of dimensions, the rounds of sampling, and the share of the points that must
@@ -63,6 +69,7 @@ class FrailtyPosterior:
         self._weight = np.exp(log_weight - log_weight.max())
         self.log_odds = float(np.logaddexp.reduce(log_weight[1:]) - log_weight[0])  # against "all alike"
         self.is_bounded: Flags = np.concatenate([draws.shapes.is_bounded for draws in self._draws])
+        self._family = np.arange(len(self._draws)).repeat([len(draws.factors) for draws in self._draws])
         self._odds_of_alike = _ODDS_OF_ALIKE * len(families)
 
     @property
@@ -77,9 +84,11 @@ class FrailtyPosterior:
             return 0
         spans = [self.survival.longest * span for span in _SPANS] + [np.inf] * (3 * is_bounded)
         lives = np.log([self.steps_left(1.0, span) for span in spans])
-        medians = [life[_at_quantile(life, weight, 0.5)] for life in lives]
-        distance = np.abs(lives.T - medians).sum(axis=1)
-        return int(np.where(weight > _EFFECTIVE_SHARE * weight[1:].max() / 10, distance, np.inf).argmin())
+        caution = _CAUTION * is_bounded
+        medians = [life[_at_quantile(life, weight * np.exp(caution * (life.min() - life)), 0.5)] for life in lives]
+        of_family = np.bincount(self._family, weight) / weight.sum() + _TINY
+        distance = np.abs(lives.T - medians).mean(axis=1) - _PULL_OF_A_FAMILY * np.log(of_family[self._family])
+        return int(np.where(weight > _LEAST_WEIGHT * weight[1:].max(), distance, np.inf).argmin())
 
     def at_ends(self, level: float, discount: float, horizon: float) -> list[int]:
         lives = self.steps_left(discount, horizon)
@@ -95,12 +104,10 @@ class FrailtyPosterior:
         return np.asarray(np.concatenate(lives) + _TINY)
 
     def shape(self, number: int) -> Shape:
-        for draws in self._draws:
-            if number < len(draws.factors):
-                own = slice(number, number + 1)
-                return Shape(self.survival, draws.shapes.take(own), draws.factors[own], draws.earlier[own])
-            number -= len(draws.factors)
-        raise IndexError(number)
+        draws = self._draws[self._family[number]]
+        place = number - int(np.searchsorted(self._family, self._family[number]))
+        own = slice(place, place + 1)
+        return Shape(self.survival, draws.shapes.take(own), draws.factors[own], draws.earlier[own])
 
     @cached_property
     def _open_by_node(self) -> list[Floats]:

@@ -14,6 +14,7 @@ from statevalue.models.amounts import Spending
 
 # A judgement. A period is a month if the log covers so many. Otherwise the log is cut into about so many periods.
 _MONTHS, _PERIODS = (5.5, 240), 40
+_HARDLY_ANY = 0.1  # of the gaps between orders
 # For speed. The share of the first period that follows the first purchase is rounded to one of so many values.
 _SHARES = 4
 
@@ -26,7 +27,11 @@ class Periods:
     @classmethod
     def of(cls, purchases: Purchases) -> Self:
         span, tick = purchases.span, purchases.tick
-        if purchases.has_dates and _MONTHS[0] <= span / MONTH <= _MONTHS[1]:
+        if (
+            purchases.has_dates
+            and span / MONTH <= _MONTHS[1]
+            and (span / MONTH >= _MONTHS[0] or _are_monthly(purchases))
+        ):
             end = np.datetime64(int(purchases.end // DAY), "D")
             months = end.astype("M8[M]") - np.arange(int(span / MONTH) + 2, -1, -1)
             starts = np.minimum(months + (end - end.astype("M8[M]")), (months + 1).astype("M8[D]"))
@@ -40,6 +45,12 @@ class Periods:
 
     def of_times(self, time: Floats) -> Ints:
         return np.minimum(np.searchsorted(self.starts, time, "right"), self.count).astype(np.int32) - 1
+
+
+def _are_monthly(purchases: Purchases) -> bool:
+    """Shorter periods would take the wait between two monthly orders for a sign of leaving."""
+    gaps = np.diff(purchases.time)[np.diff(purchases.customer) == 0]
+    return bool(np.quantile(gaps, _HARDLY_ANY) >= 28 * DAY)
 
 
 class Level(NamedTuple):

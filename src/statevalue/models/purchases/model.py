@@ -150,12 +150,11 @@ class BuyingModel:
         staying = np.append(1.0, self.ahead(rates, weights.shape[-1] - 1).staying[0])
         return np.asarray(amount * (1 - rates.gone_at_once) * rates.mean * (weights @ staying))
 
-    def uncertain(
-        self, figures: Callable[[Rates, Customers, Ints | slice], Floats], *, are_amounts: bool = True
-    ) -> Uncertain:
+    def uncertain(self, figures: Callable[[Rates, Customers, Ints | slice], Floats], reach: float) -> Uncertain:
         """Work out some figures from all the customers, and their errors from the sample.
 
-        `figures` takes the rates, some customers, and which of them those are.
+        `figures` takes the rates, some customers, and which of them those are. They `reach` so many times as far ahead
+        as the log goes back.
         """
         everyone = self.customers
         sampled = Customers._make(each[self.sampled] for each in everyone)
@@ -167,4 +166,4 @@ class BuyingModel:
         ]
         values = usual if len(self.sample) == len(self.histories) else figures(self.fit.rates, everyone, slice(None))
         errors = np.column_stack(changes) @ self.fit.to_errors
-        return with_model_error(values, np.column_stack([errors, values * self.amounts.error * are_amounts]))
+        return with_model_error(values, np.column_stack([errors, values * self.amounts.error]), reach)

@@ -16,7 +16,7 @@ import numpy as np
 from statevalue._support.arrays import Array, Floats, gathered
 from statevalue.models.purchases.histories import Histories
 
-_NODES = np.linspace(-3.5, 3.5, 21)
+_NODES = np.linspace(-3.0, 4.5, 21)  # they reach far up, since the few who buy most often bring much of the total
 _WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
 # A judgement. The means of normal priors for log σ, logit δ, log β, logit p₀ and logit ρ, and the standard deviation
 # of these and of the prior for μ, whose mean is the log of the usual rate.

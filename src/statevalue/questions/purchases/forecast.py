@@ -48,7 +48,7 @@ class FollowingCustomers:
     def each_figures(self) -> Iterator[Figures]:
         inquiry, steps = self._inquiry, self._ahead.steps
         model, size = inquiry.model, len(self.evidence.states)
-        found = inquiry.figures(model.uncertain(self._by_step)).estimate
+        found = inquiry.figures(model.uncertain(self._by_step, inquiry.reach(self.criterion))).estimate
         so_far = Uncertain.of(0.0)
         for step, followed in enumerate(self._ahead.followed(self.episodes)):
             episodes, rewards = (found[(part * steps + step) * size + np.arange(size)] for part in range(2))
@@ -61,7 +61,7 @@ class FollowingCustomers:
         return 0.0
 
     def summary(self, facts: dict[str, str], intervals: str) -> Summary:
-        summary = self._inquiry.summary(self._length)
+        summary = self._inquiry.summary(self._inquiry.reach(self.criterion))
         summary.facts = facts | summary.facts
         summary.facts["States"] = "when customers last bought as of today. 'episodes' are those who are still active"
         if self.level is not None:

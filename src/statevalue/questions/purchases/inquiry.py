@@ -21,7 +21,7 @@ from statevalue.output.formatting import about
 # A judgement. A horizon of over so many times the log's length is refused, as the model would decide the answer.
 _LONGEST_REACH = 6
 # A judgement. A note says so if the horizon is over so many times the log's length.
-_FAR = 1.05
+_FAR = 1.1
 _NOTHING_LEFT = 1e-4  # of the discount
 
 
@@ -75,6 +75,10 @@ class PurchaseInquiry:
             )
         return length
 
+    def reach(self, criterion: Criterion) -> float:
+        """How many times as far ahead as the log goes back. A discount is like a horizon of twice its mean time."""
+        return min(self.length_of(criterion), 2 / (self.fading(criterion) or 1e-300)) / self.purchases.span
+
     def fading(self, criterion: Criterion) -> float:
         return rate_of(criterion.discount) / (self.evidence.time_spec.per or self.every).size
 
@@ -87,16 +91,15 @@ class PurchaseInquiry:
     def figures(self, estimate: Uncertain) -> Figures:
         return Figures(estimate if self.level else estimate.exact(), self.limits)
 
-    def summary(self, length: float | None) -> Summary:
-        """`length` is that of the horizon."""
+    def summary(self, reach: float) -> Summary:
         summary = self.evidence.summary.copy()
         seasons = ", and the seasons" * (len(self.model.seasons) > 1)
         summary.lead_with(
             "Model", f"each customer's own rate of buying, chance of having left and usual amount{seasons}"
         )
-        if length is not None and length > _FAR * self.purchases.span:
+        if reach > _FAR:
             summary.notes.append(
-                f"This looks {about(length / self.purchases.span)} times as far ahead as the log goes back, so much of "
+                f"This looks {reach:.1f} times as far ahead as the log goes back, so much of "
                 "it rests on the model. A shorter `--horizon` asks only what the log has shown."
             )
         return summary

@@ -36,7 +36,7 @@ class PurchaseScoring:
             return np.append(inquiry.means_by_state(np.abs(own), which), mean)
 
         # A customer is given the relative error of those who last bought at about the same time.
-        found = inquiry.figures(model.uncertain(sizes_and_mean))
+        found = inquiry.figures(model.uncertain(sizes_and_mean, inquiry.reach(criterion)))
         sizes = Figures(found.estimate[:-1], (0.0, np.inf))
         lower, upper = np.sort(
             values * ratio(np.array(sizes.bounds(level)[1:]), sizes.values, 1.0)[:, inquiry.state], axis=0
@@ -57,5 +57,5 @@ class PurchaseScoring:
             {"episode": purchases.ids, "state": inquiry.labels[inquiry.state], "active": model.customers.active}
         )
         figures = (values[is_open], lower[is_open], upper[is_open])
-        summary = inquiry.summary(length if criterion.has_horizon else None)
+        summary = inquiry.summary(inquiry.reach(criterion))
         return Scored(episodes.filter(is_open), *figures, total, limits, Deferred(float), summary, columns, [])

@@ -40,8 +40,10 @@ def _for_one_horizon(inquiry: PurchaseInquiry, criterion: Criterion) -> Estimate
         return np.append(of_states, model.of_new_customer(rates, np.zeros(1), np.array([length]), fading))
 
     size = len(inquiry.labels)
-    figures = inquiry.figures(model.uncertain(values) + np.append(np.zeros(size), model.first_amount))
-    summary = inquiry.summary(length if criterion.has_horizon else None)
+    figures = inquiry.figures(
+        model.uncertain(values, inquiry.reach(criterion)) + np.append(np.zeros(size), model.first_amount)
+    )
+    summary = inquiry.summary(inquiry.reach(criterion))
     summary.facts["States"] = "what is still to come from the customers who are in each now"
     return Estimate(
         States(inquiry.labels, Absorbing(np.zeros(size, bool), np.zeros(size, bool))),
