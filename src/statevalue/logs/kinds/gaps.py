@@ -23,7 +23,7 @@ _MOST_BANDS, _MOST_GROUPS, _GAPS_FOR_BANDS = 256, 2000, 100_000
 _FEWEST_GAPS = 30
 # A judgement. A state's next row is due once this share of them have come.
 _DUE = 0.8
-# A judgement. After that, at least this share of those who were silent then count as at risk. Otherwise one stray return
+# A judgement. After that, at least this share of those who were silent then count as at risk. Otherwise a stray return
 # after a very long silence would stand for a great many.
 _LEAST_AT_RISK = 0.25
 # Derived. Jeffreys' prior is worth half an event.
