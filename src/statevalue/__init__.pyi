@@ -55,6 +55,7 @@ from .output.answers import ChainTable as ChainTable
 from .output.answers import Forecast as Forecast
 from .output.answers import Visits as Visits
 from .output.answers import WhatIf as WhatIf
+from .output.checks import Checks as Checks
 from .output.estimate import Estimate as Estimate
 from .output.policies import ActionValues as ActionValues
 from .output.policies import Improvement as Improvement
@@ -67,7 +68,6 @@ from .output.segments import Segments as Segments
 from .output.segments import SegmentScores as SegmentScores
 from .papers.reproduction import reproduce as reproduce
 from .papers.simulation import simulate as simulate
-from .questions.check.verdicts import Checks as Checks
 from .questions.report.report import Report as Report
 from .solvers.solution import Solution as Solution
 from .solvers.solver import Solver as Solver

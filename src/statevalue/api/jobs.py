@@ -34,11 +34,11 @@ from statevalue.options.calls import (
 from statevalue.options.methods import MethodKeywords, MethodName, SolverKeywords
 from statevalue.options.reading import LogKeywords
 from statevalue.output.answers import Backtest
+from statevalue.output.checks import Checks
 from statevalue.output.policies import Improvement
 from statevalue.output.result import Tabular
 from statevalue.output.scores import Scores
 from statevalue.output.segments import Improvements, SegmentScores
-from statevalue.questions.check.verdicts import Checks
 from statevalue.questions.report.report import Page, Report
 from statevalue.storage.files import read_stored
 from statevalue.storage.stored import COUNTS

@@ -31,11 +31,11 @@ from statevalue.tables.kinds import FilePath, TableSource
 if TYPE_CHECKING:
     from statevalue.mdp.reading.policy_tables import Policy
     from statevalue.output.answers import Attribution, Backtest, ChainTable, Forecast, Visits, WhatIf
+    from statevalue.output.checks import Checks
     from statevalue.output.policies import ActionValues, Improvement, PolicyEstimate
     from statevalue.output.scores import Scores
     from statevalue.output.segments import BySegment, Improvements, Segments, SegmentScores
     from statevalue.questions.changes import NamedChanges
-    from statevalue.questions.check.verdicts import Checks
     from statevalue.questions.inquiry import Asked
     from statevalue.questions.naming import Start
     from statevalue.questions.report.report import Report

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from statevalue._support.arrays import Floats, Ints, first_of_runs, sum_by
+from statevalue._support.arrays import Array, Ints, first_of_runs, grown, sum_by
 from statevalue.errors import InputError
 from statevalue.logs.episodes.walks import in_order
 from statevalue.logs.inputs import Inputs
@@ -29,7 +29,8 @@ class Stepping:
         self._every = every
         self._inputs = inputs
         self._parser = parser
-        self._days: list[tuple[Ints, Floats, Floats]] = []  # of purchases
+        self._days: list[Array] = [np.zeros(0, np.int32), np.zeros(0), np.zeros(0)]  # of purchases, as from `by_day`
+        self._days_kept = 0
         self._left: list[Ints] = [np.zeros(0, np.int32)]
 
     @property
@@ -52,7 +53,11 @@ class Stepping:
             day = rows.time
             if clock.has_dates:
                 day = (local_time(day, rows.utc_offset) + clock.origin) // DAY * DAY
-            self._days.append(by_day(rows, day, counts_orders="reward" not in self._inputs.roles))
+            start = self._days_kept
+            for place, column in enumerate(by_day(rows, day, counts_orders="reward" not in self._inputs.roles)):
+                self._days_kept = start + len(column)
+                self._days[place] = grown(self._days[place], self._days_kept)
+                self._days[place][start : self._days_kept] = column
             self._left.append(rows.episode[rows.is_terminated() & np.roll(first_of_runs(rows.episode), -1)])
             yield rows
 
@@ -60,9 +65,7 @@ class Stepping:
         """Also return each customer's number among the log's episodes."""
         parser, as_of = self._parser, self._calendar.as_of
         assert as_of is not None
-        columns = [list(column) for column in zip(*self._days, strict=True)]
-        self._days.clear()
-        episode, time, amount = (np.concatenate(columns.pop(0)) for _ in range(3))  # one at a time, for memory
+        episode, time, amount = (column[: self._days_kept] for column in self._days)
         is_first = first_of_runs(episode)
         codes = episode[is_first]
         _, ids = parser.episodes.identify(codes)
@@ -70,8 +73,9 @@ class Stepping:
         end, tick = as_of.end, as_of.tick
         if parser.clock.has_dates:
             end, tick = max(math.ceil((as_of.local_end + parser.clock.origin) / DAY) * DAY, time.max() + DAY), DAY
+        is_first[0] = False
         found = Purchases(
-            np.cumsum(is_first, dtype=np.int32) - 1,
+            np.cumsum(is_first, out=episode),
             time,
             amount,
             float(end),

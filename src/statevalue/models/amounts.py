@@ -34,11 +34,19 @@ class Spending(Columns):
 
     def large(self) -> float:
         """A multiple of the usual that few amounts pass."""
-        return float(np.quantile(np.abs(self.paid / self.usual)[self.paid != 0], _LARGE)) if self.paid.any() else 0.0
+        if not self.paid.any():
+            return 0.0
+        size = self._sizes()
+        nothing = 1 - np.count_nonzero(size) / len(size)
+        return float(np.quantile(size, nothing + (1 - nothing) * _LARGE, overwrite_input=True))
+
+    def _sizes(self) -> Floats:
+        size = self.paid / self.usual
+        return np.asarray(np.abs(size, out=size))
 
     def without_one_offs(self, large: float) -> Self:
         """Cap the amounts that say nothing of what comes next."""
-        size = np.abs(self.paid / self.usual)
+        size = self._sizes()
         suspects = np.flatnonzero(size > _ONE_OFF * large)
         if not suspects.size:
             return self

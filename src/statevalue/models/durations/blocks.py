@@ -2,7 +2,6 @@
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import splu
 
 from statevalue._support.arrays import Floats, Ints
 
@@ -12,6 +11,8 @@ _SMALLEST_BLOCK = 200  # rows; smaller ones would cost more in calls than they s
 class BlockSolver:
     def __init__(self, matrix: sp.csr_array, level: Ints) -> None:
         """Each row of the matrix refers only to rows of its own level and of higher ones."""
+        from scipy.sparse.linalg import splu  # slow to load
+
         count = np.bincount(level - level.min())
         block = ((np.cumsum(count) - count) // _SMALLEST_BLOCK)[level - level.min()]
         self._blocks = []

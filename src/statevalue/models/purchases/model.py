@@ -10,7 +10,7 @@ import numpy as np
 
 from statevalue._support import progress
 from statevalue._support.arrays import Floats, Ints, first_of_runs, ratio, sum_by
-from statevalue._support.threads import Workers
+from statevalue._support.threads import Workers, limited_blas
 from statevalue.inference.prediction import with_model_error
 from statevalue.inference.uncertain import Uncertain
 from statevalue.logs.kinds.purchases import Purchases
@@ -22,7 +22,6 @@ from statevalue.models.purchases.rates import RateFit, Rates
 # For speed. The fit starts on a sample of so many periods of customers, and ends on one of so many. The amounts are
 # fitted to so many entries, and customers are filtered so many at a time.
 _FIRST_SAMPLE, _LAST_SAMPLE, _MOST_AMOUNTS, _AT_ONCE = 20_000, 500_000, 40_000, 20_000
-_CLOSE_ENOUGH = 0.1  # in log-likelihood, which leaves the parameters within half a standard error
 # A judgement. What is left of an amount's weight a period later.
 _DECAY = 0.9
 _YEAR = 12
@@ -59,7 +58,8 @@ class BuyingModel:
         samples = [self.sample]
         if self.sample.age.sum() > 2 * _FIRST_SAMPLE:
             samples.insert(0, histories.take(histories.sample(_FIRST_SAMPLE)))
-        self.fit = RateFit.of(samples, int(histories.spending.usual.max()), _CLOSE_ENOUGH)
+        with limited_blas(1):  # the products are small, and the threads are busy already
+            self.fit = RateFit.of(samples, int(histories.spending.usual.max()))
         spending = self.sample.spending
         self.amounts = Credibility.fitted(
             spending.take(spending.episode % (len(spending) // _MOST_AMOUNTS + 1) == 0), [_DECAY], is_scaled=True
@@ -75,16 +75,19 @@ class BuyingModel:
     @cached_property
     def customers(self) -> Customers:
         histories = self.histories
-        found = np.empty((2, len(histories)))
-        if len(self.sample) == len(histories):
-            found[:, self.sampled] = self.fit.filtered[1:]
-        else:
+
+        def of_block(block: Ints) -> Floats:
+            own = histories.take(block)
+            amount = self.amounts.credibility.levels(own.spending, self.periods.count - 1, len(own))
+            filtered = self.fit.rates.filtered(own)
+            return np.array([np.minimum(filtered.active, 1.0), filtered.rate, amount])
+
+        found = np.empty((3, len(histories)))
+        with limited_blas(1):
             blocks = np.array_split(histories.order, len(histories) // _AT_ONCE + 1)
-            filtered = Workers(None).map(lambda block: self.fit.rates.filtered(histories.take(block))[1:], blocks)
-            found[:, histories.order] = np.concatenate(filtered, axis=1)
-        found *= ~self._has_left
-        amount = self.amounts.credibility.levels(histories.spending, self.periods.count - 1, len(histories))
-        return Customers(histories.age, np.minimum(found[0], 1.0), found[1], amount)
+            found[:, histories.order] = np.concatenate(Workers().map(of_block, blocks), axis=1)
+        found[:2] *= ~self._has_left
+        return Customers(histories.age, *found)
 
     @cached_property
     def seasons(self) -> Floats:
@@ -158,12 +161,13 @@ class BuyingModel:
         """
         everyone = self.customers
         sampled = Customers._make(each[self.sampled] for each in everyone)
-        usual = figures(self.fit.rates, sampled, self.sampled)
         stays = ~self._has_left[self.sampled]
-        changes = [
-            figures(rates, sampled._replace(active=each.active * stays, rate=each.rate * stays), self.sampled) - usual
-            for rates, each in self.fit.nudged
-        ]
-        values = usual if len(self.sample) == len(self.histories) else figures(self.fit.rates, everyone, slice(None))
-        errors = np.column_stack(changes) @ self.fit.to_errors
+        nearby = np.column_stack(
+            [
+                figures(rates, sampled._replace(active=each.active * stays, rate=each.rate * stays), self.sampled)
+                for rates, each in self.fit.nearby
+            ]
+        )
+        values = figures(self.fit.rates, everyone, slice(None))
+        errors = (nearby[:, 1:] - nearby[:, :1]) @ self.fit.to_errors
         return with_model_error(values, np.column_stack([errors, values * self.amounts.error]), reach)

@@ -8,12 +8,13 @@ rate with the chance ρ. Their purchase days in a period are binomial, out of th
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from statevalue._support.arrays import Array, Floats, gathered
+from statevalue._support.threads import Workers
 from statevalue.models.purchases.histories import Histories
 
 _NODES = np.linspace(-3.0, 4.5, 21)  # they reach far up, since the few who buy most often bring much of the total
@@ -22,7 +23,9 @@ _WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
 # of these and of the prior for μ, whose mean is the log of the usual rate.
 _PRIOR, _PRIOR_SPREAD = (0.0, -2.5, -1.5, -2.0, -4.0), 2.0
 _NUDGE = 1e-4  # of a parameter, for derivatives
-_MOST_STEPS = 30
+_MOST_STEPS, _SHARES_OF_A_STEP = 30, (1.0, 0.5, 0.2, 0.05)
+# For speed. A step that gains less log-likelihood is the last. It leaves the parameters well within a standard error.
+_CLOSE_ENOUGH = 0.7
 _TINY = 1e-30
 
 
@@ -101,19 +104,16 @@ class Rates:
 
 
 class RateFit(NamedTuple):
-    """Rates with their neighbours, and what each says of the customers that they were fitted to."""
+    """The fitted rates, and how what they say of the last sample depends on the parameters."""
 
     rates: Rates
-    filtered: Filtered
-    nudged: list[tuple[Rates, Filtered]]
+    # For derivatives: the rates before the last step and a neighbour along each parameter, with what they say.
+    nearby: list[tuple[Rates, Filtered]]
     to_errors: Floats  # turns the changes under the neighbours into independent errors
 
     @classmethod
-    def of(cls, samples: list[Histories], most_days: int, close_enough: float) -> Self:
-        """Maximise the posterior on each sample in turn, by Newton steps with the BHHH information.
-
-        It stops once a step would gain less than `close_enough` in log-likelihood.
-        """
+    def of(cls, samples: list[Histories], most_days: int) -> Self:
+        """Maximise the posterior on each sample in turn, by Newton steps with the BHHH information."""
         first = samples[0]
         usual = (first.spending.usual.sum() - len(first)) / (first.age.sum() + len(first) / 2)
         prior = np.array([math.log(usual + 0.02), *_PRIOR])
@@ -121,27 +121,27 @@ class RateFit(NamedTuple):
         def log_posterior(rates: Rates, filtered: Filtered) -> float:
             return float(filtered.log_likelihood.sum() - (((rates.parameters - prior) / _PRIOR_SPREAD) ** 2).sum() / 2)
 
-        rates = Rates(prior, most_days)
+        rates, workers = Rates(prior, most_days), Workers()
         for sample in samples:
             filtered = rates.filtered(sample)
-            for steps_left in reversed(range(_MOST_STEPS)):
-                nudged = [(each, each.filtered(sample)) for each in rates.nudged()]
-                scores = np.array([each.log_likelihood - filtered.log_likelihood for _, each in nudged]) / _NUDGE
+            for _ in range(_MOST_STEPS):
+                nudged = rates.nudged()
+                found = workers.map(partial(Rates.filtered, histories=sample), nudged)
+                nearby = [(rates, filtered), *zip(nudged, found, strict=True)]
+                scores = np.array([each.log_likelihood - filtered.log_likelihood for each in found]) / _NUDGE
                 information = scores @ scores.T + np.eye(len(prior)) / _PRIOR_SPREAD**2
                 gradient = scores.sum(axis=1) - (rates.parameters - prior) / _PRIOR_SPREAD**2
                 change = np.linalg.solve(information, gradient)
-                if gradient @ change < 2 * close_enough or not steps_left:
-                    break
-                change /= max(1.0, np.abs(change).max())
-                before = log_posterior(rates, filtered)
-                for share in (1.0, 0.5, 0.2, 0.05):
+                before, gain = log_posterior(rates, filtered), 0.0
+                for share in np.array(_SHARES_OF_A_STEP) / max(1.0, np.abs(change).max()):
                     tried = Rates(rates.parameters + share * change, most_days)
-                    if log_posterior(tried, then := tried.filtered(sample)) > before:
-                        rates, filtered = tried, then
+                    then = tried.filtered(sample)
+                    if log_posterior(tried, then) > before:
+                        rates, filtered, gain = tried, then, log_posterior(tried, then) - before
                         break
-                else:
+                if gain < _CLOSE_ENOUGH:
                     break
-        return cls(rates, filtered, nudged, np.linalg.cholesky(np.linalg.inv(information)) / _NUDGE)
+        return cls(rates, nearby, np.linalg.cholesky(np.linalg.inv(information)) / _NUDGE)
 
 
 def _logistic(logit: float) -> float:

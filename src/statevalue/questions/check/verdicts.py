@@ -16,8 +16,8 @@ from statevalue.models.classes.heterogeneity import Types
 from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.models.fit import Fitted
 from statevalue.models.timing import InTime
+from statevalue.output.checks import Checks
 from statevalue.output.estimate import Estimate
-from statevalue.output.result import ROWS_SHOWN, Tabular
 from statevalue.output.titles import extent_of
 from statevalue.questions.backtest import Backtester, table_of
 from statevalue.questions.check.backtest import Backtested, backtest
@@ -53,7 +53,6 @@ _ADVICE_ON_DURATIONS = {
     "backtest": "The prediction of `score` allows for that, and `backtest` shows each date.",
 }
 _FIGURES = {"p_value": pl.Float64, "effect": pl.Float64, "margin": pl.Float64}
-_FOR_PROGRAMS = ("effect_on", "margin", "remedy")  # the sentence says the same
 
 
 @dataclass(frozen=True)
@@ -65,23 +64,6 @@ class _VerdictRow:
     effect_on: str | None = None
     margin: float | None = None
     remedy: str | None = None
-
-
-class Checks(Tabular):
-    """One row for each check. `checks["markov"]` is a verdict: "pass", "minor", "fail" or "too little data".
-
-    `backtest` has the mean reward that was predicted and earned in each step of the later part, or is None. For
-    changes of status, `by_date` has the table of the command `backtest` in its place.
-    """
-
-    backtest: pl.DataFrame | None = None
-    by_date: pl.DataFrame | None = None
-
-    def __getitem__(self, name: str) -> str:
-        return str(dict(self._table.select("check", "verdict").iter_rows())[name])
-
-    def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
-        return self._table.drop(_FOR_PROGRAMS), ""
 
 
 def checks_of(evidence: Evidence, criterion: Criterion, types: Types) -> Checks:
