@@ -1,15 +1,21 @@
-"""What each customer will spend: their expected purchase days, times their own amount, times the season's factor."""
+"""What each customer will spend: their expected purchase days, times their own amount, times the season's factor.
+
+The purchase days are the mean of two forecasts, from `rates` and from `regression`. On real shops that is closer than
+either.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import scipy.sparse as sp
 
 from statevalue._support import progress
 from statevalue._support.arrays import Floats, Ints, first_of_runs, ratio, sum_by
+from statevalue._support.graphs import Sparse
 from statevalue._support.threads import Workers, limited_blas
 from statevalue.inference.prediction import with_model_error
 from statevalue.inference.uncertain import Uncertain
@@ -18,6 +24,7 @@ from statevalue.logs.schema.spans import MONTH
 from statevalue.models.amounts import Credibility
 from statevalue.models.purchases.histories import Histories
 from statevalue.models.purchases.rates import RateFit, Rates
+from statevalue.models.purchases.regression import RecencyChain, Recent
 
 # For speed. The fit starts on a sample of so many periods of customers, and ends on one of so many. The amounts are
 # fitted to so many entries, and customers are filtered so many at a time.
@@ -36,6 +43,8 @@ class Customers(NamedTuple):
     active: Floats
     rate: Floats
     amount: Floats  # of a purchase day
+    recency: Floats
+    frequency: Floats
 
 
 class Worth(NamedTuple):
@@ -52,6 +61,7 @@ class BuyingModel:
         self.first_amount = float(purchases.amount[purchases.first].mean())
         self.histories = histories = Histories.of(purchases)
         self.periods = histories.periods
+        self._days: Floats = np.zeros((0, 0))
         progress.report("Fitting")
         self.sampled = histories.sample(_LAST_SAMPLE)
         self.sample = histories.take(self.sampled)
@@ -60,6 +70,7 @@ class BuyingModel:
             samples.insert(0, histories.take(histories.sample(_FIRST_SAMPLE)))
         with limited_blas(1):  # the products are small, and the threads are busy already
             self.fit = RateFit.of(samples, int(histories.spending.usual.max()))
+            self._chain = RecencyChain(self.sample)
         spending = self.sample.spending
         self.amounts = Credibility.fitted(
             spending.take(spending.episode % (len(spending) // _MOST_AMOUNTS + 1) == 0), [_DECAY], is_scaled=True
@@ -80,13 +91,13 @@ class BuyingModel:
             own = histories.take(block)
             amount = self.amounts.credibility.levels(own.spending, self.periods.count - 1, len(own))
             filtered = self.fit.rates.filtered(own)
-            return np.array([np.minimum(filtered.active, 1.0), filtered.rate, amount])
+            return np.array([np.minimum(filtered.active, 1.0), filtered.rate, amount, *Recent.of(own)[:2]])
 
-        found = np.empty((3, len(histories)))
+        found = np.empty((5, len(histories)))
         with limited_blas(1):
             blocks = np.array_split(histories.order, len(histories) // _AT_ONCE + 1)
             found[:, histories.order] = np.concatenate(Workers().map(of_block, blocks), axis=1)
-        found[:2] *= ~self._has_left
+        found[:3] *= ~self._has_left
         return Customers(histories.age, *found)
 
     @cached_property
@@ -142,7 +153,36 @@ class BuyingModel:
     def values(self, rates: Rates, customers: Customers, weights: Floats) -> Floats:
         ahead = self.ahead(rates, len(weights))
         days = customers.rate * (ahead.of_rate @ weights)[customers.age]
-        return np.asarray(customers.amount * (days + customers.active * (ahead.of_active @ weights)[customers.age]))
+        days += customers.active * (ahead.of_active @ weights)[customers.age]
+        of_nodes = weights @ self._chain_days(len(weights))
+        by_regression = np.concatenate([on_grid @ of_nodes for _, on_grid in self._on_the_grid(customers)])
+        return np.asarray(customers.amount * (days + by_regression) / 2)
+
+    def by_period(
+        self, rates: Rates, customers: Customers, group: Ints, groups: int, periods: int
+    ) -> tuple[Floats, Floats]:
+        """How many of each group of customers are active in each coming period, and what they spend out of season."""
+        ahead, ages = self.ahead(rates, periods), self.periods.count
+
+        def summed(each: Floats) -> Floats:
+            return sum_by(group * ages + customers.age, each, groups * ages).reshape(-1, ages)
+
+        spent = summed(customers.amount * customers.rate) @ ahead.of_rate
+        spent += summed(customers.amount * customers.active) @ ahead.of_active
+        amounts = sp.csc_array((customers.amount, (group, np.arange(len(group)))), (groups, len(group)))
+        for own, on_grid in self._on_the_grid(customers):
+            spent += (amounts[:, own] @ on_grid) @ self._chain_days(periods).T
+        return summed(customers.active) @ ahead.staying, spent / 2
+
+    def _chain_days(self, periods: int) -> Floats:
+        if periods > len(self._days):
+            self._days = self._chain.days(periods)
+        return self._days[:periods]
+
+    def _on_the_grid(self, customers: Customers) -> Iterator[tuple[slice, Sparse]]:
+        for start in range(0, len(customers.age), _AT_ONCE):
+            own = slice(start, start + _AT_ONCE)
+            yield own, Recent(customers.recency[own], customers.frequency[own], customers.age[own]).on_the_grid()
 
     def of_new_customer(self, rates: Rates, start: Floats, stop: Floats, fading: float = 0.0) -> Floats:
         """What is spent between each of some pairs of times after a first purchase, in an average season."""
@@ -169,5 +209,6 @@ class BuyingModel:
             ]
         )
         values = figures(self.fit.rates, everyone, slice(None))
-        errors = (nearby[:, 1:] - nearby[:, :1]) @ self.fit.to_errors
+        # Only half of a forecast is from the rates. The other half is taken to err with it.
+        errors = 2 * (nearby[:, 1:] - nearby[:, :1]) @ self.fit.to_errors
         return with_model_error(values, np.column_stack([errors, values * self.amounts.error]), reach)

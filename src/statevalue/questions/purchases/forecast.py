@@ -71,25 +71,22 @@ class FollowingCustomers:
     def _by_step(self, rates: Rates, customers: Customers, which: Ints | slice) -> Floats:
         """The active customers and then the spending, by step and state."""
         inquiry, ahead = self._inquiry, self._ahead
-        model, ages = inquiry.model, inquiry.model.periods.count
+        model = inquiry.model
         ends = np.linspace(0, self._length, ahead.steps + 1)
         weights = model.weights(ends[:-1], ends[1:])
         mean_over = weights / weights.sum(axis=1, keepdims=True)
-        worth = model.ahead(rates, weights.shape[1])
         state = inquiry.state[which]
         share = self._now / np.maximum(sum_by(state, ~inquiry.purchases.has_left[which], len(self._now)), 1)
-
-        def summed(each: Floats) -> Floats:
-            by_age = sum_by(state * ages + customers.age, each, len(share) * ages).reshape(-1, ages)
-            return np.asarray(share[:, None] * by_age)
-
-        active = summed(customers.active) @ worth.staying @ mean_over.T
-        spent = summed(customers.amount * customers.rate) @ worth.of_rate
-        spent = (spent + summed(customers.amount * customers.active) @ worth.of_active) @ model.in_season(weights).T
+        active, spent = model.by_period(rates, customers, state, len(share), weights.shape[1])
+        active, spent = share[:, None] * active @ mean_over.T, share[:, None] * spent @ model.in_season(weights).T
         if ahead.new:  # they come at the middle of each step
             since = np.maximum(ends - inquiry.every.size / 2, 0)
             later = np.cumsum(model.of_new_customer(rates, since[:-1], since[1:]))
-            staying = (1 - rates.gone_at_once) * mean_over @ np.append(1.0, worth.staying[0, :-1])
+            staying = (
+                (1 - rates.gone_at_once)
+                * mean_over
+                @ np.append(1.0, model.ahead(rates, weights.shape[1] - 1).staying[0])
+            )
             active = np.vstack([active, ahead.new * np.cumsum(staying)])
             spent = np.vstack([spent, ahead.new * (model.first_amount + later)])
         return np.append(active.T, spent.T)
