@@ -17,6 +17,7 @@ NO_VALUES = (
     "no limit. Use a `--discount` below 1, or a `--horizon`. If episodes do end, say how: with a column 'terminated', "
     "with `--terminal` or, for a log without `--every`, with `--ends-after`."
 )
+LIMIT_THE_FUTURE = "Use a `--horizon`, or a `--discount` below 1."
 NO_KNOWN_OUTCOME = (
     "No step has a known outcome: every row is the last of its episode, and cut. Check that the episode column "
     "(`--episode`) is shared by the rows of one walk."

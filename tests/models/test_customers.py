@@ -172,9 +172,98 @@ def test_customers_keep_their_own_prices_even_at_a_loss():
     assert (losing["upper"] < 0).all()
 
 
+def by_number(log, reward):
+    """`reward` is given each row's number within its episode, from 1."""
+    return log.with_columns(reward=reward(pl.int_range(1, pl.len() + 1).over("episode")))
+
+
+@pytest.mark.parametrize(
+    ("reward", "extra"),
+    [(lambda n: 20.0 + 200 * (n == 1), 200), (lambda n: 20.0 - 15 * (n <= 3), -15 * (1 + 0.92 + 0.92**2))],
+)
+def test_a_fee_or_an_introductory_price_is_paid_once(reward, extra):
+    log = by_number(MONTHLY, reward)
+    plain, found = (statevalue.estimate(each, rows="payments", discount=1, types=1) for each in (MONTHLY, log))
+    assert found.new_episode().value == pytest.approx(plain.new_episode().value + extra, rel=0.02)
+    assert scored(log).total.value == pytest.approx(scored(MONTHLY).total.value, rel=0.03)
+
+
+def test_a_free_trial_under_the_plans_name_is_no_payment():
+    first = MONTHLY.group_by("episode").first().select(MONTHLY.columns)
+    trials = first.with_columns(pl.col("time") - dt.timedelta(days=14), reward=0.0)
+    log = pl.concat([MONTHLY, trials, trials.with_columns(pl.col("episode") + "x")])
+    values = statevalue.estimate(log, rows="payments", discount=1, types=1)
+    assert values["monthly (trial)"] == pytest.approx(values["monthly"] / 2, rel=0.01)
+    assert scored(log).total.value == pytest.approx(scored(MONTHLY).total.value, rel=0.02)
+
+
+@pytest.mark.parametrize("state", ["monthly", "extra"])
+def test_a_charge_between_renewals_is_no_renewal(state):
+    charges = MONTHLY.gather_every(5).with_columns(
+        pl.col("time") + dt.timedelta(days=9), state=pl.lit(state), reward=5.0
+    )
+    found = scored(pl.concat([MONTHLY, charges]))
+    assert found.total.value == pytest.approx(scored(MONTHLY).total.value * 21 / 20, rel=0.01)
+
+
+def test_payments_at_a_loss_are_no_refunds():
+    log = known(bills("plan", 1, 0.05, [50, -10], 800))
+    table = scored(log).to_polars().filter(pl.col("active") > 0.5)
+    assert sorted(set((table["value"] / table["value"].max()).round(3))) == [-0.2, 1]
+    assert scored(log.with_columns(reward=-10.0)).total.value == pytest.approx(
+        -scored(log.with_columns(reward=10.0)).total.value
+    )
+
+
+def test_gains_and_losses_that_cancel_leave_each_interval_tight():
+    row = scored(bills("plan", 1, 0.05, [10, -10], 800)).to_polars().sort("value")[-1]
+    assert row["upper"].item() < 1.15 * row["lower"].item()
+
+
+def test_bills_on_the_last_day_of_the_month():
+    early, late = (
+        MONTHLY.with_columns(time) for time in (pl.col("time").dt.month_start(), pl.col("time").dt.month_end())
+    )
+    for horizon in ("1mo", "1y"):
+        assert scored(late, horizon=horizon).total.value == pytest.approx(scored(early, horizon=horizon).total.value)
+
+
+@pytest.mark.parametrize("options", [{"rows": "payments"}, {"ends_after": "45d"}])
+def test_a_flag_in_the_last_month_is_an_ending(options):
+    leaver = MONTHLY.sort("time")["episode"][-1]
+    log = MONTHLY.with_columns(terminated=(pl.col("episode") == leaver) & (pl.col("time") == pl.col("time").max()))
+    assert leaver not in statevalue.score(log, horizon=12, **options)
+
+
+def test_nothing_due_within_the_horizon_has_quantiles_of_nothing():
+    table = scored(MIXED, horizon="3mo", quantile=0.5).to_polars().filter(pl.col("active") > 0.5, state="annual")
+    assert table["q50"].to_list() == (200.0 * (table["value"] > 0)).to_list()
+    assert 0 < table["q50"].mean() < 100
+
+
+def test_the_forecast_is_the_scores_total_with_types_and_own_amounts():
+    log = pl.concat([bills("a", 1, 0.3, 10, 2000), bills("b", 1, 0.02, 60, 1000, 1)]).with_columns(state=pl.lit("plan"))
+    scores = scored(log)
+    assert scores.types
+    for every, steps in (("month", 12), ("quarter", 4)):
+        ahead = statevalue.forecast(log, rows="payments", as_of=END, every=every, steps=steps)
+        assert ahead.total.value == pytest.approx(scores.total.value)
+
+
+@pytest.mark.parametrize("rows", ["payments", "purchases"])
+def test_a_row_in_the_future_is_a_question(rows):
+    log = pl.concat([MONTHLY, MONTHLY[:1].with_columns(time=dt.date(2025, 2, 10))])
+    with pytest.raises(InputError, match="as_of='2024-12-28'"):
+        statevalue.score(log, rows=rows, horizon="1y")
+
+
 def test_one_huge_payment_leaves_the_scores_alone():
     huge = MONTHLY.with_columns(reward=pl.when(pl.int_range(pl.len()) == 0).then(1e6).otherwise("reward"))
-    assert scored(huge).total.value == pytest.approx(scored(MONTHLY).total.value, rel=0.01)
+    for options in ({}, {"rows": None, "ends_after": "31d", "horizon": 12}):
+        own = MONTHLY.with_columns(reward=pl.col("reward") + pl.col("episode").str.tail(1).cast(int))
+        with_it = own.with_columns(reward=pl.max_horizontal("reward", huge["reward"]))
+        found, expected = (scored(log, **options).total for log in (with_it, own))
+        assert (found.value, found.upper) == pytest.approx((expected.value, expected.upper), rel=0.01)
 
 
 def deals(sizes):

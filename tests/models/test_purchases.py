@@ -76,6 +76,9 @@ def test_the_commands_agree():
         assert values[state] == pytest.approx(mean)
     ahead = model.forecast(steps=12).total
     assert (ahead.value, ahead.upper) == pytest.approx((scores.total.value, scores.total.upper))
+    assert statevalue.forecast(SHOP, every=1, as_of=24, steps=12).prediction.upper == pytest.approx(
+        scores.prediction.upper
+    )
     of_one_new = model.forecast(steps=1, new=1).total.value - model.forecast(steps=1).total.value
     assert model.values(horizon=1).new_episode().value > of_one_new > SHOP.group_by("episode").first()["reward"].mean()
     past = model.backtest(horizon=6, date=18).to_polars()
@@ -107,6 +110,28 @@ def test_one_huge_order_changes_no_other_score():
     assert scored(huge).to_polars()["value"][1:].to_list() == pytest.approx(
         scored(log).to_polars()["value"][1:].to_list(), rel=0.03
     )
+
+
+@pytest.mark.parametrize("year", [1900, 2010, 2021])
+def test_a_stray_early_order_changes_little(year):
+    log = orders([10] * 500, chance=0.3)
+    stray = pl.concat([log, log[:1].with_columns(time=dt.date(year, 1, 1))])
+    assert scored(stray).total.value == pytest.approx(scored(log).total.value, rel=0.02)
+
+
+def test_a_refund_is_no_order():
+    log = pl.concat([orders([5] * 50), orders([5], 3, 1.0).with_columns(pl.col("episode") + 99)])
+    refunded = pl.concat([log, log[-1:].with_columns(time=dt.date(2023, 12, 1), reward=-1.0)])
+    assert scored(refunded).to_polars()["active"].to_list() == pytest.approx(
+        scored(log).to_polars()["active"].to_list()
+    )
+
+
+def test_a_discount_runs_within_a_period():
+    """At a steady rate r a day, the discounted total is r / log(1 / γ)."""
+    model = statevalue.fit(orders([10] * 2000, 11), every="day")
+    rate = model.score(horizon=30).total.value / 30
+    assert model.score(discount=0.8).total.value == pytest.approx(rate / np.log(1 / 0.8), rel=0.01)
 
 
 def test_seasons_come_back():

@@ -189,6 +189,11 @@ def test_alike_customers_keep_their_estimate_but_not_their_interval():
     assert averaged.upper > 1.03 * plain.upper
 
 
+def test_the_loyal_may_be_a_hundred_times_as_loyal():
+    found = statevalue.estimate(two_kinds(churn=(0.4, 0.004)), discount=1).new_episode()
+    assert found.lower < 10 * (1 / 0.4 + 1 / 0.004) / 2 < found.upper
+
+
 def test_a_lifetime_that_the_log_cannot_bound_is_refused():
     """The mean of one over a Beta(0.5, 3) chance is infinite."""
     random = np.random.default_rng(0)

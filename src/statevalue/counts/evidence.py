@@ -281,6 +281,8 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
         actions=reader.parser.actions.series if "action" in inputs.roles else None,
     )
     evidence = _with_purchases(evidence, reader)
+    if inputs.is_of_purchases and not all(counts.has_every_row for counts in stored):
+        evidence.summary.notes.append("These counts lack the orders within each period. Count again for a closer fit.")
     if inputs.makes_no_steps:
         return evidence
     if last_steps is not None:

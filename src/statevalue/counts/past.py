@@ -9,7 +9,7 @@ from statevalue._support.arrays import first_of_runs
 from statevalue.counts.counter import Counter
 from statevalue.counts.episodes import Sample
 from statevalue.counts.evidence import Evidence
-from statevalue.logs.episodes.last_steps import Current, undecided
+from statevalue.logs.episodes.last_steps import Current, as_known
 from statevalue.logs.kinds.gaps import GapClock, Gaps, with_next_times
 from statevalue.logs.kinds.silence import Silence
 from statevalue.logs.steps import CENSORED, ENDED, SURVIVED, Steps, ends_or_enters, rewarded
@@ -28,7 +28,7 @@ def as_it_was(evidence: Evidence, time: float) -> Evidence:
     gaps, last = None, steps
     if evidence.gaps is not None:
         steps, gaps = _judged_by_silence(steps, evidence, evidence.gaps.clock, time)
-        last = undecided(steps) if evidence.time_spec.infers_endings else steps
+        last = as_known(steps, infers_endings=evidence.time_spec.infers_endings)
     is_open = np.roll(is_first, -1) & ~ends_or_enters(last.outcome, evidence.states.absorbing.is_terminal)
     if evidence.time_spec.has_marks and steps.elapsed is not None and steps.time is not None:  # some were lost by then
         is_open &= (steps.outcome < ENDED) & (steps.elapsed >= evidence.time_spec.between(steps.time, time))
@@ -53,8 +53,9 @@ def _judged_by_silence(steps: Steps, evidence: Evidence, clock: GapClock, time: 
     time_spec, states = evidence.time_spec, evidence.states
     if time_spec.ends_after:
         return steps, Gaps.within(time_spec.ends_after, steps, len(states), clock, time)
+    known = as_known(steps, infers_endings=False)
     is_silent = np.roll(first_of_runs(steps.episode), -1) & ~steps.closes
-    steps = with_next_times(replace(steps, outcome=np.where(is_silent, SURVIVED, steps.outcome)))
+    steps = with_next_times(replace(known, outcome=np.where(is_silent, SURVIVED, known.outcome)))
     silence = Silence.of([steps], len(states), clock, time, are_plans=time_spec.is_of_payments)
     return silence.resolved(steps, states.absorbing.is_terminal), silence.gaps
 

@@ -1,4 +1,4 @@
-"""Errors that allow for the choice between one chain and a mixture of latent classes.
+"""Errors that allow for episodes that differ, and for the choice between one chain and a mixture.
 
 Each function takes the answers to one question: `if_alike` from the plain chain, and `mixed` from the mixture.
 """
@@ -9,11 +9,12 @@ import numpy as np
 
 from statevalue._support.arrays import Floats, ratio
 from statevalue.inference.constants import MISSING_CLASS_EFFECT
-from statevalue.inference.intervals import Figures
+from statevalue.inference.intervals import Figures, t_quantile
 from statevalue.inference.uncertain import BIAS, GROSS, Estimator, Role, Uncertain
 
 _OTHER_FIT = Estimator(1, Role.TAIL)  # the change to another fit that the log does not rule out
 _BELOW, _ABOVE = Estimator(1, Role.SCENARIO), Estimator(1, Role.SCENARIO)
+_LOWER_LEVELS, _HIGHER_LEVELS = Estimator(1, Role.SCENARIO), Estimator(1, Role.SCENARIO)
 
 
 def over_shapes(if_alike: Figures, central: Floats, ends: Sequence[Floats], longer_by: float) -> Figures:
@@ -23,6 +24,14 @@ def over_shapes(if_alike: Figures, central: Floats, ends: Sequence[Floats], long
     estimate = _grown(if_alike, central, longer_by).with_value(central)
     shifts = np.nan_to_num([each - central for each in (central, *ends)])
     return if_alike.like(estimate.moved_along(_BELOW, shifts.min(axis=0)).moved_along(_ABOVE, shifts.max(axis=0)))
+
+
+def with_error_of_levels(figures: Figures, error: float, level: float) -> Figures:
+    """Add a relative standard `error` that is independent of the others."""
+    if not figures.has_errors or not error:
+        return figures
+    shift = t_quantile(level, np.inf) * error * figures.values
+    return figures.like(figures.estimate.moved_along(_LOWER_LEVELS, -shift).moved_along(_HIGHER_LEVELS, shift))
 
 
 def of_mixture(

@@ -256,6 +256,8 @@ class Inputs:
     def is_sampled(self) -> bool:
         """Rows with a count have no episodes, and counts of format 1 have no sample."""
         lacking = [part for part in self.parts if isinstance(part.table, OpenEnds) and part.table.sample is None]
+        if self.is_of_payments:  # the rules of billing are learnt from it
+            return True
         if self.wants.sample == "never" or self.makes_no_steps or "count" in self.roles or lacking:
             return False
         # With no time and no censoring, no episode is left-truncated, and latent classes are never chosen.

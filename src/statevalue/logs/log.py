@@ -164,9 +164,10 @@ def _check_follows_on(steps: Steps, resumed_rows: int) -> None:
 def read_piece(
     source: object, options: LogOptions, wants: Wants, earlier: OpenEnds | None, *, follows_order: bool
 ) -> Piece:
-    if options.gap or options.history > 1 or options.period or options.as_of is not None:
+    if options.gap or options.infers_endings or options.history > 1 or options.period or options.as_of is not None:
         raise InputError(
-            "`--ends-after`, `--history`, `--every` and `--as-of` need the whole log. Use `fit`, or add up `count`s."
+            "`--ends-after`, `--history`, `--every`, `--as-of` and rows that are payments or events need the whole "
+            "log. Use `fit`, or add up `count`s."
         )
 
     if options.after_end == "ignore" and options.last_row != "ends":

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from itertools import chain
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -19,7 +20,7 @@ from statevalue.logs.diagnostics.validation import LabelUse, blank_word_notes, c
 from statevalue.logs.hindsight import MAY_END_AFTER_AS_OF, ActiveAfterAsOf, Hindsight, TimesAreDates
 from statevalue.logs.inputs import Inputs, Request
 from statevalue.logs.kinds.gaps import GapClock
-from statevalue.logs.kinds.payments import Invoices
+from statevalue.logs.kinds.payments.billing import Billing
 from statevalue.logs.kinds.periods import closes_walk
 from statevalue.logs.kinds.purchases import Purchases
 from statevalue.logs.kinds.silence import Silence
@@ -131,9 +132,9 @@ class Reader:
         self._stepping: Stepping | None = None
         if inputs.options.period is not None:
             self._stepping = Stepping(inputs.options.period, inputs, self.parser)
-        self._invoices = Invoices(self.parser.states) if inputs.is_of_payments else None
+        self._billing: Billing | None = None
         self.silence: Silence | None = None
-        self._sorts = hindsight.sorts or self._stepping is not None or self._invoices is not None
+        self._sorts = hindsight.sorts or self._stepping is not None or inputs.is_of_payments
         self._summed_rows: list[Rows] = []
         self._tally = Tally()
         self._earlier_rows = 0
@@ -166,8 +167,8 @@ class Reader:
 
     def _linked(self) -> Iterator[Steps]:
         batches = self._rows()
-        if self._invoices is not None:
-            batches = self._invoices.payments(batches, lambda: self.parser.clock)
+        if self.inputs.is_of_payments:
+            batches = self._payments(batches)
         if self._stepping is not None and self.inputs.is_of_purchases:
             batches = self._stepping.noting_purchases(batches)
         if self.inputs.makes_no_steps:
@@ -178,6 +179,14 @@ class Reader:
         for rows in batches:
             yield from self._linker.feed(rows)
         yield from self._linker.finish()
+
+    def _payments(self, lines: Iterator[Rows]) -> Iterator[Rows]:
+        for first in lines:  # they come from the sort, so the sample is complete by now
+            sample = self._sampled_rows() or first
+            assert sample.time is not None
+            sample = sample.take(by_episode_and_time(sample.episode, sample.time))
+            self._billing = Billing(sample, self.parser.states, self.parser.clock)
+            yield from self._billing.payments(chain([first], lines))
 
     @property
     def gap_clock(self) -> tuple[GapClock, float]:
@@ -222,8 +231,8 @@ class Reader:
         linker.last_period.latest = self._linker.last_period.latest
         dropping = Dropping(self.inputs, self.parser.states, Resumed())
         batches = dropping.kept(iter([rows]))
-        if self._invoices is not None:
-            batches = Invoices(self.parser.states).payments(batches, lambda: self.parser.clock)
+        if self._billing is not None:
+            batches = self._billing.payments(batches)
         if self._stepping is not None:
             batches = self._stepping.filled(batches)
         pieces = [steps for kept in batches for steps in linker.feed(kept)]
@@ -277,8 +286,8 @@ class Reader:
             notes += self.parser.blank_rewards.check(self.inputs.roles["reward"][0], is_whole=is_whole)
         if self.silence is not None:
             notes += self.silence.check_plans_are_known(states.labels)
-        if self._invoices is not None:
-            notes += self._invoices.notes
+        if self._billing is not None:
+            notes += self._billing.notes
         if is_whole and not self._tally.known and not self.inputs.makes_no_steps:
             raise InputError(NO_KNOWN_OUTCOME)
         notes += lookalike_notes(self.parser.states.labels)

@@ -33,6 +33,7 @@ class Steps(Columns):
     segment: Ints | None = None
     elapsed: Floats | None = None  # until the next row or, for a right-censored sojourn, so far; NaN if neither
     age: Floats | None = None  # the time from its episode's first row, where that is known and may matter
+    has_left: Flags | None = None  # a flag ended it, which stays known even if it is censored for being near the end
     next_time: Floats | None = None  # of the episode's next row, or infinite, until silences have been judged
     amount: Floats | None = None  # by which an open episode's score is multiplied
     # These two are as in `Transitions`.

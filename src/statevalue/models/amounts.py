@@ -14,13 +14,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from statevalue._support.arrays import Array, Columns, Floats, Ints, first_of_runs, ratio, sum_by
+from statevalue._support.one_offs import large_among, one_offs
 
 # A judgement. The grid for κ, in typical payments. It runs from no shrinkage to nearly full.
 _PRIOR_PAYMENTS = np.array([1e-9, 1 / 32, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8, 32])
-# A judgement. An amount is a one-off if it is over so many times both this quantile and the episode's next largest.
-_ONE_OFF, _LARGE = 5.0, 0.99
 _SMALL = 0.25  # the s of the variance, as a share of a typical amount
 _REWEIGHTINGS = 2
+_ROUNDING = 1e-7
 
 
 @dataclass
@@ -34,11 +34,7 @@ class Spending(Columns):
 
     def large(self) -> float:
         """A multiple of the usual that few amounts pass."""
-        if not self.paid.any():
-            return 0.0
-        size = self._sizes()
-        nothing = 1 - np.count_nonzero(size) / len(size)
-        return float(np.quantile(size, nothing + (1 - nothing) * _LARGE, overwrite_input=True))
+        return large_among(self._sizes())
 
     def _sizes(self) -> Floats:
         size = self.paid / self.usual
@@ -46,17 +42,11 @@ class Spending(Columns):
 
     def without_one_offs(self, large: float) -> Self:
         """Cap the amounts that say nothing of what comes next."""
-        size = self._sizes()
-        suspects = np.flatnonzero(size > _ONE_OFF * large)
-        if not suspects.size:
+        places, factors = one_offs(self.episode, self._sizes(), large)
+        if not places.size:
             return self
-        own = np.flatnonzero(np.isin(self.episode, self.episode[suspects]))
-        own = own[np.lexsort((-size[own], self.episode[own]))]
-        is_largest = first_of_runs(self.episode[own])
-        next_largest = np.where(np.roll(is_largest, -1), 0.0, np.roll(size[own], -1))[is_largest]
-        largest, paid = own[is_largest], self.paid.copy()
-        most = np.maximum(next_largest, large)
-        paid[largest] *= np.where(size[largest] > _ONE_OFF * most, most / size[largest], 1.0)
+        paid = self.paid.copy()
+        paid[places] *= factors
         return replace(self, paid=paid)
 
     def before_each(self, decay: float) -> Floats:
@@ -110,7 +100,9 @@ class Credibility:
                     weights = np.linalg.solve(weighted @ parts.T + ridge, weighted @ later.paid + ridge @ [1.0, mean])
                 predicted = weights @ parts
                 tried.append((losses(predicted).sum(), cls(decay, float(prior), *weights.tolist()), predicted))
-        _, best, predicted = min(tried, key=lambda each: each[0])
+        # Between equals the first decay is taken.
+        least = min(loss for loss, *_ in tried) + _ROUNDING * np.abs(later.paid).sum()
+        _, best, predicted = next(each for each in tried if each[0] <= least)
         gains = sum_by(later.episode, losses(mean * later.usual) - losses(predicted), 0)
         misses, size = later.paid - predicted, np.abs(predicted).sum() + small
         return Fitting(

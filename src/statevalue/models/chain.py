@@ -5,7 +5,7 @@ have several internal states for each of the user's, such as one for each latent
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self, TypeVar
 
@@ -39,6 +39,7 @@ class StateMap:
     present: Operand = 1.0  # of the rows that are in it
     starting: Operand = 1.0  # of the new episodes that start in it
     still_open: Operand = 1.0  # of the episodes that are in it when the log ends
+    members: Floats | None = None  # by episode of the sample, the chance of each copy
 
     def lifted(self, by_state: Vector) -> Vector:
         """Give each internal state the figure of the user's state that it stands for."""
@@ -55,10 +56,6 @@ class StateMap:
     def on_entering(self, values: Uncertain) -> Uncertain:
         """A state's value is that of entering it."""
         return self.summed(values * self.entering)
-
-    def of_open(self, by_state: Floats) -> Uncertain:
-        """Share some open episodes in each of the user's states among its copies."""
-        return Uncertain(self.lifted(by_state)) * self.still_open
 
     def when_present(self, values: Uncertain) -> Uncertain:
         return self.summed(values * self.present)
@@ -275,6 +272,6 @@ class Chain(Step):
             Uncertain.of(each).exact() for each in (states.entering, states.present, states.starting, states.still_open)
         )
         actions = self.actions and Step(self.actions.matrix, self.discount)
-        return type(self)(
-            self.solved, ChainErrors, self.starts, StateMap(states.size, states.copies, *weights), actions
-        )
+        entering, present, starting, still_open = weights
+        states = replace(states, entering=entering, present=present, starting=starting, still_open=still_open)
+        return type(self)(self.solved, ChainErrors, self.starts, states, actions)

@@ -6,51 +6,103 @@ from typing import NamedTuple
 import numpy as np
 
 from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, places_within, ratio, sum_by
+from statevalue._support.one_offs import large_among, one_offs
 from statevalue.counts.episodes import Sample
 from statevalue.counts.evidence import Evidence
 from statevalue.logs.episodes.walks import in_order
 from statevalue.logs.steps import Steps, rewarded
-from statevalue.markov.matrix import TransitionMatrix
 from statevalue.models.amounts import Credibility, Spending
+from statevalue.models.fit import Fitted
+from statevalue.models.kaplan_meier import Timed
+from statevalue.models.tabular import solve_in_time
 
-# A judgement. What is left of a payment's weight one step later: from all of it, to little beside the latest price.
-_DECAYS = (1.0, 0.9, 0.6, 0.01)
+# A judgement. What is left of a payment's weight one step later: from little beside the latest price, to all of it.
+_DECAYS = (0.01, 0.6, 0.9, 1.0)
 # By convention. Own levels are used if they predict better by so many standard errors.
 _CLEARLY = 2.58
 # For speed. Credibility is fitted to about so many steps.
 _MOST_STEPS = 30_000
+# A judgement. A state's rewards are costs if over this share of their sizes are negative.
+_MOSTLY = 0.8
+# A judgement. With fewer steps in the sample, a state's usual reward is its mean in the whole log.
+_ENOUGH_STEPS = 200
 
 
 class OwnLevels(NamedTuple):
     level: Floats  # by open episode
+    of_new: float  # that of an episode with no history
+    error: float  # of their mean, as a share of it
     sample: Sample  # whose rewards vary only as they do within an episode
 
 
-def own_levels(evidence: Evidence, matrix: TransitionMatrix, last: Steps) -> OwnLevels | None:
-    """Return None unless the log shows that episodes differ in what they pay."""
-    sample, usual = evidence.sample, matrix.with_classes_open().shown_reward * ~matrix.is_terminal
-    if sample is None or evidence.states.absorbing.has_goal or evidence.time_spec.measure:
-        return None
+def with_own_levels(fitted: Fitted) -> tuple[Fitted, OwnLevels | None]:
+    """If episodes differ in what they pay, return their levels, and a chain whose steps pay exactly what is usual.
+
+    That chain's errors and latent classes are then only about how long episodes last.
+    """
+    evidence = fitted.timed.evidence
+    sample, matrix = evidence.sample, fitted.solved.matrix
+    if evidence.current is None or sample is None or evidence.states.absorbing.has_goal or evidence.time_spec.measure:
+        return fitted, None
+    mean = matrix.with_classes_open().shown_reward * ~matrix.is_terminal
+    pays = rewarded(sample.steps.has_reward, len(sample.steps)) & ~matrix.is_terminal[sample.steps.state]
+    if np.allclose(sample.steps.reward[pays], mean[sample.steps.state[pays]]):
+        return fitted, None
+    usual = _usual_rewards(sample.steps.take(pays), mean, is_whole=sample.is_whole)
     spending = _spending(sample.steps, usual)
-    if np.allclose(spending.paid, spending.usual):
-        return None
     large = spending.large()
     spending = spending.without_one_offs(large)
     paid, expected = (sum_by(spending.episode, each, sample.episodes) for each in (spending.paid, spending.usual))
     rank = np.argsort(np.lexsort((paid, expected)))  # which does not depend on the order of the log
-    some = spending.take(rank[spending.episode] % (len(spending) // _MOST_STEPS + 1) == 0)
-    credibility, gain, *_ = Credibility.fitted(some, _DECAYS, is_scaled=False)
-    if gain < _CLEARLY and not evidence.time_spec.is_of_payments:
-        return None
+    stride = len(spending) // _MOST_STEPS + 1
+    found = Credibility.fitted(spending.take(rank[spending.episode] % stride == 0), _DECAYS, is_scaled=False)
+    if found.gain < _CLEARLY and not evidence.time_spec.is_of_payments:
+        return fitted, None
 
+    last = evidence.current.steps
     histories = _spending(_histories(evidence, sample, last), usual).without_one_offs(large)
-    steps = sum_by(histories.episode, None, len(last))
-    level = credibility.levels(histories, steps[histories.episode] - 1, len(last))
-    own = ratio(paid, expected, 1.0)[sample.steps.episode]
-    within = replace(
-        sample.steps, reward=np.where(own != 0, ratio(sample.steps.reward, own), usual[sample.steps.state])
+    level = found.credibility.levels(
+        histories, sum_by(histories.episode, None, len(last))[histories.episode] - 1, len(last)
     )
-    return OwnLevels(level, replace(sample, steps=within))
+    steps, own = sample.steps, ratio(paid, expected)[sample.steps.episode]
+    within = np.where(pays & (own != 0), ratio(steps.reward, own), steps.reward)
+    levels = OwnLevels(
+        level,
+        found.credibility.typical,
+        found.error / stride**0.5,
+        replace(sample, steps=replace(steps, reward=within)),
+    )
+    timed = replace(fitted.timed, evidence=_paying(evidence, usual))
+    return Fitted.as_solved(timed, solve_in_time(timed, fitted.solved.options)), levels
+
+
+def _usual_rewards(steps: Steps, mean: Floats, *, is_whole: bool) -> Floats:
+    """Each state's mean size of reward, in which gains and losses do not cancel. Costs make it negative."""
+    states, size = len(mean), np.abs(steps.reward)
+    places, factors = one_offs(steps.episode, size, large_among(size.copy()))
+    size[places] *= factors
+    count, sizes, costs = (sum_by(steps.state, each, states) for each in (None, size, size * (steps.reward < 0)))
+    usual = ratio(sizes, count) * np.where(costs > _MOSTLY * sizes, -1, 1)
+    return np.where((count >= _ENOUGH_STEPS) | (is_whole & (count > 0)), usual, mean)
+
+
+def _paying(evidence: Evidence, usual: Floats) -> Evidence:
+    is_terminal, retimed = evidence.states.absorbing.is_terminal, evidence.retimed
+
+    def as_usual(steps: Timed) -> Timed:
+        is_set = rewarded(steps.has_reward, len(steps)) & ~is_terminal[steps.state]
+        return replace(steps, reward=np.where(is_set, usual[steps.state], steps.reward))
+
+    counted = as_usual(evidence.transitions)
+    if counted.spread is not None:
+        counted.spread = counted.spread * is_terminal[counted.state]
+    assert evidence.sample is not None
+    return replace(
+        evidence,
+        transitions=counted,
+        sample=replace(evidence.sample, steps=as_usual(evidence.sample.steps)),
+        retimed=lambda steps: as_usual(retimed(steps) if retimed else steps),
+    )
 
 
 def _histories(evidence: Evidence, sample: Sample, last: Steps) -> Steps:

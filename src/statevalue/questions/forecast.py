@@ -81,10 +81,8 @@ def _forecast(following: Following, ahead: Ahead, logged: Evidence, types: Types
         if following.level is None:
             return total
         scorer = Scorer.of(logged, following.criterion, types, SolverOptions())
-        if scorer.has_buying_rates:
-            return scorer.prediction(total, 0.0, record_of(scorer), UNBOUNDED)
         limits = (0.0, ahead.followed(following.episodes)[-1]) if evidence.states.absorbing.has_goal else NOT_NEGATIVE
-        limits = limits if evidence.transitions.reward.min() >= 0 else UNBOUNDED
+        limits = limits if evidence.transitions.reward.min(initial=0) >= 0 else UNBOUNDED
         return scorer.prediction(total, following.variance(), record_of(scorer), limits)
 
     return Forecast(table, summary, title, following.level, following.types, total, by_step, Deferred(prediction))

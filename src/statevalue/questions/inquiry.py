@@ -80,15 +80,7 @@ def _in_payments(criterion: Criterion, evidence: Evidence) -> Criterion:
 class Inquiry:
     """A chain that was fitted for one question, with what the question needs to name and describe its answer."""
 
-    def __init__(
-        self,
-        evidence: Evidence,
-        criterion: Criterion,
-        asked: Asked,
-        priors: Priors = Priors.VALUES,
-        *,
-        is_about_open: bool = False,
-    ) -> None:
+    def __init__(self, evidence: Evidence, criterion: Criterion, asked: Asked, priors: Priors = Priors.VALUES) -> None:
         if (criterion.horizon or 0) * len(evidence.states) > _MOST_VALUES_KEPT:
             raise InputError(
                 f"Steps times states can be at most {_MOST_VALUES_KEPT:,} here, and there are {len(evidence.states):,} "
@@ -106,20 +98,10 @@ class Inquiry:
         self.level = None if evidence.is_known else asked.level
         self.given_starts = None if asked.start is None else self.names.numbers(asked.start, "start")
         self.fitted = fitted
-        self.fit = fitted.fit(
-            self.level, asked.types, starts=self.given_starts, priors=priors, is_about_open=is_about_open
-        )
+        self.fit = fitted.fit(self.level, asked.types, starts=self.given_starts, priors=priors)
 
     @classmethod
-    def by_steps(
-        cls,
-        evidence: Evidence,
-        steps: int | None,
-        asked: Asked,
-        priors: Priors = Priors.VALUES,
-        *,
-        is_about_open: bool = False,
-    ) -> "Inquiry":
+    def by_steps(cls, evidence: Evidence, steps: int | None, asked: Asked, priors: Priors = Priors.VALUES) -> "Inquiry":
         """For a question that has no discount. With no number of `steps`, it is about all of them."""
         in_steps = evidence.time_spec.in_steps()
         if in_steps != evidence.time_spec:
@@ -129,7 +111,7 @@ class Inquiry:
             if always_ends(matrix):
                 return cls(evidence, Criterion(1.0), asked, priors)
             steps = min(_STEPS_TO_JUDGE_CLASSES, _MOST_VALUES_KEPT // len(evidence.states))
-        return cls(evidence, Criterion(1.0, (steps,)), asked, priors, is_about_open=is_about_open)
+        return cls(evidence, Criterion(1.0, (steps,)), asked, priors)
 
     def without_intervals(self) -> Self:
         """Return a copy that computes no intervals, and shares the fit."""

@@ -11,7 +11,7 @@ import polars as pl
 from statevalue._support.deferred import Deferred
 from statevalue._support.labels import sort_order
 from statevalue.counts.evidence import Evidence
-from statevalue.errors import InputError, plural, quoted
+from statevalue.errors import LIMIT_THE_FUTURE, InputError, plural, quoted
 from statevalue.inference.intervals import Interval, Limits
 from statevalue.inference.prediction import Miss, prediction_by_record, prediction_of
 from statevalue.markov.criterion import Criterion
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 _STILL_TO_COME = " still to come"
 _IS_DIVERGENT = "can reach a loop that never ends and keeps paying"
-_REMEDY = "Use a `--horizon`, or a `--discount` below 1."
 
 
 def has_buying_rates(evidence: Evidence, types: Types) -> bool:
@@ -94,7 +93,9 @@ def scores_of(
     for criterion in scorer.criterion.each():
         scored = scoring.scored(criterion, quantiles)
         if np.isnan(scored.values).all():
-            raise InputError(f"Every episode that has not ended {_IS_DIVERGENT}, so none has a value. {_REMEDY}")
+            raise InputError(
+                f"Every episode that has not ended {_IS_DIVERGENT}, so none has a value. {LIMIT_THE_FUTURE}"
+            )
         same_model = replace(scorer, criterion=criterion)
         prediction = Deferred(partial(predicted, scorer, scored, partial(record, same_model)))
         by_horizon[criterion] = _table_of(scored, prediction, evidence, criterion, level)
@@ -164,7 +165,8 @@ def _table_of(
     summary.facts = facts | summary.facts
     if lacking > table["active"].null_count():
         summary.notes.append(
-            f"No value for {plural(lacking, 'episode')} that {_IS_DIVERGENT}. The total leaves them out. {_REMEDY}"
+            f"No value for {plural(lacking, 'episode')} that {_IS_DIVERGENT}. The total leaves them out. "
+            f"{LIMIT_THE_FUTURE}"
         )
     scores = Scores(table[sort_order(ids)], scored.total, prediction, summary, _title(evidence, criterion))
     scores.is_chance = criterion.give_chances(has_goal=has_goal) and "amount" not in evidence.provenance.header.roles

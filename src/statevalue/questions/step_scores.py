@@ -13,6 +13,7 @@ from statevalue._support.deferred import Deferred
 from statevalue._support.summary import Summary
 from statevalue.counts.evidence import Evidence
 from statevalue.inference.intervals import LEVEL, Figures, Interval
+from statevalue.inference.mixtures import with_error_of_levels
 from statevalue.inference.uncertain import Uncertain
 from statevalue.markov.billing import TimeHorizon
 from statevalue.markov.criterion import Criterion
@@ -22,6 +23,7 @@ from statevalue.models.classes.heterogeneity import Types
 from statevalue.models.fit import Fit, Fitted
 from statevalue.models.open_episodes import OpenEpisodes
 from statevalue.models.outlook import ARRIVED, UNKNOWN, Outlook
+from statevalue.models.own_levels import with_own_levels
 from statevalue.models.simulation import Origins, Simulator, some_episodes
 from statevalue.questions.quantiles import columns_of
 from statevalue.questions.scored import Scored, checked_amounts, episodes_of, limits_times, of_all
@@ -34,12 +36,12 @@ class StepScoring:
     """Scores at several horizons, which share what is known of each episode."""
 
     def __init__(self, fitted: Fitted, level: float | None, types: Types) -> None:
-        self._fitted = fitted
         self.evidence = evidence = fitted.timed.evidence
+        self._fitted, self._levels = with_own_levels(fitted)
         assert evidence.current is not None
         self._last = evidence.current.steps
         self._amounts = checked_amounts(self._last.amount, evidence.current.ids, evidence)
-        self._outlook = Outlook(fitted, self._last)
+        self._outlook = Outlook(self._fitted, self._last)
         self._level = level
         self._types = types
         self._episodes: OpenEpisodes | None = None
@@ -47,14 +49,13 @@ class StepScoring:
     def scored(self, criterion: Criterion, quantiles: Sequence[float]) -> Scored:
         fitted, outlook = self._fitted.at(criterion), self._outlook
         fit = replace(fitted, solved=outlook.onward(fitted.solved)).fit(self._level, self._types, is_about_open=True)
-        self._episodes = episodes = self._episodes or OpenEpisodes(self.evidence, fit, outlook, self._last)
+        self._episodes = episodes = self._episodes or OpenEpisodes(self.evidence, fit, outlook)
         limits = self.evidence.states.absorbing.limits
-        by_class = self._by_class(fit, episodes, criterion) * episodes.weights
+        by_class, steps_left = self._by_class(fit, episodes, criterion)
+        by_class *= episodes.weights
         by_class[episodes.is_unknown] = np.nan
         typical_values = np.clip(by_class.sum(axis=1), *limits)
-        # What each episode's amounts come to, beside those of a typical one with its history.
-        factor = self._amounts * ratio((by_class * episodes.level).sum(axis=1), by_class.sum(axis=1), 1.0)
-        factor = np.nan_to_num(factor)
+        factor = self._amounts * (self._levels.level if self._levels else 1.0)
         values = typical_values * factor + 0.0
         kinds = np.unique(outlook.kind).tolist() if self._level is not None and np.isfinite(values).any() else []
 
@@ -63,24 +64,28 @@ class StepScoring:
                 expected = outlook.expected_by_kind(chain, kind)
                 yield chain.sums_of_rewards(chain.states.summed(expected * chain.states.still_open))
 
-        by_kind = zip(kinds, fit.ask(typical), strict=True)
+        error = self._levels.error if self._levels else 0.0
+        by_kind = zip(
+            kinds, (with_error_of_levels(each, error, self._level or LEVEL) for each in fit.ask(typical)), strict=True
+        )
         lower, upper, total = _intervals(typical_values, factor, episodes, outlook, by_kind, self._level or LEVEL)
         summary = self.evidence.summary.copy()
-        self._describe(summary, fit, episodes)
+        self._describe(summary, fit)
         summary.notes += notes_on_time(fitted.timed) + fit.notes
 
-        walks = _Walks(fit.chain, self.evidence, outlook, episodes)
+        varying = replace(fitted.timed.evidence, sample=self._levels.sample) if self._levels else self.evidence
+        walks = _Walks(fit.chain, varying, outlook, episodes.going_on, steps_left)
         columns = columns_of(walks.quantiles(quantiles, factor), quantiles, values) if quantiles else {}
-        if not self.evidence.states.absorbing.has_goal and self.evidence.transitions.reward.min() >= 0:
+        if not self.evidence.states.absorbing.has_goal and fitted.timed.evidence.transitions.reward.min() >= 0:
             limits = (0.0, np.inf)
         variance = Deferred(lambda: walks.variance(np.isfinite(values), factor))
-        table = episodes_of(self.evidence, np.where(episodes.is_unknown, np.nan, episodes.active))
+        table = episodes_of(self.evidence, episodes.active)
         return Scored(
             table, values, lower, upper, total, limits_times(limits, factor), variance, summary, columns, fit.types
         )
 
-    def _by_class(self, fit: Fit, episodes: OpenEpisodes, criterion: Criterion) -> Floats:
-        """What each class would bring from each episode, counting only what its silence has left possible."""
+    def _by_class(self, fit: Fit, episodes: OpenEpisodes, criterion: Criterion) -> tuple[Floats, Floats]:
+        """What each class would bring from each episode after its silence, and about how many steps each has left."""
         chain, outlook = fit.chain, self._outlook
         solved, copies = chain.solved, chain.states.copies
         values = np.clip(solved.values, *self.evidence.states.absorbing.limits).reshape(copies, -1)
@@ -88,23 +93,33 @@ class StepScoring:
         if not isinstance(solved, TimeHorizon):
             matrices = fit.classes.matrices if fit.classes else [chain.matrix]
             expected = np.column_stack(list(map(outlook.expected, matrices, values)))
-            return np.asarray(expected * episodes.share_ahead(fit.plain.solved.values)[:, None] * regained)
-        early = solved.steps * self.evidence.time_spec.billing_unit - criterion.spans[-1].size
-        due, row = episodes.due(fit.plain.solved.values, solved.steps, early)
+            steps = (
+                solved.steps + self.evidence.states.absorbing.has_goal if isinstance(solved, FiniteHorizon) else np.inf
+            )
+            expected *= episodes.share_ahead(fit.plain.solved.values)[:, None] * regained
+            return expected, np.full(len(expected), float(steps))
+        unit = self.evidence.time_spec.billing_unit
+        due, row = episodes.due(
+            fit.plain.solved.values, unit, solved.steps, solved.steps * unit - criterion.spans[-1].size
+        )
         onward = np.array(solved.onward[::-1])
         going_on = np.where(outlook.kind == UNKNOWN, 1.0, chain.matrix.going_on.reshape(copies, -1)[:, outlook.state])
         rows = np.arange(copies)[:, None] * chain.states.size + outlook.state
-        return np.asarray(ratio((due @ onward)[row, rows], going_on).T * regained)
+        # A payment that is more likely to come after the horizon than within it leaves no step.
+        is_due = 2 * (due @ np.ones(solved.steps))[row] > episodes.share_ahead(fit.plain.solved.values)
+        units_left = (solved.steps - due.toarray().argmax(axis=1)[row]) * is_due
+        steps_left = np.ceil(units_left / solved.intervals.usual(chain.states.size)[outlook.state])
+        return ratio((due @ onward)[row, rows], going_on).T * regained, steps_left
 
-    def _describe(self, summary: Summary, fit: Fit, episodes: OpenEpisodes) -> None:
-        if episodes.levels is not None:
+    def _describe(self, summary: Summary, fit: Fit) -> None:
+        if self._levels is not None:
             summary.lead_with("Amounts", "each episode's own, as far as its history shows them")
         if fit.types:
             summary.lead_with(
                 "Types", f"{len(fit.types)} hidden types. Each episode's own history says which it is likely of"
             )
         sample = self.evidence.sample
-        if (fit.types or episodes.levels) and sample and not sample.is_whole and self.evidence.log is None:
+        if (fit.types or self._levels) and sample and not sample.is_whole and self.evidence.log is None:
             summary.notes.append(
                 "These counts keep the histories of a sample only, so other episodes are judged by their last row. "
                 "For each one's whole history, score the log itself."
@@ -114,14 +129,15 @@ class StepScoring:
 class _Walks:
     """Follows the open episodes at random. Each has ended, or goes on in one of the classes."""
 
-    def __init__(self, chain: Chain, evidence: Evidence, outlook: Outlook, episodes: OpenEpisodes) -> None:
-        self._chain, self._outlook = chain, outlook
-        self._evidence = replace(evidence, sample=episodes.levels.sample) if episodes.levels else evidence
-        self._chances = np.column_stack([episodes.active_by_class, 1 - episodes.active])
+    def __init__(self, chain: Chain, evidence: Evidence, outlook: Outlook, going_on: Floats, steps: Floats) -> None:
+        self._chain, self._evidence, self._outlook, self._steps = chain, evidence, outlook, steps
+        self._chances = np.column_stack([going_on, np.maximum(1 - going_on.sum(axis=1), 0)])
 
     def quantiles(self, levels: Sequence[float], factor: Floats) -> Floats:
         outlook, fates = self._outlook, self._chances.shape[1]
-        alike = np.column_stack([outlook.kind, outlook.state, np.round(self._chances * _CHANCES_TOLD_APART)])
+        alike = np.column_stack(
+            [outlook.kind, outlook.state, self._steps, np.round(self._chances * _CHANCES_TOLD_APART)]
+        )
         _, episode, group = np.unique(alike, axis=0, return_index=True, return_inverse=True)
         origins = self._origins(episode.repeat(fates), np.tile(np.arange(fates), len(episode)))
         members = np.arange(len(origins)).reshape(-1, fates)
@@ -138,7 +154,8 @@ class _Walks:
         size = has_value * factor**2 * (self._chances[:, -1] < 1)
         if not size.any():
             return 0.0
-        episode = some_episodes(size)
+        order = np.lexsort((size, *self._chances.T, self._steps, self._outlook.state))  # and not that of the log
+        episode = order[some_episodes(size[order])]
         below = np.cumsum(self._chances[episode], axis=1)[:, :-1]
         draws = np.random.default_rng(6).random((2, len(episode), 1))
         first, second = (self._origins(episode, (draw > below).sum(axis=1)) for draw in draws)
@@ -149,9 +166,7 @@ class _Walks:
         chain, outlook = self._chain, self._outlook
         goes_on = fate < chain.states.copies
         kind, row = outlook.kind[episode], fate * goes_on * chain.states.size + outlook.state[episode]
-        steps: Floats | float = np.inf
-        if isinstance(chain.solved, FiniteHorizon):
-            steps = chain.solved.steps_within()[row] + self._evidence.states.absorbing.has_goal
+        steps = self._steps[episode]
         return replace(
             Origins.entering(row, steps),
             skipped=np.minimum(chain.matrix.with_classes_open().ending[row], 1) * (kind != ARRIVED),

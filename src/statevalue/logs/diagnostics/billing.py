@@ -1,17 +1,15 @@
-"""Diagnostics of billing exports."""
+"""Diagnostics of billing exports that are read as plain steps."""
 
 import numpy as np
-import polars as pl
 
 from statevalue._support.arrays import Floats, first_of_runs, grown
 from statevalue._support.labels import as_text
-from statevalue.errors import InputError, quoted
+from statevalue.errors import quoted
 from statevalue.logs.diagnostics.diagnostic import Diagnostic, LogFacts
 from statevalue.logs.inputs import Inputs
 from statevalue.logs.kinds.periods import closes_walk
 from statevalue.logs.rows import ChosenRows, Rows
 from statevalue.logs.schema.asking import Choice, Question
-from statevalue.logs.schema.spans import DAY
 from statevalue.logs.states import StateCoder
 from statevalue.logs.steps import Steps
 
@@ -25,13 +23,11 @@ _MOST_GAPS, _NEAR = 0.8, 0.15
 # A judgement. A customer has lapsed after so many of those gaps.
 _LAPSED = 2.5
 _FEWEST_LAPSED = 5
-# A judgement. At most this share of long pauses have the same length.
-_MOST_PAUSES = 0.6
 
 _BY_EACH_PLAN = "each row is a payment, and each plan's own interval says who has left"
 
 
-class GapOfAnotherPlan(Diagnostic):
+class GapOnInvoices(Diagnostic):
     """Asks about `--ends-after` if it is shorter than most gaps of some state, or if invoices have several lines."""
 
     def __init__(self, inputs: Inputs, states: StateCoder) -> None:
@@ -122,40 +118,3 @@ def _usual_gaps(log_facts: LogFacts, states: int) -> tuple[Rows, Floats] | None:
     usual = gaps[np.lexsort((gaps, state))][middle] * (count > 0)
     is_steady = np.mean(np.abs(gaps - usual[state]) <= _NEAR * usual[state]) >= _MOST_GAPS
     return (rows, usual) if is_steady else None
-
-
-class TwoIntervalsInAPlan(Diagnostic):
-    """Refuses payments in which some customers of a plan are always billed far less often than the others."""
-
-    def applies(self) -> bool:
-        return self.inputs.is_of_payments
-
-    def question(self, log_facts: LogFacts) -> Question | None:
-        rows = log_facts.sampled_rows()
-        if rows is None or rows.time is None or not log_facts.is_whole:
-            return None
-        rows = rows.take(rows.reward > 0)
-        payments = pl.DataFrame({"episode": rows.episode, "state": rows.state, "time": rows.time, "paid": rows.reward})
-        gaps = payments.sort("time").with_columns(gap=pl.col("time").diff().over("episode", "state"))
-        usual = pl.col("gap").median().over("state")
-        # Those who come back after a pause are mostly billed as usual before or after it, and their pauses differ.
-        times = (
-            gaps.filter(pl.col("gap") > (DAY if log_facts.has_dates else 0))
-            .with_columns(times=(pl.col("gap") / usual).round())
-            .group_by("episode", "state")
-            .agg(pl.col("times").min())
-            .filter(pl.col("times") > _LAPSED)
-            .group_by("state", "times")
-            .len()
-            .filter(pl.col("len") >= _FEWEST_LAPSED, pl.col("len") > _MOST_PAUSES * pl.col("len").sum().over("state"))
-            .sort("state")
-        )
-        if times.is_empty():
-            return None
-        state, multiple, _ = times.row(0)
-        plan = f" of {quoted(self.states.labels[state])}" * ("state" in self.inputs.roles)
-        raise InputError(
-            f"Some customers{plan} always wait {multiple:g} times as long between payments as most do, so they seem to "
-            "be on another plan. Give `--state` a column that tells the two apart, such as the billing period or the "
-            "price. It may repeat."
-        )

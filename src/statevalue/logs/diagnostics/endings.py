@@ -164,13 +164,23 @@ class LastRows(Diagnostic):
             choices.append(
                 Choice("as_of", "latest", "each was watched until the log's end, and is still in that state")
             )
+        kinds = []
+        if (
+            {"time", "episode"} <= self.inputs.roles.keys()
+            and "next_state" not in self.inputs.roles
+            and not self.options.period
+        ):
+            kinds = [
+                Choice("rows", "payments", "the rows are invoices, and each plan's interval says who has left"),
+                Choice("rows", "events", "the rows are page views or touches, and a long silence is an ending"),
+            ]
         if self.options.period:
             choices.insert(0, choices.pop())
         elif self._stopped_amid_episodes(log_facts):
             choices.insert(0, Choice("ends_after", spelled_gap(self._longest_gap, log_facts.has_dates), by_time))
         else:
             choices.append(Choice("ends_after", "GAP", f"{by_time}, such as 31d"))
-        return Question(f"{text} Add a column 'terminated', or say what a last row means.", choices)
+        return Question(f"{text} Add a column 'terminated', or say what a last row means.", choices + kinds)
 
     def _stopped_amid_episodes(self, log_facts: LogFacts) -> bool:
         if not self._last_times or not self._longest_gap:

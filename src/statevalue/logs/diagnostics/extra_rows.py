@@ -39,13 +39,18 @@ class RepeatedRows(Diagnostic):
                 "Many rows have the same time, state and reward, as those of different episodes would.",
                 [*choices, Choice("episode", "", "all rows are one walk")],
             )
+        choices = [
+            Choice("duplicates", "drop", "count each once"),
+            Choice("duplicates", "keep", "each is a step of its own"),
+        ]
+        if self.inputs.is_of_purchases or self.inputs.is_of_payments:
+            choices[1] = Choice("duplicates", "keep", "they are separate lines, such as for two products, and add up")
+            if unused:  # in which they may well differ
+                choices.reverse()
         return Question(
             f"{log_facts.repeated_rows:,} of {log_facts.rows:,} rows repeat an earlier row's episode, time, state and "
             "reward, as if an export was pasted in twice.",
-            [
-                Choice("duplicates", "drop", "count each once"),
-                Choice("duplicates", "keep", "each is a step of its own"),
-            ],
+            choices,
         )
 
 

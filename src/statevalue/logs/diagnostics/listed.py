@@ -1,6 +1,6 @@
 """Every diagnostic, in the order in which they are asked. To add one, write a `Diagnostic` and name it here."""
 
-from statevalue.logs.diagnostics.billing import GapOfAnotherPlan, LapsedInPeriods, TwoIntervalsInAPlan
+from statevalue.logs.diagnostics.billing import GapOnInvoices, LapsedInPeriods
 from statevalue.logs.diagnostics.diagnostic import Diagnostic
 from statevalue.logs.diagnostics.endings import (
     FlagOfTheEpisode,
@@ -11,7 +11,7 @@ from statevalue.logs.diagnostics.endings import (
     RowsAfterTheEnd,
 )
 from statevalue.logs.diagnostics.extra_rows import RepeatedRows, ResetRows, TotalsRow
-from statevalue.logs.diagnostics.silent import ExportStopsEarly, LongSilent
+from statevalue.logs.diagnostics.silent import ExportStopsEarly, LongSilent, StrayLateRows
 from statevalue.logs.diagnostics.unused_columns import (
     ClockWithoutDate,
     EpisodesOfEachPerson,
@@ -36,10 +36,10 @@ DIAGNOSTICS: list[type[Diagnostic]] = [
     LastRows,
     ExportStopsEarly,
     RowsAfterTheEnd,
-    GapOfAnotherPlan,
+    GapOnInvoices,
     ReturnsAfterSilence,
     LapsedInPeriods,
-    TwoIntervalsInAPlan,
+    StrayLateRows,
     NeverLeft,
     LongSilent,
 ]

@@ -24,6 +24,9 @@ _TOO_MANY_TO_ALL_PAUSE = 20
 _HARMLESS_SHARE_OF_A_GAP = 0.1
 _HARMLESS_SHARE_OF_A_PERIOD = 0.5
 _HARMLESS_DAYS = 3
+# A judgement. The last days have too few rows if they have under this share of the usual, by so many standard errors.
+_OF_ANY_ROWS, _OF_STEADY_PAYMENTS, _CLEARLY = 0.1, 0.75, 2.0
+_FEWEST_DAYS, _HALF_A_YEAR, _DAYS_IN_A_MONTH = 4, 180, 365.25 / 12
 _EXPONENTS = 2048  # of a float
 _BINS_TO_A_DOUBLING = 16
 
@@ -78,6 +81,45 @@ class ExportStopsEarly(Diagnostic):
         if self.options.period is None:
             return _HARMLESS_DAYS * DAY * has_dates
         return _HARMLESS_SHARE_OF_A_PERIOD * self.options.period.size
+
+
+class StrayLateRows(Diagnostic):
+    """Asks where the log ends if its last rows are far too few, as scheduled invoices or mistyped dates would be."""
+
+    def applies(self) -> bool:
+        return self.options.as_of == LATEST and (self.options.infers_endings or self.inputs.is_of_purchases)
+
+    def question(self, log_facts: LogFacts) -> Question | None:
+        assert log_facts.as_of is not None
+        if not log_facts.is_whole or len(log_facts.as_of.rows_by_day) < _FEWEST_DAYS:
+            return None
+        day, rows = np.array(sorted(log_facts.as_of.rows_by_day.items())).T
+        through = np.append(0, np.cumsum(rows))
+        length, after = day[-1] - day, through[-1] - through[1:]
+        # The days after each one are set beside the same days of three earlier months, to within a few days.
+        back = np.ceil(length / _DAYS_IN_A_MONTH) + np.arange(3)[:, None, None]
+        start = day - np.round(back * _DAYS_IN_A_MONTH) + np.arange(-2, 3)[:, None]
+        start = np.maximum(start, day[0] - 1)
+        stop = np.minimum(start + length, day)
+        before = (through[np.searchsorted(day, stop, "right")] - through[np.searchsorted(day, start, "right")]).min(
+            axis=(0, 1)
+        )
+        is_steady = self.inputs.is_of_payments and day[-1] - day[0] > _HALF_A_YEAR
+        share = np.where(is_steady & (length <= _DAYS_IN_A_MONTH + 1), _OF_STEADY_PAYMENTS, _OF_ANY_ROWS)
+        are_few = (share * before - after > _CLEARLY * np.sqrt(share * before)) & (length > _HARMLESS_DAYS)
+        if not are_few.any():
+            return None
+        last = int(np.where(are_few, before - after / _OF_ANY_ROWS, -np.inf).argmax())
+        full, latest = (str(np.datetime64(int(each), "D")) for each in (day[last], day[-1]))
+        return Question(
+            f"The log has {plural(after[last], 'row')} after {full}, where earlier months suggest at least "
+            f"{before[last]:,}. If it is not complete until {latest}, "
+            "that silence would be taken for customers leaving.",
+            [
+                Choice("as_of", full, "the log is complete up to here, and later rows are left out"),
+                Choice("as_of", latest, "it is complete, and there really were so few"),
+            ],
+        )
 
 
 class LongSilent(Diagnostic):

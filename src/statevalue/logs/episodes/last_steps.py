@@ -1,5 +1,6 @@
 """Finds the last step of each episode that has not ended."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import polars as pl
 from statevalue._support.arrays import first_of_runs
 from statevalue.logs.linking.sorting import by_episode_and_time
 from statevalue.logs.schema.absorbing import Absorbing
-from statevalue.logs.steps import Steps, censored, ends_or_enters
+from statevalue.logs.steps import ENDED, Steps, censored, ends_or_enters
 
 _FEWEST_WAITING = 1 << 20
 
@@ -20,9 +21,11 @@ class Current(NamedTuple):
     ids: pl.Series
 
 
-def undecided(last: Steps) -> Steps:
-    """Take back the outcomes that only a silence suggested. Each episode's own chance is worked out when scoring."""
-    return censored(last, (last.outcome < 0) & ~last.closes)
+def as_known(last: Steps, *, infers_endings: bool) -> Steps:
+    """Give back the endings that a flag showed, and take back the outcomes that only a silence suggested."""
+    if last.has_left is not None:
+        last = replace(last, outcome=np.where(last.has_left, ENDED, last.outcome))
+    return censored(last, (last.outcome < 0) & ~last.closes) if infers_endings else last
 
 
 class LastSteps:
@@ -39,8 +42,7 @@ class LastSteps:
 
     def unended(self, absorbing: Absorbing, *, infers_endings: bool) -> Steps:
         steps = self._last_of_each()
-        if infers_endings:
-            steps = undecided(steps)
+        steps = as_known(steps, infers_endings=infers_endings)
         return steps.take(~ends_or_enters(steps.outcome, absorbing.is_terminal))
 
     def _last_of_each(self) -> Steps:

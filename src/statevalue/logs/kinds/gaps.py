@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue._support.arrays import Floats, Ints, ratio, sum_by
+from statevalue._support.arrays import Array, Floats, Ints, ratio, sum_by
 from statevalue._support.graphs import Sparse
 from statevalue.logs.schema.spans import DAY, MONTH
 from statevalue.logs.steps import ENDED, Steps
@@ -31,7 +31,7 @@ _PRIOR_GAPS = 0.5
 # A judgement. The unit of billing divides each plan's usual interval to within this share, if one of so many parts of
 # the commonest does.
 _NEARLY_WHOLE, _MOST_PARTS = 0.03, 31
-_DAYS_IN_A_MONTH = 31
+_SHORTEST_MONTH = 28
 _ROUNDING = 1e-9
 
 
@@ -41,6 +41,7 @@ class GapClock:
 
     day_starts: float | None = None  # what makes times local, if only their dates count
     counts_months: bool = False  # every month is equally long, so that a monthly bill always has the same gap
+    last_day: int = 31  # of the month, on which anyone was seen to pay
 
     def of(self, time: Floats) -> Floats:
         if self.day_starts is None:
@@ -48,10 +49,18 @@ class GapClock:
         day = np.floor((time + self.day_starts) / DAY)
         if not self.counts_months:
             return day * DAY
-        date = day.astype(np.int64).astype("M8[D]")
-        month = date.astype("M8[M]")
-        days = month.astype(np.int64) * _DAYS_IN_A_MONTH + (date - month).astype(np.int64)
-        return np.asarray(days * (MONTH / _DAYS_IN_A_MONTH))
+        month = day.astype(np.int64).astype("M8[D]").astype("M8[M]").astype(np.int64)
+        return np.asarray(month * MONTH + (np.minimum(self._days_of_month(time), _SHORTEST_MONTH) - 1) * DAY)
+
+    def of_end(self, time: float) -> float:
+        """The last days of a month count as one, which is not over until all that have payments are."""
+        end, next_day = self.of(np.array([time, time + DAY])).tolist()
+        is_unfinished = self.counts_months and end == next_day and self._days_of_month(np.array([time])) < self.last_day
+        return float(end - DAY / 2 * bool(is_unfinished))
+
+    def _days_of_month(self, time: Floats) -> Ints:
+        date = np.floor((time + (self.day_starts or 0.0)) / DAY).astype(np.int64).astype("M8[D]")
+        return np.asarray((date - date.astype("M8[M]")).astype(np.int64) + 1)
 
     def fitted(self, moves: Steps) -> Self:
         """Count in months if most of these rows keep the day of the month."""
@@ -59,9 +68,11 @@ class GapClock:
         assert moves.next_time is not None
         if self.day_starts is None or not len(moves):
             return self
-        in_months = replace(self, counts_months=True)
+        in_months = replace(self, counts_months=True, last_day=int(self._days_of_month(moves.next_time).max()))
         months = (in_months.of(moves.next_time) - in_months.of(moves.time)) / MONTH
-        return replace(self, counts_months=bool(np.mean((months > 0) & np.isclose(months, np.round(months))) > 0.5))
+        return replace(
+            in_months, counts_months=bool(np.mean((months > 0) & np.isclose(months, np.round(months))) > 0.5)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +101,7 @@ class Gaps:
         group[busiest] = 1 + np.arange(len(busiest))
         edges = _edges(_gaps_of(moves, clock))
         empty = np.zeros(0)
-        unfitted = cls(clock, clock.of(np.array([end])).item(), edges, group, empty, empty, sp.csr_array((1, 1)))
+        unfitted = cls(clock, clock.of_end(end), edges, group, empty, empty, sp.csr_array((1, 1)))
         return unfitted._fitted(batches)
 
     @classmethod
@@ -125,16 +136,14 @@ class Gaps:
         """The share of next rows that would not have come yet, under these or the fitted chances."""
         chance = self.chance if chance is None else chance
         later = np.column_stack([np.cumsum(chance[:, ::-1], axis=1)[:, ::-1], np.zeros(len(chance))])
-        later[~chance.any(axis=1)] = 1.0  # nothing is known of when
+        later[~self.chance.any(axis=1)] = 1.0  # nothing is known of when
         return np.asarray(later[self.group[steps.state], self.bands_past(steps)])
 
-    def weighted(self, worth: Floats) -> Floats:
-        """The chances, each weighted by the mean `worth` of the states that such gaps led to."""
+    def weighted(self, worth: Array) -> Floats:
+        """The chances, each times the mean `worth` of the states that such gaps led to."""
         led_to, is_seen = ((self.successors @ each).reshape(self.chance.shape) for each in (worth, np.ones(len(worth))))
-        usual = ratio((self.chance * led_to).sum(axis=1), (self.chance * is_seen).sum(axis=1))
-        weights = self.chance * np.where(is_seen > 0, led_to, usual[:, None])
-        totals = weights.sum(axis=1, keepdims=True)
-        return np.where(totals > 0, ratio(weights, totals), self.chance)
+        usual = ratio((self.chance * led_to).sum(axis=1), (self.chance * is_seen).sum(axis=1), 1.0)
+        return np.asarray(self.chance * np.where(is_seen > 0, led_to, usual[:, None]))
 
     def band_at(self, share: float) -> Ints:
         """By group, the band in which so many of the next rows have come."""

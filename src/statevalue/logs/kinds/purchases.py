@@ -16,6 +16,9 @@ from statevalue.logs.schema.spans import Span
 _FEWEST_PERIODS = 3
 # A judgement. Recency has a band for each period up to this, and then bands that double.
 _FINE_BANDS = 6
+# A judgement. This share of the customers may have stray first dates, unless the earliest lengthens the log by at most
+# so much.
+_STRAY, _SLOW_START = 0.005, 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +47,27 @@ class Purchases:
         return np.asarray(np.append(self.first[1:], len(self.customer)) - 1)
 
     @cached_property
+    def start(self) -> float:
+        """When the log begins, but for stray rows that are long before all the rest."""
+        early = float(np.quantile(self.time[self.first], _STRAY, method="lower"))
+        first = float(self.time.min())
+        return first if early - first <= _SLOW_START * (self.end - early) else early
+
+    @property
     def span(self) -> float:
-        return self.end - float(self.time.min())
+        return self.end - self.start
+
+    @cached_property
+    def orders(self) -> Self:
+        """A day with a negative amount is a refund of the order before it, unless most of a customer's are so."""
+        is_refund = (self.amount < 0) & ~first_of_runs(self.customer)
+        if not is_refund.any():
+            return self
+        is_refund &= (np.add.reduceat(np.sign(self.amount), self.first) >= 0)[self.customer]
+        kept = np.flatnonzero(~is_refund)
+        return replace(
+            self, customer=self.customer[kept], time=self.time[kept], amount=np.add.reduceat(self.amount, kept)
+        )
 
     def of_customers(self, which: Flags) -> Self:
         is_kept = which[self.customer]
@@ -120,4 +142,5 @@ class RecencyStates:
     codes: Ints
 
     def state(self, own: Ints, stretch: Ints) -> Ints:
+        """Purchases have no state of their `own`."""
         return gathered(self.codes, stretch)

@@ -17,8 +17,8 @@ from statevalue.logs.kinds.gaps import GapClock, Gaps
 from statevalue.logs.schema.spans import MONTH
 from statevalue.logs.steps import ENDED, SURVIVED, Steps, censored
 
-# A judgement. A plan may be an annual one until it has been watched for this long.
-_LONGEST_USUAL_INTERVAL = 13 * MONTH
+# A judgement. A plan may be one for two years until it has been watched for this long.
+_LONGEST_USUAL_INTERVAL = 25 * MONTH
 # A judgement. If a plan was never renewed and fewer than this share moved on, those may have left it early.
 _FEW_MOVED_ON = 0.2
 # A judgement. Plans with at most this share of the money may go without a value.

@@ -70,6 +70,8 @@ class Outcomes:
             steps.reward = self._states.absorbing.step_rewards(rows.state)
         if self._has_elapsed:
             steps.elapsed = np.where(closes, np.nan, self._elapsed(rows, following))
+        if rows.terminated is not None and (self._options.infers_endings or self._options.gap):
+            steps.has_left = ended & rows.is_terminated()
         if self._options.infers_endings:
             steps.next_time = np.full(len(rows), np.inf) if following is None else following.time
         if self._has_marks and following is not None:

@@ -1,6 +1,7 @@
 """The time up to which a log is read, and until which its open episodes were watched."""
 
 import re
+from collections import Counter
 from datetime import date
 
 import numpy as np
@@ -50,6 +51,7 @@ class AsOf:
         self._offset_at_latest = 0.0
         self._recent: Floats = np.zeros(0)  # the latest distinct days, or numbers, that have rows
         self._are_whole = True
+        self.rows_by_day: Counter[int] = Counter()  # since 1970, if the log is read to its last row
         self._clock = Clock()
         self._given: tuple[Clock, float] | None = None
         if text != LATEST:
@@ -140,6 +142,11 @@ class AsOf:
             self._offset_at_latest = float(local[last] - time[last])
         if self._given is not None and not self.rows_left_out:
             self._see_recent(local)
+        if self._given is None and self._clock.has_dates:
+            day = np.floor((local + self._clock.origin) / DAY).astype(np.int64)
+            rows = np.bincount(day - day.min())
+            days = np.flatnonzero(rows)
+            self.rows_by_day.update(dict(zip((days + day.min()).tolist(), rows[days].tolist(), strict=True)))
         if self._are_whole:
             units = (local + self._clock.origin) / self._unit
             self._are_whole = bool((units == np.floor(units)).all())

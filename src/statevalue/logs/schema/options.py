@@ -136,6 +136,10 @@ class LogOptions(TableOptions, keywords=SegmentedLogKeywords):
             return
         if self.last_row:
             raise InputError(f"With `--rows {self.rows}` silence says what a last row means. Leave out `--last-row`.")
+        if self.rows != "events" and self.reward_on == "arrive":
+            raise InputError(f"With `--rows {self.rows}` each row is paid at its own time. Leave out `--reward-on`.")
+        if self.rows == "purchases" and self.gap:
+            raise InputError("Each customer's own pace says what their silence means. Leave out `--ends-after`.")
         if self.rows == "purchases" and self.column_names("state"):
             raise InputError("Purchases need no `--state`. Leave it out, or give that column to `--by`.")
         if self.rows == "events" and self.every is not None:

@@ -40,7 +40,7 @@ class ClassChains:
         solved = plain.solved.like(TransitionMatrix.stacked(self.matrices))
         weights = (_internal(shares)[:, 0] for shares in self.classes.tilting.shares(self.fit.membership))
         actions = plain.actions and Step(TransitionMatrix.stacked(self._rows), plain.discount)
-        states = StateMap(len(plain.matrix), len(self._rows), *weights)
+        states = replace(StateMap(len(plain.matrix), len(self._rows), *weights), members=self.fit.membership[..., 0])
         return Chain(solved, ChainErrors, plain.starts, states, actions)
 
     @cached_property
@@ -66,7 +66,10 @@ class ClassChains:
         weights = []
         for own, refitted in zip(tilting.shares(self.fit.membership), tilting.shares(fits.membership), strict=True):
             weights.append(refits.of_numbers(_internal(own)[:, 0], _internal(refitted)))
-        states = StateMap(chain.states.size, chain.states.copies, *weights)
+        entering, present, starting, still_open = weights
+        states = StateMap(
+            chain.states.size, chain.states.copies, entering, present, starting, still_open, chain.states.members
+        )
         actions = chain.actions and Step(
             chain.actions.matrix, chain.discount, partial(errors, chain.actions.matrix, rows)
         )

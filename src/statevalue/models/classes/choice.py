@@ -6,7 +6,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from statevalue.errors import InputError
+from statevalue.errors import LIMIT_THE_FUTURE, InputError
 from statevalue.inference.intervals import Figures
 from statevalue.inference.mixtures import of_mixture, over_shapes
 from statevalue.markov.horizon import FiniteHorizon
@@ -25,7 +25,6 @@ _LEAST_CHANCE_BOUNDED = 0.002
 _NO_BOUND = (
     "The longer episodes last the more rarely they end, so the log cannot say how long the most loyal will stay."
 )
-_WAY_OUT = "Use a `--horizon`, or a `--discount` below 1."
 
 
 class Choice(Protocol):
@@ -84,13 +83,13 @@ class _Averaged:
         frailty = max(self._classes.frailties, key=lambda each: each.log_odds)
         mixture = self._chains(frailty, frailty.central(is_bounded=self._is_unlimited(frailty)))
         if mixture and self._is_unlimited(frailty) and frailty.chance_bounded < _LEAST_CHANCE_BOUNDED:
-            raise InputError(f"{_NO_BOUND} {_WAY_OUT}")
+            raise InputError(f"{_NO_BOUND} {LIMIT_THE_FUTURE}")
         return mixture
 
     def notes(self, level: float | None) -> list[str]:
         ends = [] if level is None else self._ends(level)
         if any(self._is_unlimited(each) and not each.is_bounded[end] and self._chains(each, end) for each, end in ends):
-            return [f"{_NO_BOUND} The upper ends of the intervals are guesses. {_WAY_OUT}"]
+            return [f"{_NO_BOUND} The upper ends of the intervals are guesses. {LIMIT_THE_FUTURE}"]
         return []
 
     def ask(self, question: Question, if_alike: Iterator[Figures], level: float) -> Iterator[Figures]:

@@ -1,4 +1,4 @@
-"""Bayesian averaging over the shapes of frailty: all alike, two classes, and gamma.
+"""Bayesian averaging over the shapes of frailty: all alike, two classes, and gamma with or without quitters.
 
 Shapes are drawn by adaptive importance sampling, and ranked by how long the open episodes have left under each. The
 one at the posterior median gives the estimates, and those at the ends of the interval say how far off these may be.
@@ -18,7 +18,9 @@ from statevalue.models.classes.survival import Survival
 
 # A judgement. For the estimate, "all alike" has these prior odds, so that it stands unless the log speaks against it.
 # For the interval every family has the same weight.
-_ODDS_OF_ALIKE = 2.0
+_ODDS_OF_ALIKE = 1.5
+# By convention. A Bayes factor of about 150 is very strong evidence.
+_BEYOND_DOUBT = 5.0
 # A judgement. The estimate's shape is near the posterior median at these multiples of the longest life that was seen.
 _SPANS = (1, 3, 10)
 # By simulation. For a total over all time, that median weighs each shape by its life to the minus this power, so that a
@@ -27,6 +29,8 @@ _CAUTION = 0.75
 # Judgements. Among shapes that are about as near, one of the likelier family is taken, and none that the log all but
 # rules out.
 _PULL_OF_A_FAMILY, _LEAST_WEIGHT = 0.03, 0.02
+# A judgement. A log cannot bound a life that is over so many times the longest that it shows.
+_FURTHEST = 50
 # A judgement. Early episodes have survived up to a hazard whose logarithm has this mean and standard deviation.
 _EARLIER = (0.0, 2.0)
 # For speed. The points for each number of dimensions, the rounds of sampling, and the share of the points that must
@@ -64,13 +68,19 @@ class FrailtyPosterior:
 
     def __init__(self, survival: Survival, families: Sequence[Family]) -> None:
         self.survival = survival
-        self._draws = [_drawn(survival, family) for family in (ALIKE, *families)]
+        simple = [family for family in families if not family.is_elaborate]
+        self._draws = [_drawn(survival, family) for family in (ALIKE, *simple)]
+        evidence = [np.logaddexp.reduce(draws.log_weight) for draws in self._draws]
+        if max(evidence) > evidence[0] + _BEYOND_DOUBT:
+            self._draws += [_drawn(survival, family) for family in families if family.is_elaborate]
         log_weight = np.concatenate([draws.log_weight for draws in self._draws])
         self._weight = np.exp(log_weight - log_weight.max())
         self.log_odds = float(np.logaddexp.reduce(log_weight[1:]) - log_weight[0])  # against "all alike"
+        life = self.steps_left(1.0, np.inf) / self.steps_left(0.0, 0.0)
         self.is_bounded: Flags = np.concatenate([draws.shapes.is_bounded for draws in self._draws])
+        self.is_bounded &= life <= _FURTHEST * max(survival.longest, life[0])
         self._family = np.arange(len(self._draws)).repeat([len(draws.factors) for draws in self._draws])
-        self._odds_of_alike = _ODDS_OF_ALIKE * len(families)
+        self._odds_of_alike = _ODDS_OF_ALIKE * len(simple)
 
     @property
     def chance_bounded(self) -> float:

@@ -15,7 +15,7 @@ from statevalue.models.classes.cells import Cells, OptionKind, Patterns
 from statevalue.models.classes.frailty import FrailtyPosterior, Shape
 from statevalue.models.classes.heterogeneity import Types
 from statevalue.models.classes.mixture import Fits, Fitter, Mixture
-from statevalue.models.classes.shapes import GAMMA, TWO_CLASSES
+from statevalue.models.classes.shapes import GAMMA, GAMMA_WITH_QUITTERS, TWO_CLASSES
 from statevalue.models.classes.survival import Survival, posterior
 from statevalue.models.classes.tilting import Tilting, new_episodes
 
@@ -68,7 +68,9 @@ class LatentClasses:
         if not len(self.cells):
             return []
         is_early = sum_by(self._patterns.of_episode, self.sample.is_early & ~new_episodes(self.sample), 0) > 0
-        families = [TWO_CLASSES, GAMMA] if self._matrix.moves.nnz <= _MOST_MOVES_FOR_GAMMA else [TWO_CLASSES]
+        families = [TWO_CLASSES]
+        if self._matrix.moves.nnz <= _MOST_MOVES_FOR_GAMMA:
+            families += [GAMMA, GAMMA_WITH_QUITTERS]
         events = ([OptionKind.END, OptionKind.TERMINAL], [OptionKind.GOAL])
         seen = [kinds for kinds in events if np.isin(self.cells.kind, kinds).any()]
         survivals = [Survival(self.cells, self._patterns, kinds, is_early) for kinds in seen]

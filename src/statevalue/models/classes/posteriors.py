@@ -11,7 +11,6 @@ import scipy.sparse as sp
 from statevalue._support.arrays import Floats, Ints, first_of_runs, ratio, sum_by
 from statevalue._support.key_index import KeyIndex
 from statevalue.counts.transitions import keys_of
-from statevalue.inference.uncertain import Uncertain
 from statevalue.logs.steps import CENSORED, ENDED, SURVIVED, Steps, weights_of
 from statevalue.markov.matrix import TransitionMatrix
 from statevalue.models.classes.chains import ClassChains
@@ -21,24 +20,12 @@ _LEAST_CHANCE = 1e-12  # so that a step which no class was seen to take favours 
 
 
 def posteriors_of(chains: ClassChains, last: Steps) -> Floats:
-    """Return a row for each open episode, whose `last` steps are given.
-
-    Stored counts keep the earlier steps only of the episodes in their sample. Any other is taken to be like the
-    sample's open episodes in its state.
-    """
+    """Return a row for each open episode, whose `last` steps are given, by replaying the whole log."""
     classes, membership = chains.classes, chains.fit.membership[..., 0]
-    evidence, sample = classes.evidence, classes.sample
-    if evidence.log is None or sample.is_whole:
-        in_state = Uncertain.of(chains.likeliest.states.still_open).value.reshape(len(chains.matrices), -1).T
-        chances = in_state[np.where(last.outcome >= 0, last.outcome, last.state)]
-    else:
-        assert evidence.first_states is not None
-        likelihood = _sums(evidence.replayed(), _Likelihood(chains.matrices), len(evidence.first_states))
-        chances = _chances(likelihood[last.episode], _priors(classes, membership, evidence.first_states[last.episode]))
-    place = np.minimum(np.searchsorted(sample.codes, last.episode), sample.episodes - 1)
-    is_sampled = sample.codes[place] == last.episode
-    chances[is_sampled] = membership[place[is_sampled]]
-    return chances
+    evidence = classes.evidence
+    assert evidence.first_states is not None
+    likelihood = _sums(evidence.replayed(), _Likelihood(chains.matrices), len(evidence.first_states))
+    return _chances(likelihood[last.episode], _priors(classes, membership, evidence.first_states[last.episode]))
 
 
 class _Likelihood:

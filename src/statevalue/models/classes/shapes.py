@@ -1,8 +1,7 @@
 """The shapes that frailty may have, with their priors.
 
 An episode's frailty z multiplies its hazard of ending in every state (Vaupel, Manton and Stallard, 1979). A shape is a
-distribution of z with mean 1, as a few nodes with their shares. Each family takes points that are standard normal
-under its prior.
+distribution of z, as a few nodes with their shares. Each family takes points that are standard normal under its prior.
 """
 
 import math
@@ -16,7 +15,8 @@ from statevalue._support.arrays import Flags, Floats, Ints
 # Judgements. The priors are uniform between these, in the logarithm for a variance and a ratio.
 _VARIANCES = (0.05, 20.0)
 _LOYAL_SHARES = (0.05, 0.95)
-_RATIOS = (1.5, 30.0)
+_QUITTING_SHARES, _FRAILTY_OF_QUITTERS = (0.0, 0.7), 500.0
+_RATIOS, _UP_TO_RATIO = (1.5, 30.0, 3000.0), (0.0, 0.95, 1.0)  # a twentieth of the prior is for the far more loyal
 # A judgement. The mean life under gamma frailty is 1 / (1 − variance) times that of a typical episode. Beyond this it
 # is decided by the few whose endings no log could show, and from 1 on it is infinite.
 _MOST_BOUNDED_VARIANCE = 0.8
@@ -38,6 +38,7 @@ class Shapes(NamedTuple):
 class Family(NamedTuple):
     dimensions: int
     shapes_at: Callable[[Floats], Shapes]
+    is_elaborate: bool = False  # it is tried only once simpler ones have shown that episodes differ
 
 
 def alike(points: Floats) -> Shapes:
@@ -47,7 +48,7 @@ def alike(points: Floats) -> Shapes:
 
 def two_classes(points: Floats) -> Shapes:
     loyal = _between(points[:, 0], *_LOYAL_SHARES)
-    ratio = np.exp(_between(points[:, 1], *np.log(_RATIOS)))
+    ratio = np.exp(np.interp(_between(points[:, 1], 0, 1), _UP_TO_RATIO, np.log(_RATIOS)))
     share = np.column_stack([1 - loyal, loyal])
     return Shapes(_with_mean_one(np.column_stack([ratio, np.ones(len(ratio))]), share), share, ratio > 0)
 
@@ -68,7 +69,16 @@ def gamma(points: Floats) -> Shapes:
     return Shapes(_with_mean_one(np.exp(nodes), share), share, variance <= _MOST_BOUNDED_VARIANCE)
 
 
+def gamma_with_quitters(points: Floats) -> Shapes:
+    """Some leave at their first chance, as after one purchase or one prescription. The rest differ by degrees."""
+    rest = gamma(points)
+    quitting = _between(points[:, 1:2], *_QUITTING_SHARES)
+    frailty = np.hstack([np.full(quitting.shape, _FRAILTY_OF_QUITTERS), rest.frailty])
+    return Shapes(frailty, np.hstack([quitting, (1 - quitting) * rest.share]), rest.is_bounded)
+
+
 ALIKE, TWO_CLASSES, GAMMA = Family(0, alike), Family(2, two_classes), Family(1, gamma)
+GAMMA_WITH_QUITTERS = Family(2, gamma_with_quitters, is_elaborate=True)
 
 
 def _between(normal: Floats, low: float, high: float) -> Floats:

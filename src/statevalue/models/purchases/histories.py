@@ -44,7 +44,7 @@ class Periods:
         return len(self.starts) - 1
 
     def of_times(self, time: Floats) -> Ints:
-        return np.minimum(np.searchsorted(self.starts, time, "right"), self.count).astype(np.int32) - 1
+        return np.clip(np.searchsorted(self.starts, time, "right"), 1, self.count).astype(np.int32) - 1
 
 
 def _are_monthly(purchases: Purchases) -> bool:
@@ -73,7 +73,7 @@ class Histories:
     @classmethod
     def of(cls, purchases: Purchases) -> Self:
         periods = Periods.of(purchases)
-        period = periods.of_times(purchases.time)
+        period = periods.of_times(np.maximum(purchases.time, purchases.start))
         days = Spending(purchases.customer, purchases.time, purchases.amount, np.broadcast_to(1.0, len(period)))
         amount = days.without_one_offs(days.large()).paid
         first = np.flatnonzero(first_of_runs(purchases.customer) | first_of_runs(period))

@@ -20,8 +20,8 @@ from statevalue._support.threads import Workers, limited_blas
 from statevalue.inference.prediction import with_model_error
 from statevalue.inference.uncertain import Uncertain
 from statevalue.logs.kinds.purchases import Purchases
-from statevalue.logs.schema.spans import MONTH
 from statevalue.models.amounts import Credibility
+from statevalue.models.purchases.cohorts import Cohorts
 from statevalue.models.purchases.histories import Histories
 from statevalue.models.purchases.rates import RateFit, Rates
 from statevalue.models.purchases.regression import RecencyChain, Recent
@@ -31,7 +31,6 @@ from statevalue.models.purchases.regression import RecencyChain, Recent
 _FIRST_SAMPLE, _LAST_SAMPLE, _MOST_AMOUNTS, _AT_ONCE = 20_000, 500_000, 40_000, 20_000
 # A judgement. What is left of an amount's weight a period later.
 _DECAY = 0.9
-_YEAR = 12
 
 _FITTED: "WeakKeyDictionary[Purchases, BuyingModel]" = WeakKeyDictionary()
 
@@ -102,42 +101,25 @@ class BuyingModel:
 
     @cached_property
     def seasons(self) -> Floats:
-        """The factor of each coming period of a cycle: the mean of 1 and of spend over its forecast in such periods."""
-        if self.periods.length != MONTH or self.sample.age[0] < _YEAR:
-            return np.ones(1)
-        sample, rates, count = self.sample, self.fit.rates, self.periods.count
-        spending = sample.spending
-        paid, days = np.zeros((2, count, len(sample)))
-        paid[spending.time, spending.episode], days[spending.time, spending.episode] = spending.paid, spending.usual
-        expected = np.zeros((count + 1, len(sample)))
-        began = count - 1 - sample.age
-        later = (1 - rates.redrawn) * rates.means + rates.redrawn * rates.mean
-        for age, (level, (chances, _)) in enumerate(zip(sample.levels, rates.each_age(sample), strict=True)):
-            customer = np.arange(len(level.node))
-            expected[began[customer] + age + 1, customer] = (1 - rates.leaving(np.array(age + 1.0))) * (
-                chances @ later
-            )[level.node]
-        # By size, since gains and losses that cancel would leave nothing to compare with.
-        actual, forecast, so_far = np.zeros(count), np.zeros(count), np.zeros((2, len(sample)))
-        for period in range(count):
-            amount = self.amounts.credibility.level(*so_far)
-            actual[period] = paid[period] @ (np.sign(amount) * (began < period))
-            forecast[period] = expected[period] @ np.abs(amount)
-            so_far = _DECAY * so_far + [paid[period], days[period]]
-        season = (np.arange(count) - count) % _YEAR
-        return np.asarray(
-            (1 + sum_by(season, np.maximum(ratio(actual, forecast), 0), _YEAR))
-            / (1 + sum_by(season, forecast > 0, _YEAR))
-        )
+        return self._cohorts.seasons()
 
-    def weights(self, start: Floats | float, stop: Floats | float, fading: float = 0.0) -> Floats:
-        """How much of each coming period lies between two times, discounted at the rate `fading`."""
+    @cached_property
+    def _cohorts(self) -> Cohorts:
+        return Cohorts(self.histories, self.fit.rates)
+
+    def weights(self, start: Floats | float, stop: Floats | float, fading: float = 0.0, early: float = 0.0) -> Floats:
+        """How much of each coming period lies between two times, discounted at the rate `fading`.
+
+        The first period began so much `early`.
+        """
         length = self.periods.length
-        edges = length * np.arange(math.ceil(np.max(stop) / length - 1e-9) + 1)
+        edges = length * np.arange(math.ceil((np.max(stop) + early) / length - 1e-9) + 1) - early
         low, high = (
             np.clip(each, np.expand_dims(start, -1), np.expand_dims(stop, -1)) for each in (edges[:-1], edges[1:])
         )
-        return np.asarray((high - low) / length * np.exp(-fading * (low + high) / 2))
+        if not fading:
+            return np.asarray((high - low) / length)
+        return np.asarray(np.exp(-fading * low) * -np.expm1(-fading * (high - low)) / (fading * length))
 
     def in_season(self, weights: Floats) -> Floats:
         return np.asarray(weights * np.resize(self.seasons, weights.shape[-1]))
@@ -185,11 +167,11 @@ class BuyingModel:
             yield own, Recent(customers.recency[own], customers.frequency[own], customers.age[own]).on_the_grid()
 
     def of_new_customer(self, rates: Rates, start: Floats, stop: Floats, fading: float = 0.0) -> Floats:
-        """What is spent between each of some pairs of times after a first purchase, in an average season."""
+        """What is spent between each of some pairs of times after a first purchase, as recent customers do."""
         repeats = self.sample.spending.take(~first_of_runs(self.sample.spending.episode))
-        amount = ratio(repeats.paid.sum(), repeats.usual.sum(), self.first_amount) * self.seasons.mean()
+        amount = ratio(repeats.paid.sum(), repeats.usual.sum(), self.first_amount) * self._cohorts.of_recent()
         half = self.periods.length / 2  # of the first period is over, on average
-        weights = self.weights(start + half, stop + half, fading) * math.exp(fading * half)
+        weights = self.weights(start, stop, fading, early=half)
         staying = np.append(1.0, self.ahead(rates, weights.shape[-1] - 1).staying[0])
         return np.asarray(amount * (1 - rates.gone_at_once) * rates.mean * (weights @ staying))
 

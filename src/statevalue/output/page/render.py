@@ -102,7 +102,7 @@ def _about_episodes(findings: PageContent, wording: Wording) -> dict[str, object
     if findings.scores is not None:
         in_all = findings.scores.total
         total = wording.of_totals.figure(in_all.value, in_all.lower, in_all.upper)
-    if findings.scores is not None and findings.backtests is not None:
+    if findings.scores is not None and (findings.backtests is not None or findings.setting.time_spec.is_of_payments):
         to_come = findings.scores.prediction
         prediction = wording.of_totals.figure(to_come.value, to_come.lower, to_come.upper).interval
     if findings.checks is not None:

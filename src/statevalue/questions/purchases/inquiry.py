@@ -37,12 +37,12 @@ class PurchaseInquiry:
         assert evidence.purchases is not None
         assert evidence.time_spec.every is not None
         self.evidence, self.level = evidence, level
-        self.purchases, self.every = evidence.purchases, evidence.time_spec.every
+        self.purchases, self.every = evidence.purchases.orders, evidence.time_spec.every
+        if self.purchases.has_left.all():
+            raise InputError("Every customer is flagged as having left, so nothing is still to come.")
         if len(self.purchases.customer) == len(self.purchases.ids):
-            raise InputError(
-                "No episode has rows at two times, so the log does not show who comes back. Check that `--episode` "
-                "names the customer and not the order."
-            )
+            advice = " Check that `--episode` names the customer and not the order." * (not evidence.provenance.segment)
+            raise InputError(f"No episode has rows at two times, so the log does not show who comes back.{advice}")
         recency = Recency.up_to(self.purchases.span / self.every.size, self.every)
         used, self.state = np.unique(recency_of(self.purchases, self.every, recency), return_inverse=True)
         self.labels = recency.labels[used]

@@ -1,0 +1,60 @@
+"""What the table of repeat spending by cohort and period shows: the seasons, and how recent customers differ.
+
+Spending is taken to be E(c, t) · a(c) · f(t), where E is what the chain of rates expects of cohort c in period t. The
+cohorts need factors of their own, since those who show as a log begins are mostly old and frequent customers.
+"""
+
+import numpy as np
+
+from statevalue._support.arrays import Floats, first_of_runs, ratio, sum_by
+from statevalue.logs.schema.spans import MONTH
+from statevalue.models.purchases.histories import Histories
+from statevalue.models.purchases.rates import Rates
+
+_YEAR = 12
+_SCALINGS = 30
+# A judgement. A figure that rests on so many purchase days counts for half.
+_HALF_SURE = 50.0
+# Judgements. The ridge penalties on the trend for a year and on each calendar month, in months of data.
+_AGAINST_TREND, _AGAINST_SEASONS = 0.5, 0.4
+# A judgement. Customers' own rates and amounts reflect past seasons, with weights that fall so much each month.
+_MEMORY = 0.8
+
+
+class Cohorts:
+    def __init__(self, histories: Histories, rates: Rates) -> None:
+        self._count = count = histories.periods.count
+        self._has_seasons = histories.periods.length == MONTH and histories.age.max() >= _YEAR
+        began = count - 1 - histories.age
+        self._customers = sum_by(began, None, count)
+        staying = (1 - rates.gone_at_once) * np.append(0, np.cumprod(1 - rates.leaving(np.arange(1.0, count))))
+        age = np.maximum(np.arange(count) - np.arange(count)[:, None], 0)
+        self._expected = self._customers[:, None] * rates.mean * staying[age]
+        spending = histories.spending
+        is_repeat = ~first_of_runs(spending.episode)
+        cell = began.astype(np.int32)[spending.episode] * count + spending.time
+        # By size, since gains and losses that cancel would leave nothing to compare. It is scaled to purchase days.
+        spent = sum_by(cell, np.abs(spending.paid) * is_repeat, count * count).reshape(count, count)
+        self._spent = spent * ratio(np.sum(spending.usual, where=is_repeat, dtype=float), spent.sum())
+
+    def seasons(self) -> Floats:
+        """The factor of each coming month of a year, beside the seasons that customers' histories reflect."""
+        if not self._has_seasons:
+            return np.ones(1)
+        of_period = np.ones(self._count)
+        for _ in range(_SCALINGS):  # iterative proportional fitting
+            of_cohort = (self._spent.sum(axis=1) + 1) / (self._expected @ of_period + 1)
+            expected = of_cohort @ self._expected
+            of_period = (self._spent.sum(axis=0) + 1) / (expected + 1)
+        time = np.arange(self._count) - self._count
+        features = np.vstack([np.ones(self._count), time / _YEAR, np.eye(_YEAR)[:, time % _YEAR]])
+        weighted = features * expected / (expected + _HALF_SURE)
+        penalty = np.diag([1e-6, _AGAINST_TREND, *[_AGAINST_SEASONS] * _YEAR])
+        factors = np.exp(np.linalg.solve(weighted @ features.T + penalty, weighted @ np.log(of_period))[2:])
+        return np.asarray(factors / np.average(factors[time % _YEAR], weights=_MEMORY**-time * expected + 1e-300))
+
+    def of_recent(self) -> float:
+        """What the customers who came in the later half of the time spend, beside what is expected of all."""
+        cohorts = np.flatnonzero(self._customers)
+        recent = slice((cohorts[0] + cohorts[-1] + 1) // 2, None)
+        return float((self._spent[recent].sum() + _HALF_SURE) / (self._expected[recent].sum() + _HALF_SURE))
