@@ -92,7 +92,8 @@ def covered(seed, episodes=1500):
     interval = model.what_if(discount=1, chance={("search", "email"): "+0.05"}).new_episode()
     found["`what-if --chance`"] = interval.lower <= truth <= interval.upper
 
-    model = statevalue.fit(subscribers(random, episodes))
+    log = subscribers(random, episodes)
+    model = statevalue.fit(log)
     for name, terms in (("", {"discount": 1}), (" --horizon 12", {"horizon": 12})):
         truth = values(with_ending(SUBSCRIPTION, 0, 0.8), PRICE, **terms) - values(SUBSCRIPTION, PRICE, **terms)
         table = model.what_if(ending={"basic": "-20%"}, **terms).to_polars()
@@ -107,7 +108,9 @@ def covered(seed, episodes=1500):
     found["`forecast`, one step and state"] = _holds(
         row, (present @ np.linalg.matrix_power(SUBSCRIPTION, 5))[1], "episodes_"
     )
-    truth = present @ values(SUBSCRIPTION, PRICE, horizon=6)
+    still_there = log.group_by("episode").last().filter(~pl.col("terminated"))
+    levels = np.array([still_there.filter(state=plan)["reward"].sum() for plan in PLANS]) / PRICE
+    truth = levels @ (SUBSCRIPTION / SUBSCRIPTION.sum(axis=1)[:, None]) @ values(SUBSCRIPTION, PRICE, horizon=6)
     found["`forecast`, the total"] = forecast.total.lower <= truth <= forecast.total.upper
     truth = np.linalg.solve(np.eye(3) - SUBSCRIPTION.T, FIRST_PLAN)[2]
     found["`visits`"] = _holds(model.visits().to_polars().filter(state="team"), truth, "steps_")
