@@ -78,7 +78,7 @@ class _Averaged:
 
     @cached_property
     def mixture(self) -> ClassChains | None:
-        if not self._classes.frailties:
+        if not self._classes.show_some_sign or not self._classes.frailties:
             return None
         frailty = max(self._classes.frailties, key=lambda each: each.log_odds)
         mixture = self._chains(frailty, frailty.central(is_bounded=self._is_unlimited(frailty)))

@@ -70,11 +70,11 @@ def classes_would_be_fitted(walks: Walks, rows: Ints | None = None) -> bool:
     return walks.are_cut() and shows_heterogeneity(walks, rows) and not _end_more_when_old(walks, rows)
 
 
-def shows_heterogeneity(walks: Walks, rows: Ints | None = None) -> bool:
+def shows_heterogeneity(walks: Walks, rows: Ints | None = None, critical: float = _CRITICAL_Z) -> bool:
     """Whether the hazard of ending, or of reaching a goal, falls significantly with log age."""
     if np.count_nonzero(walks.starts) < FEWEST_EPISODES:
         return False
-    return min(_trends(walks, rows, np.log(walks.ages()), np.ones(len(walks.steps), bool))) < -_CRITICAL_Z
+    return min(_trends(walks, rows, np.log(walks.ages()), np.ones(len(walks.steps), bool))) < -critical
 
 
 def _end_more_when_old(walks: Walks, rows: Ints | None) -> bool:

@@ -1,5 +1,6 @@
 """What a sample of episodes shows of latent classes: the shapes of frailty, or a finite mixture of a given size."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +14,7 @@ from statevalue.logs.episodes.sample import MOST_ROWS
 from statevalue.markov.matrix import TransitionMatrix
 from statevalue.models.classes.cells import Cells, OptionKind, Patterns
 from statevalue.models.classes.frailty import FrailtyPosterior, Shape
-from statevalue.models.classes.heterogeneity import Types
+from statevalue.models.classes.heterogeneity import Types, shows_heterogeneity
 from statevalue.models.classes.mixture import Fits, Fitter, Mixture
 from statevalue.models.classes.shapes import GAMMA, GAMMA_WITH_QUITTERS, TWO_CLASSES
 from statevalue.models.classes.survival import Survival, posterior
@@ -23,6 +24,10 @@ from statevalue.models.classes.tilting import Tilting, new_episodes
 _EPISODES_FOR_A_CLASS = 5
 # A judgement. Fewer events cannot show how their hazard changes with age.
 _FEWEST_EVENTS = 10
+# For speed. If at most this share of the episodes show as the log begins, they are taken to be like the others.
+_FEW_EARLY = 0.15
+# For speed. The estimate is that of one chain unless the score test for a falling hazard reaches this.
+_SOME_SIGN = 1.0
 # For memory. A chain with more moves is not copied for each node of a continuous shape.
 _MOST_MOVES_FOR_GAMMA = 1_000_000
 # A judgement. As a prior, the most and the least frail spend alike with the weight of so many episodes.
@@ -63,11 +68,18 @@ class LatentClasses:
         return Tilting(self._matrix, self.sample, self.cells, self._state_of_row)
 
     @cached_property
+    def show_some_sign(self) -> bool:
+        rows = self.sample.steps.state
+        by_state = replace(self.sample, steps=replace(self.sample.steps, state=self._state_of_row[rows]))
+        return shows_heterogeneity(by_state.walks(self.evidence.states), rows, _SOME_SIGN)
+
+    @cached_property
     def frailties(self) -> list[FrailtyPosterior]:
         """One for reaching a goal and one for the other endings, where the sample has enough of them."""
         if not len(self.cells):
             return []
-        is_early = sum_by(self._patterns.of_episode, self.sample.is_early & ~new_episodes(self.sample), 0) > 0
+        is_early = self.sample.is_early & ~new_episodes(self.sample)
+        is_early = sum_by(self._patterns.of_episode, is_early & (is_early.mean() > _FEW_EARLY), 0) > 0
         families = [TWO_CLASSES]
         if self._matrix.moves.nnz <= _MOST_MOVES_FOR_GAMMA:
             families += [GAMMA, GAMMA_WITH_QUITTERS]

@@ -18,7 +18,9 @@ from statevalue.models.classes.shapes import Shapes
 _MOST_FACTORS = 6
 # For speed. Episodes are pooled if their exposures fall into one of so many bands to a doubling.
 _BANDS_TO_A_DOUBLING = 4
-_MOST_NEWTON_STEPS, _CLOSE_ENOUGH = 12, 0.01  # in log-likelihood
+_MOST_NEWTON_STEPS, _CLOSE_ENOUGH = 12, 0.05  # in log-likelihood
+# For speed. A shape that stays so far below the best in log-likelihood is not refined.
+_HOPELESS = 12.0
 _TINY = 1e-12
 
 
@@ -95,7 +97,9 @@ class Survival:
             gradient = weight @ scores
             information = (scores * weight[:, None]).swapaxes(1, 2) @ scores + np.eye(factors.shape[1])
             change = np.linalg.solve(information, gradient[..., None])[..., 0]
-            goes_on = (change * gradient).sum(axis=1) > 2 * _CLOSE_ENOUGH
+            twice_the_gain = (change * gradient).sum(axis=1)
+            has_hope = likelihood[active] + twice_the_gain > likelihood.max() - _HOPELESS
+            goes_on = (twice_the_gain > 2 * _CLOSE_ENOUGH) & has_hope
             active = active[goes_on]
             if not active.size or step == _MOST_NEWTON_STEPS - 1:
                 break
