@@ -206,6 +206,36 @@ def test_a_charge_between_renewals_is_no_renewal(state):
     assert found.total.value == pytest.approx(scored(MONTHLY).total.value * 21 / 20, rel=0.01)
 
 
+def test_usage_that_everyone_is_charged_counts_in_the_running_month_too():
+    usage = MONTHLY.with_columns(pl.col("time") + dt.timedelta(days=20), state=pl.lit("usage"), reward=10.0)
+    found = scored(known(pl.concat([MONTHLY, usage])))
+    assert found.total.value == pytest.approx(scored(MONTHLY).total.value * 30 / 20, rel=0.02)
+
+
+def test_skipped_months_are_no_other_plan():
+    log = bills("plan", 1, 0.05, 20, 6000)
+    log = log.filter(np.random.default_rng(0).random(log.height) > 0.25)
+    came = log.filter(pl.col("time") > END, pl.col("episode").is_in(known(log)["episode"].implode()))
+    assert scored(log).total.value == pytest.approx(came["reward"].sum(), rel=0.05)
+
+
+def test_a_cohort_that_shrinks_has_no_stray_rows():
+    log = known(bills("plan", 1, 0.2, 20, 5000, joining=1).with_columns(pl.col("time").dt.offset_by("-9mo")))
+    paid_up = log.filter(pl.col("time").dt.month() == 12).height
+    expected = paid_up * 20 * 0.8 * (1 - 0.8**12) / 0.2
+    assert statevalue.score(log, rows="payments", horizon="1y").total.value == pytest.approx(expected, rel=0.05)
+
+
+def test_episodes_that_are_alike_share_a_score_though_rewards_have_both_signs():
+    random = np.random.default_rng(0)
+    episode = np.arange(2000).repeat(random.geometric(0.1, 2000))
+    state = random.integers(2, size=len(episode))
+    ends = np.append(np.diff(episode) > 0, True) & (episode % 2 == 0)
+    reward = random.normal(np.array([10, 1])[state], np.array([2, 8])[state])
+    log = {"episode": episode, "state": state, "reward": reward, "terminated": ends}
+    assert statevalue.score(log, horizon=12, types=1).to_polars()["value"].round(6).n_unique() == 2
+
+
 def test_payments_at_a_loss_are_no_refunds():
     log = known(bills("plan", 1, 0.05, [50, -10], 800))
     table = scored(log).to_polars().filter(pl.col("active") > 0.5)

@@ -142,6 +142,11 @@ def test_seasons_come_back():
     assert by_month[11] > 2.5 * by_month[5]
 
 
+def test_one_closed_month_is_no_season():
+    chance = np.where(np.arange(18) == 6, 0, 0.5)
+    assert scored(orders([10] * 2000, 18, chance), horizon="1mo").total.value == pytest.approx(2000 * 5, rel=0.1)
+
+
 def test_the_period_the_order_and_stored_counts_change_nothing(tmp_path):
     log = orders(np.arange(1, 200), chance=0.3)
     expected = scored(log).to_polars()["value"].to_list()

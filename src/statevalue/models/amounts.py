@@ -62,6 +62,7 @@ class Spending(Columns):
 
 class Fitting(NamedTuple):
     credibility: "Credibility"
+    loss: float
     gain: float  # over one level for all, in standard errors
     error: float  # of the mean level, as a share of it
     noise: float  # the standard deviation of one amount, as a share of its expectation
@@ -79,8 +80,8 @@ class Credibility:
         """Unless it `is_scaled`, a is 1 and b is the mean level. Otherwise both are fitted too."""
         is_later = ~first_of_runs(spending.episode)
         mean = float(ratio(spending.paid.sum(), spending.usual.sum()))
-        if not is_later.any() or not spending.paid.any():
-            return Fitting(cls(1.0, 1.0, 0.0, mean), 0.0, 0.0, 0.0)
+        if not len(spending) or not is_later.any() or not spending.paid.any():
+            return Fitting(cls(1.0, 1.0, 0.0, mean), np.inf, 0.0, 0.0, 0.0)
         later = spending.take(is_later)
         small = _SMALL * float(np.median(np.abs(spending.paid[spending.paid != 0])))
 
@@ -107,6 +108,7 @@ class Credibility:
         misses, size = later.paid - predicted, np.abs(predicted).sum() + small
         return Fitting(
             best,
+            float(least),
             float(gains.sum() / (np.linalg.norm(gains) or 1.0)),
             float(np.linalg.norm(sum_by(later.episode, misses, 0)) / size),
             float(np.sqrt((misses**2 / np.hypot(predicted, small)).sum() / size)),

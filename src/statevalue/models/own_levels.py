@@ -11,7 +11,7 @@ from statevalue.counts.episodes import Sample
 from statevalue.counts.evidence import Evidence
 from statevalue.logs.episodes.walks import in_order
 from statevalue.logs.steps import Steps, rewarded
-from statevalue.models.amounts import Credibility, Spending
+from statevalue.models.amounts import Credibility, Fitting, Spending
 from statevalue.models.fit import Fitted
 from statevalue.models.kaplan_meier import Timed
 from statevalue.models.tabular import solve_in_time
@@ -22,8 +22,9 @@ _DECAYS = (0.01, 0.6, 0.9, 1.0)
 _CLEARLY = 2.58
 # For speed. Credibility is fitted to about so many steps.
 _MOST_STEPS = 30_000
-# A judgement. A state's rewards are costs if over this share of their sizes are negative.
+# A judgement. A state has rewards of both signs if their mean is under this share of their mean size.
 _MOSTLY = 0.8
+_ROUNDING = 1e-6
 # A judgement. With fewer steps in the sample, a state's usual reward is its mean in the whole log.
 _ENOUGH_STEPS = 200
 
@@ -48,14 +49,12 @@ def with_own_levels(fitted: Fitted) -> tuple[Fitted, OwnLevels | None]:
     pays = rewarded(sample.steps.has_reward, len(sample.steps)) & ~matrix.is_terminal[sample.steps.state]
     if np.allclose(sample.steps.reward[pays], mean[sample.steps.state[pays]]):
         return fitted, None
-    usual = _usual_rewards(sample.steps.take(pays), mean, is_whole=sample.is_whole)
-    spending = _spending(sample.steps, usual)
-    large = spending.large()
-    spending = spending.without_one_offs(large)
-    paid, expected = (sum_by(spending.episode, each, sample.episodes) for each in (spending.paid, spending.usual))
-    rank = np.argsort(np.lexsort((paid, expected)))  # which does not depend on the order of the log
-    stride = len(spending) // _MOST_STEPS + 1
-    found = Credibility.fitted(spending.take(rank[spending.episode] % stride == 0), _DECAYS, is_scaled=False)
+    # Where a state's gains and losses cancel, levels beside their mean size may do as well as those beside their mean.
+    tried = [
+        _Fitted.of(sample, usual) for usual in _usual_rewards(sample.steps.take(pays), mean, is_whole=sample.is_whole)
+    ]
+    least = min(each.found.loss for each in tried)
+    usual, large, own, stride, found = next(each for each in tried if each.found.loss <= least + _ROUNDING * abs(least))
     if found.gain < _CLEARLY and not evidence.time_spec.is_of_payments:
         return fitted, None
 
@@ -64,7 +63,7 @@ def with_own_levels(fitted: Fitted) -> tuple[Fitted, OwnLevels | None]:
     level = found.credibility.levels(
         histories, sum_by(histories.episode, None, len(last))[histories.episode] - 1, len(last)
     )
-    steps, own = sample.steps, ratio(paid, expected)[sample.steps.episode]
+    steps, own = sample.steps, own[sample.steps.episode]
     within = np.where(pays & (own != 0), ratio(steps.reward, own), steps.reward)
     levels = OwnLevels(
         level,
@@ -76,14 +75,34 @@ def with_own_levels(fitted: Fitted) -> tuple[Fitted, OwnLevels | None]:
     return Fitted.as_solved(timed, solve_in_time(timed, fitted.solved.options)), levels
 
 
-def _usual_rewards(steps: Steps, mean: Floats, *, is_whole: bool) -> Floats:
-    """Each state's mean size of reward, in which gains and losses do not cancel. Costs make it negative."""
-    states, size = len(mean), np.abs(steps.reward)
-    places, factors = one_offs(steps.episode, size, large_among(size.copy()))
-    size[places] *= factors
-    count, sizes, costs = (sum_by(steps.state, each, states) for each in (None, size, size * (steps.reward < 0)))
-    usual = ratio(sizes, count) * np.where(costs > _MOSTLY * sizes, -1, 1)
-    return np.where((count >= _ENOUGH_STEPS) | (is_whole & (count > 0)), usual, mean)
+class _Fitted(NamedTuple):
+    usual: Floats  # by state
+    large: float
+    level: Floats  # by episode of the sample, with no shrinkage
+    stride: int  # one in so many of them was used
+    found: Fitting
+
+    @classmethod
+    def of(cls, sample: Sample, usual: Floats) -> "_Fitted":
+        spending = _spending(sample.steps, usual)
+        large = spending.large()
+        spending = spending.without_one_offs(large)
+        paid, expected = (sum_by(spending.episode, each, sample.episodes) for each in (spending.paid, spending.usual))
+        rank = np.argsort(np.lexsort((paid, expected)))  # which does not depend on the order of the log
+        stride = len(spending) // _MOST_STEPS + 1
+        found = Credibility.fitted(spending.take(rank[spending.episode] % stride == 0), _DECAYS, is_scaled=False)
+        return cls(usual, large, ratio(paid, expected), stride, found)
+
+
+def _usual_rewards(steps: Steps, mean: Floats, *, is_whole: bool) -> list[Floats]:
+    """Each state's mean size of reward if some have both signs, and then its mean. One-offs are capped."""
+    states, reward = len(mean), steps.reward.copy()
+    places, factors = one_offs(steps.episode, np.abs(reward), large_among(np.abs(reward)))
+    reward[places] *= factors
+    count, totals, sizes = (sum_by(steps.state, each, states) for each in (None, reward, np.abs(reward)))
+    is_shown = (count >= _ENOUGH_STEPS) | (is_whole & (count > 0))
+    tried = [np.copysign(sizes, totals), totals] if (np.abs(totals) < _MOSTLY * sizes).any() else [totals]
+    return [np.where(is_shown, ratio(each, count), mean) for each in tried]
 
 
 def _paying(evidence: Evidence, usual: Floats) -> Evidence:

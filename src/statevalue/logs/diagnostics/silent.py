@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from statevalue._support.arrays import Floats
+from statevalue._support.arrays import Floats, ratio
 from statevalue.errors import InputError, plural
 from statevalue.logs.diagnostics.diagnostic import Diagnostic, LogFacts
 from statevalue.logs.inputs import Inputs
@@ -101,9 +101,10 @@ class StrayLateRows(Diagnostic):
         start = day - np.round(back * _DAYS_IN_A_MONTH) + np.arange(-2, 3)[:, None]
         start = np.maximum(start, day[0] - 1)
         stop = np.minimum(start + length, day)
-        before = (through[np.searchsorted(day, stop, "right")] - through[np.searchsorted(day, start, "right")]).min(
-            axis=(0, 1)
+        by_month = (through[np.searchsorted(day, stop, "right")] - through[np.searchsorted(day, start, "right")]).min(
+            axis=1
         )
+        before = (by_month.min(axis=0) * np.minimum(ratio(by_month[0], by_month[1], 1.0), 1)).astype(int)  # and falling
         is_steady = self.inputs.is_of_payments and day[-1] - day[0] > _HALF_A_YEAR
         share = np.where(is_steady & (length <= _DAYS_IN_A_MONTH + 1), _OF_STEADY_PAYMENTS, _OF_ANY_ROWS)
         are_few = (share * before - after > _CLEARLY * np.sqrt(share * before)) & (length > _HARMLESS_DAYS)

@@ -25,10 +25,12 @@ _BEYOND_DOUBT = 5.0
 _SPANS = (1, 3, 10)
 # By simulation. For a total over all time, that median weighs each shape by its life to the minus this power, so that a
 # few very long lives do not pull it up. At 1 it would have the least relative error.
-_CAUTION = 0.75
+_CAUTION = 0.9
 # Judgements. Among shapes that are about as near, one of the likelier family is taken, and none that the log all but
 # rules out.
 _PULL_OF_A_FAMILY, _LEAST_WEIGHT = 0.03, 0.02
+# By simulation. The error by chance is added to the distance to these ends, so their tails can be so much wider.
+_WIDER_TAILS = 1.5
 # A judgement. A log cannot bound a life that is over so many times the longest that it shows.
 _FURTHEST = 50
 # A judgement. Early episodes have survived up to a hazard whose logarithm has this mean and standard deviation.
@@ -101,8 +103,8 @@ class FrailtyPosterior:
         return int(np.where(weight > _LEAST_WEIGHT * weight[1:].max(), distance, np.inf).argmin())
 
     def at_ends(self, level: float, discount: float, horizon: float) -> list[int]:
-        lives = self.steps_left(discount, horizon)
-        return [_at_quantile(lives, self._weight, quantile) for quantile in ((1 - level) / 2, (1 + level) / 2)]
+        lives, tail = self.steps_left(discount, horizon), min(_WIDER_TAILS * (1 - level) / 2, 1 / 2)
+        return [_at_quantile(lives, self._weight, quantile) for quantile in (tail, 1 - tail)]
 
     def steps_left(self, discount: float, horizon: float) -> Floats:
         """The discounted steps that the open episodes have left under each shape, at the hazard of a usual state."""

@@ -19,6 +19,9 @@ _HALF_SURE = 50.0
 _AGAINST_TREND, _AGAINST_SEASONS = 0.5, 0.4
 # A judgement. Customers' own rates and amounts reflect past seasons, with weights that fall so much each month.
 _MEMORY = 0.8
+_LEAST_AGAINST = 0.01
+# A judgement. A shop was closed in a month with under this share of its usual orders.
+_CLOSED = 0.2
 
 
 class Cohorts:
@@ -48,9 +51,21 @@ class Cohorts:
             of_period = (self._spent.sum(axis=0) + 1) / (expected + 1)
         time = np.arange(self._count) - self._count
         features = np.vstack([np.ones(self._count), time / _YEAR, np.eye(_YEAR)[:, time % _YEAR]])
-        weighted = features * expected / (expected + _HALF_SURE)
-        penalty = np.diag([1e-6, _AGAINST_TREND, *[_AGAINST_SEASONS] * _YEAR])
-        factors = np.exp(np.linalg.solve(weighted @ features.T + penalty, weighted @ np.log(of_period))[2:])
+        # A month with hardly any orders is a closure or a hole in the export, unless it is so in each of several years.
+        is_closed = of_period < _CLOSED * np.median(of_period[expected > 0])
+        seen, closed = (features[2:] @ each for each in (expected > 0, is_closed))
+        weight = expected / (expected + _HALF_SURE) * (~is_closed | ((closed == seen) & (seen > 1))[time % _YEAR])
+        logs = np.log(np.maximum(of_period, _CLOSED**2))
+
+        def fitted(against_seasons: float) -> Floats:
+            penalty = np.diag([1e-6, _AGAINST_TREND, *[against_seasons] * _YEAR])
+            return np.asarray(np.linalg.solve(features * weight @ features.T + penalty, features * weight @ logs))
+
+        # Seasons that repeat closely are shrunk less (empirical Bayes).
+        free, freedom = fitted(_LEAST_AGAINST), max(weight.sum() - len(features), 0.0)
+        noise = weight @ (logs - free @ features) ** 2 / (free[2:].var() + 1e-9)
+        against = (noise + _YEAR / 2 * _AGAINST_SEASONS) / (freedom + _YEAR / 2)
+        factors = np.exp(fitted(against)[2:])
         return np.asarray(factors / np.average(factors[time % _YEAR], weights=_MEMORY**-time * expected + 1e-300))
 
     def of_recent(self) -> float:

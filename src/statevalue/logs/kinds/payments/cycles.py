@@ -1,12 +1,12 @@
 """Tells the payments that renew a plan from the refunds and extra charges between them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import polars as pl
 
-from statevalue._support.arrays import Flags, Floats, first_of_runs, ratio, sum_by
+from statevalue._support.arrays import Flags, Floats, first_of_runs, packed, ratio, sum_by
 from statevalue.logs.kinds.payments.invoices import as_table, by_state, folded, gaps_around
 from statevalue.logs.rows import Rows
 
@@ -21,6 +21,7 @@ _PASSES = 4  # each takes one more of the extra charges that follow one another
 # A judgement. Customers are on another plan if so many always wait over so many intervals, and this share of those wait
 # equally long. Pauses differ more than that.
 _FEWEST_SLOW, _SLOW, _ALIKE = 5, 2.5, 0.6
+_BEYOND_CHANCE = 3  # times as many as pauses would explain
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,7 @@ class Cycles:
     is_extra: Flags
     is_terminal: Flags
     has_losses: bool
+    end: float  # of the log
 
     @classmethod
     def of(cls, sample: Rows, is_terminal: Flags) -> Self:
@@ -48,7 +50,9 @@ class Cycles:
         undoes = (sample.reward == -np.roll(sample.reward, 1)) & np.isfinite(gaps[0])
         is_due = (is_near | np.isinf(gaps)).all(axis=0) & ~undoes
         has_losses = np.count_nonzero(is_due[sample.reward < 0]) > _MOST * np.count_nonzero(sample.reward < 0)
-        return cls(interval, _are_extras(sample, interval) & ~is_terminal, is_terminal, bool(has_losses))
+        assert sample.time is not None
+        is_extra = _are_extras(sample, interval) & ~is_terminal
+        return cls(interval, is_extra, is_terminal, bool(has_losses), float(sample.time.max()))
 
     def renewals(self, rows: Rows) -> tuple[Rows, int]:
         """Add all else to the renewal before it. Also return how many refunds had none, and so were left out."""
@@ -57,7 +61,7 @@ class Cycles:
         kept = np.flatnonzero(~is_refund | is_first)
         is_orphan, billed = is_refund[kept], rows.reward[kept]
         rows = folded(rows, is_refund & ~is_first).take(~is_orphan)
-        billed = billed[~is_orphan]
+        billed, plain = billed[~is_orphan], rows.reward
         for _ in range(_PASSES * bool(len(rows))):
             before, after = gaps_around(rows)
             plan, last_billed = np.roll(rows.state, 1), np.roll(billed, 1)
@@ -68,8 +72,18 @@ class Cycles:
             is_extra |= self.is_extra[rows.state] & np.isfinite(before)
             if not is_extra.any():
                 break
-            rows, billed = folded(rows, is_extra), billed[~is_extra]
-        return rows, int(np.count_nonzero(is_orphan))
+            rows, billed, plain = folded(rows, is_extra), billed[~is_extra], plain[~is_extra]
+        return self._completed(rows, rows.reward - plain), int(np.count_nonzero(is_orphan))
+
+    def _completed(self, renewals: Rows, extras: Floats) -> Rows:
+        """A cycle that is still running, and has had no extra charge yet, is taken to get those of the one before."""
+        if not extras.any():
+            return renewals
+        assert renewals.time is not None
+        before, after = gaps_around(renewals)
+        is_running = np.isinf(after) & (self.end - renewals.time < (1 - NEAR) * self.interval[renewals.state])
+        is_pending = is_running & np.isfinite(before) & (extras == 0)
+        return replace(renewals, reward=renewals.reward + np.roll(extras, 1) * is_pending)
 
     def slow_customers(self, renewals: Rows) -> tuple[int, float] | None:
         """A state in which some customers are always billed less often, and how many intervals they wait."""
@@ -77,9 +91,17 @@ class Cycles:
         interval = self.interval[renewals.state]
         is_renewed = (renewals.state == np.roll(renewals.state, 1)) & np.isfinite(before) & (interval > 0)
         waits = as_table(renewals).with_columns(times=np.round(ratio(before * 1.0, interval))).filter(is_renewed)
-        slow = waits.group_by("episode", "state").agg(pl.col("times").min()).filter(pl.col("times") > _SLOW)
-        alike = slow.group_by("state", "times").len().sort("state")
-        alike = alike.filter(pl.col("len") >= _FEWEST_SLOW, pl.col("len") > _ALIKE * pl.col("len").sum().over("state"))
+        waits = waits.with_columns(least=pl.col("times").min().over("episode", "state"))
+        slow = waits.filter(pl.col("least") > _SLOW).unique(["episode", "state"]).group_by("state", times="least").len()
+        # Those who pay as usual show how often such a wait is only a pause.
+        pauses = waits.filter(pl.col("least") <= _SLOW).group_by("state", "times").agg(pauses=pl.len())
+        in_plan = waits.group_by("state").agg(share=pl.col("episode").n_unique() / pl.len())
+        alike = slow.join(pauses, ["state", "times"], "left").join(in_plan, "state").sort("state")
+        by_chance = pl.col("pauses").fill_null(0) * pl.col("share")
+        alike = alike.filter(
+            pl.col("len") >= _FEWEST_SLOW + _BEYOND_CHANCE * by_chance,
+            pl.col("len") > _ALIKE * pl.col("len").sum().over("state"),
+        )
         return None if alike.is_empty() else (alike["state"][0], alike["times"][0])
 
 
@@ -96,4 +118,7 @@ def _are_extras(sample: Rows, interval: Floats) -> Flags:
     is_within &= (previous >= 0) & (sample.reward != 0)
     goes_on = is_within & (sample.episode[following] == sample.episode) & (sample.state[following] == plan)
     rows, within, resumed = (sum_by(sample.state, each, states) for each in (None, is_within, goes_on))
-    return (within > _MOST * rows) & (resumed > _SOME * rows)
+    # Two states may each come within the other's interval. The plan is then the one that customers have first.
+    _, earliest = np.unique(packed(sample.episode, sample.state), return_index=True)
+    comes_second = sum_by(sample.state[earliest], is_within[earliest] - _MOST, states) > 0
+    return (within > _MOST * rows) & (resumed > _SOME * rows) & comes_second
