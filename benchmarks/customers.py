@@ -95,7 +95,7 @@ def speed():
     print_header("Customers", "Orders", "Seconds", "MB", "Times as fast as lifetimes")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "orders.csv"
-        for customers in (1000, 10_000, 100_000, 500_000, 1_100_000):
+        for customers in (1000, 10_000, 100_000, 500_000, 1_000_000):
             log = shop(customers)
             log.write_csv(path)
             ours = [*STATEVALUE, "score", path, "--rows", "purchases", "--horizon", "1y"]

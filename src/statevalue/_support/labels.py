@@ -146,6 +146,10 @@ def sort_order(labels: pl.Series) -> Ints:
     if labels.dtype == pl.String:
         numbers = labels.cast(pl.Float64, strict=False)
         if not numbers.has_nulls():
+            by_number = np.argsort(numbers.to_numpy())
+            rising = numbers.to_numpy()[by_number]
+            if (rising[1:] > rising[:-1]).all():  # with no ties, this takes much less memory
+                return by_number
             keys = {"number": numbers, "label": labels}
     if len(keys) == 1 and not labels.dtype.is_nested() and labels.is_sorted():
         return np.arange(len(labels))

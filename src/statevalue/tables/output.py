@@ -20,7 +20,7 @@ Writer = Callable[[Pieces, IO[bytes]], None]
 
 _ROWS_IN_A_SHEET = 1 << 20
 _COLUMNS_IN_A_SHEET = 1 << 14
-_ROWS_AT_ONCE = 1 << 18
+_ROWS_AT_ONCE = 1 << 16
 
 # Polars and XlsxWriter turn a file's errors into their own, so they write elsewhere, and we write to the file.
 

@@ -86,16 +86,16 @@ class BuyingModel:
     def customers(self) -> Customers:
         histories = self.histories
 
-        def of_block(block: Ints) -> Floats:
+        found = np.empty((5, len(histories)))
+
+        def fill(block: Ints) -> None:
             own = histories.take(block)
             amount = self.amounts.credibility.levels(own.spending, self.periods.count - 1, len(own))
             filtered = self.fit.rates.filtered(own)
-            return np.array([np.minimum(filtered.active, 1.0), filtered.rate, amount, *Recent.of(own)[:2]])
+            found[:, block] = np.minimum(filtered.active, 1.0), filtered.rate, amount, *Recent.of(own)[:2]
 
-        found = np.empty((5, len(histories)))
         with limited_blas(1):
-            blocks = np.array_split(histories.order, len(histories) // _AT_ONCE + 1)
-            found[:, histories.order] = np.concatenate(Workers().map(of_block, blocks), axis=1)
+            Workers().map(fill, np.array_split(histories.order, len(histories) // _AT_ONCE + 1))
         found[:3] *= ~self._has_left
         return Customers(histories.age, *found)
 

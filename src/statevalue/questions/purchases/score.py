@@ -29,6 +29,7 @@ class PurchaseScoring:
         weights = model.in_season(model.weights(0.0, length, inquiry.fading(criterion)))
         values = model.values(model.fit.rates, model.customers, weights) * self._amounts + 0.0
         is_open = ~purchases.has_left
+        shown = slice(None) if is_open.all() else is_open  # which saves copies
 
         def sizes_and_mean(rates: Rates, customers: Customers, which: Ints | slice) -> Floats:
             own = model.values(rates, customers, weights)
@@ -56,6 +57,6 @@ class PurchaseScoring:
         episodes = pl.DataFrame(
             {"episode": purchases.ids, "state": inquiry.labels[inquiry.state], "active": model.customers.active}
         )
-        figures = (values[is_open], lower[is_open], upper[is_open])
+        figures = (values[shown], lower[shown], upper[shown])
         summary = inquiry.summary(inquiry.reach(criterion))
         return Scored(episodes.filter(is_open), *figures, total, limits, Deferred(float), summary, columns, [])
