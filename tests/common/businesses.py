@@ -78,7 +78,12 @@ def one_plan(churn):
 
 
 def new_episode(log, truth):
-    result = statevalue.estimate(log, discount=1)
+    try:
+        result = statevalue.estimate(log, discount=1)
+    except statevalue.InputError as refusal:
+        if "cannot say how long the most loyal will stay" not in str(refusal):
+            raise
+        return [Answer(truth, np.nan, np.nan, np.nan, 1)]  # which does not cover
     found = result.new_episode()
     return [Answer(truth, found.value, found.lower, found.upper, len(result.types))]
 

@@ -212,10 +212,18 @@ def test_usage_that_everyone_is_charged_counts_in_the_running_month_too():
     assert found.total.value == pytest.approx(scored(MONTHLY).total.value * 30 / 20, rel=0.02)
 
 
+def test_an_occasional_charge_is_no_rise_in_price():
+    charges = MONTHLY.filter(np.random.default_rng(0).random(MONTHLY.height) < 0.1)
+    charges = charges.with_columns(pl.col("time") + dt.timedelta(days=9), state=pl.lit("usage"), reward=80.0)
+    table = scored(known(pl.concat([MONTHLY, charges]))).to_polars().filter(pl.col("active") > 0.5)
+    is_recent = table["episode"].is_in(charges.filter(pl.col("time") > dt.date(2024, 11, 1))["episode"].to_list())
+    assert table.filter(is_recent)["value"].mean() == pytest.approx(table.filter(~is_recent)["value"].mean(), rel=0.15)
+
+
 def test_skipped_months_are_no_other_plan():
     log = bills("plan", 1, 0.05, 20, 6000)
     log = log.filter(np.random.default_rng(0).random(log.height) > 0.25)
-    came = log.filter(pl.col("time") > END, pl.col("episode").is_in(known(log)["episode"].implode()))
+    came = log.filter(pl.col("time") > END, pl.col("episode").is_in(known(log)["episode"].to_list()))
     assert scored(log).total.value == pytest.approx(came["reward"].sum(), rel=0.05)
 
 

@@ -147,6 +147,18 @@ def test_one_closed_month_is_no_season():
     assert scored(orders([10] * 2000, 18, chance), horizon="1mo").total.value == pytest.approx(2000 * 5, rel=0.1)
 
 
+def test_a_hole_in_the_export_is_no_silence():
+    scores = scored(orders([10] * 2000, 24, np.where(np.isin(np.arange(24), [19, 20, 21]), 0, 0.3)), horizon="6mo")
+    assert scores.total.value == pytest.approx(2000 * 3 * 6, rel=0.05)
+    assert any("Hardly any orders came in 3 months" in note for note in scores.summary.notes)
+
+
+def test_a_shop_that_opens_each_summer_is_closed_next_winter_too():
+    log = orders([10] * 2000, 21, np.resize([0] * 4 + [0.5] * 5 + [0] * 3, 21))
+    assert scored(log, horizon="6mo").total.value < 0.15 * 2000 * 5 * 5
+    assert scored(log).total.value == pytest.approx(2000 * 5 * 5, rel=0.15)
+
+
 def test_the_period_the_order_and_stored_counts_change_nothing(tmp_path):
     log = orders(np.arange(1, 200), chance=0.3)
     expected = scored(log).to_polars()["value"].to_list()

@@ -60,9 +60,8 @@ def with_own_levels(fitted: Fitted) -> tuple[Fitted, OwnLevels | None]:
 
     last = evidence.current.steps
     histories = _spending(_histories(evidence, sample, last), usual).without_one_offs(large)
-    level = found.credibility.levels(
-        histories, sum_by(histories.episode, None, len(last))[histories.episode] - 1, len(last)
-    )
+    next_step = sum_by(histories.episode, None, len(last))[histories.episode]
+    level = found.credibility.levels(histories, next_step, len(last))
     steps, own = sample.steps, own[sample.steps.episode]
     within = np.where(pays & (own != 0), ratio(steps.reward, own), steps.reward)
     levels = OwnLevels(

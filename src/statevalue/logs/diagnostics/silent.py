@@ -110,7 +110,7 @@ class StrayLateRows(Diagnostic):
         are_few = (share * before - after > _CLEARLY * np.sqrt(share * before)) & (length > _HARMLESS_DAYS)
         if not are_few.any():
             return None
-        last = int(np.where(are_few, before - after / _OF_ANY_ROWS, -np.inf).argmax())
+        last = int(np.where(are_few, by_month.min(axis=0) - after / _OF_ANY_ROWS, -np.inf).argmax())
         full, latest = (str(np.datetime64(int(each), "D")) for each in (day[last], day[-1]))
         return Question(
             f"The log has {plural(after[last], 'row')} after {full}, where earlier months suggest at least "

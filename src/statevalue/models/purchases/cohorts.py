@@ -4,9 +4,11 @@ Spending is taken to be E(c, t) · a(c) · f(t), where E is what the chain of ra
 cohorts need factors of their own, since those who show as a log begins are mostly old and frequent customers.
 """
 
+from functools import cached_property
+
 import numpy as np
 
-from statevalue._support.arrays import Floats, first_of_runs, ratio, sum_by
+from statevalue._support.arrays import Flags, Floats, first_of_runs, ratio, sum_by
 from statevalue.logs.schema.spans import MONTH
 from statevalue.models.purchases.histories import Histories
 from statevalue.models.purchases.rates import Rates
@@ -20,8 +22,8 @@ _AGAINST_TREND, _AGAINST_SEASONS = 0.5, 0.4
 # A judgement. Customers' own rates and amounts reflect past seasons, with weights that fall so much each month.
 _MEMORY = 0.8
 _LEAST_AGAINST = 0.01
-# A judgement. A shop was closed in a month with under this share of its usual orders.
-_CLOSED = 0.2
+# A judgement. A shop was closed in a month with under this share of its usual orders, if those are so many.
+_CLOSED, _FEWEST_MISSED = 0.2, 10
 
 
 class Cohorts:
@@ -40,22 +42,42 @@ class Cohorts:
         spent = sum_by(cell, np.abs(spending.paid) * is_repeat, count * count).reshape(count, count)
         self._spent = spent * ratio(np.sum(spending.usual, where=is_repeat, dtype=float), spent.sum())
 
+    @cached_property
+    def _by_period(self) -> tuple[Floats, Floats]:
+        """The factor f, and the spending that it multiplies. They come from iterative proportional fitting."""
+        of_period = np.ones(self._count)
+        for _ in range(_SCALINGS):
+            of_cohort = (self._spent.sum(axis=1) + 1) / (self._expected @ of_period + 1)
+            expected = of_cohort @ self._expected
+            of_period = (self._spent.sum(axis=0) + 1) / (expected + 1)
+        return of_period, expected
+
+    @cached_property
+    def closures(self) -> Flags:
+        """The periods with hardly any orders, unless that month is so in each of several years."""
+        of_period, expected = self._by_period
+        if not expected.any():
+            return np.zeros(self._count, bool)
+        is_closed = (of_period < _CLOSED * np.median(of_period[expected > 0])) & (expected > _FEWEST_MISSED)
+        if not self._has_seasons:
+            return np.asarray(is_closed)
+        month = np.arange(self._count) % _YEAR
+        seen, closed = (sum_by(month, each, _YEAR) for each in (expected > 0, is_closed))
+        # A log that begins a year before a reopening shows that the shop was closed then too.
+        first_year = np.flatnonzero(self._customers)[0] + np.arange(_YEAR)[::-1]
+        years = seen.copy()
+        years[month[first_year]] += np.logical_and.accumulate(is_closed[first_year])
+        return np.asarray(is_closed & ~((closed == seen) & (years > 1))[month])
+
     def seasons(self) -> Floats:
         """The factor of each coming month of a year, beside the seasons that customers' histories reflect."""
         if not self._has_seasons:
             return np.ones(1)
-        of_period = np.ones(self._count)
-        for _ in range(_SCALINGS):  # iterative proportional fitting
-            of_cohort = (self._spent.sum(axis=1) + 1) / (self._expected @ of_period + 1)
-            expected = of_cohort @ self._expected
-            of_period = (self._spent.sum(axis=0) + 1) / (expected + 1)
+        of_period, expected = self._by_period
         time = np.arange(self._count) - self._count
         features = np.vstack([np.ones(self._count), time / _YEAR, np.eye(_YEAR)[:, time % _YEAR]])
-        # A month with hardly any orders is a closure or a hole in the export, unless it is so in each of several years.
-        is_closed = of_period < _CLOSED * np.median(of_period[expected > 0])
-        seen, closed = (features[2:] @ each for each in (expected > 0, is_closed))
-        weight = expected / (expected + _HALF_SURE) * (~is_closed | ((closed == seen) & (seen > 1))[time % _YEAR])
-        logs = np.log(np.maximum(of_period, _CLOSED**2))
+        weight = expected / (expected + _HALF_SURE) * ~self.closures
+        logs = np.log(np.maximum(of_period, _CLOSED**3))
 
         def fitted(against_seasons: float) -> Floats:
             penalty = np.diag([1e-6, _AGAINST_TREND, *[against_seasons] * _YEAR])
@@ -66,7 +88,8 @@ class Cohorts:
         noise = weight @ (logs - free @ features) ** 2 / (free[2:].var() + 1e-9)
         against = (noise + _YEAR / 2 * _AGAINST_SEASONS) / (freedom + _YEAR / 2)
         factors = np.exp(fitted(against)[2:])
-        return np.asarray(factors / np.average(factors[time % _YEAR], weights=_MEMORY**-time * expected + 1e-300))
+        reflected = _MEMORY**-time * expected * ~self.closures + 1e-300
+        return np.asarray(factors / np.average(factors[time % _YEAR], weights=reflected))
 
     def of_recent(self) -> float:
         """What the customers who came in the later half of the time spend, beside what is expected of all."""

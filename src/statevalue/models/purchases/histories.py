@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from statevalue._support.arrays import Floats, Ints, first_of_runs, places_within
+from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, places_within
 from statevalue.logs.kinds.purchases import Purchases
 from statevalue.logs.schema.spans import DAY, MONTH
 from statevalue.models.amounts import Spending
@@ -71,15 +71,18 @@ class Histories:
     share: Ints  # by customer: how much of the first period followed the first purchase, in parts of `_SHARES`
 
     @classmethod
-    def of(cls, purchases: Purchases) -> Self:
+    def of(cls, purchases: Purchases, skipped: Flags | None = None) -> Self:
+        """No time passes in the `skipped` periods, so the earlier ones move up."""
         periods = Periods.of(purchases)
         period = periods.of_times(np.maximum(purchases.time, purchases.start))
+        left = periods.starts[period[purchases.first] + 1] - purchases.time[purchases.first]
+        if skipped is not None:
+            period += (skipped.sum() - np.cumsum(skipped)).astype(np.int32)[period]
         days = Spending(purchases.customer, purchases.time, purchases.amount, np.broadcast_to(1.0, len(period)))
         amount = days.without_one_offs(days.large()).paid
         first = np.flatnonzero(first_of_runs(purchases.customer) | first_of_runs(period))
         counts = np.diff(first, append=len(period)).astype(np.float32)
         spending = Spending(purchases.customer[first], period[first], np.add.reduceat(amount, first), counts)
-        left = periods.starts[period[purchases.first] + 1] - purchases.time[purchases.first]
         return cls(periods, spending, np.minimum(left / periods.length * _SHARES, _SHARES - 1).astype(np.intp))
 
     def __len__(self) -> int:

@@ -20,6 +20,7 @@ from statevalue._support.threads import Workers, limited_blas
 from statevalue.inference.prediction import with_model_error
 from statevalue.inference.uncertain import Uncertain
 from statevalue.logs.kinds.purchases import Purchases
+from statevalue.logs.schema.spans import MONTH
 from statevalue.models.amounts import Credibility
 from statevalue.models.purchases.cohorts import Cohorts
 from statevalue.models.purchases.histories import Histories
@@ -58,10 +59,24 @@ class BuyingModel:
     def __init__(self, purchases: Purchases) -> None:
         self._has_left = purchases.has_left
         self.first_amount = float(purchases.amount[purchases.first].mean())
-        self.histories = histories = Histories.of(purchases)
-        self.periods = histories.periods
         self._days: Floats = np.zeros((0, 0))
         progress.report("Fitting")
+        self._fit_rates(Histories.of(purchases))
+        self.periods, self.seasons = self.histories.periods, self._cohorts.seasons()
+        is_closed = self._cohorts.closures & (self.periods.length == MONTH)
+        is_closed &= np.logical_or.accumulate(~is_closed[::-1])[::-1]  # and was seen to open again
+        self.closures = self.periods.starts[:-1][is_closed]  # the start of each month that was closed for once
+        if is_closed.any():  # nobody could buy then, so their silence says nothing
+            self._fit_rates(Histories.of(purchases, is_closed))
+        with limited_blas(1):
+            self._chain = RecencyChain(self.sample)
+        spending = self.sample.spending
+        self.amounts = Credibility.fitted(
+            spending.take(spending.episode % (len(spending) // _MOST_AMOUNTS + 1) == 0), [_DECAY], is_scaled=True
+        )
+
+    def _fit_rates(self, histories: Histories) -> None:
+        self.histories = histories
         self.sampled = histories.sample(_LAST_SAMPLE)
         self.sample = histories.take(self.sampled)
         samples = [self.sample]
@@ -69,11 +84,7 @@ class BuyingModel:
             samples.insert(0, histories.take(histories.sample(_FIRST_SAMPLE)))
         with limited_blas(1):  # the products are small, and the threads are busy already
             self.fit = RateFit.of(samples, int(histories.spending.usual.max()))
-            self._chain = RecencyChain(self.sample)
-        spending = self.sample.spending
-        self.amounts = Credibility.fitted(
-            spending.take(spending.episode % (len(spending) // _MOST_AMOUNTS + 1) == 0), [_DECAY], is_scaled=True
-        )
+        self._cohorts = Cohorts(histories, self.fit.rates)
 
     @staticmethod
     def of(purchases: Purchases) -> "BuyingModel":
@@ -85,7 +96,6 @@ class BuyingModel:
     @cached_property
     def customers(self) -> Customers:
         histories = self.histories
-
         found = np.empty((5, len(histories)))
 
         def fill(block: Ints) -> None:
@@ -98,14 +108,6 @@ class BuyingModel:
             Workers().map(fill, np.array_split(histories.order, len(histories) // _AT_ONCE + 1))
         found[:3] *= ~self._has_left
         return Customers(histories.age, *found)
-
-    @cached_property
-    def seasons(self) -> Floats:
-        return self._cohorts.seasons()
-
-    @cached_property
-    def _cohorts(self) -> Cohorts:
-        return Cohorts(self.histories, self.fit.rates)
 
     def weights(self, start: Floats | float, stop: Floats | float, fading: float = 0.0, early: float = 0.0) -> Floats:
         """How much of each coming period lies between two times, discounted at the rate `fading`.

@@ -8,11 +8,11 @@ import numpy as np
 from statevalue._support.arrays import Floats, Ints, ratio, sum_by
 from statevalue._support.summary import Summary
 from statevalue.counts.evidence import Evidence
-from statevalue.errors import InputError
+from statevalue.errors import InputError, plural
 from statevalue.inference.intervals import NOT_NEGATIVE, UNBOUNDED, Figures, Limits
 from statevalue.inference.uncertain import Uncertain
 from statevalue.logs.kinds.purchases import Purchases, Recency
-from statevalue.logs.schema.spans import Span
+from statevalue.logs.schema.spans import DAY, Span
 from statevalue.markov.criterion import LONGEST_HORIZON, Criterion
 from statevalue.models.purchases.model import BuyingModel
 from statevalue.models.timing import rate_of
@@ -97,6 +97,11 @@ class PurchaseInquiry:
         summary.lead_with(
             "Model", f"each customer's own rate of buying, chance of having left and usual amount{seasons}"
         )
+        if closures := [str(np.datetime64(int(start // DAY), "D")) for start in self.model.closures]:
+            summary.notes.append(
+                f"Hardly any orders came in {plural(len(closures), 'month')}, the first of them from {closures[0]}. "
+                "That is taken for a closure or a hole in the export. It is left out, and is not expected to recur."
+            )
         if reach > _FAR:
             summary.notes.append(
                 f"This looks {reach:.1f} times as far ahead as the log goes back, so much of "

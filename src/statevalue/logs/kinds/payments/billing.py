@@ -10,6 +10,7 @@ from statevalue._support.arrays import Floats, ratio
 from statevalue._support.one_offs import large_among, one_offs
 from statevalue.errors import InputError, plural, quoted
 from statevalue.logs.kinds.payments.cycles import Cycles
+from statevalue.logs.kinds.payments.extras import Extras
 from statevalue.logs.kinds.payments.invoices import as_table, by_date, by_state
 from statevalue.logs.kinds.payments.stages import Stages
 from statevalue.logs.rows import Rows, in_whole_episodes
@@ -26,7 +27,9 @@ class Billing:
         is_terminal = states.absorbing.is_terminal[:plans]
         sample = by_date(sample, states, clock)
         self._cycles = Cycles.of(sample, is_terminal)
-        sample, _ = self._cycles.renewals(sample)
+        sample, is_extra, _ = self._cycles.charges(sample)
+        self._extras = Extras(sample, is_extra, self._cycles.interval)
+        sample = self._extras.added(sample, is_extra)
         self._check_intervals(sample)
         sizes = as_table(sample).filter(pl.col("paid") != 0).group_by("state").agg(pl.col("paid").abs().median())
         self._usual = by_state(sizes, plans)
@@ -57,10 +60,10 @@ class Billing:
     def payments(self, batches: Iterable[Rows]) -> Iterator[Rows]:
         """Take rows by episode and then by time."""
         for lines in in_whole_episodes(batches):
-            rows, early_refunds = self._cycles.renewals(by_date(lines, self._states, self._clock))
+            rows, is_extra, early_refunds = self._cycles.charges(by_date(lines, self._states, self._clock))
             self._early_refunds += early_refunds
             if len(rows):
-                rows = self._capped(rows)
+                rows = self._capped(self._extras.added(rows, is_extra))
                 yield self._stages.applied(rows, self._states) if self._stages else rows
 
     def _sizes(self, rows: Rows) -> Floats:

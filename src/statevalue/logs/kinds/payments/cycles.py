@@ -1,6 +1,6 @@
 """Tells the payments that renew a plan from the refunds and extra charges between them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -32,7 +32,6 @@ class Cycles:
     is_extra: Flags
     is_terminal: Flags
     has_losses: bool
-    end: float  # of the log
 
     @classmethod
     def of(cls, sample: Rows, is_terminal: Flags) -> Self:
@@ -50,18 +49,16 @@ class Cycles:
         undoes = (sample.reward == -np.roll(sample.reward, 1)) & np.isfinite(gaps[0])
         is_due = (is_near | np.isinf(gaps)).all(axis=0) & ~undoes
         has_losses = np.count_nonzero(is_due[sample.reward < 0]) > _MOST * np.count_nonzero(sample.reward < 0)
-        assert sample.time is not None
-        is_extra = _are_extras(sample, interval) & ~is_terminal
-        return cls(interval, is_extra, is_terminal, bool(has_losses), float(sample.time.max()))
+        return cls(interval, _are_extras(sample, interval) & ~is_terminal, is_terminal, bool(has_losses))
 
-    def renewals(self, rows: Rows) -> tuple[Rows, int]:
-        """Add all else to the renewal before it. Also return how many refunds had none, and so were left out."""
+    def charges(self, rows: Rows) -> tuple[Rows, Flags, int]:
+        """Add refunds to the row before them, and mark the extra charges. Also count the refunds with no such row."""
         is_refund = (rows.reward < 0) & ~self.is_terminal[rows.state] & (not self.has_losses)
         is_first = first_of_runs(rows.episode)
         kept = np.flatnonzero(~is_refund | is_first)
         is_orphan, billed = is_refund[kept], rows.reward[kept]
-        rows = folded(rows, is_refund & ~is_first).take(~is_orphan)
-        billed, plain = billed[~is_orphan], rows.reward
+        charges = rows = folded(rows, is_refund & ~is_first).take(~is_orphan)
+        billed, is_renewal = billed[~is_orphan], np.ones(len(rows), bool)
         for _ in range(_PASSES * bool(len(rows))):
             before, after = gaps_around(rows)
             plan, last_billed = np.roll(rows.state, 1), np.roll(billed, 1)
@@ -72,18 +69,9 @@ class Cycles:
             is_extra |= self.is_extra[rows.state] & np.isfinite(before)
             if not is_extra.any():
                 break
-            rows, billed, plain = folded(rows, is_extra), billed[~is_extra], plain[~is_extra]
-        return self._completed(rows, rows.reward - plain), int(np.count_nonzero(is_orphan))
-
-    def _completed(self, renewals: Rows, extras: Floats) -> Rows:
-        """A cycle that is still running, and has had no extra charge yet, is taken to get those of the one before."""
-        if not extras.any():
-            return renewals
-        assert renewals.time is not None
-        before, after = gaps_around(renewals)
-        is_running = np.isinf(after) & (self.end - renewals.time < (1 - NEAR) * self.interval[renewals.state])
-        is_pending = is_running & np.isfinite(before) & (extras == 0)
-        return replace(renewals, reward=renewals.reward + np.roll(extras, 1) * is_pending)
+            rows, billed = rows.take(~is_extra), billed[~is_extra]
+            is_renewal[np.flatnonzero(is_renewal)[is_extra]] = False
+        return charges, ~is_renewal, int(np.count_nonzero(is_orphan))
 
     def slow_customers(self, renewals: Rows) -> tuple[int, float] | None:
         """A state in which some customers are always billed less often, and how many intervals they wait."""
