@@ -16,7 +16,8 @@ from statevalue.models.classes.shapes import Shapes
 
 # For speed. The groups with most events have factors of their own, and the others share one.
 _MOST_FACTORS = 6
-# For speed. Episodes are pooled if their exposures fall into one of so many bands to a doubling.
+# For speed. Episodes are pooled if their exposures are mostly to one factor, and fall into one of so many bands to a
+# doubling.
 _BANDS_TO_A_DOUBLING = 4
 _MOST_NEWTON_STEPS, _CLOSE_ENOUGH = 12, 0.05  # in log-likelihood
 # For speed. A shape that stays so far below the best in log-likelihood is not refined.
@@ -129,7 +130,7 @@ class Survival:
         own = self.histories
         in_steps = own.survived.sum(axis=1) / (self.usual_hazard.sum() + _TINY)
         keys = np.round(_BANDS_TO_A_DOUBLING * np.log2(1 + in_steps))
-        keys = keys * _MOST_FACTORS + own.at_events.argmax(axis=1)
+        keys = (keys * _MOST_FACTORS + own.survived.argmax(axis=1)) * _MOST_FACTORS + own.at_events.argmax(axis=1)
         keys = 2 * keys + own.is_early + 1j * np.round(_BANDS_TO_A_DOUBLING * np.log1p(own.events))
         _, first, pool = np.unique(keys, return_index=True, return_inverse=True)
         self._weight = sum_by(pool, self._episodes, 0)
