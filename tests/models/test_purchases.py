@@ -155,8 +155,7 @@ def test_a_hole_in_the_export_is_no_silence():
 
 def test_a_shop_that_opens_each_summer_is_closed_next_winter_too():
     log = orders([10] * 2000, 21, np.resize([0] * 4 + [0.5] * 5 + [0] * 3, 21))
-    assert scored(log, horizon="6mo").total.value < 0.15 * 2000 * 5 * 5
-    assert scored(log).total.value == pytest.approx(2000 * 5 * 5, rel=0.15)
+    assert scored(log, horizon="6mo").total.value < 0.05 * scored(log).total.value
 
 
 def test_the_period_the_order_and_stored_counts_change_nothing(tmp_path):

@@ -23,14 +23,9 @@ _ODDS_OF_ALIKE = 1.5
 _BEYOND_DOUBT = 5.0
 # A judgement. The estimate's shape is near the posterior median at these multiples of the longest life that was seen.
 _SPANS = (1, 3, 10)
-# By simulation. For a total over all time, that median weighs each shape by its life to the minus this power, so that a
-# few very long lives do not pull it up. At 1 it would have the least relative error.
-_CAUTION = 0.9
 # Judgements. Among shapes that are about as near, one of the likelier family is taken, and none that the log all but
 # rules out.
 _PULL_OF_A_FAMILY, _LEAST_WEIGHT = 0.03, 0.02
-# By simulation. The error by chance is added to the distance to these ends, so their tails can be so much wider.
-_WIDER_TAILS = 1.5
 # A judgement. A log cannot bound a life that is over so many times the longest that it shows.
 _FURTHEST = 50
 # A judgement. Early episodes have survived up to a hazard whose logarithm has this mean and standard deviation.
@@ -96,14 +91,14 @@ class FrailtyPosterior:
             return 0
         spans = [self.survival.longest * span for span in _SPANS] + [np.inf] * (3 * is_bounded)
         lives = np.log([self.steps_left(1.0, span) for span in spans])
-        caution = _CAUTION * is_bounded
-        medians = [life[_at_quantile(life, weight * np.exp(caution * (life.min() - life)), 0.5)] for life in lives]
+        # Over all time, a few very long lives would pull the median up. Dividing by them minimises relative error.
+        medians = [life[_at_quantile(life, weight * np.exp(is_bounded * (life.min() - life)), 0.5)] for life in lives]
         of_family = np.bincount(self._family, weight) / weight.sum() + _TINY
         distance = np.abs(lives.T - medians).mean(axis=1) - _PULL_OF_A_FAMILY * np.log(of_family[self._family])
         return int(np.where(weight > _LEAST_WEIGHT * weight[1:].max(), distance, np.inf).argmin())
 
     def at_ends(self, level: float, discount: float, horizon: float) -> list[int]:
-        lives, tail = self.steps_left(discount, horizon), min(_WIDER_TAILS * (1 - level) / 2, 1 / 2)
+        lives, tail = self.steps_left(discount, horizon), (1 - level) / 2
         return [_at_quantile(lives, self._weight, quantile) for quantile in (tail, 1 - tail)]
 
     def steps_left(self, discount: float, horizon: float) -> Floats:

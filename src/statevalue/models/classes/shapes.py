@@ -12,7 +12,8 @@ import numpy as np
 
 from statevalue._support.arrays import Flags, Floats, Ints
 
-# Judgements. The priors are uniform between these, in the logarithm for a variance and a ratio.
+# Judgements. The priors are uniform between these, in the logarithm for a variance. For a ratio they are so in the
+# square root of the loyal's hazard, which is Jeffreys' prior for a rate.
 _VARIANCES = (0.05, 20.0)
 _LOYAL_SHARES = (0.05, 0.95)
 _QUITTING_SHARES, _FRAILTY_OF_QUITTERS = (0.0, 0.7), 500.0
@@ -48,7 +49,7 @@ def alike(points: Floats) -> Shapes:
 
 def two_classes(points: Floats) -> Shapes:
     loyal = _between(points[:, 0], *_LOYAL_SHARES)
-    ratio = np.exp(np.interp(_between(points[:, 1], 0, 1), _UP_TO_RATIO, np.log(_RATIOS)))
+    ratio = np.interp(_between(points[:, 1], 0, 1), _UP_TO_RATIO, np.power(_RATIOS, -0.5)) ** -2
     share = np.column_stack([1 - loyal, loyal])
     return Shapes(_with_mean_one(np.column_stack([ratio, np.ones(len(ratio))]), share), share, ratio > 0)
 
