@@ -33,8 +33,9 @@ class Periods:
             and (span / MONTH >= _MONTHS[0] or _are_monthly(purchases))
         ):
             end = np.datetime64(int(purchases.end // DAY), "D")
-            months = end.astype("M8[M]") - np.arange(int(span / MONTH) + 2, -1, -1)
-            starts = np.minimum(months + (end - end.astype("M8[M]")), (months + 1).astype("M8[D]"))
+            months = end.astype("M8[M]") - np.arange(int(span / MONTH) + 2, -1, -1).astype("m8[M]")
+            following = (months + np.timedelta64(1, "M")).astype("M8[D]")
+            starts = np.minimum(months + (end - end.astype("M8[M]")), following)
             return cls(starts.astype(np.int64) * DAY, MONTH)
         length = math.ceil(span / _PERIODS / tick) * tick if tick else span / _PERIODS
         return cls(purchases.end - length * np.arange(int(span / length) + 1, -1, -1), length)
