@@ -6,13 +6,13 @@ from typing import Any
 from statevalue.api.request import column_names
 from statevalue.counts.evidence import Evidence
 from statevalue.markov.criterion import Criterion
+from statevalue.models.classes.heterogeneity import has_buying_rates
 from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.questions.inquiry import Asked
 from statevalue.questions.report.durations import add_durations
 from statevalue.questions.report.further import add_further
 from statevalue.questions.report.purchases import add_purchases
 from statevalue.questions.report.report import Page, Report, add_segments, findings_of
-from statevalue.questions.score import has_buying_rates
 
 
 def report_of(evidence: Evidence, values: Callable[..., Any], page: Page, asked: Mapping[str, Any]) -> Report:

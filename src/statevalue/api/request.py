@@ -15,7 +15,7 @@ from statevalue.logs.inputs import Wants
 from statevalue.logs.log import Log
 from statevalue.markov.criterion import Criterion
 from statevalue.markov.solved import SolverOptions
-from statevalue.models.classes.heterogeneity import Types, check_types
+from statevalue.models.classes.heterogeneity import Types, check_types, has_buying_rates
 from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.models.fit import Fitted
 from statevalue.options.calls import PolicyKeywords
@@ -102,7 +102,7 @@ class ValuesRequest:
     def from_counts(self, evidence: Evidence) -> Estimate:
         check_has_quantiles(evidence, self.quantiles)
         changes = None if self.is_plain else evidence_of_durations(evidence, self.criterion, self.types)
-        if evidence.purchases is not None and self.types == "auto":
+        if has_buying_rates(evidence, self.types):
             from statevalue.questions.purchases.inquiry import PurchaseInquiry  # most runs never need them
             from statevalue.questions.purchases.values import purchase_values
 

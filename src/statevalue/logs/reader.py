@@ -32,6 +32,7 @@ from statevalue.logs.linking.sorting import by_episode_and_time, sorted_rows
 from statevalue.logs.open_ends import OpenEnds, Resumed
 from statevalue.logs.overview import Overview, Tally
 from statevalue.logs.parser import Parser
+from statevalue.logs.purchase_days import PurchaseDays
 from statevalue.logs.rows import OutOfOrder, Rows
 from statevalue.logs.schema.asking import PLACEHOLDERS, Choice, OpenQuestions, Question
 from statevalue.logs.schema.spans import DAY
@@ -130,8 +131,11 @@ class Reader:
         self._cleanup = cleanup
         self._has_rows_after_as_of = hindsight.active_after_as_of is not None
         self._stepping: Stepping | None = None
+        self._purchase_days: PurchaseDays | None = None
         if inputs.options.period is not None:
             self._stepping = Stepping(inputs.options.period, inputs, self.parser)
+            if inputs.is_of_purchases:
+                self._purchase_days = PurchaseDays(inputs.options.period, inputs, self.parser)
         self._billing: Billing | None = None
         self.silence: Silence | None = None
         self._sorts = hindsight.sorts or self._stepping is not None or inputs.is_of_payments
@@ -169,8 +173,8 @@ class Reader:
         batches = self._rows()
         if self.inputs.is_of_payments:
             batches = self._payments(batches)
-        if self._stepping is not None and self.inputs.is_of_purchases:
-            batches = self._stepping.noting_purchases(batches)
+        if self._purchase_days is not None:
+            batches = self._purchase_days.noting(batches)
         if self.inputs.makes_no_steps:
             deque(batches, maxlen=0)
             return
@@ -202,7 +206,7 @@ class Reader:
 
     def purchases(self) -> tuple[Purchases, Ints] | None:
         """After `all_steps`, return them and their customers' numbers, if the rows are purchases."""
-        return self._stepping.purchases() if self._stepping and self.inputs.is_of_purchases else None
+        return self._purchase_days.purchases() if self._purchase_days else None
 
     def settled_steps(self) -> Iterator[Steps]:
         """Yield the steps that no other piece of the log could change. `kept_ends` then has the rest.

@@ -1,22 +1,20 @@
 """Makes the rows that `--every` asks for, of a whole log and of its sample alike."""
 
-import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
 
 import numpy as np
 
-from statevalue._support.arrays import Array, Ints, first_of_runs, grown, sum_by
+from statevalue._support.arrays import sum_by
 from statevalue.errors import InputError
 from statevalue.logs.episodes.walks import in_order
 from statevalue.logs.inputs import Inputs
 from statevalue.logs.kinds.periods import Ageing, Calendar, Filling, Staying, by_period, without_late_returns
-from statevalue.logs.kinds.purchases import Purchases, Recency, RecencyStates, by_day, check_has_history
+from statevalue.logs.kinds.purchases import Recency, RecencyStates
 from statevalue.logs.parser import Parser
-from statevalue.logs.rows import Rows, in_whole_episodes
-from statevalue.logs.schema.as_of import local_time
-from statevalue.logs.schema.spans import DAY, PeriodClock, Span
+from statevalue.logs.rows import Rows
+from statevalue.logs.schema.spans import PeriodClock, Span
 from statevalue.logs.steps import Steps
 
 MOST_SAMPLED_PERIODS = 1 << 19
@@ -29,9 +27,6 @@ class Stepping:
         self._every = every
         self._inputs = inputs
         self._parser = parser
-        self._days: list[Array] = [np.zeros(0, np.int32), np.zeros(0), np.zeros(0)]  # of purchases, as from `by_day`
-        self._days_kept = 0
-        self._left: list[Ints] = [np.zeros(0, np.int32)]
 
     @property
     def clock(self) -> PeriodClock:
@@ -44,49 +39,6 @@ class Stepping:
             return []
         start = self.clock.spelled(calendar.unfinished)
         return [f"The {self._every.name} from {start} is unfinished, so nothing was learnt from it."]
-
-    def noting_purchases(self, batches: Iterable[Rows]) -> Iterator[Rows]:
-        """Pass the rows on, and keep them for `purchases`."""
-        for rows in in_whole_episodes(batches):
-            assert rows.time is not None
-            clock = self._parser.clock
-            day = rows.time
-            if clock.has_dates:
-                day = (local_time(day, rows.utc_offset) + clock.origin) // DAY * DAY
-            start = self._days_kept
-            for place, column in enumerate(by_day(rows, day, counts_orders="reward" not in self._inputs.roles)):
-                self._days_kept = start + len(column)
-                self._days[place] = grown(self._days[place], self._days_kept)
-                self._days[place][start : self._days_kept] = column
-            self._left.append(rows.episode[rows.is_terminated() & np.roll(first_of_runs(rows.episode), -1)])
-            yield rows
-
-    def purchases(self) -> tuple[Purchases, Ints]:
-        """Also return each customer's number among the log's episodes."""
-        parser, as_of = self._parser, self._calendar.as_of
-        assert as_of is not None
-        episode, time, amount = (column[: self._days_kept] for column in self._days)
-        is_first = first_of_runs(episode)
-        codes = episode[is_first]
-        _, ids = parser.episodes.identify(codes)
-        assert ids is not None
-        end, tick = as_of.end, as_of.tick
-        if parser.clock.has_dates:
-            end, tick = max(math.ceil((as_of.local_end + parser.clock.origin) / DAY) * DAY, time.max() + DAY), DAY
-        is_first[0] = False
-        found = Purchases(
-            np.cumsum(is_first, out=episode),
-            time,
-            amount,
-            float(end),
-            tick,
-            parser.clock.has_dates,
-            ids,
-            np.isin(codes, np.concatenate(self._left)),
-            parser.amounts.of(codes) if "amount" in self._inputs.roles else None,
-        )
-        check_has_history(found.span, self._every)
-        return found, codes
 
     def summed(self, batches: Iterable[Rows]) -> Iterator[Rows]:
         """Yield a row for each episode and period that has any."""

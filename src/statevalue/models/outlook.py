@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from statevalue._support.arrays import Floats, sum_by
+from statevalue._support.arrays import Floats
 from statevalue.inference.uncertain import Uncertain
 from statevalue.logs.steps import CENSORED, SURVIVED, Steps
 from statevalue.markov.billing import TimeHorizon
@@ -26,13 +26,8 @@ class Outlook:
         self._steps = steps = timed.timing.applied(last_steps, as_they_were=True)
         # A reward that the last rows do not show, such as one that is paid on arrival, is still to come.
         self.shows_rewards = steps.has_reward is None or bool(steps.has_reward.any())
-        self._size = len(timed.evidence.states)
         self.kind = np.select([steps.outcome == SURVIVED, steps.outcome == CENSORED], [HAS_SURVIVED, UNKNOWN], ARRIVED)
         self.state = np.where(steps.outcome >= 0, steps.outcome, steps.state)
-
-    def counts(self, weights: Floats | None = None) -> Floats:
-        """By kind and state."""
-        return sum_by(self.kind * self._size + self.state, weights, len(KINDS) * self._size).reshape(len(KINDS), -1)
 
     def onward(self, solved: Solved) -> Solved:
         """Return the values of the next state. The step to it is the first of a horizon, if it can itself pay."""

@@ -22,7 +22,6 @@ from statevalue._support.deferred import Deferred
 from statevalue.errors import InputError, plural
 from statevalue.inference.intervals import Interval
 from statevalue.inference.prediction import Miss
-from statevalue.logs.schema.spans import Span
 from statevalue.logs.steps import ends_or_enters
 from statevalue.markov.criterion import LONGEST_HORIZON, Criterion
 from statevalue.models.durations.bands import ROUNDING
@@ -98,9 +97,7 @@ class Backtester:
         """For purchases and payments. It is a whole number of their periods, if one fits."""
         time_spec = replace(self._time_spec, per=None)
         unit = self._time_spec.unit if time_spec.is_of_payments else 1.0  # of the calendar's elapsed times
-        period = (
-            time_spec.every or time_spec.forecast_step or Span(1.0, None if time_spec.times_are_numbers else "month")
-        )
+        period = time_spec.calendar_step
         span = criterion.spans[-1] if criterion.spans else period.times(criterion.horizon or math.inf)
         fitting = math.floor(most * unit / period.size + _NEARLY_A_PERIOD)
         if span.size > (most * unit + _NEARLY_A_PERIOD * period.size):

@@ -18,7 +18,6 @@ from statevalue.errors import InputError
 from statevalue.inference.intervals import CHANCE, LEVEL, UNBOUNDED, Figures
 from statevalue.inference.mixtures import with_error_of_levels
 from statevalue.inference.uncertain import Uncertain
-from statevalue.logs.schema.spans import Span
 from statevalue.logs.steps import Steps
 from statevalue.markov.billing import Intervals
 from statevalue.markov.criterion import LONGEST_HORIZON, Criterion
@@ -95,7 +94,7 @@ class FollowingSteps:
     def _go_by_billing(self) -> None:
         time_spec, steps = self.evidence.time_spec, self._ahead.steps
         assert self.evidence.gaps is not None
-        self.period = time_spec.forecast_step or Span(1.0, None if time_spec.times_are_numbers else "month")
+        self.period = time_spec.calendar_step
         self.criterion = Criterion(1.0, spans=(self.period.times(steps),))
         # The unit is cut into parts until a period is nearly a whole number of them.
         units = self.period.size / time_spec.billing_unit * np.arange(1, _MOST_PARTS + 1)

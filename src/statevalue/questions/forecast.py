@@ -13,7 +13,7 @@ from statevalue.errors import InputError, plural
 from statevalue.inference.intervals import LEVEL, NOT_NEGATIVE, UNBOUNDED, Bounds, Figures, Interval
 from statevalue.markov.criterion import Criterion
 from statevalue.markov.solved import SolverOptions
-from statevalue.models.classes.heterogeneity import Types
+from statevalue.models.classes.heterogeneity import Types, has_buying_rates
 from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.output.answers import Forecast
 from statevalue.output.titles import measured
@@ -21,7 +21,7 @@ from statevalue.questions.ahead import Ahead, Following
 from statevalue.questions.backtest import record_of
 from statevalue.questions.following_steps import FollowingSteps
 from statevalue.questions.inquiry import Asked
-from statevalue.questions.score import Scorer, has_buying_rates
+from statevalue.questions.score import Scorer
 
 MOST_ROWS = 20_000_000
 

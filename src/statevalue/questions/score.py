@@ -16,7 +16,7 @@ from statevalue.inference.intervals import Interval, Limits
 from statevalue.inference.prediction import Miss, prediction_by_record, prediction_of
 from statevalue.markov.criterion import Criterion
 from statevalue.markov.solved import SolverOptions
-from statevalue.models.classes.heterogeneity import Types
+from statevalue.models.classes.heterogeneity import Types, has_buying_rates
 from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.models.fit import Fitted
 from statevalue.output.scores import Scores
@@ -31,11 +31,6 @@ if TYPE_CHECKING:
 
 _STILL_TO_COME = " still to come"
 _IS_DIVERGENT = "can reach a loop that never ends and keeps paying"
-
-
-def has_buying_rates(evidence: Evidence, types: Types) -> bool:
-    """Purchases get the hidden chain of buying rates, unless a number of types asks for the chain of recency."""
-    return evidence.purchases is not None and types == "auto"
 
 
 @dataclass(frozen=True)

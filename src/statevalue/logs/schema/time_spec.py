@@ -46,6 +46,11 @@ class TimeSpec:
     billing_unit: float = 0.0  # the time in which those intervals are counted
 
     @property
+    def calendar_step(self) -> Span:
+        """The period in which payments and purchases are followed."""
+        return self.every or self.forecast_step or Span(1.0, None if self.times_are_numbers else "month")
+
+    @property
     def discounts_elapsed(self) -> bool:
         return self.has_elapsed and self.per is not None
 

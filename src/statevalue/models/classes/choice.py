@@ -118,7 +118,7 @@ class _Averaged:
     def _chains(self, frailty: FrailtyPosterior, number: int) -> ClassChains | None:
         """Return None for a shape that is as good as "all alike". The log itself shows the steps that are past."""
         survival = frailty.survival
-        if_alike, left = frailty.steps_left(1.0, np.inf)[[0, number]]
+        if_alike, left = frailty.steps_left_in_all[[0, number]]
         steps = if_alike if self._is_about_open else if_alike + survival.steps
         if abs(left - if_alike) <= _NEGLIGIBLE * steps / survival.events**0.5:
             return None

@@ -73,7 +73,8 @@ class FrailtyPosterior:
         log_weight = np.concatenate([draws.log_weight for draws in self._draws])
         self._weight = np.exp(log_weight - log_weight.max())
         self.log_odds = float(np.logaddexp.reduce(log_weight[1:]) - log_weight[0])  # against "all alike"
-        life = self.steps_left(1.0, np.inf) / self.steps_left(0.0, 0.0)
+        self.steps_left_in_all = self.steps_left(1.0, np.inf)
+        life = self.steps_left_in_all / self.steps_left(0.0, 0.0)
         self.is_bounded: Flags = np.concatenate([draws.shapes.is_bounded for draws in self._draws])
         self.is_bounded &= life <= _FURTHEST * max(survival.longest, life[0])
         self._family = np.arange(len(self._draws)).repeat([len(draws.factors) for draws in self._draws])

@@ -44,6 +44,11 @@ def check_types(types: object) -> Types:
     return int(str(types))
 
 
+def has_buying_rates(evidence: Evidence, types: Types) -> bool:
+    """Purchases get the hidden chain of buying rates, unless a number of types asks for the chain of recency."""
+    return evidence.purchases is not None and types == "auto"
+
+
 def are_worth_fitting(evidence: Evidence, types: Types, rows: Ints | None = None) -> bool:
     """Whether classes were asked for, or some episodes are censored and a mixture could say what becomes of them.
 

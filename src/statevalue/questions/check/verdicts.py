@@ -12,7 +12,7 @@ from statevalue.errors import InputError
 from statevalue.inference.intervals import LEVEL
 from statevalue.markov.criterion import Criterion
 from statevalue.markov.solved import SolverOptions
-from statevalue.models.classes.heterogeneity import Types
+from statevalue.models.classes.heterogeneity import Types, has_buying_rates
 from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.models.fit import Fitted
 from statevalue.models.timing import InTime
@@ -37,7 +37,7 @@ from statevalue.questions.elapsed.values import duration_values
 from statevalue.questions.holdout import workers_for
 from statevalue.questions.purchases.inquiry import PurchaseInquiry
 from statevalue.questions.purchases.values import purchase_values
-from statevalue.questions.score import Scorer, has_buying_rates
+from statevalue.questions.score import Scorer
 from statevalue.questions.values import likeliest_values
 
 _CHECKS: dict[str, Check] = {

@@ -78,7 +78,7 @@ class Cycles:
         before, _ = gaps_around(renewals)
         interval = self.interval[renewals.state]
         is_renewed = (renewals.state == np.roll(renewals.state, 1)) & np.isfinite(before) & (interval > 0)
-        waits = as_table(renewals).with_columns(times=np.round(ratio(before * 1.0, interval))).filter(is_renewed)
+        waits = as_table(renewals).with_columns(times=np.round(ratio(before, interval))).filter(is_renewed)
         waits = waits.with_columns(least=pl.col("times").min().over("episode", "state"))
         slow = waits.filter(pl.col("least") > _SLOW).unique(["episode", "state"]).group_by("state", times="least").len()
         # Those who pay as usual show how often such a wait is only a pause.
