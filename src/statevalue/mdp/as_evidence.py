@@ -17,6 +17,8 @@ def evidence_of(known: KnownModel, measure: str | None, policy: Policy | None = 
     if (known.actions is None) != (policy is None):
         raise InputError("A model with actions needs a policy, as in Model(table, policy=…), and no other takes one.")
     entries = known.entries
+    if entries is None:
+        raise InputError("Only `solve` takes a known model of rates. For other questions, give the chances of a step.")
     chance = entries.count
     if policy is not None:
         chance = chance * read_policy(policy, known).chances[entries.state]

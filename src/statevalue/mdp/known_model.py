@@ -9,19 +9,16 @@ import scipy.sparse as sp
 from statevalue._support.arrays import Columns, Flags, Floats, Ints, first_of_runs, packed, sum_by, unpacked
 from statevalue._support.summary import Summary
 from statevalue.counts.transitions import Transitions
-from statevalue.errors import InputError
 from statevalue.logs.schema.absorbing import Absorbing
 from statevalue.logs.schema.options import TableOptions
 from statevalue.logs.states import States
 from statevalue.mdp.choices import Choices, with_bans
+from statevalue.mdp.generator import Generator
 from statevalue.options.known_models import ModelKeywords
 
 
 class ModelOptions(TableOptions, keywords=ModelKeywords):
-    def __post_init__(self) -> None:
-        if self.measure == "time":
-            raise InputError("A model has no times, so `--measure time` has no meaning. Use `--measure steps`.")
-        super().__post_init__()
+    """Every keyword that says how to read a known model."""
 
 
 @dataclass
@@ -59,7 +56,8 @@ class KnownModel:
     absorbing: Absorbing
     summary: Summary
     lacks_rewards: bool
-    entries: Transitions  # with their chances as counts, and their choices in place of states
+    entries: Transitions | None  # with their chances as counts, and their choices in place of states
+    generator: Generator | None = None  # in place of the entries, if the model is one of rates
     keeps_order: bool = False  # of a matrix's rows, where a table's results are in order of label
 
     @classmethod

@@ -1,6 +1,7 @@
 """`solve`: the exact values of a known model."""
 
 from collections.abc import Collection, Hashable
+from dataclasses import replace
 from typing import Unpack, cast, overload
 
 import numpy as np
@@ -10,16 +11,18 @@ from statevalue._support.keywords import given, public
 from statevalue._support.labels import Positions, to_python
 from statevalue._support.threads import Workers
 from statevalue.errors import InputError, option_of, plural, quoted
+from statevalue.logs.schema.spans import Span
 from statevalue.logs.schema.time_spec import TimeSpec
 from statevalue.markov.criterion import Criterion, Discount, Horizon
-from statevalue.mdp.answers import ExactValues, action_values, answers_of
+from statevalue.mdp.answers import ExactValues, action_values, answers_of, in_steps
 from statevalue.mdp.choices import NO_ROW
 from statevalue.mdp.horizon import induce, without_choice
 from statevalue.mdp.known_model import KnownModel, ModelOptions
-from statevalue.mdp.reading.model_arrays import has_actions, is_an_array, model_of_arrays
+from statevalue.mdp.reading.model_arrays import has_actions, is_a_generator, is_an_array, model_of_arrays
 from statevalue.mdp.reading.model_tables import read_model
 from statevalue.mdp.reading.policies import read_policy, read_start
 from statevalue.mdp.reading.policy_tables import ByState
+from statevalue.mdp.reading.rates import as_measured
 from statevalue.mdp.results import result_of
 from statevalue.options.known_models import (
     ControlKeywords,
@@ -39,6 +42,7 @@ from statevalue.solvers.solver import Solver
 from statevalue.tables.kinds import TableSource
 
 _WALKS = "random-walks"
+_OF_RATES = TimeSpec(per=Span(1.0, None), is_of_changes=True, horizon_is_time=True)
 
 
 @overload
@@ -79,22 +83,27 @@ def solve(
     A model with actions needs `policy=` or `optimal=True`, and a reward of −inf forbids one. `discount` may be a rate
     such as "3%". With `horizon`, only so many steps count, and the best action is that for so many steps left.
 
+    A table with `rate` in place of `probability`, or a matrix whose rows sum to 0, is a generator. Its rewards, its
+    `discount` and its `horizon` are then in units of time.
+
     >>> solve([[0.5]], [1], discount=1).values
     array([2.])
     """
-    criterion = Criterion.of(discount, horizon)
+    criterion = Criterion.of(discount, horizon, may_be_time=True)
     _check_solver_keywords(criterion, options)
     model_options = ModelOptions(**given(options, ModelKeywords))
     if rewards is None and not is_an_array(model):
-        return _as_result(known_model(model, None, model_options), criterion, options)
-    criterion = criterion.single("With a matrix, solve")
+        known = known_model(model, None, model_options)
+        return _as_result(known, _criterion_for(discount, horizon, has_rates=known.generator is not None), options)
+    has_rates = is_a_generator(model)
+    criterion = _criterion_for(discount, horizon, has_rates=has_rates).single("With a matrix, solve")
     asked = {name for name, setting in options.items() if setting is not None and setting is not False}
     is_plain = not has_actions(model) and asked <= {
         "rescale",
         *ModelSolverKeywords.__annotations__,
         *RandomWalkKeywords.__annotations__,
     }
-    if rewards is not None and is_plain:
+    if rewards is not None and is_plain and not has_rates:
         return _of_a_matrix(model, rewards, criterion, options)
     if options.get("by_action"):
         raise InputError("For a matrix, the solution's `.action_values` has the value of each action.")
@@ -105,17 +114,26 @@ def known_model(
     model: TableSource | Matrix, rewards: Matrix | None, options: ModelOptions, *, needs_rewards: bool = True
 ) -> KnownModel:
     if rewards is None and not is_an_array(model):
-        return read_model(cast(TableSource, model), options, needs_rewards=needs_rewards)
-    known = model_of_arrays(model, rewards, options)
+        return as_measured(read_model(cast(TableSource, model), options, needs_rewards=needs_rewards), options)
+    known = as_measured(model_of_arrays(model, rewards, options), options)
     if known.lacks_rewards and needs_rewards:
         raise InputError("A transition matrix needs the rewards too, as in solve(P, r, discount=…), or a `--goal`.")
     return known
 
 
+def _criterion_for(discount: Discount, horizon: Horizon, *, has_rates: bool) -> Criterion:
+    criterion = Criterion.of(discount, horizon, may_be_time=has_rates)
+    if any(span.unit for span in criterion.spans):
+        raise InputError(
+            "The model does not say what its unit of time is. Give `--horizon` as a plain number of those."
+        )
+    return criterion.under(_OF_RATES) if has_rates else criterion
+
+
 def _check_solver_keywords(criterion: Criterion, options: SolveKeywords) -> None:
     for_walks = list(given(options, RandomWalkKeywords))
     unused = [name for name in (*given(options, ModelSolverKeywords), *for_walks) if name != "threads"]
-    if criterion.horizons and unused:
+    if criterion.has_horizon and unused:
         raise InputError(f"With `--horizon` the steps are simply added up, so `{option_of(unused[0])}` has no use.")
     check_choices(options, ModelSolverKeywords)
     if options.get("solver") != _WALKS:
@@ -159,9 +177,8 @@ def _matrix_within(transitions: Matrix, rewards: Matrix, criterion: Criterion, *
     return Solution(values, max(each.error_bound for each in found), (stage,), states=labelled.states)
 
 
-def _answers(
-    known: KnownModel, shown: Ints, criterion: Criterion, options: SolveKeywords
-) -> dict[int | None, ExactValues]:
+def _answers(known: KnownModel, shown: Ints, criterion: Criterion, options: SolveKeywords) -> list[ExactValues]:
+    known, criterion = in_steps(known, criterion)
     policy = options.get("policy")
     optimal = bool(options.get("optimal"))
     if known.actions is None and (policy is not None or optimal or options.get("by_action")):
@@ -189,7 +206,7 @@ def _answers(
     assert walked.stderr is not None
     values, stderr = np.full((2, known.choices.size), np.nan)
     values[shown], stderr[shown] = walked.values, walked.stderr
-    return {None: ExactValues(values, values, None, walked.error_bound, walked.stages, stderr)}
+    return [ExactValues(values, values, None, walked.error_bound, walked.stages, stderr)]
 
 
 def _chosen_states(known: KnownModel, labels: Collection[Hashable] | None) -> Ints:
@@ -217,7 +234,7 @@ def _start_value(known: KnownModel, answer: ExactValues, options: SolveKeywords)
 
 def _as_solution(known: KnownModel, criterion: Criterion, options: SolveKeywords) -> Solution:
     shown = _chosen_states(known, options.get("states"))
-    (answer,) = _answers(known, shown, criterion, options).values()
+    (answer,) = _answers(known, shown, criterion, options)
     policy = by_action = None
     if answer.rows is not None:
         policy = np.where(answer.rows == NO_ROW, NO_ROW, known.action[answer.rows])
@@ -238,21 +255,21 @@ def _as_solution(known: KnownModel, criterion: Criterion, options: SolveKeywords
 def _as_result(known: KnownModel, criterion: Criterion, options: SolveKeywords) -> Result:
     shown = _chosen_states(known, options.get("states"))
     answers = _answers(known, shown, criterion, options)
+    time_spec = replace(TimeSpec() if known.generator is None else _OF_RATES, measure=options.get("measure"))
 
     def title(criterion: Criterion) -> str:
-        return title_for(criterion, TimeSpec(measure=options.get("measure")), has_goal=known.absorbing.has_goal)
+        return title_for(criterion, time_spec, has_goal=known.absorbing.has_goal)
 
     if options.get("by_action"):
         criterion.single("`--by-action`")
     results = {}
-    for each in criterion.each():
-        answer = answers[each.horizon]
+    for each, answer in zip(criterion.each(), answers, strict=True):
         result = result_of(known, shown, answer, each.discount, title(each), by_action=bool(options.get("by_action")))
         result.is_chance = each.give_chances(has_goal=known.absorbing.has_goal)
         result.start_value = _start_value(known, answer, options)
         if options.get("start") is not None:
             result.summary.lead_with("From the start", f"{result.start_value:.10g}")
-        results[each.horizon or 0] = result
+        results[each.name if each.has_horizon else 0] = result
     if len(results) > 1:
         return Result.stacked(results, title(criterion))
     if options.get("optimal") and (criterion.horizon or 0) > 1:

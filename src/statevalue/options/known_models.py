@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, TypedDict
 
 from statevalue.options.methods import AnySolverKeywords, SolverName
 from statevalue.options.option import Option, Section
-from statevalue.options.reading import StepsKeywords, TableKeywords
+from statevalue.options.reading import TableKeywords
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -16,13 +16,20 @@ if TYPE_CHECKING:
 Rewards: TypeAlias = Literal["state", "step"]
 
 
-class ModelKeywords(TableKeywords, StepsKeywords, total=False):
+class ModelKeywords(TableKeywords, total=False):
     """How to read a known model."""
 
+    measure: Annotated[
+        Literal["steps", "time"] | None,
+        Option("In place of a reward, add up the steps until the end or, with rates, the time.", section=Section.TIME),
+    ]
     rescale: Annotated[
         bool | None, Option("Divide each state's chances by their sum, however far that is from 1.", default=False)
     ]
     probability: Annotated[str | None, Option("The chance of this row's transition.", "COLUMN", Section.COLUMNS)]
+    rate: Annotated[
+        str | None, Option("In place of a chance: the move's rate, for each unit of time.", "COLUMN", Section.COLUMNS)
+    ]
     action: Annotated[str | None, Option("The action that this row's transition follows.", "COLUMN", Section.COLUMNS)]
 
 

@@ -1,4 +1,7 @@
-"""Reads a known model from a table of `state,next_state,probability,reward[,terminated][,action]`, or a square one."""
+"""Reads a known model from a table of `state,next_state,probability,reward[,terminated][,action]`, or a square one.
+
+A table of rates has `rate` in place of `probability`.
+"""
 
 from dataclasses import replace
 
@@ -11,11 +14,12 @@ from statevalue._support.summary import Summary
 from statevalue.errors import InputError, plural, quoted
 from statevalue.logs.coding.cells import CellReader
 from statevalue.logs.diagnostics.validation import check_named_labels
-from statevalue.logs.schema.columns import columns_used, find_shared_roles, wanted_names
+from statevalue.logs.schema.columns import columns_used, find_roles, find_shared_roles, wanted_names
 from statevalue.logs.states import StateCoder
 from statevalue.logs.steps import ENDED
 from statevalue.mdp.known_model import Entries, KnownModel, ModelOptions
 from statevalue.mdp.reading.chances import are_in_percent, misses_one, without_bans, without_fractions
+from statevalue.mdp.reading.rates import model_of_rates
 from statevalue.mdp.reading.square import Square, is_square, with_labels_first
 from statevalue.solvers.inputs import SUMS_TO_ONE
 from statevalue.tables.batch import Batch, Table
@@ -23,7 +27,7 @@ from statevalue.tables.cells.numbers import TRUE
 from statevalue.tables.kinds import TableSource
 from statevalue.tables.sources import open_sources
 
-ROLES = ("state", "next_state", "probability", "reward", "terminated", "action")
+ROLES = ("state", "next_state", "probability", "rate", "reward", "terminated", "action")
 
 _BATCH_SIZE = 1 << 18
 
@@ -40,9 +44,11 @@ class _ModelReader:
             self.is_square = options.next_state is None and len(tables) == 1 and is_square(tables[0])
             if self.is_square:
                 tables = [Square(tables[0], str(options.reward or "reward"))]
-                options = replace(options, state=None, probability=None, reward=None)
-            needed = ["state", "next_state", "probability", *options.reward_roles * needs_rewards]
-            roles_by_table = find_shared_roles(tables, ROLES, needed, options)
+                options = replace(options, state=None, probability=None, rate=None, reward=None)
+            self._amount = _role_of_amounts(tables[0], options)
+            used = [role for role in ROLES if role == self._amount or role not in ("probability", "rate")]
+            needed = ["state", "next_state", self._amount, *options.reward_roles * needs_rewards]
+            roles_by_table = find_shared_roles(tables, used, needed, options)
             for table, roles in zip(tables, roles_by_table, strict=True):
                 cells = CellReader(table, roles, options, self.states)
                 for batch in table.batches(cells.columns, _BATCH_SIZE):
@@ -54,6 +60,7 @@ class _ModelReader:
         self.roles = roles_by_table[0]
         self.entries = Entries.concatenate(parts)
         self.rows = Batch.join(places)
+        self.has_rates = self._amount == "rate" or bool((self.entries.probability < 0).any())
 
     def _parse(self, batch: Batch, cells: CellReader) -> Entries:
         state = cells.state(batch)
@@ -74,23 +81,49 @@ class _ModelReader:
             action = np.zeros(len(state), np.int32)
         elif "reward" in cells.roles:
             batch, is_banned = without_bans(batch, cells.roles["reward"][0])
-        batch, fractions = without_fractions(batch, cells.roles["probability"][0])
-        probability = cells.amount(batch, "probability")
-        assert probability is not None
+        name = cells.roles[self._amount][0]
+        batch, fractions = without_fractions(batch, name)
+        amount = cells.numbers.finite(batch, name)
+        may_be_negative = (state == next_state) & (self.is_square or self._amount == "rate")  # as in a generator
+        batch.refuse(
+            (amount < 0) & ~may_be_negative,
+            lambda row: f"{name!r} is {amount[row]:g}, but a {self._amount} cannot be negative.",
+        )
         reward = np.where(is_banned, -np.inf, cells.reward(batch, state))
-        return Entries(state, np.where(ended, ENDED, next_state), probability + fractions, reward, action)
+        return Entries(state, np.where(ended, ENDED, next_state), amount + fractions, reward, action)
+
+
+def _role_of_amounts(table: Table, options: ModelOptions) -> str:
+    """A column 'rate' beside the chances is none of the model's, unless it was named."""
+    if options.rate and options.probability:
+        raise InputError("A model has either a `--probability` or a `--rate` for each move. Keep one.")
+    found = find_roles(table, ("probability", "rate", "reward"), [], options)
+    if options.rate or ("rate" in found and "probability" not in found):
+        return "rate"
+    return "probability"
 
 
 def read_model(source: TableSource, options: ModelOptions, *, needs_rewards: bool = True) -> KnownModel:
     reader = _ModelReader(source, options, needs_rewards)
     states = reader.states.states()
     notes = check_named_labels(states.labels, options)
-    keys, choice = reader.entries.choices(len(states))
-    entries = replace(reader.entries, probability=_chances(reader, choice, notes, rescales=options.rescale))
-    _check_next_states(reader, (sum_by(entries.state, None, len(states)) > 0) | states.absorbing.is_terminal)
+    entries, summary = reader.entries, Summary({}, notes)
     actions = reader.actions.series if len(reader.actions) else None
     lacks_rewards = bool(options.reward_roles) and "reward" not in reader.roles
-    model = KnownModel.of(states, entries, (keys, choice), actions, Summary({}, notes), lacks_rewards=lacks_rewards)
+    if not reader.has_rates:
+        keys, choice = entries.choices(len(states))
+        entries = replace(entries, probability=_chances(reader, choice, notes, rescales=options.rescale))
+        model = KnownModel.of(states, entries, (keys, choice), actions, summary, lacks_rewards=lacks_rewards)
+    elif actions is None:
+        refuse = reader.rows.refuse
+        model = model_of_rates(
+            states, entries, summary, refuse, is_square=reader.is_square, lacks_rewards=lacks_rewards
+        )
+    else:
+        raise InputError(
+            "A model of rates takes no actions. Keep one action's rows for each state, with `--action ''`."
+        )
+    _check_next_states(reader, (sum_by(entries.state, None, len(states)) > 0) | states.absorbing.is_terminal)
     rows = "a square table" if reader.is_square else plural(len(entries), "row")
     model.summary.facts["Read"] = f"{rows}, {plural(model.listed.sum(), 'state')} from {reader.name}"
     if not reader.is_square:
