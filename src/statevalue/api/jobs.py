@@ -9,7 +9,7 @@ from statevalue._support.atomic import check_destination
 from statevalue._support.keywords import given, public, refers_elsewhere
 from statevalue.api.model import Model
 from statevalue.api.request import Dates, LogOrCounts, column_names
-from statevalue.api.sources import Held, Unread
+from statevalue.api.sources import Held, Unread, with_settings
 from statevalue.counts.cluster import Client, count_on_cluster
 from statevalue.counts.counts import Counts, count_here
 from statevalue.errors import InputError
@@ -24,6 +24,7 @@ from statevalue.options.calls import (
     CompareKeywords,
     CreditKeywords,
     FitKeywords,
+    FittingKeywords,
     ImproveKeywords,
     OwnScoreKeywords,
     PageKeywords,
@@ -65,13 +66,15 @@ def fit(
     *,
     columns: str | Sequence[str] | None = None,
     cluster: str | Client | None = None,
+    ridge: float | None = None,
     **options: Unpack[FitKeywords],
 ) -> Model:
     """Read and check a log once. The model then answers any question, at any discount.
 
     `log` is a path, a list of paths, a pandas or Polars frame, an Arrow table or a dict of columns, with one row
     for each step; or stored counts. `cluster` is a Dask address, cluster or client, or "local". The model keeps the
-    log's `columns` for `credit`: by default all, and with [] none, which is faster on a wide log.
+    log's `columns` for `credit`: by default all, and with [] none, which is faster on a wide log. `ridge` says how
+    hard to shrink the effects of any `covariate`, unless a question gives its own.
 
     >>> log = {"episode": [1, 1, 2], "state": ["home", "cart", "home"], "reward": [0, 30, 0]}
     >>> model = fit(log, last_row="ends")
@@ -89,7 +92,8 @@ def fit(
     )
     if columns is None or column_names(columns):
         wants = replace(wants, columns=column_names(columns))
-    return Model.of(Held(Unread(log, {**options, "cluster": cluster}).evidence(wants)))
+    evidence = Unread(log, {**options, "cluster": cluster}).evidence(wants)
+    return Model.of(Held(with_settings(evidence, {"ridge": ridge})))
 
 
 def _actions_in(options: FitKeywords) -> ActionColumns | None:
@@ -231,7 +235,7 @@ def score(
         types=types,
         stderr=stderr,
         level=level,
-        **given(options, SolverKeywords),
+        **given(options, FittingKeywords),
     )
 
 
@@ -253,7 +257,7 @@ def backtest(
     """
     model = Model.of(Unread(log, {**options, "cluster": cluster}))
     return model.backtest(
-        horizon=horizon, date=date, types=types, stderr=stderr, level=level, **given(options, SolverKeywords)
+        horizon=horizon, date=date, types=types, stderr=stderr, level=level, **given(options, FittingKeywords)
     )
 
 

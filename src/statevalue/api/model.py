@@ -8,7 +8,7 @@ from statevalue._support.keywords import given, one_or_many, public, refers_else
 from statevalue._support.labels import Label, sort_order, to_python
 from statevalue._support.summary import Summary
 from statevalue.api.request import Dates, ValuesRequest, column_names, is_about_actions, sample_for
-from statevalue.api.sources import EvidenceSource, Held
+from statevalue.api.sources import EvidenceSource, Held, with_settings, without_covariates
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, plural
 from statevalue.inference.intervals import LEVEL, check_level, level_if_asked
@@ -18,7 +18,7 @@ from statevalue.logs.schema.options import check_history
 from statevalue.markov.criterion import Criterion, Discount, Horizon
 from statevalue.markov.solved import SolverOptions
 from statevalue.models.classes.heterogeneity import Types, check_types
-from statevalue.options.calls import AskingKeywords, PageKeywords, ValuesKeywords
+from statevalue.options.calls import AskingKeywords, FittingKeywords, PageKeywords, ValuesKeywords
 from statevalue.options.known_models import ModelKeywords
 from statevalue.options.methods import MethodKeywords, MethodName, SolverKeywords, WeighingMethod
 from statevalue.options.reading import LogKeywords
@@ -230,14 +230,22 @@ class Model:
 
             acting = ActingRequest.checked(criterion, method, level_if_asked(stderr, level), asked)
             evidence = self._source.evidence(acting.wants, segments, keeps_steps=acting.needs_steps)
+            without_covariates(with_settings(evidence, {"at": options.get("at")}), "Valuing actions")
             return acting.by_segment(evidence) if segments else acting.answer(evidence)
-        request = ValuesRequest.checked(criterion, method, types, stderr, level, difference, options)
+        if method is not None and options.get("at"):
+            raise InputError(f"`--method {method}` knows only the states, so it takes no `--at`.")
+        of_method = options if method is not None else {**options, "ridge": None}  # the default's is for covariates
+        request = ValuesRequest.checked(criterion, method, types, stderr, level, difference, of_method)
         if request.method.is_ml:
-            evidence = self._source.evidence(request.wants, segments, keeps_steps=stderr)
+            evidence = with_settings(self._source.evidence(request.wants, segments, keeps_steps=stderr), options)
+            if method is not None:
+                without_covariates(evidence, "`--method ml`")
             return request.by_segment(evidence) if segments else request.from_counts(evidence)
         wants = wants_of(request.method.settings)
         if segments:
-            return request.by_segment(self._source.evidence(wants, segments))
+            return request.by_segment(
+                without_covariates(self._source.evidence(wants, segments), f"`--method {method}`")
+            )
         return request.from_steps(self._source.log(wants, f"`--method {request.method.name}`", in_memory=True))
 
     @overload
@@ -280,6 +288,7 @@ class Model:
         request = ImprovingRequest.checked(discount, types, level, action, options)
         segments = column_names(by)
         evidence = self._source.evidence(Wants(request.columns, sample=sample_for(request.types)), segments)
+        without_covariates(evidence, "improve")
         return request.by_segment(evidence) if segments else request.answer(evidence)
 
     def segments(self, by: str | Sequence[str]) -> dict[Label, Self]:
@@ -302,7 +311,9 @@ class Model:
         from statevalue.questions.attribute import attribution_of
 
         criterion, asked = Criterion.of(discount, horizon), _asked_by(options)
-        return attribution_of(self._source.evidence(_WITH_A_SAMPLE), criterion, one_or_many(states), asked)
+        return attribution_of(
+            with_settings(self._source.evidence(_WITH_A_SAMPLE), options), criterion, one_or_many(states), asked
+        )
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
@@ -326,7 +337,8 @@ class Model:
 
         criterion, asked = Criterion.of(discount, horizon, may_be_time=True), _asked_by(options)
         changes = changes_of(chance, ending, pay, wait)
-        return what_if_of(self._source.evidence(_OVER_TIME, keeps_steps=bool(asked.level)), criterion, changes, asked)
+        evidence = self._source.evidence(_OVER_TIME, keeps_steps=bool(asked.level))
+        return what_if_of(with_settings(evidence, options), criterion, changes, asked)
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
@@ -338,7 +350,9 @@ class Model:
         from statevalue.questions.forecast import forecast_of
 
         ahead, asked = Ahead.checked(steps, new, now), _asked_by(options)
-        return forecast_of(self._source.evidence(_with_open_episodes(asked.types)), ahead, asked)
+        return forecast_of(
+            with_settings(self._source.evidence(_with_open_episodes(asked.types)), options), ahead, asked
+        )
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")
@@ -352,7 +366,7 @@ class Model:
         from statevalue.questions.transitions import transitions_of
 
         criterion, asked = Criterion.of(1, horizon, may_be_time=True).single("transitions"), _asked_by(options)
-        table = transitions_of(self._without_rewards(asked), criterion, asked)
+        table = transitions_of(with_settings(self._without_rewards(asked), options), criterion, asked)
         return table.square() if square else table
 
     @public
@@ -362,7 +376,7 @@ class Model:
         from statevalue.questions.visits import visits_of
 
         criterion, asked = Criterion.of(1, horizon, may_be_time=True).single("visits"), _asked_by(options)
-        return visits_of(self._without_rewards(asked), criterion, asked)
+        return visits_of(with_settings(self._without_rewards(asked), options), criterion, asked)
 
     @overload
     def score(
@@ -375,7 +389,7 @@ class Model:
         types: Types = "auto",
         stderr: bool = True,
         level: float = LEVEL,
-        **options: Unpack[SolverKeywords],
+        **options: Unpack[FittingKeywords],
     ) -> "Scores": ...
     @overload
     def score(
@@ -388,7 +402,7 @@ class Model:
         types: Types = "auto",
         stderr: bool = True,
         level: float = LEVEL,
-        **options: Unpack[SolverKeywords],
+        **options: Unpack[FittingKeywords],
     ) -> "SegmentScores": ...
     @public
     @refers_elsewhere([*LogKeywords.__annotations__, "segment_from", "amount"], "fit")
@@ -402,7 +416,7 @@ class Model:
         types: Types = "auto",
         stderr: bool = True,
         level: float = LEVEL,
-        **options: Unpack[SolverKeywords],
+        **options: Unpack[FittingKeywords],
     ) -> "Scores | SegmentScores":
         """Say what is still to come from each episode that has not ended, after its last row, and in all."""
         from statevalue.output.segments import SegmentScores
@@ -417,7 +431,7 @@ class Model:
         def scores(evidence: Evidence, types: Types) -> "Scores":
             return scores_of(Scorer.of(evidence, criterion, types, solving), asked, record_of, quantiles)
 
-        evidence = self._of_a_log("score", _with_open_episodes(types), column_names(by))
+        evidence = with_settings(self._of_a_log("score", _with_open_episodes(types), column_names(by)), options)
         return segments_of(evidence, scores, types, SegmentScores) if column_names(by) else scores(evidence, types)
 
     @public
@@ -430,7 +444,7 @@ class Model:
         types: Types = "auto",
         stderr: bool = True,
         level: float = LEVEL,
-        **options: Unpack[SolverKeywords],
+        **options: Unpack[FittingKeywords],
     ) -> "Backtest":
         """Repeat `score` at earlier dates, and set it beside what happened and beside a naive forecast."""
         from statevalue.questions.backtest import backtest_of
@@ -438,7 +452,8 @@ class Model:
 
         asked, criterion = level_if_asked(stderr, level), Criterion.of(1, horizon, may_be_time=True).single("backtest")
         types, solving = check_types(types), SolverOptions(**given(options, SolverKeywords))
-        scorer = Scorer.of(self._of_a_log("backtest", _with_open_episodes(types)), criterion, types, solving)
+        evidence = with_settings(self._of_a_log("backtest", _with_open_episodes(types)), options)
+        scorer = Scorer.of(evidence, criterion, types, solving)
         return backtest_of(scorer, one_or_many(date), asked)
 
     @public
@@ -512,6 +527,8 @@ class Model:
 
         asked = {"discount": discount, "horizon": horizon, **options}
         evidence = self._of_a_log("report", wants_of(given(options, MethodKeywords)))
+        if evidence.covariates is not None:
+            evidence = with_settings(evidence, options)
         return report_of(evidence, self.values, Page(output, title, unit), asked)
 
     def _of_a_log(self, job: str, wants: Wants, by: Sequence[str] = ()) -> Evidence:

@@ -26,6 +26,37 @@ class EvidenceSource(Protocol):
         """Name the `job` if it counts time in steps, and so cannot take rewards that are times."""
 
 
+def without_covariates(evidence: Evidence, job: str | None) -> Evidence:
+    """Refuse a job that would ignore them."""
+    if evidence.covariates is not None:
+        raise _takes_no_covariates(job)
+    return evidence
+
+
+def _takes_no_covariates(job: str | None) -> InputError:
+    return InputError(
+        f"{job or 'This'} knows only the states, so it takes no `--covariate`. Leave that out, or make a category part "
+        "of the state with a second `--state`."
+    )
+
+
+def with_settings(evidence: Evidence, keywords: Mapping[str, Any]) -> Evidence:
+    """Have the covariates used as a question's `at` and `ridge` say."""
+    at, ridge = keywords.get("at"), keywords.get("ridge")
+    if evidence.covariates is None:
+        if at or ridge:
+            raise InputError(f"`--{'at' if at else 'ridge'}` is for covariates. Name them with `--covariate COLUMN`.")
+        return evidence
+    if not at and ridge is None:
+        return evidence
+    covariates = evidence.covariates.with_settings(at, ridge)
+    return replace(
+        evidence,
+        covariates=covariates,
+        as_changes=evidence.as_changes and replace(evidence.as_changes, covariates=covariates),
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Held:
     """Evidence that has been read with all that any question may need."""
@@ -53,7 +84,7 @@ class Held:
         return evidence
 
     def log(self, wants: Wants, job: str | None, *, in_memory: bool = False) -> Log:
-        return self.evidence(wants).whole_log()
+        return without_covariates(self.evidence(wants), job).whole_log()
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +109,8 @@ class Unread:
         return replace(evidence, provenance=replace(evidence.provenance, origin=origin))
 
     def log(self, wants: Wants, job: str | None, *, in_memory: bool = False) -> Log:
+        if self.keywords.get("covariate"):
+            raise _takes_no_covariates(job)
         if job is not None:  # before the reading, which would first ask for a unit of time
             TimeSpec(measure=self.keywords.get("measure")).check_steps_are_alike(job)
         return (read_log if in_memory else spool_log)(self.table, LogOptions.of(self.keywords), wants)

@@ -16,6 +16,7 @@ from statevalue.counts.counts import Counts, counter_with, log_columns_of, open_
 from statevalue.counts.episodes import Sample
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import InputError, needs_rows
+from statevalue.logs.coding.covariates import Covariates
 from statevalue.logs.coding.segments import SegmentCoder
 from statevalue.logs.episodes.first_states import NO_STATE, FirstStates, Starts
 from statevalue.logs.episodes.last_steps import Current, LastSteps
@@ -81,6 +82,7 @@ class Evidence:
     time_spec: TimeSpec = field(default_factory=TimeSpec)
     as_changes: "Evidence | None" = None  # the same rows read as changes of status, where they may be those
     segments: SegmentCoder | None = None
+    covariates: Covariates | None = None
     actions: pl.Series | None = None  # their labels, if the transitions have them
     is_known: bool = False  # it is no log but a model, whose counts are chances
     provenance: Provenance = field(default_factory=Provenance)
@@ -253,7 +255,7 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
     for steps in reader.all_steps([follower for follower in (first_states, last_steps) if follower is not None]):
         counter.add(steps)
         if keeps_steps:
-            spool.add(steps)
+            spool.add(replace(steps, covariates=None))
     overview = reader.validate(is_whole=True)
     header = inputs.header
     if stored:
@@ -277,6 +279,7 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
         shows_last_steps=not {"next_state", "truncated"} <= inputs.roles.keys(),
         time_spec=overview.time_spec,
         segments=reader.parser.segments,
+        covariates=reader.parser.covariates.described() if "covariate" in inputs.roles else None,
         provenance=provenance,
         actions=reader.parser.actions.series if "action" in inputs.roles else None,
     )

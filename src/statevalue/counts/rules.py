@@ -43,6 +43,9 @@ def rules_of(options: LogOptions) -> Fields:
         "as_of": options.as_of,
         "by": options.segment_columns or None,
         "segment_from": options.segment_from,
+        "covariate": options.covariate_columns or None,
+        "move": sorted(map(list, options.moves)) or None,
+        "exact": None if options.exact_states is None else sorted(options.exact_states),
     }
 
 
@@ -71,6 +74,8 @@ def under_stored_rules(options: LogOptions, stored: Sequence[Made]) -> LogOption
             set_by.setdefault(name, made.name)
             if name == "by" and value is None and options.segment_columns:
                 raise InputError(f"{made.name} cannot tell segments apart. Count the log again, with `--by`.")
+            if name == "covariate" and value is None and options.covariate_columns:
+                raise InputError(f"{made.name} holds no covariates. Count the log again, with `--covariate`.")
             if not _agree(name, rules.setdefault(name, value), value):
                 raise InputError(
                     f"{made.name} was counted with {_spelled(name, value)}, and {set_by[name]} has "
@@ -87,13 +92,19 @@ def _agree(name: str, first: Any, second: Any) -> bool:
         return Gap.parse(first).size == Gap.parse(second).size  # 24h is 1d
     if name in ("every", "per", "reward_per") and first and second:
         return Span.parse(name, first).size == Span.parse(name, second).size
-    if name == "by":
+    if name in ("by", "covariate"):
         return str(first).casefold() == str(second).casefold()
     return bool(first == second)
 
 
 def _can_still_be_chosen(name: str, value: object, made: Made, options: LogOptions) -> bool:
-    has_periods = made.rules.get("every") is not None and made.rules.get("rows") not in ("changes", "payments")
+    has_periods = made.rules.get("every") is not None and made.rules.get("rows") not in (
+        "changes",
+        "payments",
+        "checkups",
+    )
+    if name in ("move", "exact"):  # they shape only the fit
+        return value is None or getattr(options, name) is not None
     if name == "per":
         return has_periods and (value is None or options.per is not None)
     if name == "as_of":  # if no row was left out, and the counts know how long steps took

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
 from statevalue.errors import InputError, option_with
+from statevalue.logs.coding.covariates import stored_names
 from statevalue.logs.kinds.paths import Paths
+from statevalue.logs.kinds.spells import Spells
 from statevalue.logs.open_ends import OpenEnds
 from statevalue.logs.schema.as_of import LATEST
 from statevalue.logs.schema.columns import (
@@ -75,7 +77,8 @@ def open_log_sources(source: object, options: LogOptions) -> AbstractContextMana
     wanted = wanted_names(ROLES, options)
     if options.path:
         wanted.add(options.path.casefold())
-    wanted.update(name.casefold() for name in options.segment_columns)
+    for role in ("by", "covariate", "duration"):
+        wanted.update(name.casefold() for name in options.column_names(role) or [])
     return open_sources(source, wanted, options.encoding, options.sheet)
 
 
@@ -118,6 +121,7 @@ class Inputs:
         self.passed_over = list(request.passed_over)
         self.parts: list[LogPart] = []
         self._paths: list[Paths] = []
+        self.spells: list[Spells] = []
         self.files_are_sources = False  # even those that are joined
         self._tables = [table for group in request.groups for table in group]
         self.names = [table.name for table in self._tables]
@@ -138,7 +142,15 @@ class Inputs:
     @property
     def columns_used(self) -> Roles:
         """By the names that the user knows."""
+        if self.spells:
+            added = {role: self.roles[role] for role in ("segment", "covariate", "amount") if role in self.roles}
+            return self.spells[0].columns_used | added
         return self._paths[0].columns_used if self._paths else self.roles
+
+    @property
+    def numbers_its_episodes(self) -> bool:
+        """Whether each table's rows are episodes with no ids, so that no two tables share one."""
+        return bool(self.spells) and "episode" not in self.spells[0].columns_used
 
     @property
     def header(self) -> LogHeader:
@@ -208,13 +220,17 @@ class Inputs:
     @property
     def has_elapsed(self) -> bool:
         options = self.options
-        return self.is_of_changes or (not options.period and bool(options.per or options.measure == "time"))
+        return (
+            self.is_of_changes
+            or options.rows == "checkups"
+            or (not options.period and bool(options.per or options.measure == "time"))
+        )
 
     def time_spec(self, stopwatch: Stopwatch) -> TimeSpec:
         options, as_of = self.options, stopwatch.as_of
         times_are_numbers = stopwatch.clock().kind in (None, NUMBERS)
         per = options.unit_of_time
-        if per is None and options.names_changes and times_are_numbers:
+        if per is None and options.has_continuous_time and times_are_numbers:
             per = Span(1.0, None)
         return TimeSpec(
             reward=" + ".join(self.roles.get("reward", [ORDERS if self.is_of_purchases else "reward"])),
@@ -230,7 +246,7 @@ class Inputs:
             has_elapsed=self.has_elapsed,
             is_of_changes=self.is_of_changes,
             names_changes=options.names_changes,
-            horizon_is_time=options.names_changes or (self.is_of_payments and options.every is not None),
+            horizon_is_time=options.has_continuous_time or (self.is_of_payments and options.every is not None),
             has_marks=self.has_marks,
             forecast_step=None if options.period else options.every_span,
             reward_per=options.rate_span,
@@ -240,6 +256,9 @@ class Inputs:
             lacks_rewards=bool(options.reward_roles) and "reward" not in self.roles and not self.is_of_purchases,
             is_of_purchases=self.is_of_purchases,
             is_of_payments=self.is_of_payments,
+            is_of_checkups=options.rows == "checkups",
+            moves=options.moves,
+            exact=options.exact_states,
             infers_endings=options.infers_endings,
         )
 
@@ -256,7 +275,9 @@ class Inputs:
     def is_sampled(self) -> bool:
         """Rows with a count have no episodes, and counts of format 1 have no sample."""
         lacking = [part for part in self.parts if isinstance(part.table, OpenEnds) and part.table.sample is None]
-        if self.is_of_payments:  # the rules of billing are learnt from it
+        if self.is_of_payments or self.options.rows == "checkups":  # their rules and rates are learnt from it
+            return True
+        if "covariate" in self.roles and not self.makes_no_steps:
             return True
         if self.wants.sample == "never" or self.makes_no_steps or "count" in self.roles or lacking:
             return False
@@ -292,7 +313,7 @@ class Inputs:
 
     def _may_share_no_episode(self) -> bool:
         """Whether files that were named one by one are read as one log, for as long as no id is in two."""
-        if self.options.files is not None or self.options.path:
+        if self.options.files is not None or self.options.path or self.options.duration:
             return False
         return "episode" in self._part(self._tables[0], starts_source=True).roles
 
@@ -301,13 +322,21 @@ class Inputs:
             used = [role for role in table.roles if role != "action" or self.wants.actions is not None]
             if self.options.amount and "amount" not in used:
                 raise InputError(f"{table.name} holds no amounts. Count the log again, with `--amount`.")
-            return LogPart(table, {role: [role] for role in used}, starts_source, {})
+            roles = {role: [role] for role in used}
+            if "covariate" in roles:
+                roles["covariate"] = stored_names(len(self.options.covariate_columns))
+            return LogPart(table, roles, starts_source, {})
         rewards = self.options.reward_roles if self.wants.needs_rewards else []
+        if self.options.path and self.options.covariate_columns:
+            raise InputError("`--path` takes no `--covariate`. Use `--by`, or give each step a row of its own.")
         if self.options.path:
             table = Paths(table, self.options, rewards)
             self._paths.append(table)
             roles = {role: [role] for role in table.roles}
         else:
+            if self.options.duration:
+                table = Spells(table, self.options, rewards)
+                self.spells.append(table)
             roles = self._roles_in(table, rewards)
             if self.options.segment_columns:
                 roles["segment"] = [find_named(table, "by", name) for name in self.options.segment_columns]
@@ -330,13 +359,17 @@ class Inputs:
 
     def _roles_in(self, table: Table, rewards: list[str]) -> Roles:
         options = self.options
-        if options.rows == "purchases":
+        if isinstance(table, Spells):
+            roles = dict(table.roles)
+        elif options.rows == "purchases":
             roles = find_roles(table, [role for role in ROLES if "state" not in role], [], options)
         else:
             needs_state = options.period is None and options.rows != "payments"
             roles = find_roles(table, ROLES, ["state", *rewards] if needs_state else rewards, options)
         if options.amount:
             roles["amount"] = [find_named(table, "amount", options.amount)]
+        if options.covariate_columns:
+            roles["covariate"] = [find_named(table, "covariate", name) for name in options.covariate_columns]
         return roles
 
     def _kept_columns(self, table: Table, roles: Roles) -> dict[str, str]:

@@ -17,6 +17,7 @@ from statevalue.errors import InputError
 from statevalue.logs.coding.amounts import LatestAmounts
 from statevalue.logs.coding.blanks import BlankRewards, BlankWords
 from statevalue.logs.coding.cells import CellReader, joined_time
+from statevalue.logs.coding.covariates import CovariateCoder
 from statevalue.logs.coding.episodes import EpisodeCoder, FlagWatch
 from statevalue.logs.coding.other_columns import OtherColumns
 from statevalue.logs.coding.segments import SegmentCoder
@@ -58,6 +59,7 @@ class Parser:
             self.segments = SegmentCoder(self._options.segment_columns, self._options.segment_from, hindsight.segments)
         self.flag = FlagWatch()
         self.amounts = LatestAmounts()
+        self.covariates = CovariateCoder(self._options.covariate_columns)
         self.resumed = Resumed()
         self.diagnostics = diagnostics_for(inputs, self.states)
         known_states = [*hindsight.words_that_are_states, *self._options.goals, *self._options.terminals]
@@ -105,7 +107,7 @@ class Parser:
     def rows(self) -> Generator[Rows, None, None]:
         parts = self._inputs.parts
         for done, part in enumerate(parts):
-            if done and self._options.path:
+            if done and (self._options.path or self._inputs.numbers_its_episodes):
                 self.episodes.start_source("separate")
             elif done and part.starts_source:
                 self.episodes.start_source(self._options.files)
@@ -154,6 +156,10 @@ class Parser:
         labels = self.states.labels.rechunk()
         columns = {"source": pl.Series(source)}
         for role in self._inputs.roles:
+            if role == "covariate":
+                assert rows.covariates is not None
+                columns |= self.covariates.labelled(rows.covariates)
+                continue
             cells: Array = self.amounts.of(rows.episode) if role == "amount" else getattr(rows, role)
             if role == "episode":
                 columns[role] = pl.Series(ids)
@@ -220,7 +226,7 @@ class Parser:
         table = InMemory(frame, ends.name)
         cells = CellReader(table, part.roles, self._options, self.states)
         for batch in table.batches(table.columns, self._options.batch_size):
-            rows = self._parse(batch, cells)
+            rows = self._parse(batch, cells, is_stored=True)
             if "time" in part.roles:
                 rows.time = self._times.read_absolute(batch, "time", ends.time_kind)
                 rows.utc_offset = self._utc_offsets(len(rows), batch.frame.get_column("utc_offset", default=None))
@@ -267,7 +273,7 @@ class Parser:
             raise InputError(MAY_END_AFTER_AS_OF)
         self._ids_after_as_of.append(_ids_as_text(batch, cells).unique())
 
-    def _parse(self, batch: Batch, cells: CellReader) -> Rows:
+    def _parse(self, batch: Batch, cells: CellReader, *, is_stored: bool = False) -> Rows:
         """Read every role but the time."""
         state = cells.state(batch)
         episode = self._read_episode(batch, cells)
@@ -277,6 +283,11 @@ class Parser:
         if self.segments is not None:
             columns = [batch.frame[name] for name in cells.roles["segment"]]
             segment = self.segments.encode(columns, strip=cells.table.is_text)
+        covariates = None
+        if "covariate" in cells.roles:
+            covariates = self.covariates.encode(
+                batch, cells.roles["covariate"], cells.numbers, strip=cells.table.is_text, is_stored=is_stored
+            )
         wanted = self._inputs.wants.actions
         action = cells.action(batch, self.actions, may_be_blank=wanted is not None and wanted.allows_blanks)
         return Rows(
@@ -298,6 +309,7 @@ class Parser:
             propensity=cells.propensity(batch, action),
             ratio=cells.amount(batch, "ratio"),
             segment=segment,
+            covariates=covariates,
         )
 
     def _read_next_state(self, batch: Batch, cells: CellReader, state: Ints) -> Ints | None:

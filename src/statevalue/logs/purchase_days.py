@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from statevalue._support.arrays import Array, Ints, first_of_runs, grown
+from statevalue._support.arrays import Array, Floats, Ints, first_of_runs, grown
 from statevalue.logs.inputs import Inputs
 from statevalue.logs.kinds.purchases import Purchases, by_day, check_has_history
 from statevalue.logs.parser import Parser
@@ -24,6 +24,7 @@ class PurchaseDays:
         self._days: list[Array] = [np.zeros(0, np.int32), np.zeros(0), np.zeros(0)]  # as from `by_day`
         self._days_kept = 0
         self._left: list[Ints] = [np.zeros(0, np.int32)]
+        self._covariates: list[Floats] = []
 
     def noting(self, batches: Iterable[Rows]) -> Iterator[Rows]:
         """Pass the rows on, and keep them for `purchases`."""
@@ -39,6 +40,8 @@ class PurchaseDays:
                 self._days[place] = grown(self._days[place], self._days_kept)
                 self._days[place][start : self._days_kept] = column
             self._left.append(rows.episode[rows.is_terminated() & np.roll(first_of_runs(rows.episode), -1)])
+            if rows.covariates is not None:
+                self._covariates.append(rows.covariates[first_of_runs(rows.episode)])
             yield rows
 
     def purchases(self) -> tuple[Purchases, Ints]:
@@ -64,6 +67,7 @@ class PurchaseDays:
             ids,
             np.isin(codes, np.concatenate(self._left)),
             parser.amounts.of(codes) if "amount" in self._inputs.roles else None,
+            covariates=np.concatenate(self._covariates) if self._covariates else None,
         )
         check_has_history(found.span, self._every)
         return found, codes

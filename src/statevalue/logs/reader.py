@@ -269,6 +269,12 @@ class Reader:
         """Refuse a log whose values would be wrong. What only a whole log can show is not asked of a piece."""
         if self._has_rows_after_as_of and not is_whole:
             raise InputError(MAY_END_AFTER_AS_OF)
+        spells = sum(table.rows for table in self.inputs.spells)
+        if spells > self.parser.episodes.count:
+            raise InputError(
+                "With `--duration` each row is a whole episode, and some ids have several. If those are separate "
+                "episodes, pass `--episode ''`. If they are stays of one, give each its time and use `--rows changes`."
+            )
         options = self.inputs.options
         states = self.states.states()
         # The first rows of a piece may give no step yet, and so no state with a history.
@@ -313,7 +319,7 @@ class Reader:
             passed_over=self.inputs.passed_over,
             roles=self.inputs.roles,
             columns_used=self.inputs.columns_used,
-            rows=self._earlier_rows + self.parser.rows_read,
+            rows=self._earlier_rows + self.parser.rows_read - spells,  # each was read as two
             dropped_rows=self._dropped_earlier + self._dropping.dropped_rows,
             episodes=episodes,
             history=options.history,

@@ -42,6 +42,7 @@ class Rows(Columns):
     ratio: Floats | None = None
     propensity: Floats | None = None
     segment: Ints | None = None
+    covariates: Floats | None = None  # a column for each
     utc_offset: Array | None = None  # in minutes, where days have to be counted by the calendar
 
     def is_terminated(self) -> Flags:

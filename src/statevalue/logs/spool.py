@@ -23,7 +23,7 @@ _SHORTEST_RUNS = 4  # on average, for storing each run once to pay
 
 class _Written(NamedTuple):
     start: int
-    size: int
+    shape: tuple[int, ...]
     dtype: np.dtype
 
 
@@ -113,11 +113,11 @@ class Spool(Generic[Kept]):
                 f"The log needs a temporary file of about 20 bytes a row, which cannot be written: {error.strerror}. "
                 "Point TMPDIR at a larger disk."
             ) from None
-        return _Written(start, len(array), array.dtype)
+        return _Written(start, array.shape, array.dtype)
 
     def _read(self, written: _Written) -> Array:
         assert self._file is not None
-        array = np.empty(written.size, written.dtype)
+        array = np.empty(written.shape, written.dtype)
         with self._lock:
             self._file.seek(written.start)
             self._file.readinto(array.data.cast("B"))

@@ -31,6 +31,7 @@ class Steps(Columns):
     ratio: Floats | None = None
     propensity: Floats | None = None
     segment: Ints | None = None
+    covariates: Floats | None = None  # a column for each; only the sample and the open episodes keep them
     elapsed: Floats | None = None  # until the next row or, for a right-censored sojourn, so far; NaN if neither
     age: Floats | None = None  # the time from its episode's first row, where that is known and may matter
     has_left: Flags | None = None  # a flag ended it, which stays known even if it is censored for being near the end

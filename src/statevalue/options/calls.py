@@ -1,6 +1,6 @@
 """The options that say what to ask of a log, and the keywords that each call takes as `**options`."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
 
 from statevalue.options.methods import MethodKeywords, MethodName, SolverKeywords, WeighingMethod
@@ -9,6 +9,7 @@ from statevalue.options.reading import (
     ActionKeywords,
     AmountKeywords,
     ByKeywords,
+    CovariateKeywords,
     LogKeywords,
     ReadingKeywords,
     SegmentedLogKeywords,
@@ -44,6 +45,32 @@ class QuantileKeywords(TypedDict, total=False):
     ]
 
 
+class RidgeKeywords(TypedDict, total=False):
+    ridge: Annotated[
+        float | None,
+        Option(
+            "How hard to shrink the covariates' effects. 0 gives plain maximum likelihood. Default: 1.",
+            "NUMBER",
+            Section.COVARIATES,
+        ),
+    ]
+
+
+class AtKeywords(RidgeKeywords, total=False):
+    at: Annotated[
+        Mapping[str, object] | Sequence[str] | None,
+        Option(
+            "Take a covariate to have this value. The others are averaged over. In Python, also {column: value}.",
+            "COLUMN=VALUE",
+            Section.COVARIATES,
+        ),
+    ]
+
+
+class FittingKeywords(AtKeywords, SolverKeywords, total=False):
+    """For the methods of `Model` that name their other keywords."""
+
+
 class ClusterKeywords(TypedDict, total=False):
     cluster: Annotated[
         "str | Client | None",
@@ -65,11 +92,11 @@ class PolicyKeywords(ActionKeywords, total=False):
     ]
 
 
-class ValuesKeywords(QuantileKeywords, SolverKeywords, MethodKeywords, PolicyKeywords, total=False):
+class ValuesKeywords(QuantileKeywords, FittingKeywords, MethodKeywords, PolicyKeywords, total=False):
     """For `Model.values`."""
 
 
-class EstimateKeywords(SegmentFromKeywords, LogKeywords, ValuesKeywords, total=False):
+class EstimateKeywords(SegmentFromKeywords, CovariateKeywords, LogKeywords, ValuesKeywords, total=False):
     """For `estimate`."""
 
 
@@ -113,7 +140,7 @@ class ReportKeywords(PageKeywords, EstimateKeywords, total=False):
     """For `report`."""
 
 
-class ScoreKeywords(LogKeywords, SolverKeywords, total=False):
+class ScoreKeywords(CovariateKeywords, LogKeywords, FittingKeywords, total=False):
     """For `backtest`, and shared with `score`."""
 
 
@@ -121,11 +148,11 @@ class OwnScoreKeywords(SegmentFromKeywords, AmountKeywords, ScoreKeywords, total
     """For `score`."""
 
 
-class ImproveKeywords(SegmentFromKeywords, ScoreKeywords, total=False):
+class ImproveKeywords(SegmentFromKeywords, LogKeywords, SolverKeywords, total=False):
     """For `improve`."""
 
 
-class AskingKeywords(TypesKeywords, IntervalKeywords, SolverKeywords, total=False):
+class AskingKeywords(TypesKeywords, IntervalKeywords, FittingKeywords, total=False):
     """For the methods of `Model` that ask about a whole chain."""
 
     start: Annotated[
@@ -138,7 +165,7 @@ class AskingKeywords(TypesKeywords, IntervalKeywords, SolverKeywords, total=Fals
     ]
 
 
-class ChainKeywords(AskingKeywords, ClusterKeywords, LogKeywords, total=False):
+class ChainKeywords(AskingKeywords, ClusterKeywords, CovariateKeywords, LogKeywords, total=False):
     """For the functions that ask about a whole chain."""
 
     probability: Annotated[

@@ -44,7 +44,12 @@ class MethodKeywords(TypedDict, total=False):
     ]
     correction_step: Annotated[float | None, Option("For tdc: the step of its second weights.", "BETA", Section.METHOD)]
     ridge: Annotated[
-        float | None, Option("For least squares: add this to the diagonal. Default: 0.", "NUMBER", Section.METHOD)
+        float | None,
+        Option(
+            "For least squares: add this to the diagonal (default 0). For covariates: shrink by so much (default 1).",
+            "NUMBER",
+            Section.METHOD,
+        ),
     ]
     prior: Annotated[
         tuple[float, float] | None,

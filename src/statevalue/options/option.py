@@ -16,6 +16,7 @@ class Section(Enum):
 
     GENERAL = "Options"
     TIME = "Time"
+    COVARIATES = "Covariates"
     ENDINGS = "How episodes end"
     COLUMNS = "Columns, if named otherwise ('' ignores one)"
     ROWS = "Reading rows"

@@ -41,12 +41,24 @@ class ReadingKeywords(TableKeywords, total=False):
     """For logs."""
 
     rows: Annotated[
-        Literal["steps", "events", "payments", "purchases", "changes"] | None,
+        Literal["steps", "events", "payments", "purchases", "changes", "checkups"] | None,
         Option(
-            "What a row is: one step, a page view or touch, an invoice of a subscription, an order in a shop, or a "
-            "change of status.",
+            "What a row is: one step, a page view or touch, an invoice of a subscription, an order in a shop, a "
+            "change of status, or the state found at a visit.",
             section=Section.ROWS,
         ),
+    ]
+    move: Annotated[
+        Sequence[tuple[Hashable, Hashable]] | None,
+        Option(
+            "For check-ups: a direct move that is possible. Default: all that were seen.",
+            "FROM TO",
+            Section.ROWS,
+            kind=list[tuple[str, str]],
+        ),
+    ]
+    exact: Annotated[
+        _Labels, Option("For check-ups: a state whose time of entry is exact, such as death.", "STATE", Section.ROWS)
     ]
     every: Annotated[
         _Span, Option("One step for each day, week, month, quarter, year or number.", "PERIOD", Section.TIME)
@@ -99,6 +111,10 @@ class ReadingKeywords(TableKeywords, total=False):
     ]
     truncated: Annotated[
         str | None, Option("True if the recording stopped here and the process went on.", "COLUMN", Section.COLUMNS)
+    ]
+    duration: Annotated[
+        str | None,
+        Option("How long the row's episode lasted, if each has just one row.", "COLUMN", Section.COLUMNS),
     ]
     count: Annotated[str | None, Option("How many steps the row stands for.", "COLUMN", Section.COLUMNS)]
     reward_on: Annotated[
@@ -155,7 +171,20 @@ class AmountKeywords(TypedDict, total=False):
     amount: Annotated[str | None, Option("Multiply each score by the episode's latest value in this column.", "COLUMN")]
 
 
-class SegmentedLogKeywords(ByKeywords, SegmentFromKeywords, AmountKeywords, LogKeywords, total=False):
+class CovariateKeywords(TypedDict, total=False):
+    covariate: Annotated[
+        ColumnNames,
+        Option("A number or a category that affects the moves and the rewards.", "COLUMN", Section.COVARIATES),
+    ]
+    trust: Annotated[
+        ColumnNames,
+        Option("A covariate that was known in advance, however well it predicts.", "COLUMN", Section.COVARIATES),
+    ]
+
+
+class SegmentedLogKeywords(
+    ByKeywords, SegmentFromKeywords, AmountKeywords, CovariateKeywords, LogKeywords, total=False
+):
     """All that the reader of a log is told."""
 
 

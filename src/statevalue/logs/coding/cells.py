@@ -24,7 +24,7 @@ NO_PROPENSITY = (
     "pass `--propensity ''` to estimate them all from the log."
 )
 
-_ONLY_PLAN = "customer"
+ONLY_PLAN = "customer"
 _ROWS_SCANNED_AT_ONCE = 1 << 18
 _FLOAT = r"\d[.,]0\s*$"
 _FILL_IT_IN = "Fill it in, with a label such as 'unknown' if need be. Delete the line only if it is a total or a note."
@@ -53,7 +53,7 @@ class CellReader:
             scan = None
         amounts = [
             name
-            for role in ("reward", "count", "probability", "ratio", "propensity", "amount")
+            for role in ("reward", "count", "probability", "ratio", "propensity", "amount", "covariate")
             for name in roles.get(role, [])
         ]
         self.numbers = Numbers(table.separator, options.decimal, scan, amounts)
@@ -62,17 +62,18 @@ class CellReader:
         self._next_state_is_float: dict[str, bool] = {}
 
     def batches(self, columns: list[str], rows: int, as_written: Collection[str]) -> Iterator[Batch]:
-        """Rewards that have been plain numbers so far may come as such, unless they are wanted `as_written` too."""
+        """Amounts that have been plain numbers so far may come as such, unless they are wanted `as_written` too."""
         if not isinstance(self.table, Delimited):
             return self.table.batches(columns, rows)
-        in_other_roles = [name for role, names in self.roles.items() if role != "reward" for name in names]
-        rewards = set(self.roles.get("reward", [])).difference(in_other_roles, as_written)
-        return self.table.batches(columns, rows, lambda: self.numbers.plain_types(rewards))
+        amounts = ("reward", "covariate")
+        in_other_roles = [name for role, names in self.roles.items() if role not in amounts for name in names]
+        plain = {name for role in amounts for name in self.roles.get(role, [])}.difference(in_other_roles, as_written)
+        return self.table.batches(columns, rows, lambda: self.numbers.plain_types(plain))
 
     def state(self, batch: Batch) -> Ints:
         if "state" not in self.roles:
             if self._options.rows == "payments":
-                self._states.encode(pl.Series([_ONLY_PLAN]))
+                self._states.encode(pl.Series([ONLY_PLAN]))
             return np.zeros(len(batch), np.int32)  # the states of purchases are made later
         names = self.roles["state"]
         codes = self._encode([batch.frame[name] for name in names])

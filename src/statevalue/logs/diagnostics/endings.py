@@ -100,7 +100,8 @@ class LastRows(Diagnostic):
         self._has_packed_dates = False
 
     def applies(self) -> bool:
-        return not self.options.last_row and not self.options.gap and self.options.as_of is None
+        is_settled = self.options.last_row or self.options.gap or self.options.rows == "checkups"
+        return not is_settled and self.options.as_of is None
 
     def see_parsed(self, parsed: Parsed) -> None:
         rows = parsed.rows

@@ -1,6 +1,6 @@
 """Refuses options that do not fit a log's columns, before any row is read."""
 
-from statevalue.errors import InputError
+from statevalue.errors import InputError, quoted
 from statevalue.logs.inputs import Inputs
 from statevalue.logs.schema.asking import Choice, OpenQuestions, Question
 from statevalue.logs.schema.likely_columns import likely_ids, likely_rewards, likely_states, likely_times
@@ -18,7 +18,7 @@ def _check_time_options_fit(inputs: Inputs) -> None:
     timed = [name for name, setting in given.items() if setting is not None]
     if options.measure == "time":
         timed.insert(0, "measure time")
-    if options.rows in ("events", "payments", "purchases"):
+    if options.rows in ("events", "payments", "purchases", "checkups"):
         timed.insert(0, f"rows {options.rows}")
     if options.names_changes:
         timed.insert(0, options.option_for_changes.strip("`-"))
@@ -29,8 +29,14 @@ def _check_time_options_fit(inputs: Inputs) -> None:
     if options.names_changes and "next_state" in roles:
         text = f"With {options.option_for_changes}, a state lasts until the episode's next row."
         raise OpenQuestions(Question(text, [Choice("next_state", "", "follow the states in order of time")]))
-    if options.rows in ("events", "payments"):
-        _check_silence_can_be_judged(inputs)
+    if options.rows in ("events", "payments", "checkups"):
+        _check_rows_follow_each_other(inputs)
+    if options.rows == "checkups" and options.exact is None and (endings := options.terminals + options.goals):
+        choices = [
+            Choice("exact", tuple(endings), "its row has the time at which it happened, as for a death"),
+            Choice("exact", "", "it happened at some time since the visit before"),
+        ]
+        raise OpenQuestions(Question(f"Is the time of entering {' or '.join(map(quoted, endings))} exact?", choices))
     if inputs.has_elapsed and {"count", "next_state"} <= roles.keys():  # with no next state, a question follows
         option = "measure time" if options.measure == "time" else "per"
         raise InputError(f"Rows with a count do not show how long each step took, which `--{option}` needs.")
@@ -45,7 +51,7 @@ def _check_time_options_fit(inputs: Inputs) -> None:
         _check_purchases_fit(inputs)
 
 
-def _check_silence_can_be_judged(inputs: Inputs) -> None:
+def _check_rows_follow_each_other(inputs: Inputs) -> None:
     rows, unused = inputs.options.rows, inputs.parts[0].unused_columns
     if "next_state" in inputs.roles:
         text = f"With `--rows {rows}`, a row leads to the episode's next one."
@@ -97,6 +103,8 @@ def _check_other_options_fit(inputs: Inputs) -> None:
             "With a column 'next_state' each row is a whole step, and its reward belongs to that step. Leave out "
             "`--reward-on arrive`, or pass `--next-state ''` to follow the order of the rows."
         )
+    if "count" in roles and "covariate" in roles:
+        raise InputError("Rows with a count have lost their episodes, which `--covariate` needs. Use `--by`.")
     if "count" in roles and options.history > 1 and not options.path:
         raise InputError("Rows with a count have lost the order of their steps, which `--history` needs.")
     if inputs.needs_order and "time" not in roles and inputs.is_split_within_episodes:

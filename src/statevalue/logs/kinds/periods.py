@@ -162,6 +162,7 @@ class Filling:
             truncated=((gathered(rows.is_truncated(), row) & is_own) | is_last_seen).view(np.int8),
             count=count,
             segment=None if rows.segment is None else gathered(rows.segment, row),
+            covariates=None if rows.covariates is None else gathered(rows.covariates, row),
         )
 
     def _stretches(self, periods: Ints) -> tuple[Ints, Ints, Ints, Floats]:

@@ -36,6 +36,7 @@ class Purchases:
     has_left: Flags  # a flag says so
     multiplier: Floats | None = None  # of `--amount`
     segment: Ints | None = None
+    covariates: Floats | None = None  # those of the first row, since a later one may give away what followed
 
     @cached_property
     def first(self) -> Ints:
@@ -80,6 +81,7 @@ class Purchases:
             has_left=self.has_left[which],
             multiplier=None if self.multiplier is None else self.multiplier[which],
             segment=None,
+            covariates=None if self.covariates is None else self.covariates[which],
         )
 
     def before(self, end: float) -> Self:

@@ -59,10 +59,10 @@ class Outcomes:
         outcome[ended] = ENDED
         outcome[unobserved] = SURVIVED
         undecided = unobserved[~truncated[unobserved]]
-        outcome[undecided] = _AT_A_LAST_ROW[self._options.last_row]
+        outcome[undecided] = CENSORED if self._options.rows == "checkups" else _AT_A_LAST_ROW[self._options.last_row]
 
         steps = Steps(rows.state, outcome, rows.reward, rows.episode, rows.position, closes)
-        steps = replace(steps, time=rows.time, weight=rows.count, segment=rows.segment)
+        steps = replace(steps, time=rows.time, weight=rows.count, segment=rows.segment, covariates=rows.covariates)
         steps.action = rows.action
         steps.ratio = rows.ratio
         steps.propensity = rows.propensity

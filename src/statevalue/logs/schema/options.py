@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from statevalue._support.keywords import given
+from statevalue._support.keywords import given, one_or_many
 from statevalue._support.labels import name_of
 from statevalue.errors import InputError, check_whole, option_of, quoted
-from statevalue.logs.schema.as_of import AsOf, names_a_date, spelled_as_of
+from statevalue.logs.schema.as_of import LATEST, AsOf, names_a_date, spelled_as_of
 from statevalue.logs.schema.gap import Gap
 from statevalue.logs.schema.spans import Span
 from statevalue.logs.schema.time_spec import CONVERSION
@@ -112,6 +112,7 @@ class LogOptions(TableOptions, keywords=SegmentedLogKeywords):
         if not self.reward_roles and self.reward_on == "arrive":
             raise InputError("`--goal` and `--measure` set the rewards themselves, so leave out `--reward-on arrive`.")
         self._check_kind()
+        self._check_checkups()
         self._check_changes()
         self._check_time_options()
 
@@ -147,7 +148,22 @@ class LogOptions(TableOptions, keywords=SegmentedLogKeywords):
         if self.rows == "purchases" and self.every is None:
             object.__setattr__(self, "every", "month")
 
+    def _check_checkups(self) -> None:
+        if self.rows != "checkups":
+            if self.move or self.exact is not None:
+                raise InputError("`--move` and `--exact` are for `--rows checkups`.")
+            return
+        for name in ("ends_after", "path", "working_hours", "duration", "reward_on", "history"):
+            if getattr(self, name) not in (None, getattr(LogOptions, name)):
+                raise InputError(f"Between check-ups changes happen unseen, so leave out `{option_of(name)}`.")
+        if self.last_row == "ends":
+            raise InputError("What follows a last check-up is unknown. Give each ending a row, and use `--terminal`.")
+        if any(isinstance(pair, str) or len(one_or_many(pair)) != 2 for pair in one_or_many(self.move)):
+            raise InputError("`--move` takes pairs of states, such as [('mild', 'severe')].")
+
     def _check_changes(self) -> None:
+        if self.duration and (self.column_names("time") or self.as_of not in (None, LATEST)):
+            raise InputError("With `--duration` each episode starts at 0, so leave out `--time` and `--as-of`.")
         if self.holidays is not None and self.working_hours is None:
             raise InputError("`--holidays` needs `--working-hours`. For whole days, pass 'Mon-Fri 00:00-24:00'.")
         if not self.names_changes:
@@ -197,6 +213,19 @@ class LogOptions(TableOptions, keywords=SegmentedLogKeywords):
     def segment_columns(self) -> list[str]:
         return list(dict.fromkeys(self.column_names("by") or []))
 
+    @property
+    def covariate_columns(self) -> list[str]:
+        return list(dict.fromkeys(self.column_names("covariate") or []))
+
+    @property
+    def moves(self) -> tuple[tuple[str, str], ...]:
+        return tuple(dict.fromkeys((name_of(state), name_of(following)) for state, following in self.move or ()))
+
+    @property
+    def exact_states(self) -> tuple[str, ...] | None:
+        """None if the user did not say."""
+        return None if self.exact is None else tuple(filter(None, self._labels(self.exact)))
+
     def as_keywords(self) -> dict[str, object]:
         """Return those that differ from their default."""
         settings = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -205,12 +234,22 @@ class LogOptions(TableOptions, keywords=SegmentedLogKeywords):
     @property
     def names_changes(self) -> bool:
         """Whether some option is only for rows that are changes of status."""
-        return self.rows == "changes" or self.reward_per is not None or self.working_hours is not None
+        if self.rows == "checkups":
+            return False
+        is_timed = self.reward_per is not None or self.working_hours is not None
+        return self.rows == "changes" or bool(self.duration) or is_timed
+
+    @property
+    def has_continuous_time(self) -> bool:
+        """Whether horizons and periods are lengths of time, and not numbers of steps."""
+        return self.names_changes or self.rows == "checkups"
 
     @property
     def option_for_changes(self) -> str:
         if self.rows == "changes":
             return "`--rows changes`"
+        if self.duration:
+            return "`--duration`"
         return "`--working-hours`" if self.reward_per is None else "`--reward-per`"
 
     @cached_property
@@ -222,7 +261,7 @@ class LogOptions(TableOptions, keywords=SegmentedLogKeywords):
     @property
     def period(self) -> Span | None:
         """Rows are made into a step for each of these. Changes and payments keep their own times."""
-        return None if self.names_changes or self.rows == "payments" else self.every_span
+        return None if self.has_continuous_time or self.rows == "payments" else self.every_span
 
     @property
     def infers_endings(self) -> bool:
@@ -244,7 +283,7 @@ class LogOptions(TableOptions, keywords=SegmentedLogKeywords):
     @property
     def unit_of_time(self) -> Span | None:
         """What elapsed times are counted in, and what the discount is for."""
-        return self.discount_span or (self.every_span if self.names_changes else None)
+        return self.discount_span or (self.every_span if self.has_continuous_time else None)
 
     @cached_property
     def discount_span(self) -> Span | None:

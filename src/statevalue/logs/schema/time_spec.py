@@ -42,6 +42,9 @@ class TimeSpec:
     lacks_rewards: bool = False  # the job needed none, and they are all 0
     is_of_purchases: bool = False  # states say how long ago an episode last had rows
     is_of_payments: bool = False  # a horizon may be in time, by each plan's billing interval
+    is_of_checkups: bool = False  # states are seen only at visits, and change in between
+    moves: tuple[tuple[str, str], ...] = ()  # that are possible between those, if the user said
+    exact: tuple[str, ...] | None = None  # the states whose times of entry are exact, if the user said
     infers_endings: bool = False  # from silence, by each state's own gaps
     billing_unit: float = 0.0  # the time in which those intervals are counted
 
@@ -111,6 +114,8 @@ class TimeSpec:
         self, job: str, remedy: str = _CHAIN_OR_PERIODS, remedy_for_time: str = _CHAIN_OR_STEPS
     ) -> None:
         """Refuse what only a fitted chain can allow for."""
+        if self.is_of_checkups:
+            raise InputError(f"{job} counts time in steps, so it takes no `--rows checkups`. Use `estimate`.")
         if self.measure == "time":
             raise InputError(f"{job} counts time in steps, so it takes no `--measure time`. {remedy_for_time}")
         if self.per is not None and not self.names_changes:

@@ -14,12 +14,14 @@ def without_closing_rows(evidence: Evidence) -> Evidence:
     """A row that pays an amount of its own is kept. In the counts, as many repeats close as do in the sample."""
     time_spec, sample, size = evidence.time_spec, evidence.sample, len(evidence.states)
     rows_pay = not (time_spec.pays_by_time or time_spec.pays_on_arrival or evidence.states.absorbing.has_goal)
-    if rows_pay or sample is None:
+    if sample is None:
         return evidence
     steps = sample.steps
     assert steps.elapsed is not None
     is_repeat = steps.outcome == steps.state
     closes = np.roll(is_repeat, 1) & (steps.outcome == ENDED) & np.isnan(steps.elapsed)
+    if rows_pay:
+        closes &= steps.reward == 0
     if not closes.any():
         return evidence
     is_closed = np.roll(closes, -1)
