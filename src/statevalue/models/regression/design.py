@@ -1,0 +1,222 @@
+"""The design matrix: covariates as centred terms, with the prior that shrinks their coefficients."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+import polars as pl
+from scipy.linalg import block_diag
+
+from statevalue._support.arrays import Flags, Floats, Ints, sum_by
+from statevalue._support.labels import name_of
+from statevalue.errors import InputError, quoted, suggestion
+from statevalue.logs.coding.covariates import Covariates
+
+# Some covariates' values, by their places, and coded as in `Steps.covariates`.
+Setting: TypeAlias = Mapping[int, float]
+
+BLANK_LEVEL = "(blank)"
+MOST_TERMS = 200
+# For speed. Any rarer levels of a category are taken to be average.
+MOST_OWN_LEVELS = 50
+
+# A judgement. The prior standard deviations of a log odds or log hazard: for one level, and for a number's own
+# standard deviation.
+_OF_A_LEVEL, _OF_A_NUMBER = 0.7, 0.5
+# Even with `--ridge 0` so much of the prior is kept, which leaves a perfect separation finite and changes nothing else.
+_LEAST_RIDGE = 1e-5
+# A judgement. `--at` may pass the numbers in the log by this share of their range.
+_MOST_BEYOND = 0.5
+_LEVELS_LISTED = 8
+
+
+class Term(NamedTuple):
+    covariate: str
+    level: str | None  # None for a number itself
+    unit: float  # how much of the covariate makes 1 of the term
+
+
+class Contrast(NamedTuple):
+    """Two values of a covariate to compare, and what they are called."""
+
+    place: int
+    base: float
+    other: float
+    base_name: str
+    other_name: str
+
+
+@dataclass(frozen=True, eq=False)
+class _Number:
+    """A blank counts as the mean, and has a term of its own."""
+
+    name: str
+    mean: float
+    spread: float
+    share_blank: float
+    quantiles: Floats  # the least, the quartiles and the most
+
+    @classmethod
+    def of(cls, name: str, cells: Floats, is_first: Flags) -> Self:
+        is_blank = np.isnan(cells)
+        numbers, of_episodes = cells[~is_blank], cells[is_first & ~is_blank]
+        if not numbers.size:
+            return cls(name, 0.0, 1.0, 0.0, np.zeros(4))
+        quartiles = np.quantile(of_episodes if of_episodes.size else numbers, [0.25, 0.75], method="nearest")
+        quantiles = np.array([numbers.min(), *quartiles, numbers.max()])
+        spread = float(numbers.std()) if quantiles[0] < quantiles[-1] else 1.0
+        return cls(name, float(numbers.mean()), spread, float(is_blank.mean()), quantiles)
+
+    @property
+    def terms(self) -> list[Term]:
+        return [Term(self.name, None, self.spread), Term(self.name, BLANK_LEVEL, 1.0)][: 1 + bool(self.share_blank)]
+
+    @property
+    def precision(self) -> Floats:
+        return np.diag([_OF_A_NUMBER**-2, _OF_A_LEVEL**-2][: len(self.terms)])
+
+    def columns(self, cells: Floats) -> Floats:
+        is_blank = np.isnan(cells)
+        standard = np.where(is_blank, 0.0, (cells - self.mean) / self.spread)
+        return np.array([standard, is_blank - self.share_blank]) if self.share_blank else standard[None]
+
+    def code_of(self, value: object) -> float:
+        if value in (None, "") and self.share_blank:
+            return np.nan
+        try:
+            number = float(value if isinstance(value, int | float | np.number) else str(value))
+        except ValueError:
+            raise InputError(f"{quoted(self.name)} is a number, and `--at` gives it {quoted(value)}.") from None
+        least, most = self.quantiles[[0, -1]]
+        beyond = _MOST_BEYOND * (most - least) or np.inf
+        if not least - beyond < number < most + beyond:
+            raise InputError(
+                f"`--at` gives {quoted(self.name)} the value {number:g}, and the log has only {least:g} to {most:g}, "
+                "so it cannot say what happens there. Check the unit, or give a value in that range."
+            )
+        return number
+
+    def contrasts(self, place: int) -> list[Contrast]:
+        """Where the quartiles agree, as for a rare flag, the least and the most are compared."""
+        least, lower, upper, most = self.quantiles.tolist()
+        base, other = (lower, upper) if lower < upper else (least, most)
+        found = [Contrast(place, base, other, f"{base:.6g}", f"{other:.6g}")] * (base < other)
+        return found + [Contrast(place, self.mean, np.nan, f"{self.mean:.3g}", BLANK_LEVEL)] * bool(self.share_blank)
+
+
+@dataclass(frozen=True, eq=False)
+class _Category:
+    """Each level but the commonest has a term. A blank is a level, whose code here is the last."""
+
+    name: str
+    labels: list[str]
+    own: Ints  # the levels that the fit tells apart, the commonest first
+    shares: Floats  # of their rows
+
+    @classmethod
+    def of(cls, name: str, levels: pl.Series, cells: Floats, is_first: Flags) -> Self:
+        labels = [*levels.to_list(), BLANK_LEVEL]
+        code = np.nan_to_num(cells, nan=len(levels)).astype(np.intp)
+        rows, episodes = sum_by(code, None, len(labels)), sum_by(code[is_first], None, len(labels))
+        episodes[-1] = min(episodes[-1], 0.5)  # nobody wants to compare with a blank
+        own = np.lexsort((np.array(labels), -rows, -episodes))
+        own = own[rows[own] > 0][:MOST_OWN_LEVELS]
+        return cls(name, labels, own, rows[own] / rows[own].sum())
+
+    @property
+    def terms(self) -> list[Term]:
+        return [Term(self.name, self.labels[code], 1.0) for code in self.own[1:]]
+
+    @property
+    def precision(self) -> Floats:
+        """All levels have the same prior, so a rare one is shrunk toward their mean and not toward the commonest."""
+        return np.asarray((np.eye(len(self.own) - 1) - 1 / len(self.own)) / _OF_A_LEVEL**2)
+
+    def columns(self, cells: Floats) -> Floats:
+        of_levels = np.zeros((len(self.own) - 1, len(self.labels)))
+        of_levels[:, self.own] = np.eye(len(self.own))[1:] - self.shares[1:, None]
+        return of_levels.take(np.nan_to_num(cells, nan=len(self.labels) - 1).astype(np.intp), axis=1)
+
+    def code_of(self, value: object) -> float:
+        name = BLANK_LEVEL if value in (None, "") else name_of(value)
+        known = self.labels if len(self.labels) - 1 in self.own else self.labels[:-1]
+        for spelled in (str, lambda text: text.strip().casefold()):
+            if spelled(name) in map(spelled, known):
+                return float(list(map(spelled, known)).index(spelled(name)))
+        listed = ", ".join(quoted(self.labels[code]) for code in self.own[:_LEVELS_LISTED])
+        raise InputError(
+            f"`--at` gives {quoted(self.name)} the value {quoted(name)}, which is not in the log. It has "
+            f"{listed}{' and others' * (len(known) > _LEVELS_LISTED)}.{suggestion(name, known)}"
+        )
+
+    def contrasts(self, place: int) -> list[Contrast]:
+        base, *others = self.own.tolist()
+        return [Contrast(place, base, other, self.labels[base], self.labels[other]) for other in others]
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    covariates: Covariates
+    _columns: list[_Number | _Category]
+
+    @classmethod
+    def of(cls, covariates: Covariates, values: Floats, is_first: Flags) -> Self:
+        """`values` are those of the rows that will be fitted, among which `is_first` marks each episode's first."""
+        columns = [
+            _Number.of(name, cells, is_first) if levels is None else _Category.of(name, levels, cells, is_first)
+            for name, levels, cells in zip(covariates.names, covariates.levels, values.T.copy(), strict=True)
+        ]
+        design = cls(covariates, columns)
+        if len(design.terms) > MOST_TERMS:
+            raise InputError(
+                f"The covariates have {len(design.terms)} numbers and levels in all, and at most {MOST_TERMS} can be "
+                "fitted. Leave some out, or group their levels."
+            )
+        return design
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return [term for column in self._columns for term in column.terms]
+
+    @cached_property
+    def precision(self) -> Floats:
+        """Of the prior for one move's coefficients: a matrix with a row and a column for each term."""
+        usual = block_diag(*(column.precision for column in self._columns))
+        return np.asarray(usual * max(self.covariates.ridge, _LEAST_RIDGE))
+
+    @cached_property
+    def at(self) -> Setting:
+        """What `--at` says."""
+        places = map(self.covariates.names.index, self.covariates.at)
+        return {
+            place: self._columns[place].code_of(self.covariates.at[self.covariates.names[place]]) for place in places
+        }
+
+    def matrix(self, values: Floats, setting: Setting | None = None) -> Floats:
+        """Return a row for each row of values, and a column for each term. A `setting` overrides some covariates."""
+        by_term = np.concatenate([each.columns(cells) for each, cells in zip(self._columns, values.T, strict=True)])
+        return self.under(by_term.T, setting or {})
+
+    def under(self, matrix: Floats, setting: Setting) -> Floats:
+        """Override some covariates in rows of the design matrix."""
+        if not setting:
+            return matrix
+        matrix = matrix.copy()
+        starts = np.cumsum([0, *(len(column.terms) for column in self._columns)])
+        for place, value in setting.items():
+            matrix[:, starts[place] : starts[place + 1]] = self._columns[place].columns(np.array([value], float)).T
+        return matrix
+
+    def contrasts(self) -> list[Contrast]:
+        """Each level against the commonest, and each number from its lower to its upper quartile."""
+        return [contrast for place, column in enumerate(self._columns) for contrast in column.contrasts(place)]
+
+    @property
+    def with_blanks(self) -> list[str]:
+        return [term.covariate for term in self.terms if term.level == BLANK_LEVEL]
+
+    @property
+    def with_many_levels(self) -> list[str]:
+        return [each.name for each in self._columns if isinstance(each, _Category) and len(each.own) == MOST_OWN_LEVELS]
