@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import polars as pl
 
 from statevalue._support.arrays import Flags, Ints, first_of_runs
 from statevalue.logs.episodes.first_states import EpisodeNumbers
@@ -23,6 +24,7 @@ class Sample:
     first_states: Ints
     share: float  # of the log's steps
     codes: Ints  # each episode's number in the log
+    ids: pl.Series | None = None  # only of check-ups, whose fit may have to name an episode
 
     @classmethod
     def of(cls, walks: Walks, left_truncated_until: float, steps_in_all: float) -> Self:

@@ -179,9 +179,9 @@ class Evidence:
         counter.add_transitions(self.transitions)
         return replace(self, transitions=counter.transitions())
 
-    def in_label_order(self) -> Self:
-        """Keep the listed states alone, by label. A solver's work is then the same however the log was ordered."""
-        codes = np.flatnonzero(self.listed)
+    def in_label_order(self, also: Flags | bool = False) -> Self:
+        """Keep the listed states and any marked, by label. A solver's work is then the same in any order of the log."""
+        codes = np.flatnonzero(self.listed | also)
         codes = codes[sort_order(self.states.labels[codes])]
         new_code = np.full(len(self.states), NO_STATE, np.int32)
         new_code[codes] = np.arange(len(codes))
@@ -340,6 +340,8 @@ def _with_episodes(evidence: Evidence, reader: Reader, first_states: FirstStates
         sample = Sample.of(walks, until, float(evidence.transitions.count.sum()))
         if evidence.time_spec.is_of_changes:
             sample = sample.with_ages(evidence.time_spec)
+        if evidence.time_spec.is_of_checkups and reader.inputs.has_ids:
+            sample = replace(sample, ids=reader.parser.episodes.identify(sample.codes)[1])
         evidence = replace(evidence, sample=sample)
         if sample.is_whole and sample.episodes == sample.codes[-1] + 1:
             evidence = replace(evidence, first_states=sample.first_states)

@@ -143,7 +143,8 @@ def _sample_of(sample: Sample, code: int, of_episode: Ints, number: Ints | None,
     first_states = np.where(sample.first_states[episodes] < 0, sample.first_states[episodes], steps.state[is_first])
     steps = replace(steps, episode=np.cumsum(is_first, dtype=np.int32) - 1, segment=None)
     codes = np.arange(len(episodes)) if number is None else number[sample.codes[episodes]]
-    return Sample(steps, first_states, len(steps) / steps_in_all, codes)
+    ids = None if sample.ids is None else sample.ids.gather(episodes)
+    return Sample(steps, first_states, len(steps) / steps_in_all, codes, ids)
 
 
 def _first_states_of_walks(evidence: Evidence) -> Ints | None:
