@@ -9,6 +9,7 @@ from statevalue.markov.criterion import Criterion
 from statevalue.models.classes.heterogeneity import has_buying_rates
 from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.questions.inquiry import Asked
+from statevalue.questions.report.checkups import add_checkups
 from statevalue.questions.report.durations import add_durations
 from statevalue.questions.report.further import add_further
 from statevalue.questions.report.purchases import add_purchases
@@ -42,6 +43,8 @@ def report_of(evidence: Evidence, values: Callable[..., Any], page: Page, asked:
         add_segments(findings, segments, evidence)
     if asked.get("method") is None and has_buying_rates(evidence, asked.get("types") or "auto"):
         add_purchases(findings, evidence, Asked.of(asked))
+    elif evidence.time_spec.is_of_checkups:
+        add_checkups(findings, evidence, Asked.of(asked))
     elif changes is not None:
         add_durations(findings, changes, estimate, Asked.of(asked))
     elif asked.get("method") in (None, "ml") and asked.get("policy") is None:  # the other questions are of that chain

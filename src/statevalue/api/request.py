@@ -101,8 +101,16 @@ class ValuesRequest:
 
     def from_counts(self, evidence: Evidence) -> Estimate:
         check_has_quantiles(evidence, self.quantiles)
+        if self.is_plain and evidence.time_spec.is_of_checkups:
+            raise InputError("`--method ml` takes each row for a step, and check-ups are none. Leave it out.")
         changes = None if self.is_plain else evidence_of_durations(evidence, self.criterion, self.types)
-        if has_buying_rates(evidence, self.types):
+        if evidence.time_spec.is_of_checkups:
+            from statevalue.questions.checkups.inquiry import CheckupInquiry  # most runs never need them
+            from statevalue.questions.checkups.values import checkup_values
+
+            inquiry = CheckupInquiry(evidence, self.level, types=self.types)
+            estimate = checkup_values(inquiry, self.criterion, self.quantiles)
+        elif has_buying_rates(evidence, self.types):
             from statevalue.questions.purchases.inquiry import PurchaseInquiry  # most runs never need them
             from statevalue.questions.purchases.values import purchase_values
 

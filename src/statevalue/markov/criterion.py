@@ -85,7 +85,7 @@ class Criterion:
         if self.names or not (self.spans or (self.horizons and time_spec.horizon_is_time)):
             return self
         given = self.spans or tuple(Span(float(steps), None) for steps in self.horizons)
-        is_timed = time_spec.is_of_changes or time_spec.billing_unit > 0
+        is_timed = time_spec.is_of_changes or time_spec.is_of_checkups or time_spec.billing_unit > 0
         if time_spec.is_of_purchases and time_spec.every is not None:
             periods = np.array([span.size / time_spec.every.size for span in given if span.unit])
             is_timed = not np.allclose(periods, np.round(periods))

@@ -220,6 +220,14 @@ def draw_chances(ax: Axes | None, table: pl.DataFrame, title: str, most: int) ->
     return ax
 
 
+def draw_rates(ax: Axes | None, table: pl.DataFrame, title: str, most: int) -> Axes:
+    moves = table.filter(pl.col("state") != pl.col("next_state"))
+    shown = _largest(moves, "rate", most)
+    ends = zip(_names(shown["state"]), _names(shown["next_state"]), strict=True)
+    names = [f"{state} → {target}" for state, target in ends]
+    return _figures(ax, names, shown["rate", "lower", "upper"], title, moves.height)
+
+
 def draw_segments(ax: Axes | None, table: pl.DataFrame, title: str, most: int) -> Axes:
     """Take `value,lower,upper,visits,state,segment`."""
     visits = pl.col("visits").filter(pl.col("visits").is_finite()).sum()

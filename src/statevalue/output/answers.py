@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import numpy as np
 import polars as pl
 
+from statevalue._support.arrays import Floats, Ints
 from statevalue._support.deferred import Deferred
 from statevalue._support.forks import check_polars_works
 from statevalue._support.keywords import public
@@ -170,17 +171,39 @@ class ChainTable(Answer):
         names = as_text(labels[sort_order(labels)]).to_list()
         has_endings = ENDED_LABEL in target and ENDED_LABEL not in names
         names += [ENDED_LABEL] * has_endings
-        chances = np.zeros((len(names), len(names)))
-        chances[-1, -1] = has_endings
-        places = (each.cast(pl.Enum(names)).to_physical().to_numpy() for each in (state, target))
-        np.add.at(chances, tuple(places), self._drawn["probability"].to_numpy())
+        rows, columns = (each.cast(pl.Enum(names)).to_physical().to_numpy() for each in (state, target))
+        cells = self._cells(rows, columns, len(names), has_endings=has_endings)
         corner = "state" + "_" * max((len(name) - 4 for name in names if name.rstrip("_") == "state"), default=0)
-        table = pl.DataFrame({corner: names, **dict(zip(names, chances.T, strict=True))})
+        table = pl.DataFrame({corner: names, **dict(zip(names, cells.T, strict=True))})
         summary = self.summary.copy()
         summary.facts.pop("Intervals", None)
         square = copy(self)
         square._table, square.summary = table, summary
         return square
+
+    def _cells(self, rows: Ints, columns: Ints, size: int, *, has_endings: bool) -> Floats:
+        chances = np.zeros((size, size))
+        chances[-1, -1] = has_endings
+        np.add.at(chances, (rows, columns), self._drawn["probability"].to_numpy())
+        return chances
+
+
+class RateTable(ChainTable):
+    """For check-ups: a table of `state,next_state,rate,reward,terminated,lower,upper`.
+
+    Its square form is the generator matrix, whose rows sum to 0.
+    """
+
+    _picture = "draw_rates"
+
+    @property
+    def chance_columns(self) -> Collection[str]:
+        return ()
+
+    def _cells(self, rows: Ints, columns: Ints, size: int, *, has_endings: bool) -> Floats:
+        rates = np.zeros((size, size))
+        rates[rows, columns] = self._drawn["rate"].to_numpy()
+        return np.asarray(rates - np.diag(rates.sum(axis=1)))
 
 
 class Backtest(Answer):
@@ -211,7 +234,7 @@ class Visits(Answer, Keyed):
 
 
 class TimeInStates(Visits):
-    """For changes of status: a table of `state,time,steps,ending,staying`, each with bounds.
+    """For changes of status and check-ups: a table of `state,time,steps,ending,staying`, each with bounds.
 
     `steps` counts the entries into a state, and `staying` is the chance of being there at the horizon or for ever.
     `visits[state]` is its time, and `total` is the time until the end.

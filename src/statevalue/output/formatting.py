@@ -15,7 +15,7 @@ ENDED_LABEL = "(ended)"
 
 _LONGEST_LABEL = 60
 # The first of these that a table has is what its bounds are of.
-_BOUNDED = ("difference", "removal_effect", "probability", "credit", "value")
+_BOUNDED = ("difference", "removal_effect", "probability", "credit", "value", "rate")
 _CHANCES = ("staying", "probability", "removal_effect", "share", "ending", "long_run")
 _LABELS = ("state", "next_state", "episode")
 

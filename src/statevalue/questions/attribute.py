@@ -27,6 +27,7 @@ from statevalue.models.removal import INVERT_UP_TO, worth_and_losses
 from statevalue.models.timing import as_paid
 from statevalue.output.answers import Attribution
 from statevalue.output.formatting import about
+from statevalue.questions.checkups.refusals import refuse_checkups
 from statevalue.questions.inquiry import Asked, Inquiry
 from statevalue.questions.order_values import differ_by_last_touch, paid_on_the_way_in
 from statevalue.questions.touches import RULES, Touched, touch_shares, walks_of
@@ -44,6 +45,7 @@ _NO_EXPERIMENT = (
 
 def attribution_of(evidence: Evidence, criterion: Criterion, states: Sequence[object], asked: Asked) -> Attribution:
     """Share out the log's own conversions. Every episode counts as new, even a left-truncated one."""
+    refuse_checkups(evidence, "attribute")
     inquiry = Inquiry(evidence.with_every_episode_as_new(), criterion.single("attribute"), asked)
     inquiry.check_starts_have_a_value()
     _check_something_is_earned(inquiry)

@@ -29,6 +29,7 @@ from statevalue.output.answers import Backtest
 from statevalue.output.formatting import percent
 from statevalue.output.titles import extent_of, measured
 from statevalue.questions.calendar import Calendar
+from statevalue.questions.checkups.refusals import refuse_checkups
 from statevalue.questions.outcomes import Window
 from statevalue.questions.pasts import Past, PastOfPurchases, PastOfSteps
 from statevalue.questions.score import Scorer, in_words, predicted, scores_of
@@ -61,6 +62,7 @@ class Trial(NamedTuple):
 
 class Backtester:
     def __init__(self, scorer: Scorer) -> None:
+        refuse_checkups(scorer.evidence, "backtest")
         self._scorer = scorer
         self._evidence = evidence = scorer.evidence.without_context()
         self._time_spec = evidence.time_spec

@@ -37,6 +37,11 @@ def forecast_of(evidence: Evidence, ahead: Ahead, asked: Asked) -> Forecast:
         from statevalue.questions.purchases.forecast import FollowingCustomers  # most runs never need it
 
         return _forecast(FollowingCustomers(evidence, ahead, asked), ahead, evidence, asked.types)
+    if evidence.time_spec.is_of_checkups:
+        from statevalue.questions.checkups.forecast import FollowingCheckups  # most runs never need it
+
+        _check_can_be_made(evidence, ahead, asked)
+        return _forecast(FollowingCheckups(evidence, ahead, asked), ahead, evidence, asked.types)
     changes = evidence_of_durations(evidence, Criterion(1.0, (ahead.steps,)), asked.types)
     if changes is not None:
         from statevalue.questions.elapsed.forecast import FollowingInTime  # most runs never need it

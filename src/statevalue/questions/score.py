@@ -26,6 +26,7 @@ from statevalue.questions.scored import Scored
 from statevalue.questions.step_scores import StepScoring
 
 if TYPE_CHECKING:
+    from statevalue.questions.checkups.score import CheckupScoring
     from statevalue.questions.elapsed.score import DurationScoring
     from statevalue.questions.purchases.score import PurchaseScoring
 
@@ -60,13 +61,18 @@ class Scorer:
             return prediction_by_record(total, record)
         return prediction_of(total, variance, record, limits)
 
-    def scoring(self, level: float | None) -> "StepScoring | DurationScoring | PurchaseScoring":
+    def scoring(self, level: float | None) -> "StepScoring | DurationScoring | PurchaseScoring | CheckupScoring":
         if self.has_buying_rates:
             from statevalue.questions.purchases.inquiry import PurchaseInquiry  # most runs never need them
             from statevalue.questions.purchases.score import PurchaseScoring
 
             return PurchaseScoring(PurchaseInquiry(self.evidence, level))
         _check_has_current(self.evidence)
+        if self.evidence.time_spec.is_of_checkups:
+            from statevalue.questions.checkups.inquiry import CheckupInquiry  # most runs never need them
+            from statevalue.questions.checkups.score import CheckupScoring
+
+            return CheckupScoring(CheckupInquiry(self.evidence, level, types=self.types))
         if not self.has_durations:
             return StepScoring(Fitted.of(self.evidence, self.criterion, self.solving), level, self.types)
         from statevalue.questions.elapsed.inquiry import DurationInquiry  # most runs never need them

@@ -32,6 +32,10 @@ def transitions_of(evidence: Evidence, criterion: Criterion, asked: Asked) -> Ch
     """Tabulate the chain. Classes are shown only if asked for by number, since their table is not one chain."""
     if asked.start is not None:
         raise InputError("The chances of each move do not depend on where episodes start, so leave out `--start`.")
+    if evidence.time_spec.is_of_checkups:
+        from statevalue.questions.checkups.occupancy import checkup_transitions  # most runs never need it
+
+        return checkup_transitions(evidence, criterion, asked)
     changes = evidence_of_durations(evidence, criterion, asked.types)
     if changes is not None and (criterion.has_horizon or changes.time_spec.forecast_step):
         criterion = criterion if criterion.has_horizon else Criterion(1.0, (1,))

@@ -74,6 +74,10 @@ def _until_and_in_the_long_run(chain: Chain, closed_class: Ints) -> tuple[Uncert
 
 
 def visits_of(evidence: Evidence, criterion: Criterion, asked: Asked) -> Visits:
+    if evidence.time_spec.is_of_checkups:
+        from statevalue.questions.checkups.occupancy import checkup_visits  # most runs never need it
+
+        return checkup_visits(evidence, criterion, asked)
     changes = evidence_of_durations(evidence, criterion, asked.types)
     if changes is not None and not evidence.time_spec.every and not criterion.under(changes.time_spec).horizons:
         from statevalue.questions.elapsed.inquiry import DurationInquiry  # most runs never need them

@@ -22,11 +22,13 @@ from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.models.edits import UNCHANGED, Edits, Effects
 from statevalue.output.answers import WhatIf
 from statevalue.questions.changes import NO_EXPERIMENT, Change, changes_in_words, edits_of, endings_in_words, opened
+from statevalue.questions.checkups.refusals import refuse_checkups
 from statevalue.questions.inquiry import Asked, Inquiry
 from statevalue.questions.sensitivities import sensitivities_of
 
 
 def what_if_of(evidence: Evidence, criterion: Criterion, changes: list[Change], asked: Asked) -> WhatIf:
+    refuse_checkups(evidence, "what-if")
     criterion = criterion.single("what-if")
     has_waits = any(change.parameter == "wait" for change in changes)
     of_durations = evidence_of_durations(evidence, criterion, asked.types, is_needed=has_waits)

@@ -11,7 +11,7 @@ from statevalue.inference.intervals import Interval
 from statevalue.logs.schema.time_spec import TimeSpec
 from statevalue.markov.criterion import Criterion
 from statevalue.markov.matrix import TransitionMatrix
-from statevalue.output.answers import Attribution, Forecast
+from statevalue.output.answers import Attribution, ChainTable, Forecast, Visits
 from statevalue.output.curves import Curves
 from statevalue.output.estimate import Estimate
 from statevalue.output.policies import ActionValues
@@ -53,6 +53,8 @@ class PageContent:
     backtest: pl.DataFrame | None = None
     backtests: pl.DataFrame | None = None  # by date, for durations
     curves: Curves | None = None
+    rates: ChainTable | None = None  # this and the next are for check-ups
+    times: Visits | None = None
     by_horizon: dict[int, Interval] = field(default_factory=dict)
     scores: Scores | None = None
     forecast: Forecast | None = None

@@ -90,6 +90,8 @@ def _about_states(findings: PageContent, table: pl.DataFrame, wording: Wording) 
         "overview": overview,
         "data": data,
         "removals": findings.attribution and sections.removals_of(findings.attribution, wording),
+        "times": findings.times and sections.times_of(findings.times, wording),
+        "rates": findings.rates and sections.rates_of(findings.rates, wording),
         "actions": findings.actions and sections.action_rows(findings.actions, wording),
     }
 

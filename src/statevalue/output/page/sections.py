@@ -9,7 +9,7 @@ import polars as pl
 
 from statevalue._support.labels import as_text, name_of
 from statevalue.inference.intervals import Interval
-from statevalue.output.answers import Attribution, Forecast
+from statevalue.output.answers import Attribution, ChainTable, Forecast, Visits
 from statevalue.output.curves import Curves
 from statevalue.output.estimate import Estimate
 from statevalue.output.formatting import about, spelled
@@ -157,6 +157,21 @@ def removals_of(attribution: Attribution, wording: Wording) -> Dots:
     table = attribution.to_polars().sort("removal_effect", descending=True, maintain_order=True).head(_EFFECTS_DRAWN)
     table = table.select("lower", "upper", label=as_text(table["state"]), value="removal_effect")
     return dots_of(table, wording.of_shares, has_zero=True)
+
+
+def times_of(times: Visits, wording: Wording) -> Dots | None:
+    table = times.to_polars().filter(pl.col("time") > 0)
+    table = table.select(label=as_text(table["state"]), value="time", lower="time_lower", upper="time_upper")
+    return dots_of(table, wording.of_counts, has_zero=True) if len(table) else None
+
+
+def rates_of(rates: ChainTable, wording: Wording) -> Dots:
+    table = rates.to_polars().filter(pl.col("state") != pl.col("next_state"))
+    label = as_text(table["state"]) + " → " + as_text(table["next_state"])
+    table = table.select("lower", "upper", label=label, value="rate")
+    return dots_of(
+        table.sort("value", descending=True, maintain_order=True).head(_DRAWN), wording.of_counts, has_zero=True
+    )
 
 
 def type_rows(estimate: Estimate, wording: Wording) -> list[tuple[str, str, str]]:

@@ -32,6 +32,7 @@ from statevalue.questions.check.remedies import Check, Help, Remedies, Remedy, b
 from statevalue.questions.check.stationary import stationary
 from statevalue.questions.check.untimed import as_plain_steps, step_discount
 from statevalue.questions.check.weighing import Margins, Weighed
+from statevalue.questions.checkups.refusals import refuse_checkups
 from statevalue.questions.elapsed.inquiry import DurationInquiry
 from statevalue.questions.elapsed.values import duration_values
 from statevalue.questions.holdout import workers_for
@@ -67,6 +68,7 @@ class _VerdictRow:
 
 
 def checks_of(evidence: Evidence, criterion: Criterion, types: Types) -> Checks:
+    refuse_checkups(evidence, "check")
     if has_buying_rates(evidence, types):
         return purchase_checks(evidence, criterion.single("check"))
     changes = evidence_of_durations(evidence, criterion.single("check"), types)

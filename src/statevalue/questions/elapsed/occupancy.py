@@ -12,11 +12,11 @@ from statevalue.inference.intervals import CHANCE, LEVEL, NOT_NEGATIVE
 from statevalue.logs.steps import ENDED
 from statevalue.markov.criterion import Criterion
 from statevalue.models.durations.chain import DurationChain, Terms
-from statevalue.output.answers import Answer, ChainTable, TimeInStates, Visits
-from statevalue.output.titles import extent_of
+from statevalue.output.answers import Answer, ChainTable, Visits
 from statevalue.questions.elapsed.curves import curves_of, whereabouts
 from statevalue.questions.elapsed.inquiry import DurationInquiry
 from statevalue.questions.elapsed.misses import CORRECTED, corrected, corrections_of_whereabouts
+from statevalue.questions.time_tables import chances_after, times_in_states
 
 SomeAnswer = TypeVar("SomeAnswer", bound=Answer)
 
@@ -67,8 +67,6 @@ def duration_visits(inquiry: DurationInquiry, criterion: Criterion) -> Visits | 
         return None
     limits = [NOT_NEGATIVE, (0.0, terms.time or np.inf), CHANCE, CHANCE]
     (steps, time, ending, staying), if_stopped = inquiry.ask(visits, terms, limits)
-    unit = time_spec.shown_unit
-    time = time.like(time.estimate * (1 / time_spec.length_of(unit))).with_limits_times(1 / time_spec.length_of(unit))
     is_terminal = inquiry.model.absorbing.is_terminal
     fitted = np.where(is_terminal, ending.values, staying.values)
     correction = None
@@ -79,31 +77,19 @@ def duration_visits(inquiry: DurationInquiry, criterion: Criterion) -> Visits | 
         shift, stderr = (each[0, :size] for each in correction)
         steps, ending = (corrected(each, shift * is_terminal, stderr * is_terminal) for each in (steps, ending))
         staying = corrected(staying, shift * ~is_terminal, stderr * ~is_terminal)
-    level = inquiry.level or LEVEL
-    columns: dict[str, Floats] = {}
-    for name, figures in {"time": time[:size], "steps": steps, "ending": ending, "staying": staying}.items():
-        _, lower, upper = figures.bounds(level)
-        columns |= {name: figures.values, f"{name}_lower": lower, f"{name}_upper": upper}
-    table = pl.DataFrame({"state": inquiry.names.labels, **columns}, nan_to_null=True)
-    total = time[size:].interval(level)
-    summary = inquiry.summary(
-        {} if np.isnan(total.value) else {"Time in all": f"{total} {unit.counted()}"}, time.description
-    )
+    figures = {"time": time, "steps": steps, "ending": ending, "staying": staying}
+    result: Visits = times_in_states(inquiry, criterion, figures)
+    summary = result.summary
     summary.notes += [CORRECTED] * (correction is not None)
-    if np.isnan(total.value):
-        summary.notes.append("Some episodes never end, so some states have no total time. Give a `--horizon` for one.")
-    else:
-        inquiry.allow_for_tails(summary, terms, time[size:], if_stopped[1][size:] / time_spec.length_of(unit))
-    within = extent_of(criterion, time_spec, ", within", "") or ""
-    title = f"A new episode's {unit.counted()} in each state, and its chance of ending there{within}"
-    result: Visits = TimeInStates(table, summary, title, inquiry.level, [], total)
+    if not np.isnan(result.total.value):
+        inquiry.allow_for_tails(summary, terms, time[size:], if_stopped[1][size:])
     if leads_with_steps:
-        table = table.select(pl.exclude("^time.*$"), pl.col("^time.*$")).rename(
-            lambda name: name.replace("staying", "long_run")
-        )
-        in_all = steps.like(steps.estimate.dot(~is_terminal)).interval(level)
+        table = result.to_polars().select(pl.exclude("^time.*$"), pl.col("^time.*$"))
+        table = table.rename(lambda name: name.replace("staying", "long_run"))
+        in_all = steps.like(steps.estimate.dot(~is_terminal)).interval(inquiry.level or LEVEL)
         summary.lead_with("Steps in all", str(in_all))
-        title = f"A new episode's steps and {unit.counted()} in each state, and its chance of ending there"
+        units = time_spec.shown_unit.counted()
+        title = f"A new episode's steps and {units} in each state, and its chance of ending there"
         result = Visits(table, summary, title, inquiry.level, [], in_all)
     return _with_curves(result, inquiry, terms)
 
@@ -123,7 +109,7 @@ def migrations(chain: DurationChain) -> list[Floats]:
 
 
 def duration_transitions(inquiry: DurationInquiry, criterion: Criterion) -> ChainTable:
-    size, labels = inquiry.model.size, inquiry.names.labels.rechunk()
+    size = inquiry.model.size
     if size > MOST_IN_A_MATRIX:
         raise InputError(
             f"`transitions` over a length of time takes at most {MOST_IN_A_MATRIX} states, and there are {size:,}. "
@@ -135,27 +121,8 @@ def duration_transitions(inquiry: DurationInquiry, criterion: Criterion) -> Chai
     correction = corrections_of_whereabouts(inquiry, criterion, terms, chances.values.reshape(size, -1), of_new=False)
     if correction is not None:
         chances = corrected(chances, *map(np.ravel, correction))
-    _, lower, upper = chances.bounds(inquiry.level or LEVEL)
-    state, outcome = np.divmod(np.arange(size * (size + 1)), size + 1)
-    absorbing = inquiry.model.absorbing
-    has_ended = (outcome == size) | absorbing.is_terminal[state]
-    columns = {
-        "state": labels.gather(state),
-        "next_state": labels.gather(pl.Series(outcome % size).set(pl.Series(has_ended), None)),
-        "probability": chances.values,
-        "reward": absorbing.goal_rewards(state),
-        "terminated": has_ended,
-        "count": pl.repeat(None, len(state), dtype=pl.Int64, eager=True),
-    }
-    table = pl.DataFrame(columns | {"lower": lower, "upper": upper}, nan_to_null=True).filter(
-        chances.values > _NO_CHANCE
-    )
-    title = (
-        f"The chance of being in each state {extent_of(criterion, inquiry.time_spec, 'after', '')}, from entering one"
-    )
-    summary = inquiry.summary({}, chances.description)
-    summary.notes += [CORRECTED] * (correction is not None)
-    result = ChainTable(table, summary, title, inquiry.level, [], labels.filter(absorbing.is_terminal))
+    result = chances_after(inquiry, criterion, chances)
+    result.summary.notes += [CORRECTED] * (correction is not None)
     return _with_curves(result, inquiry, terms)
 
 

@@ -56,9 +56,9 @@ class DurationScoring:
             limits_times(limits, self._amounts),
         ]
         (of_probes, of_time, of_mean), if_stopped = inquiry.ask(at_probes, terms, each_limits)
-        arms = _arms(of_probes, mixture, level)
+        arms = arms_of(of_probes, mixture, level)
         if is_own:
-            arms += np.sort(own_rate * _arms(of_time, mixture, level), axis=0)
+            arms += np.sort(own_rate * arms_of(of_time, mixture, level), axis=0)
         lower, upper = np.sort(np.clip(values + arms, *limits) * self._amounts, axis=0)
         summary = inquiry.summary({})
         inquiry.allow_for_tails(summary, terms, of_mean, if_stopped[2])
@@ -96,7 +96,7 @@ class DurationScoring:
         return found
 
 
-def _arms(figures: Figures, mixture: sp.csr_array, level: float) -> Floats:
+def arms_of(figures: Figures, mixture: sp.csr_array, level: float) -> Floats:
     """How far each episode's interval reaches down and up."""
     return np.array([mixture @ (bound - figures.values) for bound in figures.bounds(level)[1:]])
 

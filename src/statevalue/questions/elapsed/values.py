@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from statevalue._support.arrays import Floats
+from statevalue._support.arrays import Flags, Floats
 from statevalue._support.deferred import Deferred
 from statevalue.errors import DivergenceError, plural
 from statevalue.inference.intervals import LEVEL
@@ -35,11 +35,7 @@ def _for_one_horizon(inquiry: DurationInquiry, criterion: Criterion, quantiles: 
     terms, model, evidence = inquiry.terms(criterion), inquiry.model, inquiry.evidence
     (of_states, of_new), if_stopped = inquiry.ask(values, terms, [inquiry.limits(terms)] * 2)
     is_divergent = np.isnan(of_states.values)
-    if is_divergent[~model.absorbing.is_terminal].all() and is_divergent.any():
-        raise DivergenceError(
-            "No episode ever ends, so the totals have no limit. Name the states that end one with `--terminal`, or use "
-            "a `--horizon` or a `--discount` below 1."
-        )
+    check_some_end(is_divergent, model.absorbing.is_terminal)
     summary = inquiry.summary({})
     of_model, correction = of_new, corrections(inquiry, criterion)
     if correction is not None:
@@ -51,8 +47,7 @@ def _for_one_horizon(inquiry: DurationInquiry, criterion: Criterion, quantiles: 
     if starts is not None and inquiry.has_starts and np.isfinite(of_new.values).all():
         new_episode = NewEpisode(of_new, starts.count, starts.left_truncated)
         inquiry.allow_for_tails(summary, terms, of_model, if_stopped[1])
-    if is_divergent.any():
-        summary.notes.append(f"No value for {plural(is_divergent.sum(), 'state')}. The column 'note' says why.")
+    summary.notes += notes_on_divergence(is_divergent)
     is_imputed = model.is_imputed & ~model.tails.is_stuck
     estimate = Estimate(
         evidence.states,
@@ -72,6 +67,20 @@ def _for_one_horizon(inquiry: DurationInquiry, criterion: Criterion, quantiles: 
     if inquiry.has_curves:
         estimate.curves = Deferred(lambda: curves_of(inquiry, terms.time).of_endings())
     return estimate
+
+
+def check_some_end(is_divergent: Flags, is_terminal: Flags) -> None:
+    if is_divergent[~is_terminal].all() and is_divergent.any():
+        raise DivergenceError(
+            "No episode ever ends, so the totals have no limit. Name the states that end one with `--terminal`, or use "
+            "a `--horizon` or a `--discount` below 1."
+        )
+
+
+def notes_on_divergence(is_divergent: Flags) -> list[str]:
+    if not is_divergent.any():
+        return []
+    return [f"No value for {plural(is_divergent.sum(), 'state')}. The column 'note' says why."]
 
 
 def _quantiles(inquiry: DurationInquiry, terms: Terms, levels: Sequence[float]) -> Floats:
