@@ -14,6 +14,7 @@ from .api.jobs import report as report
 from .api.jobs import score as score
 from .api.model import Model as Model
 from .api.questions import attribute as attribute
+from .api.questions import effects as effects
 from .api.questions import forecast as forecast
 from .api.questions import transitions as transitions
 from .api.questions import visits as visits
@@ -56,6 +57,7 @@ from .output.answers import Forecast as Forecast
 from .output.answers import Visits as Visits
 from .output.answers import WhatIf as WhatIf
 from .output.checks import Checks as Checks
+from .output.effects import Effects as Effects
 from .output.estimate import Estimate as Estimate
 from .output.policies import ActionValues as ActionValues
 from .output.policies import Improvement as Improvement

@@ -18,6 +18,12 @@ class Summary:
     def lead_with(self, name: str, fact: str) -> None:
         self.facts = {name: fact, **self.facts}
 
+    def add_before_reading(self, facts: dict[str, str]) -> None:
+        """Put facts about the model after the answer, and before those about what was read."""
+        listed = list(self.facts.items())
+        place = [*self.facts, "Read"].index("Read")
+        self.facts = dict(listed[:place]) | facts | dict(listed[place:])
+
     def __str__(self) -> str:
         lines = [f"{name}: {fact}" for name, fact in self.facts.items()]
         lines += [f"Note: {note}" for note in self.notes]

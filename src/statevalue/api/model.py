@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from statevalue.mdp.reading.policy_tables import Policy
     from statevalue.output.answers import Attribution, Backtest, ChainTable, Forecast, Visits, WhatIf
     from statevalue.output.checks import Checks
+    from statevalue.output.effects import Effects
     from statevalue.output.policies import ActionValues, Improvement, PolicyEstimate
     from statevalue.output.scores import Scores
     from statevalue.output.segments import BySegment, Improvements, Segments, SegmentScores
@@ -339,6 +340,33 @@ class Model:
         changes = changes_of(chance, ending, pay, wait)
         evidence = self._source.evidence(_OVER_TIME, keeps_steps=bool(asked.level))
         return what_if_of(with_settings(evidence, options), criterion, changes, asked)
+
+    @public
+    @refers_elsewhere([*LogKeywords.__annotations__, "covariate"], "fit")
+    def effects(
+        self, *, discount: Discount = None, horizon: Horizon = None, **options: Unpack[AskingKeywords]
+    ) -> "Effects":
+        """Say what each covariate does to a new episode's value: each level against the commonest, and each number
+        from its lower to its upper quartile."""
+        from statevalue.questions.effects import effects_of
+
+        criterion, asked = Criterion.of(discount, horizon, may_be_time=True).single("effects"), _asked_by(options)
+        wants = replace(_OVER_TIME, purchases_suffice=asked.types == "auto")
+        evidence = self._source.evidence(wants, keeps_steps=bool(asked.level))
+        return effects_of(with_settings(evidence, options), criterion, asked)
+
+    @public
+    @refers_elsewhere([*LogKeywords.__annotations__, "covariate"], "fit")
+    def coefficients(self, *, ridge: float | None = None, types: Types = "auto", level: float = LEVEL) -> Tabular:
+        """Give the odds or hazard ratio for each move and covariate, with its interval.
+
+        The table has `state,next_state,covariate,level,ratio,lower,upper,coefficient,stderr,kind`. An empty
+        `next_state` is an ending. `ridge=0` gives plain maximum likelihood.
+        """
+        from statevalue.questions.effects import coefficients_of
+
+        asked = _asked_by({"types": types, "level": level})
+        return coefficients_of(with_settings(self._without_rewards(asked), {"ridge": ridge}), asked)
 
     @public
     @refers_elsewhere(LogKeywords.__annotations__, "fit")

@@ -10,6 +10,7 @@ from statevalue.api.sources import Unread
 from statevalue.markov.criterion import Discount, Horizon
 from statevalue.options.calls import AskingKeywords, ChainKeywords
 from statevalue.output.answers import Attribution, ChainTable, Forecast, Visits, WhatIf
+from statevalue.output.effects import Effects
 from statevalue.questions.changes import NamedChanges
 from statevalue.questions.naming import Start
 
@@ -75,6 +76,18 @@ def what_if(
         wait=wait,
         **given(options, AskingKeywords),
     )
+
+
+@public
+def effects(
+    log: LogOrCounts, *, discount: Discount = None, horizon: Horizon = None, **options: Unpack[ChainKeywords]
+) -> Effects:
+    """Say what each `covariate` does to a new episode's value, with the others as they are in the log.
+
+    Each level is compared with the commonest, and each number goes from its lower to its upper quartile. An effect is
+    an association. Only an experiment can show cause.
+    """
+    return _model_of(log, options).effects(discount=discount, horizon=horizon, **given(options, AskingKeywords))
 
 
 @public

@@ -22,6 +22,7 @@ _JOBS = {
     "See what drives the value, and what would change it": [
         "attribute",
         "what-if",
+        "effects",
         "credit",
         "transitions",
         "visits",
@@ -151,6 +152,22 @@ def what_if(logs: Sequence[str], output: Path | None, **options: Parsed) -> None
       statevalue what-if subscribers.csv --discount 1 --ending basic -10% --pay plus +2
     """
     _run("what_if", logs, output, options)
+
+
+@app.job(_LOGS)
+def effects(logs: Sequence[str], output: Path | None, **options: Parsed) -> None:
+    """Say what each covariate does to the value of a new episode.
+
+    Each level is compared with the commonest, and each number goes from its lower to its upper quartile. An effect is
+    an association. Only an experiment can show cause.
+
+    \b
+    From a row for each month, and from a row for each customer:
+      statevalue effects months.csv --horizon 24 --covariate region --covariate seats
+      statevalue effects customers.csv --duration tenure --terminated churned \\
+        --measure time --horizon 36 --covariate contract
+    """
+    _run("effects", logs, output, options)
 
 
 @app.job(_LOGS)

@@ -13,6 +13,7 @@ from statevalue._support.labels import Label, sort_order
 from statevalue._support.summary import Summary
 from statevalue.counts.counter import Counter, count_with_spread
 from statevalue.counts.counts import Counts, counter_with, log_columns_of, open_request
+from statevalue.counts.covariates import Histories, ask_about_leaks, check_covariates
 from statevalue.counts.episodes import Sample
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import InputError, needs_rows
@@ -227,6 +228,7 @@ def gather_evidence(
 
         def consume(reader: Reader) -> tuple[Evidence, LogOptions | None]:
             evidence = _gather(reader, stored, origin, keeps_steps=keeps_steps and has_all_rows)
+            _judge_covariates(evidence, reader.inputs.options)
             return evidence, reader.inputs.read_as_changes()
 
         evidence, of_changes = read(request, consume)
@@ -301,6 +303,22 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
     if keeps_steps:
         evidence = replace(evidence, log=finished_log(reader, spool, overview, origin))
     return evidence
+
+
+def _judge_covariates(evidence: Evidence, options: LogOptions) -> None:
+    covariates, purchases, sample = evidence.covariates, evidence.purchases, evidence.sample
+    if covariates is None:
+        return
+    if purchases is not None:
+        values, histories = purchases.covariates, Histories.of_purchases(purchases)
+    elif sample is not None:
+        values, histories = sample.steps.covariates, Histories.of_steps(sample, evidence.states.absorbing)
+    else:
+        return
+    assert values is not None
+    is_whole = purchases is not None or bool(sample and sample.is_whole)
+    check_covariates(covariates, values, histories, evidence.provenance.header.roles, is_whole=is_whole)
+    ask_about_leaks(covariates, histories, options.column_names("trust") or [])
 
 
 def _with_purchases(evidence: Evidence, reader: Reader) -> Evidence:

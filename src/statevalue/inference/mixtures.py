@@ -49,6 +49,20 @@ def of_mixture(
     return if_alike.like(estimate.moved_along(BIAS, missing))
 
 
+def at_least_as_unsure(own: Figures, if_alike: Figures) -> Figures:
+    """Figures with covariates keep the plain chain's errors as a floor, since those have the small-sample priors.
+
+    The floor falls as a figure nears a limit. Figures that are by profile go through the plain ones for each in turn.
+    """
+    if not if_alike.has_errors:
+        return if_alike.like(own.estimate)
+    plain = if_alike[np.arange(own.estimate.size) % if_alike.estimate.size]
+    limits = [limit for limit in plain.limits if np.isfinite(limit)]
+    nearer = np.min([np.abs(ratio(own.values - limit, plain.values - limit, 1.0)) for limit in limits or [0.0]], axis=0)
+    floor = plain.estimate * np.minimum(np.nan_to_num(nearer, nan=1.0), 1.0)
+    return plain.like((floor + own.estimate.without(GROSS)).with_value(own.values))
+
+
 def _grown(if_alike: Figures, mixed: Floats, longer_by: float) -> Uncertain:
     growth = np.nan_to_num(np.abs(ratio(mixed, if_alike.values, 1.0)), nan=1.0)
     return if_alike.estimate * np.asarray(np.clip(growth, 1.0, max(1.0, longer_by)), np.float64)

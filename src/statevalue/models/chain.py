@@ -39,7 +39,12 @@ class StateMap:
     present: Operand = 1.0  # of the rows that are in it
     starting: Operand = 1.0  # of the new episodes that start in it
     still_open: Operand = 1.0  # of the episodes that are in it when the log ends
-    members: Floats | None = None  # by episode of the sample, the chance of each copy
+    members: Floats | None = None  # by episode of the sample, the chance of each class
+    profiles: int = 1  # of the covariates; each class has a copy for every one
+
+    @property
+    def classes(self) -> int:
+        return self.copies // self.profiles
 
     def lifted(self, by_state: Vector) -> Vector:
         """Give each internal state the figure of the user's state that it stands for."""
@@ -49,9 +54,11 @@ class StateMap:
 
     def summed(self, internal: Uncertain) -> Uncertain:
         """Add up over each state's copies."""
-        if self.copies == 1:
-            return internal
-        return internal.mapped(sp.csr_array(sp.hstack([sp.eye_array(self.size)] * self.copies)))
+        return _folded(internal, self.copies)
+
+    def by_profile(self, internal: Uncertain) -> Uncertain:
+        """Add up over the classes alone."""
+        return _folded(internal, self.classes)
 
     def on_entering(self, values: Uncertain) -> Uncertain:
         """A state's value is that of entering it."""
@@ -59,6 +66,13 @@ class StateMap:
 
     def when_present(self, values: Uncertain) -> Uncertain:
         return self.summed(values * self.present)
+
+
+def _folded(internal: Uncertain, parts: int) -> Uncertain:
+    if parts == 1:
+        return internal
+    place = np.arange(internal.size)
+    return internal.mapped(sp.csr_array((np.ones(internal.size), (place % (internal.size // parts), place))))
 
 
 class Step:

@@ -1,7 +1,7 @@
 """Chooses the transition model that a log supports, and puts questions to its chain."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self, TypeAlias
 from weakref import WeakKeyDictionary
@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from statevalue._support.arrays import Floats
+from statevalue._support.summary import Summary
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError
 from statevalue.inference.intervals import Figures
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from statevalue.models.classes.chains import ClassChains
     from statevalue.models.classes.choice import Choice, Question
     from statevalue.models.classes.latent import LatentClasses
+    from statevalue.models.regression.design import Setting
+    from statevalue.models.regression.steps import ProfileChains, StepRegression
 
 _KnownClasses: TypeAlias = "dict[tuple[Types, float, bool], LatentClasses]"
 
@@ -34,11 +37,12 @@ _CLASSES_KEPT = 3
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A plain chain, and the choice among latent classes if the log leaves room for any."""
+    """A plain chain, with the chains of its covariates, or else the choice among any latent classes."""
 
     plain: Chain
     level: float | None = None  # None for no intervals
     choice: "Choice | None" = None
+    profiles: "ProfileChains | None" = None
 
     @property
     def classes(self) -> "ClassChains | None":
@@ -48,7 +52,8 @@ class Fit:
     @cached_property
     def chain(self) -> Chain:
         """The one that gives the estimates, without its errors."""
-        return self.classes.likeliest if self.classes else self.plain.exact()
+        chains = self.profiles or self.classes
+        return chains.likeliest if chains else self.plain.exact()
 
     @cached_property
     def types(self) -> list[HiddenType]:
@@ -56,9 +61,11 @@ class Fit:
             return []
         return self.classes.types(self.plain.starts)
 
-    @property
-    def notes(self) -> list[str]:
-        return self.choice.notes(self.level) if self.choice else []
+    def describe(self, summary: Summary) -> None:
+        if self.choice:
+            summary.notes += self.choice.notes(self.level)
+        if self.profiles:
+            self.profiles.fit.describe(summary)
 
     def without_intervals(self) -> Self:
         return replace(self, level=None)
@@ -68,6 +75,8 @@ class Fit:
         if self.level is None:
             return iter(question(self.chain))
         if_alike = map(self._unless_nil, question(self.plain))
+        if self.profiles:
+            return self.profiles.ask(question, if_alike)
         return self.choice.ask(question, if_alike, self.level) if self.choice else if_alike
 
     def _unless_nil(self, figures: Figures) -> Figures:
@@ -86,6 +95,7 @@ class Fitted:
     solved: Solved
     tabular: TabularModel
     known_classes: _KnownClasses
+    regressions: "dict[Types, StepRegression]" = field(default_factory=dict)
 
     @classmethod
     def of(cls, evidence: Evidence, criterion: Criterion, options: SolverOptions) -> Self:
@@ -112,18 +122,30 @@ class Fitted:
         starts: Floats | None = None,
         priors: Priors = Priors.VALUES,
         is_about_open: bool = False,
+        settings: "Sequence[Setting]" = ({},),
     ) -> Fit:
         """The default is the plain chain, unless the log speaks against it."""
         evidence = self.timed.evidence
         if evidence.is_known:
             level = None
         plain = self.tabular.chain(self.solved, level, starts, priors)
+        if evidence.covariates is not None:
+            from statevalue.models.regression.steps import ProfileChains  # most runs never need it
+
+            return Fit(plain, level, profiles=ProfileChains(self.regression(types), plain, settings))
         classes = self._classes(types)
         if classes is None or not can_judge_classes(self.tabular.chain(self.solved, None), types):
             return Fit(plain, level)
         from statevalue.models.classes.choice import choice_among  # many runs never need it
 
         return Fit(plain, level, choice_among(classes, plain, is_about_open=is_about_open))
+
+    def regression(self, types: Types) -> "StepRegression":
+        from statevalue.models.regression.steps import StepRegression  # most runs never need it
+
+        if types not in self.regressions:
+            self.regressions[types] = StepRegression(self.timed.evidence, types)
+        return self.regressions[types]
 
     def _classes(self, types: Types) -> "LatentClasses | None":
         evidence = self.timed.evidence

@@ -1,5 +1,6 @@
-"""What sets each open episode of a chain of steps apart: its class and its silence."""
+"""What sets each open episode of a chain of steps apart: its class, its covariates and its silence."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import scipy.sparse as sp
 from statevalue._support.arrays import Flags, Floats, Ints, ratio
 from statevalue._support.graphs import Sparse
 from statevalue.counts.evidence import Evidence
+from statevalue.inference.intervals import Limits
 from statevalue.inference.uncertain import Uncertain
 from statevalue.models.chain import Chain
 from statevalue.models.fit import Fit
@@ -32,9 +34,28 @@ class OpenEpisodes:
         self._evidence, self._outlook, self._last, self._fit = evidence, outlook, evidence.current.steps, fit
         self._is_silent = (outlook.kind == UNKNOWN) & (evidence.gaps is not None)
         self._pending = self._still_possible(None)
+        self._profile: Ints | int = 0
+        if fit.profiles is not None:
+            self._covariates = fit.profiles.fit.rows.matrix_of(self._last)
+            self._profile = fit.profiles.population.profiles.nearest(self._covariates)
         self.weights = self.weights_under(fit.chain)
         self.going_on: Floats = self.weights * self._survival(fit.chain) * self._pending[:, None]
         self.share_left: Floats = self.weights.sum(axis=1) * self._pending  # of what it had with no silence
+
+    def rows_in(self, chain: Chain) -> Ints:
+        """Each episode's internal state in each class."""
+        states = chain.states
+        copy = np.arange(states.classes) * states.profiles + np.expand_dims(self._profile % states.profiles, -1)
+        return np.asarray(copy * states.size + self._outlook.state[:, None])
+
+    def with_own_covariates(self, values: Floats, under: Callable[[Chain], Floats], limits: Limits) -> Floats:
+        """Correct what `under` gave at each episode's profile, for how far its own covariates are from that."""
+        chains = self._fit.profiles
+        if chains is None:
+            return values
+        return chains.population.profiles.own_figures(
+            self._covariates, values, lambda points: under(chains.at(points)), limits
+        )
 
     def weights_under(self, chain: Chain) -> Floats:
         """Each class's chance before the silence, over the chance of that silence.
@@ -92,8 +113,10 @@ class OpenEpisodes:
         members, sample, last = chain.states.members, self._evidence.sample, self._last
         if members is None or sample is None:
             return np.ones((len(last), 1))
-        chances = self._of_each(Uncertain.of(chain.states.still_open).value)
-        if self._fit.classes and chain.matrix is self._fit.chain.matrix and self._evidence.log and not sample.is_whole:
+        chances = Uncertain.of(chain.states.still_open).value[self.rows_in(chain)]
+        chances /= chances.sum(axis=1, keepdims=True)
+        is_fitted = self._fit.profiles or (self._fit.classes and chain.matrix is self._fit.chain.matrix)
+        if is_fitted and self._evidence.log and not sample.is_whole:
             chances = self._replayed
         place = np.minimum(np.searchsorted(sample.codes, last.episode), sample.episodes - 1)
         return np.where((sample.codes[place] == last.episode)[:, None], members[place], chances)
@@ -102,15 +125,14 @@ class OpenEpisodes:
     def _replayed(self) -> Floats:
         from statevalue.models.classes.posteriors import posteriors_of  # many runs never need it
 
+        if self._fit.profiles is not None:
+            return self._fit.profiles.classes_of(self._last, np.asarray(self._profile))
         assert self._fit.classes is not None
         return posteriors_of(self._fit.classes, self._last)
 
     def _survival(self, chain: Chain) -> Floats:
-        going_on = self._of_each(chain.matrix.with_classes_open().going_on)
+        going_on = chain.matrix.with_classes_open().going_on[self.rows_in(chain)]
         return np.where((self._outlook.kind == UNKNOWN)[:, None], going_on, 1.0)
-
-    def _of_each(self, by_internal_state: Floats) -> Floats:
-        return np.asarray(by_internal_state.reshape(-1, len(self._evidence.states)).T[self._outlook.state])
 
     def _chances(self, values: Floats) -> Floats:
         gaps = self._evidence.gaps

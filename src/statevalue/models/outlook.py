@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from statevalue._support.arrays import Floats
+from statevalue._support.arrays import Floats, Ints
 from statevalue.inference.uncertain import Uncertain
 from statevalue.logs.steps import CENSORED, SURVIVED, Steps
 from statevalue.markov.billing import TimeHorizon
@@ -52,6 +52,14 @@ class Outlook:
         # The matrix has a divergent state as a dead end.
         is_endless = matrix.closed_classes.divergent[steps.state] & (steps.outcome < 0)
         return np.where(is_endless, np.nan, expected)
+
+    def expected_in(self, chain: Chain, rows: Ints) -> Floats:
+        """The same from each episode's internal states alone, for a chain with too many copies to take in turn."""
+        by_kind = np.full((len(KINDS), len(chain.matrix)), np.nan)
+        for kind in np.flatnonzero(np.bincount(self.kind)).tolist():
+            by_kind[kind] = self.expected_by_kind(chain, kind).value
+        by_kind[:, chain.matrix.closed_classes.divergent] = np.nan
+        return np.asarray(by_kind[self.kind[:, None], rows])
 
     def expected_by_kind(self, chain: Chain, kind: int) -> Uncertain:
         """Return what an episode of this kind can expect in each internal state, given the chain's next values."""

@@ -111,6 +111,7 @@ COMMANDS: dict[str, Options] = {
     "report": _joined(_DISCOUNT, _HORIZONS, _PAGE, _ESTIMATE),
     "attribute": _joined(_DISCOUNT, _HORIZON, _ATTRIBUTE, _TABLE, calls.ChainKeywords),
     "what_if": _joined(_DISCOUNT, _SPAN, _CHANGES, _TABLE, calls.ChainKeywords),
+    "effects": _joined(_DISCOUNT, _SPAN, _TABLE, calls.ChainKeywords),
     "credit": _joined(_DISCOUNT, _HORIZON, _TABLE, _CREDIT, calls.LevelKeywords, calls.CreditKeywords),
     "transitions": _joined(_TRANSITIONS, _TABLE, calls.ChainKeywords, without=("start",)),
     "visits": _joined(_VISITS, _TABLE, calls.ChainKeywords),

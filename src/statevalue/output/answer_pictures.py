@@ -99,6 +99,14 @@ def draw_differences(ax: Axes | None, table: pl.DataFrame, title: str, most: int
     return _figures(ax, _names(shown["state"]), shown["difference", "lower", "upper"], title, table.height)
 
 
+def draw_effects(ax: Axes | None, table: pl.DataFrame, title: str, most: int, *, is_chance: bool) -> Axes:
+    shown = _largest(table, "difference", most)
+    labels = zip(*(_names(shown[name]) for name in ("covariate", "from", "to")), strict=True)
+    names = [f"{covariate}: {base} → {other}" for covariate, base, other in labels]
+    figures = shown["difference", "lower", "upper"] * (100 if is_chance else 1)
+    return _figures(ax, names, figures, title + ", in percentage points" * is_chance, table.height)
+
+
 def draw_sensitivities(ax: Axes | None, table: pl.DataFrame, title: str, most: int) -> Axes:
     shown = _largest(table, "difference", most)
     names = [

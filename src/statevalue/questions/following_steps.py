@@ -129,9 +129,9 @@ class FollowingSteps:
             return queued
         outlook, due = self._outlook, self._due
         weights = self._episodes.weights_under(chain) * (level * ~self._episodes.is_unknown)[:, None]
-        place = (outlook.kind * size + outlook.state)[:, None] + states.size * np.arange(states.copies)
+        place = outlook.kind[:, None] * size + self._episodes.rows_in(chain)
         of_rows = sp.csr_array(
-            (weights.ravel(), (place.ravel(), due.row.repeat(states.copies))), (len(KINDS) * size, due.chance.shape[0])
+            (weights.ravel(), (place.ravel(), due.row.repeat(states.classes))), (len(KINDS) * size, due.chance.shape[0])
         )
         return np.asarray((of_rows @ due.chance).toarray().reshape(len(KINDS), size, -1).swapaxes(1, 2))
 

@@ -190,5 +190,6 @@ class Inquiry:
         starts = self.evidence.starts()
         if has_new_episodes and starts is not None and self.given_starts is None:
             summary.notes += notes_on_left_truncation(starts.left_truncated)
-        summary.notes += notes_on_time(self.timed) + self.fit.notes
+        summary.notes += notes_on_time(self.timed)
+        self.fit.describe(summary)
         return summary

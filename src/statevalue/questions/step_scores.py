@@ -51,10 +51,17 @@ class StepScoring:
         fit = replace(fitted, solved=outlook.onward(fitted.solved)).fit(self._level, self._types, is_about_open=True)
         self._episodes = episodes = self._episodes or OpenEpisodes(self.evidence, fit, outlook)
         limits = self.evidence.states.absorbing.limits
-        by_class, steps_left = self._by_class(fit, episodes, criterion)
-        by_class *= episodes.weights
-        by_class[episodes.is_unknown] = np.nan
-        typical_values = np.clip(by_class.sum(axis=1), *limits)
+
+        def under(chain: Chain) -> Floats:
+            by_class = self._by_class(fit, chain, episodes, criterion)[0] * episodes.weights_under(chain)
+            return np.asarray(by_class.sum(axis=1))
+
+        by_class, steps_left = self._by_class(fit, fit.chain, episodes, criterion)
+        typical_values = np.clip((by_class * episodes.weights).sum(axis=1), *limits)
+        if not self.evidence.states.absorbing.has_goal and fitted.timed.evidence.transitions.reward.min() >= 0:
+            limits = (0.0, np.inf)
+        typical_values = episodes.with_own_covariates(typical_values, under, limits)
+        typical_values[episodes.is_unknown] = np.nan
         factor = self._amounts * (self._levels.level if self._levels else 1.0)
         values = typical_values * factor + 0.0
         kinds = np.unique(outlook.kind).tolist() if self._level is not None and np.isfinite(values).any() else []
@@ -62,37 +69,43 @@ class StepScoring:
         def typical(chain: Chain) -> Iterator[Figures]:
             for kind in kinds:
                 expected = outlook.expected_by_kind(chain, kind)
-                yield chain.sums_of_rewards(chain.states.summed(expected * chain.states.still_open))
+                shares = Uncertain(np.ones(expected.size)) * chain.states.still_open
+                of_profiles = chain.states.by_profile(shares).value
+                yield chain.sums_of_rewards(chain.states.by_profile(expected * shares) * (1 / of_profiles))
 
         error = self._levels.error if self._levels else 0.0
         by_kind = zip(
             kinds, (with_error_of_levels(each, error, self._level or LEVEL) for each in fit.ask(typical)), strict=True
         )
-        lower, upper, total = _intervals(typical_values, factor, episodes, outlook, by_kind, self._level or LEVEL)
+        rows = episodes.rows_in(fit.chain)
+        lower, upper, total = _intervals(
+            typical_values, factor, episodes, outlook.kind, rows[:, 0], by_kind, self._level or LEVEL
+        )
         summary = self.evidence.summary.copy()
         self._describe(summary, fit)
-        summary.notes += notes_on_time(fitted.timed) + fit.notes
+        summary.notes += notes_on_time(fitted.timed)
+        fit.describe(summary)
 
         varying = replace(fitted.timed.evidence, sample=self._levels.sample) if self._levels else self.evidence
-        walks = _Walks(fit.chain, varying, outlook, episodes.going_on, steps_left)
+        walks = _Walks(fit.chain, varying, outlook, rows, episodes.going_on, steps_left)
         columns = columns_of(walks.quantiles(quantiles, factor), quantiles, values) if quantiles else {}
-        if not self.evidence.states.absorbing.has_goal and fitted.timed.evidence.transitions.reward.min() >= 0:
-            limits = (0.0, np.inf)
         variance = Deferred(lambda: walks.variance(np.isfinite(values), factor))
         table = episodes_of(self.evidence, episodes.active)
         return Scored(
             table, values, lower, upper, total, limits_times(limits, factor), variance, summary, columns, fit.types
         )
 
-    def _by_class(self, fit: Fit, episodes: OpenEpisodes, criterion: Criterion) -> tuple[Floats, Floats]:
+    def _by_class(self, fit: Fit, chain: Chain, episodes: OpenEpisodes, criterion: Criterion) -> tuple[Floats, Floats]:
         """What each class would bring from each episode after its silence, and about how many steps each has left."""
-        chain, outlook = fit.chain, self._outlook
-        solved, copies = chain.solved, chain.states.copies
-        values = np.clip(solved.values, *self.evidence.states.absorbing.limits).reshape(copies, -1)
+        outlook, solved, rows = self._outlook, chain.solved, episodes.rows_in(chain)
         regained = episodes.regained(criterion.discount)[:, None]
         if not isinstance(solved, TimeHorizon):
-            matrices = fit.classes.matrices if fit.classes else [chain.matrix]
-            expected = np.column_stack(list(map(outlook.expected, matrices, values)))
+            if fit.profiles:
+                expected = outlook.expected_in(chain, rows)
+            else:
+                values = np.clip(solved.values, *self.evidence.states.absorbing.limits).reshape(chain.states.copies, -1)
+                matrices = fit.classes.matrices if fit.classes else [chain.matrix]
+                expected = np.column_stack(list(map(outlook.expected, matrices, values)))
             steps = (
                 solved.steps + self.evidence.states.absorbing.has_goal if isinstance(solved, FiniteHorizon) else np.inf
             )
@@ -103,13 +116,12 @@ class StepScoring:
             fit.plain.solved.values, unit, solved.steps, solved.steps * unit - criterion.spans[-1].size
         )
         onward = np.array(solved.onward[::-1])
-        going_on = np.where(outlook.kind == UNKNOWN, 1.0, chain.matrix.going_on.reshape(copies, -1)[:, outlook.state])
-        rows = np.arange(copies)[:, None] * chain.states.size + outlook.state
+        going_on = np.where(outlook.kind == UNKNOWN, 1.0, chain.matrix.going_on[rows.T])
         # A payment that is more likely to come after the horizon than within it leaves no step.
         is_due = 2 * (due @ np.ones(solved.steps))[row] > episodes.share_ahead(fit.plain.solved.values)
         units_left = (solved.steps - due.toarray().argmax(axis=1)[row]) * is_due
         steps_left = np.ceil(units_left / solved.intervals.usual(chain.states.size)[outlook.state])
-        return ratio((due @ onward)[row, rows], going_on).T * regained, steps_left
+        return ratio((due @ onward)[row, rows.T], going_on).T * regained, steps_left
 
     def _describe(self, summary: Summary, fit: Fit) -> None:
         if self._levels is not None:
@@ -129,14 +141,17 @@ class StepScoring:
 class _Walks:
     """Follows the open episodes at random. Each has ended, or goes on in one of the classes."""
 
-    def __init__(self, chain: Chain, evidence: Evidence, outlook: Outlook, going_on: Floats, steps: Floats) -> None:
+    def __init__(
+        self, chain: Chain, evidence: Evidence, outlook: Outlook, rows: Ints, going_on: Floats, steps: Floats
+    ) -> None:
+        self._rows = rows
         self._chain, self._evidence, self._outlook, self._steps = chain, evidence, outlook, steps
         self._chances = np.column_stack([going_on, np.maximum(1 - going_on.sum(axis=1), 0)])
 
     def quantiles(self, levels: Sequence[float], factor: Floats) -> Floats:
         outlook, fates = self._outlook, self._chances.shape[1]
         alike = np.column_stack(
-            [outlook.kind, outlook.state, self._steps, np.round(self._chances * _CHANCES_TOLD_APART)]
+            [outlook.kind, self._rows[:, 0], self._steps, np.round(self._chances * _CHANCES_TOLD_APART)]
         )
         _, episode, group = np.unique(alike, axis=0, return_index=True, return_inverse=True)
         origins = self._origins(episode.repeat(fates), np.tile(np.arange(fates), len(episode)))
@@ -154,7 +169,7 @@ class _Walks:
         size = has_value * factor**2 * (self._chances[:, -1] < 1)
         if not size.any():
             return 0.0
-        order = np.lexsort((size, *self._chances.T, self._steps, self._outlook.state))  # and not that of the log
+        order = np.lexsort((size, *self._chances.T, self._steps, self._rows[:, 0]))  # and not that of the log
         episode = order[some_episodes(size[order])]
         below = np.cumsum(self._chances[episode], axis=1)[:, :-1]
         draws = np.random.default_rng(6).random((2, len(episode), 1))
@@ -164,8 +179,8 @@ class _Walks:
     def _origins(self, episode: Ints, fate: Ints) -> Origins:
         """The fate after the last class is to have ended."""
         chain, outlook = self._chain, self._outlook
-        goes_on = fate < chain.states.copies
-        kind, row = outlook.kind[episode], fate * goes_on * chain.states.size + outlook.state[episode]
+        goes_on = fate < chain.states.classes
+        kind, row = outlook.kind[episode], self._rows[episode, fate * goes_on]
         steps = self._steps[episode]
         return replace(
             Origins.entering(row, steps),
@@ -179,20 +194,21 @@ def _intervals(
     values: Floats,
     factor: Floats,
     episodes: OpenEpisodes,
-    outlook: Outlook,
+    kinds: Ints,
+    rows: Ints,
     by_kind: Iterable[tuple[int, Figures]],
     level: float,
 ) -> tuple[Floats, Floats, Interval]:
     """Return the bounds of each value times its factor, and the total.
 
-    An episode is given the relative error of a typical episode with the same state and kind of last step.
+    An episode is given the relative error of a typical episode with the same state, profile and kind of last step.
     """
     bounds = np.full((2, len(values)), np.nan)
     has_value = np.isfinite(values)
     of_mean = Figures(Uncertain.of(0.0))
     for kind, figures in by_kind:
-        members = np.flatnonzero(outlook.kind == kind)
-        state, own = outlook.state[members], values[members]
+        members = np.flatnonzero(kinds == kind)
+        state, own = rows[members], values[members]
         typical = figures.values[state]
         _, below, above = (each[state] for each in figures.bounds(level))
         # A chance has a size of its own, and a sum of gains and losses has one only if its sign is sure.

@@ -1,20 +1,24 @@
 """`transitions`: the fitted chain, as a table that `solve` reads back."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from statevalue._support.arrays import Floats, sum_by
+from statevalue._support.arrays import Floats, ratio, sum_by
 from statevalue._support.labels import as_text
 from statevalue.counts.evidence import Evidence
 from statevalue.counts.transitions import keys_of, parts_of
 from statevalue.errors import InputError, plural
 from statevalue.inference.intervals import CHANCE, LEVEL, Figures
+from statevalue.inference.uncertain import Uncertain
 from statevalue.logs.steps import ENDED
 from statevalue.markov.criterion import Criterion
 from statevalue.markov.edges import IMPUTED, Edges
 from statevalue.markov.matrix import TransitionMatrix
+from statevalue.models.chain import Chain
 from statevalue.models.classes.heterogeneity import classes_would_be_fitted
 from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.models.tabular import Priors
@@ -49,7 +53,7 @@ def transitions_of(evidence: Evidence, criterion: Criterion, asked: Asked) -> Ch
             "`transitions` takes a `--horizon` in time, with `--rows changes`. For a number of steps, use `forecast` "
             "with `--now STATE`."
         )
-    if asked.types in (1, "auto"):
+    if asked.types in (1, "auto") or evidence.covariates is not None:
         inquiry = Inquiry.by_steps(evidence, 1, replace(asked, types=1), Priors.SINGLE_STEPS)
     else:
         inquiry = Inquiry.by_steps(evidence, None, asked)
@@ -60,7 +64,9 @@ def transitions_of(evidence: Evidence, criterion: Criterion, asked: Asked) -> Ch
         table = _of_each_class(inquiry, edges)
         summary = inquiry.summary({}, "by episode")
     else:
-        (chances,) = inquiry.fit.ask(lambda chain: [Figures(chain.chances(edges), CHANCE)])
+        (chances,) = inquiry.fit.ask(partial(_mean_chances, edges=edges))
+        if inquiry.fit.profiles:
+            edges = replace(edges, chance=chances.values, reward=_mean_rewards(inquiry.fit.chain, edges))
         _, lower, upper = chances.bounds(inquiry.level or LEVEL)
         totals = matrix.totals
         is_guess = np.where(edges.outcome == ENDED, matrix.is_unknown[edges.state], totals.moved[edges.state] == 0)
@@ -83,6 +89,21 @@ def transitions_of(evidence: Evidence, criterion: Criterion, asked: Asked) -> Ch
         summary.notes.append("There is no column 'reward', so every reward is 0. `--reward` names one.")
     ends = inquiry.names.labels.filter(inquiry.matrix.is_terminal)
     return ChainTable(table, summary, "The chances of each state's next step", inquiry.level, inquiry.types, ends)
+
+
+def _mean_chances(chain: Chain, edges: Edges) -> Iterator[Figures]:
+    """Over the rows of each state, if it has several copies."""
+    if chain.states.copies == 1:
+        yield Figures(chain.chances(edges), CHANCE)
+        return
+    of_all = edges.repeated(chain.states.copies, chain.states.size).under(_written_out(chain.matrix))
+    yield Figures(chain.states.summed(chain.chances(of_all) * Uncertain.of(chain.states.present)[of_all.state]), CHANCE)
+
+
+def _mean_rewards(chain: Chain, edges: Edges) -> Floats:
+    of_all = edges.repeated(chain.states.copies, chain.states.size).under(_written_out(chain.matrix))
+    weight = (of_all.chance * Uncertain.of(chain.states.present).value[of_all.state]).reshape(-1, len(edges))
+    return ratio((weight * of_all.reward.reshape(weight.shape)).sum(axis=0), weight.sum(axis=0))
 
 
 def _written_out(matrix: TransitionMatrix) -> TransitionMatrix:

@@ -53,7 +53,7 @@ def _for_one_horizon(fitted: Fitted, level: float | None, types: Types, quantile
 
 
 def describe_types(estimate: Estimate, fit: Fit) -> None:
-    estimate.summary.notes += fit.notes
+    fit.describe(estimate.summary)
     if fit.classes is None:
         return
     estimate.types = fit.types

@@ -40,7 +40,9 @@ class ClassChains:
         solved = plain.solved.like(TransitionMatrix.stacked(self.matrices))
         weights = (_internal(shares)[:, 0] for shares in self.classes.tilting.shares(self.fit.membership))
         actions = plain.actions and Step(TransitionMatrix.stacked(self._rows), plain.discount)
-        states = replace(StateMap(len(plain.matrix), len(self._rows), *weights), members=self.fit.membership[..., 0])
+        entering, present, starting, still_open = weights
+        members = self.fit.membership[..., 0]
+        states = StateMap(len(plain.matrix), len(self._rows), entering, present, starting, still_open, members)
         return Chain(solved, ChainErrors, plain.starts, states, actions)
 
     @cached_property

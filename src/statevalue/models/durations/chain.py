@@ -136,8 +136,8 @@ class DurationChain:
         return self._of_staying + self._by_row(self._factor * self.on_leaving(values))
 
     def of_new_episode(self, values: Floats) -> Floats:
-        used = np.flatnonzero(self.starts)
-        return np.array([self.starts[used] @ values[self.layout.first_row[used]]])
+        new = self.layout.of_new(self.starts)
+        return np.array([new[new != 0] @ values[new != 0]])
 
     @cached_property
     def visits(self) -> Floats:

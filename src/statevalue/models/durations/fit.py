@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,9 +16,14 @@ from statevalue.inference.intervals import Figures, Limits
 from statevalue.inference.refits import Refits
 from statevalue.inference.uncertain import Estimator, Role, Uncertain
 from statevalue.logs.episodes.walks import order_by_content
+from statevalue.logs.steps import Steps
 from statevalue.models.durations.chain import DurationChain, Terms
 from statevalue.models.durations.model import DurationModel, Weights
 from statevalue.models.durations.tails import Continuation
+
+if TYPE_CHECKING:
+    from statevalue.models.durations.covariates import ProfileDurations
+    from statevalue.models.regression.design import Setting
 
 Question: TypeAlias = Callable[[DurationChain], Sequence[Floats]]
 
@@ -38,7 +43,14 @@ def added_if_slow(figures: Figures) -> Floats:
 
 
 class DurationFit:
-    def __init__(self, evidence: Evidence, starts: Floats | None = None, *, is_rough: bool = False) -> None:
+    def __init__(
+        self,
+        evidence: Evidence,
+        starts: Floats | None = None,
+        *,
+        is_rough: bool = False,
+        settings: "Sequence[Setting]" = ({},),
+    ) -> None:
         """The evidence's states are in order of label. New episodes start as in the log, or else at `starts`.
 
         A rough fit solves on a coarse grid, and leaves the other tails alone.
@@ -49,14 +61,25 @@ class DurationFit:
         self._starts = starts
         if starts is not None:
             self.model.weights = replace(self.model.weights, starts=starts)
-        self.layout = self.model.layout
+        self.profiles: ProfileDurations | None = None
+        if evidence.covariates is not None:
+            from statevalue.models.durations import covariates  # most runs never need it
+
+            self.profiles = covariates.ProfileDurations(evidence, self.model, settings)
+        self.layout = (self.profiles or self.model).layout
         self._chains: dict[bool, DurationChain] = {}
 
     def chain(self, terms: Terms) -> DurationChain:
         must_end = self.model.must_end(terms)
         if must_end not in self._chains:
-            self._chains[must_end] = replace(self.model.chain(terms), is_rough=self._is_rough)
+            self._chains[must_end] = replace(self._adjusted(self.model.chain(terms)), is_rough=self._is_rough)
         return self._chains[must_end].under(terms)
+
+    def profile_of(self, steps: Steps) -> Ints | int:
+        return self.profiles.profile_of(steps) if self.profiles else 0
+
+    def _adjusted(self, plain: DurationChain, refit: int | None = None) -> DurationChain:
+        return self.profiles.applied_to(plain, refit) if self.profiles else plain
 
     def ask(self, question: Question, terms: Terms, limits: Sequence[Limits], *, with_errors: bool) -> Answer:
         """The question gives some arrays, each of which has its `limits`."""
@@ -75,15 +98,19 @@ class DurationFit:
 
         if_stopped = [each.value for each in found]
         if has_tails:
-            if_stopped = list(map(np.add, if_stopped, changes_in(self.model.chain(terms, Continuation.STOPPED))))
+            stopped = self._adjusted(self.model.chain(terms, Continuation.STOPPED))
+            if_stopped = list(map(np.add, if_stopped, changes_in(stopped)))
         if with_errors:
-            refitted = (replace(self.model.chain(terms, weights=each), near=chain) for each in self._each_weights())
+            refitted = (
+                replace(self._adjusted(self.model.chain(terms, weights=each), number), near=chain)
+                for number, each in enumerate(self._each_weights())
+            )
             changes = map(
                 np.column_stack, zip(*map(changes_in, read_ahead(refitted, lambda each: len(each.chance))), strict=True)
             )
             found = [self._refits.of_changes(each.value, own) for each, own in zip(found, changes, strict=True)]
         for continuation, estimator in _OTHER_TAILS.items() if with_errors and has_tails else ():
-            shifts = changes_in(self.model.chain(terms, continuation))
+            shifts = changes_in(self._adjusted(self.model.chain(terms, continuation)))
             found = [each.moved_along(estimator, own) for each, own in zip(found, shifts, strict=True)]
         return Answer(list(map(Figures, found, limits)), if_stopped)
 

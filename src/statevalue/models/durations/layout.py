@@ -1,12 +1,13 @@
 """The internal states and the moves of a semi-Markov chain, without their chances."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from statevalue._support.arrays import Flags, Floats, Ints, sum_by
+from statevalue._support.arrays import Flags, Floats, Ints, places_within, sum_by
 from statevalue.logs.schema.absorbing import Absorbing
 from statevalue.models.durations.ages import between_nodes
 
@@ -16,17 +17,38 @@ class Layout:
     """A row is a state or, where age matters there or later, a state that was entered at one node of age.
 
     A slot is one band of one row. A move leaves a slot for an outcome, after a wait that is uniform in the band.
+    With covariates, each state's rows are repeated for every profile.
     """
 
     absorbing: Absorbing
     nodes: Floats
-    rows_of_state: Ints  # 1, or the number of nodes
+    rows_of_state: Ints  # 1 or the number of nodes, for each copy
     entering: Floats  # each row's share of the entries into its state
     usual_age: Floats  # on entering each state
     low: Floats  # by state and band
     high: Floats
     slot: Ints  # of each move
     outcome: Ints  # a state, or ENDED
+    copies: int = 1
+    starting: Floats | float = 1.0  # each row's share of the new episodes in its state, among those of the age 0
+
+    def with_copies(self, entering: Floats, starting: Floats) -> Self:
+        """Take the copies' shares, by copy and state. The moves are those of each copy in turn."""
+        layout = replace(self, rows_of_state=self.rows_of_state * len(entering), copies=len(entering))
+        state = self.state[self.row]
+        rows = (
+            layout.first_row[state]
+            + np.arange(layout.copies)[:, None] * self.rows_of_state[state]
+            + self.node[self.row]
+        )
+        own = layout.copy, layout.state
+        return replace(
+            layout,
+            entering=self.entering[self.first_row[layout.state] + layout.node] * entering[own],
+            starting=starting[own],
+            slot=(rows * self.width + self.slot % self.width).ravel(),
+            outcome=np.tile(self.outcome, layout.copies),
+        )
 
     @property
     def size(self) -> int:
@@ -47,10 +69,23 @@ class Layout:
         return np.cumsum(self.rows_of_state) - self.rows_of_state
 
     @cached_property
+    def nodes_of_state(self) -> Ints:
+        return self.rows_of_state // self.copies
+
+    @cached_property
+    def copy(self) -> Ints:
+        """Of each row."""
+        return places_within(self.rows_of_state) // self.nodes_of_state[self.state]
+
+    @cached_property
+    def node(self) -> Ints:
+        """Of each row."""
+        return places_within(self.rows_of_state) % self.nodes_of_state[self.state]
+
+    @cached_property
     def level(self) -> Ints:
         """Each row's node. No move leads to a lower one, as a state that keeps no age is put above them all."""
-        node = np.arange(len(self.state)) - self.first_row[self.state]
-        return np.where(self.rows_of_state[self.state] > 1, node, len(self.nodes))
+        return np.where(self.nodes_of_state[self.state] > 1, self.node, len(self.nodes))
 
     @cached_property
     def row(self) -> Ints:
@@ -84,21 +119,21 @@ class Layout:
 
     def of_new(self, by_state: Floats) -> Floats:
         """Put new episodes into their rows."""
-        return sum_by(self.first_row, by_state, len(self.state))
+        return np.asarray(by_state[self.state] * self.starting * (self.node == 0))
 
-    def rows_at(self, state: Ints, age: Floats) -> tuple[Ints, Floats]:
+    def rows_at(self, state: Ints, age: Floats, copy: Ints | int = 0) -> tuple[Ints, Floats]:
         """Return the row just younger than each age, and the weight of the next row."""
         below, above = between_nodes(self.nodes, age)
-        is_aged = self.rows_of_state[state] > 1
-        return self.first_row[state] + below * is_aged, above * is_aged
+        is_aged = self.nodes_of_state[state] > 1
+        return self.first_row[state] + copy * self.nodes_of_state[state] + below * is_aged, above * is_aged
 
     @cached_property
     def onward(self) -> sp.csr_array:
         """The rows that each move leads to, with their weights."""
         going = np.flatnonzero(self.outcome >= 0)
         row, slot = self.row[going], self.slot[going]
-        age = self.nodes[row - self.first_row[self.state[row]]]
-        target, above = self.rows_at(self.outcome[going], age + (self.slot_low[slot] + self.slot_high[slot]) / 2)
+        age = self.nodes[self.node[row]] + (self.slot_low[slot] + self.slot_high[slot]) / 2
+        target, above = self.rows_at(self.outcome[going], age, self.copy[row])
         weight, target = np.append(1 - above, above), np.append(target, target + 1)
         is_used = weight > 0
         entries = (weight[is_used], (np.tile(going, 2)[is_used], target[is_used]))

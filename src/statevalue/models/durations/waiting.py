@@ -42,7 +42,7 @@ class _Pairs(Columns):
 
 
 class Waiting:
-    def __init__(self, layout: Layout, last_steps: Steps, time_spec: TimeSpec) -> None:
+    def __init__(self, layout: Layout, last_steps: Steps, time_spec: TimeSpec, profile: Ints | int = 0) -> None:
         assert last_steps.elapsed is not None
         self._layout = layout
         self._by_terms: dict[Terms, tuple[sp.csr_array, sp.csr_array]] = {}
@@ -55,7 +55,8 @@ class Waiting:
 
         most = int(np.clip(_PROBES // layout.rows_of_state[np.unique(self.state)].sum(), *_WAITS))
         waits, below, further = _chosen_waits(self.state, self.waited, most)
-        row, older = layout.rows_at(self.state, age)
+        row, older = layout.rows_at(self.state, age, profile)
+        self.own_row = row  # of each episode
         # A state's waits are adjacent, so each row has room for all of its own.
         first_wait = np.full(layout.size, len(waits))
         np.minimum.at(first_wait, self.state, below)

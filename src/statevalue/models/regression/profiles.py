@@ -7,6 +7,7 @@ distance from its profile.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -50,15 +51,15 @@ class Profiles:
     def own_figures(self, matrix: Floats, figures: Floats, at: Callable[[Floats], Floats], limits: Limits) -> Floats:
         """Correct some rows' figures, which are those at their nearest profiles, to the first order.
 
-        `at` gives the same figures if the profiles were other points. The correction is to the log odds of a chance and
-        to the logarithm of an amount, which keeps them within their limits.
+        `at` gives such figures, if roughly, for profiles at any points. The correction is to the log odds of a chance
+        and to the logarithm of an amount, which keeps them within their limits.
         """
         offsets = (matrix - self.points[self.nearest(matrix)]) @ self._axes
         keeps_sign = 0 in limits
-        change = np.zeros(len(figures))
+        change, usual = np.zeros(len(figures)), cache(lambda: at(self.points))
         for offset, direction in zip(offsets.T, np.linalg.pinv(self._axes), strict=True):
             if np.abs(offset).max() > _NEGLIGIBLE:
-                change += np.nan_to_num(at(self.points + _NUDGE * direction) - figures) / _NUDGE * offset
+                change += np.nan_to_num(at(self.points + _NUDGE * direction) - usual()) / _NUDGE * offset
         if limits == CHANCE:
             return np.asarray(expit(logit(figures) + ratio(change, figures * (1 - figures))))
         if keeps_sign:
@@ -119,15 +120,18 @@ class Population:
         self.setting = np.arange(len(settings)).repeat(list(map(len, points)))
 
     def shares(self, state: Ints, weight: Array, size: int) -> Floats:
-        """By profile and state, the share of that state's rows. They add up to 1 within each setting."""
-        weight = weight.astype(np.float64)
+        """By profile and state, the share of that state's rows. They add up to 1 within each setting.
+
+        `weight` may have a row for each hidden class, and the result then has the profiles of each class in turn.
+        """
         found = []
         for profile, profiles in zip(self._profile_of_rows, np.bincount(self.setting), strict=True):
-            rows = sum_by(profile * size + state, weight, profiles * size).reshape(profiles, size)
-            overall = rows.sum(axis=1) if rows.any() else sum_by(profile, None, profiles)
-            rows += _IF_NEVER_SEEN * overall[:, None] / overall.sum()
-            found.append(rows / rows.sum(axis=0))
-        return np.concatenate(found)
+            rows = np.array([sum_by(profile * size + state, each, profiles * size) for each in np.atleast_2d(weight)])
+            rows = rows.reshape(-1, profiles, size)
+            overall = rows.sum(axis=2, keepdims=True) + _IF_NEVER_SEEN
+            rows += _IF_NEVER_SEEN * overall / overall.sum()
+            found.append(rows / rows.sum(axis=(0, 1)))
+        return np.concatenate(found, axis=1).reshape(-1, size)
 
     def by_setting(self, size: int) -> sp.csr_array:
         """Adds up figures by profile and state, or by profile and anything else of this size, within each setting."""

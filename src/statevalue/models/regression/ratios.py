@@ -36,10 +36,7 @@ def describe_covariates(summary: Summary, design: Design, gain: float, sampled_e
     if at:
         facts["At"] = ", ".join(f"{name} = {value}" for name, value in at.items())
         facts["At"] += ". The other covariates are averaged over" * (len(at) < len(design.covariates.names))
-    facts_before = list(summary.facts)
-    place = facts_before.index("Read") if "Read" in facts_before else len(facts_before)
-    items = list(summary.facts.items())
-    summary.facts = dict(items[:place]) | facts | dict(items[place:])
+    summary.add_before_reading(facts)
     summary.notes.append(NO_CAUSE)
     if design.with_blanks:
         summary.notes.append(

@@ -53,7 +53,7 @@ class FollowingInTime:
         if ahead.now is not None:
             self._entering = inquiry.names.numbers(ahead.now, "now")[layout.state] * layout.entering
         elif current is not None and len(current.ids):
-            self._waiting = Waiting(layout, current.steps, time_spec)
+            self._waiting = Waiting(layout, current.steps, time_spec, inquiry.fit.profile_of(current.steps))
             mixture = self._waiting.mixture(inquiry.fit.chain(self._terms))
             self._at_probes, self._extra_rates = mixture.sum(axis=0), extra_rate(inquiry, self._waiting) @ mixture
 

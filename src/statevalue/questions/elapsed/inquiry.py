@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from statevalue.output.formatting import about, percent
 from statevalue.output.titles import title_for
 from statevalue.questions.naming import Names, Start
 
+if TYPE_CHECKING:
+    from statevalue.models.regression.design import Setting
+
 # A judgement. Where stays seem never to end, a total time is refused if over this share of it lies beyond the data.
 _MOSTLY_GUESSED = 0.25
 # A judgement. The summary says what lies beyond the data if it is over this share of the answer, or if the slow
@@ -29,7 +32,15 @@ _NAMED = 3
 
 
 class DurationInquiry:
-    def __init__(self, evidence: Evidence, level: float | None, start: Start = None, *, is_rough: bool = False) -> None:
+    def __init__(
+        self,
+        evidence: Evidence,
+        level: float | None,
+        start: Start = None,
+        *,
+        is_rough: bool = False,
+        settings: "Sequence[Setting]" = ({},),
+    ) -> None:
         self.evidence = evidence = without_closing_rows(evidence.without_context().in_label_order())
         self.time_spec = evidence.time_spec
         self.has_goal = evidence.states.absorbing.has_goal
@@ -37,7 +48,10 @@ class DurationInquiry:
         self._has_given_starts = start is not None
         self.names = Names(evidence)
         self.fit = DurationFit(
-            evidence, None if start is None else self.names.numbers(start, "start"), is_rough=is_rough
+            evidence,
+            None if start is None else self.names.numbers(start, "start"),
+            is_rough=is_rough,
+            settings=settings,
         )
         self.model, self.layout = self.fit.model, self.fit.layout
 
@@ -76,9 +90,16 @@ class DurationInquiry:
         return bool(self.model.weights.starts.any())
 
     @property
+    def is_as_logged(self) -> bool:
+        """Whether the log's own outcomes can be set beside the model's, which `--at` rules out."""
+        return self.evidence.covariates is None or not self.evidence.covariates.at
+
+    @property
     def has_curves(self) -> bool:
         sample = self.evidence.sample
-        return not self._has_given_starts and sample is not None and bool((sample.first_states >= 0).any())
+        if self._has_given_starts or not self.is_as_logged:
+            return False
+        return sample is not None and bool((sample.first_states >= 0).any())
 
     def check_has_starts(self) -> None:
         if not self.has_starts:
@@ -92,6 +113,9 @@ class DurationInquiry:
         model = "durations, in which what happens next depends on the time spent in a state"
         if self.model.ages.matters.any():
             model += f" and, in {self._listed(self.model.ages.matters)}, on the episode's age"
+        if self.fit.profiles:
+            model += ". The covariates scale its hazards"
+            self.fit.profiles.describe(summary)
         summary.facts = facts | {"Model": model} | summary.facts
         if self.level is not None and intervals:
             summary.facts["Intervals"] = f"{self.level * 100:g}%, {intervals}"

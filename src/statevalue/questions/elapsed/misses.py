@@ -52,7 +52,7 @@ class Misses(Columns):
         time, state = steps.time[place], steps.state[place]
         chain = inquiry.fit.chain(terms)
         later = np.append(chain.values - chain.entry, 0)
-        row, older = layout.rows_at(state, steps.age[place])
+        row, older = layout.rows_at(state, steps.age[place], inquiry.fit.profile_of(steps.take(place)))
         miss = outcomes.actual - (1 - older) * later[row] - older * later[row + 1]
         miss *= np.abs(miss) > ROUNDING * np.abs(later).max()
         before = np.where(hindsight.is_first[place], -1, steps.state[place - 1])
@@ -115,7 +115,7 @@ def corrections_of_whereabouts(
     They have a row for each state that was entered, or one row for new episodes.
     """
     sample = inquiry.evidence.sample
-    if terms.time is None or sample is None or not inquiry.model.ages.matters.any():
+    if terms.time is None or sample is None or not inquiry.model.ages.matters.any() or not inquiry.is_as_logged:
         return None
     place, outcomes = _followed(inquiry, Hindsight(inquiry.evidence), criterion, terms)
     row, weight = (
@@ -137,7 +137,7 @@ def corrections(inquiry: DurationInquiry, criterion: Criterion) -> tuple[Floats,
 
     Ages are rounded to nodes, which blurs a deadline. Within a horizon, the log's own outcomes show by how much.
     """
-    if not (criterion.spans and criterion.discount == 1 and inquiry.model.ages.matters.any()):
+    if not (criterion.spans and criterion.discount == 1 and inquiry.model.ages.matters.any() and inquiry.is_as_logged):
         return None
     misses = Misses.of(inquiry, criterion)
     of_new = misses.take(misses.is_new)

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from statevalue._support.arrays import Floats
 from statevalue._support.deferred import Deferred
-from statevalue.inference.intervals import LEVEL, UNBOUNDED, Figures
+from statevalue.inference.intervals import LEVEL, UNBOUNDED, Figures, Limits
 from statevalue.logs.steps import rewarded
 from statevalue.markov.criterion import Criterion
 from statevalue.models.durations.chain import DurationChain, Terms
@@ -28,7 +28,7 @@ class DurationScoring:
         self.evidence = inquiry.evidence
         self._steps = inquiry.evidence.current.steps
         self._amounts = checked_amounts(self._steps.amount, inquiry.evidence.current.ids, inquiry.evidence)
-        self._waiting = Waiting(inquiry.layout, self._steps, inquiry.time_spec)
+        self._waiting = Waiting(inquiry.layout, self._steps, inquiry.time_spec, inquiry.fit.profile_of(self._steps))
 
     def scored(self, criterion: Criterion, quantiles: Sequence[float]) -> Scored:
         inquiry, waiting = self._inquiry, self._waiting
@@ -38,6 +38,7 @@ class DurationScoring:
         ahead, mixture = waiting.ahead(chain), waiting.mixture(chain)
         extra = extra_rate(inquiry, waiting)
         values = np.clip(mixture @ ahead.value + extra * (mixture @ ahead.time), *limits) + 0.0
+        values = self._with_own_covariates(values, terms, limits)
         has_value = np.isfinite(values)
         # Where stays pay rates of their own, those are known, and only the time that they have left is unsure.
         is_own = bool(extra.any())
@@ -82,6 +83,20 @@ class DurationScoring:
         episodes, total = episodes_of(self.evidence, np.ones(len(values))), of_all(of_mean, values, level)
         return Scored(episodes, values, lower, upper, total, each_limits[2], Deferred(variance), summary, columns, [])
 
+    def _with_own_covariates(self, values: Floats, terms: Terms, limits: Limits) -> Floats:
+        """Correct the values at each episode's profile, for how far its own covariates are from that."""
+        inquiry, waiting, profiles = self._inquiry, self._waiting, self._inquiry.fit.profiles
+        if profiles is None:
+            return values
+        plain = replace(inquiry.model.chain(terms), is_rough=True)
+
+        def at(points: Floats) -> Floats:
+            chain = profiles.applied_to(plain, points=points)
+            ahead, mixture = waiting.ahead(chain), waiting.mixture(chain)
+            return np.asarray(mixture @ ahead.value + extra_rate(inquiry, waiting, chain) * (mixture @ ahead.time))
+
+        return profiles.population.profiles.own_figures(profiles.rows.matrix_of(self._steps), values, at, limits)
+
     def _quantiles(self, terms: Terms, mixture: sp.csr_array, extra: Floats, levels: Sequence[float]) -> Floats:
         """Those of an episode lie between those of its probes, at the rates just below and above its own."""
         chain = self._inquiry.fit.chain(terms._replace(stuck="stay"))
@@ -111,11 +126,11 @@ def origins_of(waiting: Waiting, chain: DurationChain) -> Origins:
     return Origins(waiting.row, before, cut, waiting.share_of_first, waiting.wait, zeros, zeros + steps, zeros, zeros)
 
 
-def extra_rate(inquiry: DurationInquiry, waiting: Waiting) -> Floats:
+def extra_rate(inquiry: DurationInquiry, waiting: Waiting, chain: DurationChain | None = None) -> Floats:
     """What each open episode pays for a unit of time, beyond its state's mean, for as long as that state lasts."""
     assert inquiry.evidence.current is not None
     steps, time_spec = inquiry.evidence.current.steps, inquiry.time_spec
     if time_spec.reward_per is None:
         return np.zeros(len(steps))
-    usual = inquiry.fit.chain(Terms()).rate[inquiry.layout.first_row[waiting.state]]
+    usual = (chain or inquiry.fit.chain(Terms())).rate[waiting.own_row]
     return (steps.reward * time_spec.rate_scale - usual) * (steps.outcome < 0) * rewarded(steps.has_reward, len(steps))

@@ -152,7 +152,7 @@ class Changing:
                 np.maximum(layout.outcome, 0),
             )
             return ratio(sum_by(outcome, weight * chain.arrival, layout.size), sum_by(outcome, weight, layout.size))
-        return np.asarray((chain.entry + chain.rate / self.inquiry.time_spec.rate_scale)[layout.first_row])
+        return layout.on_entering(chain.entry + chain.rate / self.inquiry.time_spec.rate_scale)
 
     @cached_property
     def _endings(self) -> Flags:

@@ -1,0 +1,98 @@
+"""Proportional hazards for each way to leave a state, on the time since it was entered.
+
+The coefficients maximise Cox's partial likelihood, with Efron's rule for ties.
+
+Cox (1972), "Regression models and life-tables".
+Efron (1977), "The efficiency of Cox's likelihood function for censored data".
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from statevalue._support.arrays import Floats, Ints, first_of_runs, places_within, sum_by
+from statevalue.models.durations.sojourns import Sojourns
+from statevalue.models.regression.blocks import Block, Regression, rows_by_block
+from statevalue.models.regression.cells import Cells
+from statevalue.models.regression.fitting import Evaluation
+from statevalue.models.regression.sampled import SampledRows
+
+FARTHEST = 30.0  # of a log hazard ratio
+
+
+@dataclass
+class Stays(Block):
+    """They are in order from the longest to the shortest, so those at risk of an event come up to its last tie."""
+
+    wait: Floats
+    cell: Ints  # within the block, or −1
+
+    def log_likelihood(self, coefficients: Floats) -> float:
+        return sum(_Events(self, cell, own).log_likelihood for cell, own in enumerate(coefficients))
+
+    def evaluate(self, coefficients: Floats) -> Evaluation:
+        cells, width = coefficients.shape
+        log_likelihood, gradient, information = 0.0, np.zeros((cells, width)), np.zeros((cells, width, cells, width))
+        for cell, own in enumerate(coefficients):
+            events = _Events(self, cell, own)
+            expected, means = events.expected(1 / events.at_risk), events.means()
+            log_likelihood += events.log_likelihood
+            gradient[cell] = self.x[events.place].sum(axis=0) - expected @ self.x
+            information[cell, :, cell] = self.x.T * expected @ self.x - means @ means.T
+        return Evaluation(log_likelihood, gradient.ravel(), information.reshape(cells * width, cells * width))
+
+    def scores(self, coefficients: Floats, groups: int) -> Floats:
+        found = []
+        for cell, own in enumerate(coefficients):
+            events = _Events(self, cell, own)
+            expected = events.expected(1 / events.at_risk)
+            for term, means in zip(self.x.T, events.means(), strict=True):
+                residual = events.expected(means / events.at_risk) - expected * term
+                residual[events.place] += term[events.place] - means
+                found.append(sum_by(self.group, residual, groups))
+        return np.array(found).reshape(-1, groups).T
+
+
+class _Events:
+    """Those of one cell. Of d that are tied, the one numbered l takes the share l / d of them out of the risk set."""
+
+    def __init__(self, stays: Stays, cell: int, slopes: Floats) -> None:
+        self._x = stays.x
+        predictor = np.clip(stays.x @ slopes, -FARTHEST, FARTHEST)
+        self._risk = np.exp(predictor)
+        self.place = np.flatnonzero(stays.cell == cell)
+        wait = stays.wait[self.place]
+        self._tie = np.cumsum(first_of_runs(wait)[: len(wait)]) - 1
+        tied = np.bincount(self._tie)
+        self._share = places_within(tied) / tied[self._tie]
+        self._last = np.searchsorted(-stays.wait, -wait, "right") - 1
+        self.at_risk = self._over_risk_sets(self._risk)
+        self.log_likelihood = float(predictor[self.place].sum() - np.log(self.at_risk).sum())
+
+    def means(self) -> Floats:
+        """By term and event, the mean over those at risk."""
+        means = [self._over_risk_sets(self._risk * term) / self.at_risk for term in self._x.T]
+        return np.array(means).reshape(self._x.shape[1], len(self.place))
+
+    def expected(self, of_events: Floats) -> Floats:
+        """Each stay's risk, times the sum of some figure over the events for which it was at risk."""
+        total = np.cumsum(sum_by(self._last, of_events, len(self._risk))[::-1])[::-1]
+        total[self.place] -= self._in_tie(self._share * of_events)
+        return np.asarray(self._risk * total)
+
+    def _over_risk_sets(self, amounts: Floats) -> Floats:
+        return np.asarray(np.cumsum(amounts)[self._last] - self._share * self._in_tie(amounts[self.place]))
+
+    def _in_tie(self, of_events: Floats) -> Floats:
+        return np.asarray(sum_by(self._tie, of_events, 0)[self._tie])
+
+
+def cox_regression(cells: Cells, sojourns: Sojourns, rows: SampledRows) -> Regression:
+    """The sojourns are those of the rows."""
+    block, first = cells.block_of_state[sojourns.state], cells.first
+    cell = cells.find(sojourns.state, sojourns.outcome)
+    cell = np.where(cell >= 0, cell - first[block], -1)
+    wait = sojourns.wait.astype(np.float32).astype(np.float64)  # so that rounding breaks no tie
+    places = [own[np.argsort(-wait[own])] for own in rows_by_block(block, len(first))]
+    blocks = [Stays(rows.matrix[own], rows.group[own], wait[own], cell[own]) for own in places]
+    return Regression(blocks, cells.block, cells.outcome, cells.events, rows.design)
