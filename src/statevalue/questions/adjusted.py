@@ -18,6 +18,7 @@ from statevalue.models.regression.ratios import Ratios
 from statevalue.models.regression.sampled import design_of
 from statevalue.models.regression.steps import StepRegression
 from statevalue.output.titles import title_for
+from statevalue.questions.checkups.inquiry import CheckupInquiry
 from statevalue.questions.elapsed.inquiry import DurationInquiry
 from statevalue.questions.inquiry import Asked
 from statevalue.questions.naming import Names
@@ -39,6 +40,8 @@ class Adjusted(Protocol):
 def adjusted_model(evidence: Evidence, criterion: Criterion, asked: Asked, job: str) -> Adjusted:
     if evidence.covariates is None:
         raise InputError(f"{job} needs covariates. Name each column with `--covariate`.")
+    if evidence.time_spec.is_of_checkups:
+        return _OfCheckups(evidence, criterion, asked)
     changes = evidence_of_durations(evidence, criterion, asked.types)
     return _OfSteps(evidence, criterion, asked) if changes is None else _OfDurations(changes, criterion, asked)
 
@@ -79,6 +82,20 @@ class _OfSteps:
         fit.describe(summary)
         title = title_for(fitted.timed.criterion, evidence.time_spec, has_goal=evidence.states.absorbing.has_goal)
         return figures, title, summary
+
+
+class _OfCheckups:
+    def __init__(self, evidence: Evidence, criterion: Criterion, asked: Asked) -> None:
+        self._inquiry, self._criterion = CheckupInquiry(evidence, asked.level, asked.start, asked.types), criterion
+        assert self._inquiry.design is not None
+        self.design = self._inquiry.design
+
+    def ratios(self) -> tuple[list[Ratios], Summary]:
+        return self._inquiry.ratios(), self._inquiry.summary({})
+
+    def new_episodes(self, settings: Sequence[Setting]) -> tuple[Figures, str, Summary]:
+        inquiry = self._inquiry
+        return inquiry.new_episodes(self._criterion, settings), inquiry.title(self._criterion), inquiry.summary({})
 
 
 class _OfDurations:

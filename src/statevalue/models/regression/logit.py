@@ -15,6 +15,7 @@ from statevalue._support.arrays import (
     Array,
     Floats,
     Ints,
+    ratio,
 )
 from statevalue.logs.schema.absorbing import Absorbing
 from statevalue.logs.steps import CENSORED, ENDED, SURVIVED, Steps
