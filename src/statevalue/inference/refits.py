@@ -4,7 +4,7 @@ This is a weighted bootstrap whose weights are so near 1 that each refit is clos
 infinitesimal jackknife. It allows for any dependence within an episode.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,8 +25,8 @@ class Refits:
         self.weights: Floats = 1 + WEIGHT_CHANGE * signs[rank]  # a row for each episode, a column for each refit
         self.estimator = Estimator(REFITS, description=description, freedom=REFITS, rank=2)
 
-    def of_matrix(self, matrix: TransitionMatrix, refitted: Sequence[TransitionMatrix]) -> Perturbation:
-        """There is one refitted matrix for each column of the weights."""
+    def of_matrix(self, matrix: TransitionMatrix, refitted: Iterable[TransitionMatrix]) -> Perturbation:
+        """There is one refitted matrix for each column of the weights. They are gone through many times."""
         return _Refitted(self.estimator, matrix, refitted)
 
     def of_numbers(self, numbers: Floats, refitted: Floats) -> Uncertain:
@@ -42,7 +42,7 @@ class Refits:
 class _Refitted(Perturbation):
     estimator: Estimator
     matrix: TransitionMatrix
-    refitted: Sequence[TransitionMatrix]
+    refitted: Iterable[TransitionMatrix]
 
     def add_to_backup(self, backup: Backup, errors: Array, unit: float) -> None:
         for replicate, matrix in enumerate(self.refitted):

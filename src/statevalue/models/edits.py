@@ -69,13 +69,14 @@ class Edits:
             return None
         return float(factors[0])
 
-    def under(self, matrix: TransitionMatrix, states: StateMap) -> Self:
+    def under(self, matrix: TransitionMatrix, states: StateMap, *, is_own: bool) -> Self:
         """Make the same changes in each copy of the states, so that their mean over the copies is what was asked for.
 
-        A chance that is small or falls changes in proportion. Where a large one rises, all the others do.
+        A chance that is small or falls changes in proportion. Where a large one rises, all the others do. A
+        matrix with one copy `is_own` if the edits were made for it.
         """
         copies = states.copies
-        if copies == 1:
+        if copies == 1 and is_own:
             return self
         old, new = self.old_chances, self.new_chances
         of_others = ratio(1 - new, 1 - old)

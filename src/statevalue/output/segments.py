@@ -13,6 +13,7 @@ from statevalue._support.summary import Summary
 from statevalue.errors import InputError, quoted, suggestion
 from statevalue.inference.independent import difference_of_independent, sum_of
 from statevalue.inference.intervals import Interval
+from statevalue.models.regression.ratios import NO_CAUSE
 from statevalue.output.estimate import Estimate, verdict_on
 from statevalue.output.policies import Improvement
 from statevalue.output.result import ROWS_SHOWN, Tabular, without_the_obvious
@@ -33,7 +34,7 @@ class BySegment(Tabular, Generic[SomeResult]):
     """
 
     noun: ClassVar[str] = "values"
-    _facts_of_each: ClassVar[tuple[str, ...]] = ("New episode", "Gain")
+    _facts_of_each: ClassVar[tuple[str, ...]] = ("New episode", "Gain", "Covariates")
 
     def __init__(
         self,
@@ -99,12 +100,11 @@ class BySegment(Tabular, Generic[SomeResult]):
                     facts[f"{name}, {named(label)}"] = estimate.summary.facts[name]
         notes = (note for each in self._estimates.values() for note in each.summary.notes)
         own_notes = [note for note in dict.fromkeys(notes) if note not in self.summary.notes]
-        self.summary.notes += [f"In some segment: {note}" for note in own_notes[:_LISTED]]
+        self.summary.notes += [note if note == NO_CAUSE else f"In some segment: {note}" for note in own_notes[:_LISTED]]
         own_facts = largest[0][1].summary.facts
         if "%, " in own_facts.get("Intervals", ""):
             self.summary.facts["Intervals"] = f"{own_facts['Intervals'].partition(',')[0]}, for each segment by itself"
-        if "Assumes" in own_facts:
-            self.summary.facts["Assumes"] = own_facts["Assumes"]
+        self.summary.facts |= {name: own_facts[name] for name in ("Assumes", "At") if name in own_facts}
         self.summary.facts = facts | self.summary.facts
 
 

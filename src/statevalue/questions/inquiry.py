@@ -99,6 +99,8 @@ class Inquiry:
         self.given_starts = None if asked.start is None else self.names.numbers(asked.start, "start")
         self.fitted = fitted
         self.fit = fitted.fit(self.level, asked.types, starts=self.given_starts, priors=priors)
+        if self.fit.profiles:
+            self.matrix = self.fit.profiles.mean_matrix
 
     @classmethod
     def by_steps(cls, evidence: Evidence, steps: int | None, asked: Asked, priors: Priors = Priors.VALUES) -> "Inquiry":

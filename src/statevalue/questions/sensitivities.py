@@ -52,7 +52,7 @@ def sensitivities_of(inquiry: Inquiry) -> Sensitivities:
 
     def gains_in(chain: Chain) -> Iterator[Figures]:
         """The first-order gain: the change in each state's backup, weighted by its occupancy."""
-        own = edits.under(chain.matrix, chain.states)
+        own = edits.under(chain.matrix, chain.states, is_own=not inquiry.fit.profiles)
         effects = Effects(own, chain)
         occupancies = [occupancy[own.states] for occupancy in chain.occupancies(chain.start)]
         gains = Uncertain.of(0.0)

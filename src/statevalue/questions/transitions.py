@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from statevalue._support.arrays import Floats, ratio, sum_by
+from statevalue._support.arrays import Floats, sum_by
 from statevalue._support.labels import as_text
 from statevalue.counts.evidence import Evidence
 from statevalue.counts.transitions import keys_of, parts_of
@@ -65,8 +65,6 @@ def transitions_of(evidence: Evidence, criterion: Criterion, asked: Asked) -> Ch
         summary = inquiry.summary({}, "by episode")
     else:
         (chances,) = inquiry.fit.ask(partial(_mean_chances, edges=edges))
-        if inquiry.fit.profiles:
-            edges = replace(edges, chance=chances.values, reward=_mean_rewards(inquiry.fit.chain, edges))
         _, lower, upper = chances.bounds(inquiry.level or LEVEL)
         totals = matrix.totals
         is_guess = np.where(edges.outcome == ENDED, matrix.is_unknown[edges.state], totals.moved[edges.state] == 0)
@@ -76,7 +74,8 @@ def transitions_of(evidence: Evidence, criterion: Criterion, asked: Asked) -> Ch
         summary = inquiry.summary({}, chances.description, has_new_episodes=False)
     if evidence.is_known:
         table = table.with_columns(count=pl.lit(None, pl.Int64))
-    if asked.types == "auto" and evidence.sample and classes_would_be_fitted(evidence.sample.walks(evidence.states)):
+    may_differ = asked.types == "auto" and evidence.covariates is None
+    if may_differ and evidence.sample and classes_would_be_fitted(evidence.sample.walks(evidence.states)):
         summary.notes.append(
             "This is one chain for all, though episodes may differ. `--types 2` gives one for each type."
         )
@@ -98,12 +97,6 @@ def _mean_chances(chain: Chain, edges: Edges) -> Iterator[Figures]:
         return
     of_all = edges.repeated(chain.states.copies, chain.states.size).under(_written_out(chain.matrix))
     yield Figures(chain.states.summed(chain.chances(of_all) * Uncertain.of(chain.states.present)[of_all.state]), CHANCE)
-
-
-def _mean_rewards(chain: Chain, edges: Edges) -> Floats:
-    of_all = edges.repeated(chain.states.copies, chain.states.size).under(_written_out(chain.matrix))
-    weight = (of_all.chance * Uncertain.of(chain.states.present).value[of_all.state]).reshape(-1, len(edges))
-    return ratio((weight * of_all.reward.reshape(weight.shape)).sum(axis=0), weight.sum(axis=0))
 
 
 def _written_out(matrix: TransitionMatrix) -> TransitionMatrix:

@@ -56,7 +56,7 @@ def effects_of(inquiry: Inquiry, changes: list[Change]) -> WhatIf:
 
     def differences_in(chain: Chain) -> Iterator[Figures]:
         matrix = opened(chain.matrix, chain.states.lifted(spelled_out))
-        own = edits.under(matrix, chain.states)
+        own = edits.under(matrix, chain.states, is_own=not inquiry.fit.profiles)
         effects = Effects(own, chain)
         changed = _changed(inquiry, chain.solved, effects.applied_to(matrix), own)
         is_divergent.append(changed.matrix.closed_classes.divergent[: inquiry.size])

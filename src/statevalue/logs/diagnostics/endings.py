@@ -62,7 +62,8 @@ class OneRowEach(Diagnostic):
     def applies(self) -> bool:
         roles = self.inputs.roles
         is_by_order = self.inputs.has_ids and "next_state" not in roles
-        return is_by_order and "terminated" in roles and self.options.last_row != "ends" and not self.options.gap
+        is_judged = self.options.last_row != "ends" and not self.options.gap and not self.inputs.has_marks
+        return is_by_order and "terminated" in roles and is_judged
 
     def see_linked(self, rows: Rows, following: ChosenRows | None, steps: Steps) -> None:
         if following is None:
@@ -80,6 +81,7 @@ class OneRowEach(Diagnostic):
             f"{going_on:,} episodes go on, yet {'hardly any' if second_rows else 'none'} has a second row. This looks "
             "like a table with one row for each customer, which sums up their whole stay. A log needs one row for "
             "each step, such as each month that was paid for, with 'terminated' true on a leaver's last row only. "
+            "If a column says how long each has stayed, name it with `--duration`. "
             "If each row is one step, and those who go on stay in their state, name the column of states as both "
             "`--state` and `--next-state`."
         )

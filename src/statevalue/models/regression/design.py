@@ -1,5 +1,6 @@
 """The design matrix: covariates as centred terms, with the prior that shrinks their coefficients."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,6 +31,7 @@ _LEAST_RIDGE = 1e-5
 # A judgement. `--at` may pass the numbers in the log by this share of their range.
 _MOST_BEYOND = 0.5
 _LEVELS_LISTED = 8
+_DIGITS = 3  # to which the gap between the quartiles is rounded
 
 
 class Term(NamedTuple):
@@ -102,8 +104,14 @@ class _Number:
         """Where the quartiles agree, as for a rare flag, the least and the most are compared."""
         least, lower, upper, most = self.quantiles.tolist()
         base, other = (lower, upper) if lower < upper else (least, most)
-        found = [Contrast(place, base, other, f"{base:.6g}", f"{other:.6g}")] * (base < other)
-        return found + [Contrast(place, self.mean, np.nan, f"{self.mean:.3g}", BLANK_LEVEL)] * bool(self.share_blank)
+        places = _DIGITS - math.ceil(math.log10(other - base or 1.0))
+        pairs = [(base, other)] * (base < other) + [(self.mean, np.nan)] * bool(self.share_blank)
+        rounded = np.round(pairs, max(places, 0)).tolist()
+        return [Contrast(place, low, high, _spelled(low), _spelled(high)) for low, high in rounded]
+
+
+def _spelled(number: float) -> str:
+    return BLANK_LEVEL if math.isnan(number) else f"{number + 0:.15g}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,11 @@
 """A chain of steps with covariates. Its internal states are a hidden class, a profile and a state, in that order."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import scipy.sparse as sp
 
 from statevalue._support.arrays import Floats, Ints, first_of_runs, sum_by
 from statevalue._support.summary import Summary
@@ -28,7 +29,7 @@ from statevalue.models.regression.ratios import Ratios
 from statevalue.models.regression.sampled import Moves, SampledRows
 
 # For speed. There are as many profiles as make so many moves in all, within these limits.
-_MOVES, _PROFILES = 200_000, (4, 96)
+_MOVES, _PROFILES = 400_000, (2, 96)
 # A judgement. Hidden classes are tried if the hazard falls with age by so many standard errors, within so many bands
 # of the covariates' own risk. Each further class, up to the most, has to add this much to the log-likelihood.
 _SOME_SIGN, _BANDS_OF_RISK, _MOST_CLASSES, _LEAST_GAIN = 1.0, 20, 3, 2.0
@@ -111,6 +112,16 @@ class StepRegression:
         return best
 
 
+@dataclass(frozen=True)
+class _Remade:
+    """Matrices that are too large to keep side by side."""
+
+    make: Callable[[], Iterator[TransitionMatrix]]
+
+    def __iter__(self) -> Iterator[TransitionMatrix]:
+        return self.make()
+
+
 class ProfileChains:
     """The counterpart of one plain chain, with a copy of it for each class and profile."""
 
@@ -134,6 +145,27 @@ class ProfileChains:
             self._plain.solved.like(self._matrix(self.population.points)), ChainErrors, self._plain.starts, states
         )
 
+    @cached_property
+    def mean_matrix(self) -> TransitionMatrix:
+        """Each state's chances and reward, averaged over its rows."""
+        plain, matrix = self._plain.matrix, self.likeliest.matrix
+        present = Uncertain.of(self.likeliest.states.present).value
+
+        def mean(figures: Floats, size: int = len(plain)) -> Floats:
+            return np.asarray(figures.reshape(-1, size).sum(axis=0)) if size else figures
+
+        moves = plain.successors.moves
+        chances = matrix.undiscounted().successors.seen_chances(matrix.going_on * present).data
+        successors = replace(
+            plain.successors, moves=sp.csr_array((mean(chances, moves.nnz), moves.indices, moves.indptr), moves.shape)
+        )
+        ending, going_on, shown, reward = (
+            mean(present * each) for each in (matrix.ending, matrix.going_on, matrix.shown_reward, matrix.reward)
+        )
+        return replace(
+            plain, successors=successors, ending=ending, going_on=going_on, shown_reward=shown, reward=reward
+        )
+
     def at(self, points: Floats) -> Chain:
         """The same with other profiles."""
         return Chain(
@@ -149,7 +181,12 @@ class ProfileChains:
         )
         of_moves = fit.coefficients.refits().T
         of_rewards = fit.rewards.refits(fit.rows.sample.share).T if fit.rewards else [None] * len(of_moves)
-        matrices = [self._matrix(self.population.points, *each) for each in zip(of_moves, of_rewards, strict=True)]
+        each_refit = list(zip(of_moves, of_rewards, strict=True))
+        matrices: Iterable[TransitionMatrix] = _Remade(
+            lambda: (self._matrix(self.population.points, *each) for each in each_refit)
+        )
+        if chain.matrix.moves.nnz <= _MOVES:
+            matrices = list(matrices)
         errors = ChainErrors([refits.of_matrix(chain.matrix, matrices)])
         states = chain.states
         if fit.hidden:
