@@ -69,7 +69,7 @@ class DurationModel:
         slot, outcome = unpacked(self._keys)
         self._cells = Cells(*np.divmod(slot, self.bands.width), outcome + ENDED)
         self._edge_of_cell = np.unique(packed(self._cells.state, outcome), return_inverse=True)[1]
-        self.tails = Tails.of(sojourns, self.bands, self._place)
+        self.tails = Tails.of(sojourns, self.bands, self._place, time_spec.tick)
         self._ways = self._ways_on()
 
         starts = evidence.starts()

@@ -77,7 +77,7 @@ class Tails:
     _curves: dict[Continuation, _Curve]
 
     @classmethod
-    def of(cls, sojourns: Sojourns, bands: Bands, place: Place) -> Self:
+    def of(cls, sojourns: Sojourns, bands: Bands, place: Place, tick: float) -> Self:
         size, width = bands.low.shape
         is_finished = sojourns.is_finished
         # One that outlasted a band is counted with the next, so the spare band has those that outlasted them all.
@@ -110,7 +110,7 @@ class Tails:
 
         finished = sojourns.take(is_finished & (sojourns.wait > 0))
         usual = float(ratio(finished.count @ finished.wait, finished.count.sum())) or start.max() or 1.0
-        missed = _events_missed(slowest, bands, usual) * (beyond >= _FEWEST_STUCK)
+        missed = _events_missed(slowest, bands, usual, tick) * (beyond >= _FEWEST_STUCK)
         is_slow = ~is_finished & (sojourns.wait > bands.low[states[:, 0], first][sojourns.state])
         still_open = sum_by(sojourns.state, sojourns.count * is_slow, size)
         unseen = np.minimum(ratio(still_open, still_open + slowest.events.sum(axis=1)) / _OFTEN_CENSORED, 1)
@@ -155,10 +155,11 @@ class Tails:
         return np.asarray(shares * (~self.is_stuck & (continuation is Continuation.LIKELIEST))[:, None])
 
 
-def _events_missed(slowest: _Slowest, bands: Bands, usual: float) -> Floats:
+def _events_missed(slowest: _Slowest, bands: Bands, usual: float, tick: float) -> Floats:
     """How many would have finished after the last that did, at the slow ones' rate in the logarithm of time.
 
     That rate is constant for the heaviest of tails. A state that was never left goes by the log's usual wait.
+    With whole times, none could have finished in the half of a tick that an open stay is taken to have outlasted.
     """
     has_events = slowest.events.any(axis=1)
     last = np.where(has_events, np.maximum(bands.high[:, -1], 1e-3 * usual), usual)[:, None]
@@ -170,7 +171,7 @@ def _events_missed(slowest: _Slowest, bands: Bands, usual: float) -> Floats:
 
     before = exposure(slowest.events, of_events, origin, last) + exposure(slowest.censored, of_censored, origin, last)
     rate = np.where(has_events, ratio(slowest.events.sum(axis=1), before), 1.0)
-    return rate * exposure(slowest.censored, of_censored, last, np.inf)
+    return rate * exposure(slowest.censored, of_censored - tick / 2, last, np.inf)
 
 
 def _curves(slowest: _Slowest, start: Floats, usual: float) -> dict[Continuation, _Curve]:

@@ -42,6 +42,10 @@ class Block(Columns, ABC):
     def scores(self, coefficients: Floats, groups: int) -> Floats:
         """The gradient of each group's rows."""
 
+    def gain(self, coefficients: Floats) -> float:
+        """In log-likelihood, over coefficients of 0."""
+        return self.log_likelihood(coefficients) - self.log_likelihood(0 * coefficients)
+
     def by_group(self, weight: Floats, groups: int) -> sp.csc_array:
         """Adds up rows, each times its weight."""
         return sp.csc_array((weight, self.group, np.arange(len(weight) + 1)), (groups, len(weight)))
@@ -109,21 +113,19 @@ class Regression:
         for fold in range(FOLDS):
             fitted = self.with_blocks([block.take(block.group % FOLDS != fold) for block in self.blocks])
             estimate, _ = maximise(fitted.evaluate, self.precision, self.maximum[0], _ROUGH_GAIN / FOLDS)
-            for (block, own), (_, alike) in zip(*map(self.by_block, self._with_and_without(estimate)), strict=True):
-                held = block.take(block.group % FOLDS == fold)
-                gain += held.log_likelihood(own) - held.log_likelihood(alike)
+            for block, own in self.by_block(self._with_usual_intercepts(estimate)):
+                gain += block.take(block.group % FOLDS == fold).gain(own)
         return gain
 
-    def _with_and_without(self, parameters: Floats) -> tuple[Floats, Floats]:
-        """Both have the intercepts that suit all the rows, so that only the slopes are judged."""
+    def _with_usual_intercepts(self, parameters: Floats) -> Floats:
+        """Keep the slopes, and take the intercepts that then suit all the rows, so that only the slopes are judged."""
         count, (estimate, found) = self.slope_count, self.maximum
         information = found.information + self.precision
         change = parameters[:count] - estimate[:count]
         intercepts = estimate[count:] - np.linalg.solve(
             information[count:, count:], information[count:, :count] @ change
         )
-        by_cell = self.by_cell(np.append(parameters[:count], intercepts))
-        return by_cell, 0 * by_cell
+        return self.by_cell(np.append(parameters[:count], intercepts))
 
     def of_sample(self, coefficients: Coefficients, share: float) -> Coefficients:
         """The whole log's counts fix the intercepts, given the slopes, more closely than a `share` of it does."""

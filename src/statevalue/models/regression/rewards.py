@@ -31,7 +31,15 @@ class _Added(Block):
         return np.asarray(self.x @ coefficients[0])
 
     def log_likelihood(self, coefficients: Floats) -> float:
-        return float(-self.weight @ (self.y - self.means(coefficients)) ** 2 / 2)
+        return -self.squared_errors(coefficients) / 2
+
+    def squared_errors(self, coefficients: Floats) -> float:
+        return float(self.weight @ (self.y - self.means(coefficients)) ** 2)
+
+    def gain(self, coefficients: Floats) -> float:
+        """For normal errors, whose variance is fitted along with each set of coefficients."""
+        before, left = self.squared_errors(0 * coefficients), self.squared_errors(coefficients)
+        return float(len(self) / 2 * np.log(before / (left + _LEAST_LEFT * before))) if before else 0.0
 
     def variances(self, means: Floats) -> Floats:
         """For a dispersion of 1."""
@@ -152,7 +160,7 @@ class RewardRegression:
 
 def _squared_errors(regression: Regression, blocks: list[_Added], parameters: Floats) -> Floats:
     pairs = zip(blocks, regression.by_cell(parameters), strict=True)
-    return np.array([block.weight @ (block.y - block.means(own[None])) ** 2 for block, own in pairs])
+    return np.array([block.squared_errors(own[None]) for block, own in pairs])
 
 
 def _with_dispersion(regression: Regression, blocks: list[_Added], parameters: Floats) -> Regression:
