@@ -217,6 +217,8 @@ def in_steps(criterion: Criterion, time_spec: TimeSpec) -> Criterion:
 
 def in_time(evidence: Evidence, criterion: Criterion) -> InTime:
     time_spec = evidence.time_spec
+    if time_spec.is_of_checkups:
+        time_spec.check_steps_are_alike("This question")
     criterion = in_steps(criterion, time_spec)
     counts_steps = criterion.horizon and not criterion.spans
     if time_spec.discounts_elapsed and not time_spec.pays_by_time and criterion.discount == 1 and counts_steps:
