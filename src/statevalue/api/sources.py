@@ -112,7 +112,9 @@ class Unread:
         if self.keywords.get("covariate"):
             raise _takes_no_covariates(job)
         if job is not None:  # before the reading, which would first ask for a unit of time
-            TimeSpec(measure=self.keywords.get("measure")).check_steps_are_alike(job)
+            TimeSpec(
+                measure=self.keywords.get("measure"), is_of_checkups=self.keywords.get("rows") == "checkups"
+            ).check_steps_are_alike(job)
         return (read_log if in_memory else spool_log)(self.table, LogOptions.of(self.keywords), wants)
 
     def _known(self, *, needs_rewards: bool) -> Evidence:

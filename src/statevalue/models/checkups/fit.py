@@ -13,7 +13,7 @@ from statevalue.inference.constants import UNSEEN_EVENTS
 from statevalue.models.checkups.likelihood import Pairs, log_likelihoods
 from statevalue.models.checkups.moves import Moves
 
-_NO_GAIN = 1e-13  # as a share of the log likelihood
+_NO_GAIN = 1e-10  # as a share of the log likelihood
 _MOST_ROUNDS = 500
 _PAIRS_AT_ONCE = 1 << 13
 _FURTHEST = 25.0  # that a rate's logarithm goes from its crude estimate

@@ -20,7 +20,7 @@ from statevalue.models.checkups.moves import Moves
 # visits. Beyond the last, scaling and squaring is quicker.
 _JUMPS = np.array([2.0, 16.0, 64.0, 256.0])
 _NUMBERS_AT_ONCE = 1 << 15  # in one term, which then stays in the cache
-_LAST_TERM = 1e-13
+_LAST_TERM = 1e-10
 _LEAST_LIKELIHOOD = 1e-300
 
 
@@ -70,16 +70,23 @@ def _by_uniformisation(moves: Moves, jumps: Floats, start: Floats, end: Floats) 
     longest_way = int(moves.distance.max(where=moves.reaches, initial=0))
     terms = _terms_for(float(pace.max())) + longest_way
     term = start * np.exp(-pace)
-    chances, flows = term.copy(), []
+    chances, leaving = term.copy(), []
+    arrives = np.ascontiguousarray(moves.change.T)
     for k in range(1, terms):
-        flows.append(jumps * term[moves.source] / k)
-        term = term * (pace / k) + moves.change.T @ flows[-1]
+        term *= 1 / k
+        leaving.append(term.take(moves.source, 0))
+        term *= pace
+        term += arrives @ (jumps * leaving[-1])
         chances += term
-    ahead, slopes = end, np.zeros(jumps.shape)
+    ahead, slopes = end.copy(), np.zeros(jumps.shape)
     for k in reversed(range(1, terms)):
         gain = moves.change @ ahead
-        slopes += flows[k - 1] * gain
-        ahead = end + (pace * ahead + moves.leaves @ (jumps * gain)) / k
+        gain *= jumps
+        slopes += leaving[k - 1] * gain
+        ahead *= pace
+        ahead += moves.leaves @ gain
+        ahead *= 1 / k
+        ahead += end
     return chances, slopes
 
 

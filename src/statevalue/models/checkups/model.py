@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy.linalg import block_diag
 
-from statevalue._support.arrays import Floats, Ints, first_of_runs
+from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError
 from statevalue.inference.constants import FEWEST_RETURNS
@@ -27,6 +27,8 @@ MOST_COEFFICIENTS = 1_500
 _OF_A_RATE = 1e-4  # the precision of its logarithm's prior, which only keeps it finite
 _ROUGH = 0.1  # standard errors, which is close enough for a fold
 _NUDGE = 1e-5
+# A judgement. A rate has no upper bound if so many times as much lowers the log likelihood by less than this.
+_FAR_FASTER, _AS_LIKELY = 10.0, 2.0
 
 
 class Audience(NamedTuple):
@@ -79,6 +81,25 @@ class CheckupModel:
         precision = np.kron(np.eye(len(estimate)), self._precision)
         found = Coefficients.of(estimate.ravel(), fit.likelihood.information(fit.scores), precision, scores)
         return found.directions.reshape(*estimate.shape, -1)
+
+    @cached_property
+    def is_too_fast(self) -> Flags:
+        """Marks the moves that the visits would fit about as well if they were far faster.
+
+        The likelihood levels off there, which its curvature at the maximum does not show. So it is tried, for the
+        moves out of each state and for those within each set of states that lead to one another.
+        """
+        fit, moves = self.fit, self.allowed
+        rates = fit.rates(fit.likelihood.design)
+        leaving = moves.leaves @ np.average(rates, axis=1, weights=fit.likelihood.count)
+        is_brief = leaving * np.median(self.panel.pairs.gap) > 1
+        together = self.moves.reaches & self.moves.reaches.T
+        sets = np.vstack([moves.leaves > 0, together[:, moves.source] & together[:, moves.target]])
+        found = np.zeros(len(moves), bool)
+        for is_faster in np.unique(sets[np.tile(is_brief, 2)] & fit.is_positive, axis=0):
+            faster, _ = fit.likelihood.at(rates * np.where(is_faster, _FAR_FASTER, 1.0)[:, None])
+            found |= is_faster & (faster > fit.log_likelihood - _AS_LIKELY)
+        return found
 
     @property
     def slopes(self) -> Floats:

@@ -67,6 +67,17 @@ class Moves:
         """Marks the states of closed classes: wherever they lead, there is a way back."""
         return np.asarray((self.reaches <= self.reaches.T).all(axis=1))
 
+    @property
+    def has_detour(self) -> Flags:
+        """Marks the moves whose target can also be reached by way of other states."""
+        others = ~np.eye(len(self), dtype=bool)
+        return np.array(
+            [
+                self.take(kept).reaches[source, target]
+                for kept, source, target in zip(others, self.source, self.target, strict=True)
+            ]
+        )
+
     def generators(self, rates: Floats) -> Floats:
         """Turn each row of rates into a generator matrix."""
         generators = np.zeros((len(rates), self.size, self.size))

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, sum_by
+from statevalue._support.arrays import Flags, Floats, first_of_runs, sum_by
 from statevalue._support.labels import as_text
 from statevalue._support.summary import Summary
 from statevalue.counts.evidence import Evidence
@@ -27,8 +27,6 @@ from statevalue.questions.naming import Names, Start
 
 # For speed. There are as many profiles as make so much work, within these limits.
 _WORK, _PROFILES = 2_000_000, (8, 64)
-# A judgement. Visits cannot show a rate at which a state would be left so many times between two of them.
-_TOO_FAST = 10.0
 _NAMED = 4
 
 
@@ -40,12 +38,14 @@ class CheckupInquiry:
         if self.time_spec.measure == "steps":
             raise InputError("The visits are no steps of the process, so use `--measure time` with check-ups.")
         check_states_are_few(int(evidence.listed.sum()))
+        logged = _codes_of_names(evidence)
         # A segment may lack some of the states that were named, and still pass through them unseen.
-        is_named = _marked(evidence, [name for move in self.time_spec.moves for name in move], "move")
-        is_named |= _marked(evidence, self.time_spec.exact or (), "exact")
+        is_named = np.isin(np.arange(len(evidence.states)), list(logged.values()))
         self.evidence = evidence = evidence.without_context().in_label_order(is_named)
         self.names, self.absorbing, self.size = Names(evidence), evidence.states.absorbing, len(evidence.states)
-        self.is_exact = _marked(evidence, self.time_spec.exact or (), "exact")
+        assert evidence.code_of_logged is not None
+        self._code_of = {name: evidence.code_of_logged[code] for name, code in logged.items()}
+        self.is_exact = np.isin(np.arange(self.size), [self._code_of[name] for name in self.time_spec.exact or ()])
         self._given_starts = None if start is None else self.names.numbers(start, "start")
         self.model = CheckupModel(evidence, Panel.of(evidence, self._allowed_moves(), self.is_exact))
         self._steps = self.model.panel.sample.steps
@@ -53,12 +53,14 @@ class CheckupInquiry:
     def _allowed_moves(self) -> Moves | None:
         if not self.time_spec.moves:
             return None
-        source, target = np.array([[self.names.one(name, "move") for name in move] for move in self.time_spec.moves]).T
-        for state in source[source == target]:
+        source, target = np.array([[self._code_of[name] for name in move] for move in self.time_spec.moves]).T
+        if (source == target).any():
+            state = source[(source == target).argmax()]
             raise InputError(
                 f"A `--move` leads from one state to another, and not from {self.names.quoted(state)} to itself."
             )
-        for state in source[self.absorbing.is_terminal[source]]:
+        if self.absorbing.is_terminal[source].any():
+            state = source[self.absorbing.is_terminal[source].argmax()]
             raise InputError(
                 f"{self.names.quoted(state)} ends an episode, so no `--move` can leave it. If it can be left, do not "
                 "make it terminal or a goal, and ask `transitions` with a `--horizon` for the chance of being there."
@@ -166,9 +168,9 @@ class CheckupInquiry:
 
     def ratios(self) -> list[Ratios]:
         model, labels = self.model, as_text(self.names.labels)
-        ends = (labels.gather(states).to_list() for states in (model.moves.source, model.moves.target))
+        sources, targets = (labels.gather(states).to_list() for states in (model.moves.source, model.moves.target))
         stderr = np.linalg.norm(model.directions, axis=2)
-        return [Ratios("hazard ratio", next(ends), next(ends), model.fit.coefficients[:, 1:], stderr[:, 1:])]
+        return [Ratios("hazard ratio", sources, targets, model.fit.coefficients[:, 1:], stderr[:, 1:])]
 
     def title(self, criterion: Criterion) -> str:
         return title_for(criterion.under(self.time_spec), self.time_spec, has_goal=self.absorbing.has_goal)
@@ -203,12 +205,11 @@ class CheckupInquiry:
                 f"The likeliest rate is 0 for {self._listed_moves(model.allowed.take(~model.fit.is_positive))}."
                 + " Intervals allow for the most that the log leaves room for." * (self.level is not None)
             )
-        too_fast = np.exp(model.fit.coefficients[:, 0]) * np.median(model.panel.pairs.gap) > _TOO_FAST
-        too_fast &= np.linalg.norm(model.directions[:, 0], axis=1) > 1
-        if too_fast.any():
+        if model.is_too_fast.any():
+            moves = self._listed_moves(model.allowed.take(model.is_too_fast))
             notes.append(
-                f"The visits are too far apart to show the rate of {self._listed_moves(model.moves.take(too_fast))}, "
-                "which could be much higher. Merge the states, or allow other moves."
+                f"The visits are too far apart to show the rate of {moves}, which could be much higher. Merge the "
+                "states, or allow other moves."
             )
         if self.is_never_left.any():
             states = _listed(list(map(self.names.quoted, np.flatnonzero(self.is_never_left))))
@@ -230,9 +231,13 @@ def mixed(shares: Floats, figures: Floats) -> Floats:
     return np.asarray((shares[..., None] * np.where(shares[..., None] == 0, 0.0, figures)).sum(axis=1))
 
 
-def _marked(evidence: Evidence, names: Sequence[str], option: str) -> Flags:
-    codes: Ints = np.array([Names(evidence).one(name, option) for name in names], np.intp)
-    return sum_by(codes, None, len(evidence.states)) > 0
+def _codes_of_names(evidence: Evidence) -> dict[str, int]:
+    """Find the states that `--move` and `--exact` name."""
+    time_spec, names = evidence.time_spec, Names(evidence)
+    options = {name: "move" for move in time_spec.moves for name in move} | dict.fromkeys(
+        time_spec.exact or (), "exact"
+    )
+    return {name: names.one(name, option) for name, option in options.items()}
 
 
 def _listed(names: list[str]) -> str:

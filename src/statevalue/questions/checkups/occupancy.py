@@ -5,7 +5,7 @@ import polars as pl
 
 from statevalue._support.arrays import Floats
 from statevalue.counts.evidence import Evidence
-from statevalue.inference.intervals import CHANCE, LEVEL, NOT_NEGATIVE
+from statevalue.inference.intervals import CHANCE, LEVEL, NOT_NEGATIVE, Figures
 from statevalue.markov.criterion import Criterion
 from statevalue.models.checkups.chain import ContinuousChains
 from statevalue.output.answers import ChainTable, RateTable, TimeInStates
@@ -72,7 +72,14 @@ def _rates(inquiry: CheckupInquiry) -> RateTable:
         return np.asarray(chains.generators[:, state, target] * inquiry.entering[:, state] * length + 0.0)
 
     figures = inquiry.ask(rates, NOT_NEGATIVE)
-    _, lower, upper = (np.where(state == target, np.nan, each) for each in figures.bounds(inquiry.level or LEVEL))
+    level = inquiry.level or LEVEL
+    _, lower, upper = (np.where(state == target, np.nan, each) for each in figures.bounds(level))
+    # A move can be mistaken for a detour, so its error does not vanish with its rate, as that of a count does.
+    has_detour, is_too_fast = (
+        np.pad(each, (0, len(still)))[order] for each in (allowed.has_detour, inquiry.model.is_too_fast)
+    )
+    lower = np.where(has_detour, np.clip(Figures(figures.estimate).bounds(level).lower, 0, lower), lower)
+    upper[is_too_fast] = np.nan
     reward = absorbing.is_goal.astype(np.float64)
     if not absorbing.has_goal and not time_spec.lacks_rewards:
         inquiry.check_rewards_have_a_unit()

@@ -47,7 +47,7 @@ def _for_one_horizon(inquiry: CheckupInquiry, criterion: Criterion, quantiles: S
     starts, new_episode = evidence.starts(), None
     if starts is not None and starts.count.any() and np.isfinite(of_new.values).all():
         new_episode = NewEpisode(of_new, starts.count, starts.left_truncated)
-    rests = inquiry.is_never_left & (of_states.values == 0)
+    rests = ~inquiry.model.allowed.leaves.any(axis=1) & inquiry.is_never_left & (of_states.values == 0)
     estimate = Estimate(
         evidence.states,
         np.ones(size, bool),
