@@ -6,6 +6,7 @@ beyond those two.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,10 @@ from statevalue.inference.constants import SHARE_OF_MISSES, SHOPS_CHANGE
 from statevalue.inference.intervals import Interval, Limits, t_quantile
 from statevalue.inference.uncertain import Estimator, Uncertain
 
-_OF_PURCHASES = Estimator(8, description="by customer, with an allowance for changes that no log shows")
+
+@cache
+def _of_purchases(replicates: int) -> Estimator:
+    return Estimator(replicates, description="by customer, with an allowance for changes that no log shows")
 
 
 class Miss(NamedTuple):
@@ -48,7 +52,8 @@ def with_model_error(values: Floats, errors: Floats, reach: float) -> Uncertain:
     It grows like a random walk once the figures `reach` ahead by more than twice the log's length.
     """
     of_model = SHOPS_CHANGE * max(reach / 2, 1.0) ** 0.5 * values
-    return Uncertain.with_errors(values, {_OF_PURCHASES: np.column_stack([errors, of_model])})
+    errors = np.column_stack([errors, of_model])
+    return Uncertain.with_errors(values, {_of_purchases(errors.shape[1]): errors})
 
 
 def prediction_by_record(expected: Interval, record: Sequence[Miss]) -> Interval:
