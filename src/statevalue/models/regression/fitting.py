@@ -78,6 +78,13 @@ class Coefficients:
         lower = np.linalg.qr(factor.T)[1].T
         return cls(estimate, lower * np.sign(np.diag(lower)))
 
+    @property
+    def limited_directions(self) -> Floats:
+        """The same, but none is so long that a first-order change along it would mean nothing."""
+        return np.asarray(
+            self.directions / np.maximum(np.abs(self.directions).max(axis=0, initial=0) / _LONGEST_STEP, 1)
+        )
+
     def refits(self, *, first_row: int = 0) -> Floats:
         """Return the coefficients in each of the replicates of `inference.refits`, as columns.
 
@@ -86,8 +93,7 @@ class Coefficients:
         """
         number = np.arange(len(self.estimate))
         signs = hadamard(REFITS)[(first_row + number) % REFITS] * random_signs(number + 1)[:, None]
-        directions = self.directions / np.maximum(np.abs(self.directions).max(axis=0, initial=0) / _LONGEST_STEP, 1)
-        return np.asarray(self.estimate[:, None] + WEIGHT_CHANGE * directions @ signs)
+        return np.asarray(self.estimate[:, None] + WEIGHT_CHANGE * self.limited_directions @ signs)
 
 
 def groups_of(steps: Steps, matrix: Floats) -> Ints:
