@@ -54,7 +54,7 @@ def test_the_shared_filter_gives_what_a_plain_forward_pass_does(parameters, seed
             alive = (1 - rates.redrawn) * alive + rates.redrawn * rates.weights * alive.sum()
             alive *= (1 - leaving) * binom.pmf(days, most, rates.daily)
         total = alive.sum() + gone
-        expected = [np.log(total), alive.sum() / total, alive @ rates.means / total]
+        expected = [np.log(total), alive.sum() / total, alive @ rates.means / total, float(rates.mean)]
         assert [each[customer] for each in found] == pytest.approx(expected, rel=1e-6, abs=1e-9)
 
 

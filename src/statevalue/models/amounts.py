@@ -76,13 +76,19 @@ class Credibility:
     typical: float  # b
 
     @classmethod
-    def fitted(cls, spending: Spending, decays: Sequence[float], *, is_scaled: bool) -> Fitting:
-        """Unless it `is_scaled`, a is 1 and b is the mean level. Otherwise both are fitted too."""
+    def fitted(
+        cls, spending: Spending, decays: Sequence[float], *, is_scaled: bool, factor: Floats | float = 1.0
+    ) -> Fitting:
+        """Unless it `is_scaled`, a is 1 and b is the mean level. Otherwise both are fitted too.
+
+        Each entry's b is multiplied by its `factor`, which is what its episode's covariates say.
+        """
         is_later = ~first_of_runs(spending.episode)
         mean = float(ratio(spending.paid.sum(), spending.usual.sum()))
         if not len(spending) or not is_later.any() or not spending.paid.any():
             return Fitting(cls(1.0, 1.0, 0.0, mean), np.inf, 0.0, 0.0, 0.0)
         later = spending.take(is_later)
+        factor = np.broadcast_to(factor, len(spending))[is_later]
         small = _SMALL * float(np.median(np.abs(spending.paid[spending.paid != 0])))
 
         def losses(predicted: Floats) -> Floats:
@@ -92,7 +98,7 @@ class Credibility:
         for decay in decays:
             paid, usual = spending.before_each(decay)[:, is_later]
             for prior in _PRIOR_PAYMENTS * spending.usual.mean():
-                parts = np.array([paid, np.full(len(paid), prior)]) * (later.usual / (usual + prior))
+                parts = np.array([paid, prior * factor]) * (later.usual / (usual + prior))
                 weights = np.array([1.0, mean])
                 for _ in range(_REWEIGHTINGS * is_scaled):
                     weighted = parts / np.hypot(weights @ parts, small)
@@ -114,12 +120,11 @@ class Credibility:
             float(np.sqrt((misses**2 / np.hypot(predicted, small)).sum() / size)),
         )
 
-    def level(self, paid: Floats, usual: Floats) -> Floats:
-        return np.asarray((self.own * paid + self.typical * self.prior) / (usual + self.prior))
+    def level(self, paid: Floats, usual: Floats, factor: Floats | float = 1.0) -> Floats:
+        return np.asarray((self.own * paid + self.typical * self.prior * factor) / (usual + self.prior))
 
-    def levels(self, spending: Spending, now: Floats | float, episodes: int) -> Floats:
-        """Each episode's, at the time `now` of each entry."""
+    def levels(self, spending: Spending, now: Floats | float, episodes: int, factor: Floats | float = 1.0) -> Floats:
+        """Each episode's, at the time `now` of each entry. The `factor` is by episode."""
         kept = self.decay ** (now - spending.time)
-        return self.level(
-            *(sum_by(spending.episode, each * kept, episodes) for each in (spending.paid, spending.usual))
-        )
+        paid, usual = (sum_by(spending.episode, each * kept, episodes) for each in (spending.paid, spending.usual))
+        return self.level(paid, usual, factor)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from statevalue._support.arrays import Flags, Floats, first_of_runs, ratio, sum_by
+from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, ratio, sum_by
 from statevalue.logs.schema.spans import MONTH
 from statevalue.models.purchases.histories import Histories
 from statevalue.models.purchases.rates import Rates
@@ -32,7 +32,7 @@ class Cohorts:
         self._has_seasons = histories.periods.length == MONTH and histories.age.max() >= _YEAR
         began = count - 1 - histories.age
         self._customers = sum_by(began, None, count)
-        staying = (1 - rates.gone_at_once) * np.append(0, np.cumprod(1 - rates.leaving(np.arange(1.0, count))))
+        staying = rates.survival(count) * (np.arange(count) > 0)
         age = np.maximum(np.arange(count) - np.arange(count)[:, None], 0)
         self._expected = self._customers[:, None] * rates.mean * staying[age]
         spending = histories.spending
@@ -91,8 +91,19 @@ class Cohorts:
         reflected = _MEMORY**-time * expected * ~self.closures + 1e-300
         return np.asarray(factors / np.average(factors[time % _YEAR], weights=reflected))
 
-    def of_recent(self) -> float:
-        """What the customers who came in the later half of the time spend, beside what is expected of all."""
+    def of_recent(self, explained: float = 1.0) -> float:
+        """What the customers who came in the later half of the time spend, beside what is expected of all.
+
+        A factor that is `explained` by their covariates is taken out.
+        """
+        recent = slice(self._first_recent, None)
+        expected = explained * self._expected[recent].sum()
+        return float((self._spent[recent].sum() + _HALF_SURE) / (expected + _HALF_SURE))
+
+    def is_recent(self, age: Ints) -> Flags:
+        return np.asarray(self._count - 1 - age >= self._first_recent)
+
+    @property
+    def _first_recent(self) -> int:
         cohorts = np.flatnonzero(self._customers)
-        recent = slice((cohorts[0] + cohorts[-1] + 1) // 2, None)
-        return float((self._spent[recent].sum() + _HALF_SURE) / (self._expected[recent].sum() + _HALF_SURE))
+        return int(cohorts[0] + cohorts[-1] + 1) // 2

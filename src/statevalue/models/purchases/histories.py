@@ -1,7 +1,7 @@
 """Each customer's purchase days and spending by period, with the periods counted back from the end of the log."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -57,10 +57,19 @@ def _are_monthly(purchases: Purchases) -> bool:
 class Level(NamedTuple):
     """The distinct histories of some age. Each continues one that is a period younger."""
 
-    parent: Ints
+    parent: Ints  # at the first level, the share
     days: Ints
+    kind: Ints
     node: Ints  # of each customer who is at least that old
     ending: int  # the customers from here on are no older
+
+
+class Emissions(NamedTuple):
+    """The distinct pairs of a kind of customer and a number of purchase days in a period."""
+
+    kind: Ints
+    days: Ints
+    of_nodes: list[Ints]  # the pair at each node of each level
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +79,7 @@ class Histories:
     periods: Periods
     spending: Spending  # whose `usual` counts the purchase days
     share: Ints  # by customer: how much of the first period followed the first purchase, in parts of `_SHARES`
+    terms: Floats  # the customers' rows of the design matrix, which has no columns if there are no covariates
 
     @classmethod
     def of(cls, purchases: Purchases, skipped: Flags | None = None) -> Self:
@@ -84,7 +94,8 @@ class Histories:
         first = np.flatnonzero(first_of_runs(purchases.customer) | first_of_runs(period))
         counts = np.diff(first, append=len(period)).astype(np.float32)
         spending = Spending(purchases.customer[first], period[first], np.add.reduceat(amount, first), counts)
-        return cls(periods, spending, np.minimum(left / periods.length * _SHARES, _SHARES - 1).astype(np.intp))
+        share = np.minimum(left / periods.length * _SHARES, _SHARES - 1).astype(np.intp)
+        return cls(periods, spending, share, np.zeros((len(share), 0)))
 
     def __len__(self) -> int:
         return len(self.share)
@@ -115,7 +126,10 @@ class Histories:
         entries = self.entries[customers]
         spending = self.spending.take(self.first[customers].repeat(entries) + places_within(entries))
         spending.episode = np.arange(len(customers)).repeat(entries)
-        return type(self)(self.periods, spending, self.share[customers])
+        return type(self)(self.periods, spending, self.share[customers], self.terms[customers])
+
+    def without_terms(self) -> Self:
+        return replace(self, terms=self.terms[:, :0])
 
     def sample(self, most_periods: int) -> Ints:
         """A systematic sample, the oldest first, whose ages add up to about so many periods."""
@@ -126,6 +140,18 @@ class Histories:
     def shares(self) -> Floats:
         return (np.arange(_SHARES) + 0.5) / _SHARES
 
+    @property
+    def kind_keys(self) -> Floats:
+        """A fingerprint of each customer's `terms`."""
+        return np.asarray(self.terms @ np.random.default_rng(0).uniform(1, 2, self.terms.shape[1]))
+
+    @cached_property
+    def kinds(self) -> tuple[Floats, Ints]:
+        """The distinct rows of `terms`, and each customer's among them."""
+        _, first, kind = np.unique(self.kind_keys, return_index=True, return_inverse=True)
+        number = np.argsort(np.argsort(first))  # in the customers' order, so that memory is read in order
+        return self.terms[np.sort(first)], number[kind]
+
     @cached_property
     def levels(self) -> list[Level]:
         """A trie, by which customers who began alike share their work. They must come with the oldest first."""
@@ -135,11 +161,30 @@ class Histories:
         days[then, spending.episode] = spending.usual
         days[0] -= 1  # the first purchase itself is given
         reaching = np.searchsorted(-age, -np.arange(len(days) + 1), "right")
-        levels, node, width = [], self.share, int(days.max()) + 1
+        levels: list[Level] = []
+        node, width = self.kinds[1] * _SHARES + self.share, int(days.max()) + 1
         for own, count, ending in zip(days, reaching, reaching[1:], strict=False):
-            keys = node[:count] * width + own[:count]
-            is_used = np.zeros(keys.max() + 1, bool)
-            is_used[keys] = True
-            node = np.cumsum(is_used)[keys] - 1
-            levels.append(Level(*np.divmod(np.flatnonzero(is_used), width), node, int(ending)))
+            keys, node = _numbered(node[:count] * width + own[:count])
+            parent, bought = np.divmod(keys, width)
+            if levels:
+                kind = levels[-1].kind[parent]
+            else:
+                kind, parent = np.divmod(parent, _SHARES)
+            levels.append(Level(parent, bought, kind, node, int(ending)))
         return levels
+
+    @cached_property
+    def emissions(self) -> Emissions:
+        width = int(self.spending.usual.max()) + 1
+        keys = [level.kind * width + level.days for level in self.levels]
+        distinct, pair = _numbered(np.concatenate(keys))
+        return Emissions(*np.divmod(distinct, width), np.split(pair, np.cumsum(list(map(len, keys)))[:-1]))
+
+
+def _numbered(keys: Ints) -> tuple[Ints, Ints]:
+    """Return the distinct keys, and each key's place among them. The keys are small, so no sort is needed."""
+    is_used = np.zeros(keys.max() + 1, bool)
+    is_used[keys] = True
+    distinct, place = np.flatnonzero(is_used), np.empty(len(is_used), np.intp)
+    place[distinct] = np.arange(len(distinct))
+    return distinct, place[keys]

@@ -5,23 +5,24 @@ either.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.sparse as sp
 
 from statevalue._support import progress
-from statevalue._support.arrays import Floats, Ints, first_of_runs, ratio, sum_by
+from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, ratio, sum_by
 from statevalue._support.graphs import Sparse
 from statevalue._support.threads import Workers, limited_blas
 from statevalue.inference.prediction import with_model_error
 from statevalue.inference.uncertain import Uncertain
 from statevalue.logs.kinds.purchases import Purchases
 from statevalue.logs.schema.spans import MONTH
-from statevalue.models.amounts import Credibility
+from statevalue.models.amounts import Credibility, Fitting
 from statevalue.models.purchases.cohorts import Cohorts
 from statevalue.models.purchases.histories import Histories
 from statevalue.models.purchases.rates import RateFit, Rates
@@ -42,17 +43,45 @@ class Customers(NamedTuple):
     age: Ints
     active: Floats
     rate: Floats
+    mean_rate: Floats  # of one that is drawn anew
     amount: Floats  # of a purchase day
     recency: Floats
     frequency: Floats
+    leaving_shift: Floats
+    lift: Floats  # what covariates multiply the regression's forecast by
+
+    def without(self, has_left: Flags) -> "Customers":
+        stays = ~has_left
+        return self._replace(active=self.active * stays, rate=self.rate * stays, amount=self.amount * stays)
 
 
-class Worth(NamedTuple):
-    """By age, or by age and coming period: what a customer's rate and their chance of being active are each worth."""
+class Parameters(NamedTuple):
+    """All that is fitted and has errors."""
 
-    of_rate: Floats
-    of_active: Floats
-    staying: Floats
+    rates: Rates
+    first_amount: Floats  # the coefficients of its regression on any covariates
+    amount: Floats  # the same for a later purchase day
+
+
+class Newcomers(NamedTuple):
+    """New customers as profiles of their covariates. Each row of `shares` is a mix of the profiles."""
+
+    rates: Rates
+    first_amount: Floats
+    amount: Floats  # of a later purchase day
+    shares: Floats
+
+
+class Staying(NamedTuple):
+    """By cell and coming period: the chance of staying with the same rate, with a new one, and with either."""
+
+    same_rate: Floats
+    new_rate: Floats
+    either: Floats
+
+
+# It takes the parameters, some customers, and which of them those are.
+FiguresOf: TypeAlias = Callable[[Parameters, Customers, Ints | slice], Floats]
 
 
 class BuyingModel:
@@ -60,6 +89,7 @@ class BuyingModel:
         self._has_left = purchases.has_left
         self.first_amount = float(purchases.amount[purchases.first].mean())
         self._days: Floats = np.zeros((0, 0))
+        self._leaving_shifts = np.zeros(1)
         progress.report("Fitting")
         self._fit_rates(Histories.of(purchases))
         self.periods, self.seasons = self.histories.periods, self._cohorts.seasons()
@@ -70,10 +100,13 @@ class BuyingModel:
             self._fit_rates(Histories.of(purchases, is_closed))
         with limited_blas(1):
             self._chain = RecencyChain(self.sample)
+        self.parameters = Parameters(self.fit.rates, np.zeros(0), np.zeros(0))
+        self.amounts = self._fit_amounts(np.ones(len(self.sample)))
+
+    def _fit_amounts(self, factor: Floats) -> Fitting:
         spending = self.sample.spending
-        self.amounts = Credibility.fitted(
-            spending.take(spending.episode % (len(spending) // _MOST_AMOUNTS + 1) == 0), [_DECAY], is_scaled=True
-        )
+        spending = spending.take(spending.episode % (len(spending) // _MOST_AMOUNTS + 1) == 0)
+        return Credibility.fitted(spending, [_DECAY], is_scaled=True, factor=factor[spending.episode])
 
     def _fit_rates(self, histories: Histories) -> None:
         self.histories = histories
@@ -96,18 +129,22 @@ class BuyingModel:
     @cached_property
     def customers(self) -> Customers:
         histories = self.histories
-        found = np.empty((5, len(histories)))
+        found = np.empty((len(Customers._fields) - 1, len(histories)))
 
         def fill(block: Ints) -> None:
             own = histories.take(block)
-            amount = self.amounts.credibility.levels(own.spending, self.periods.count - 1, len(own))
-            filtered = self.fit.rates.filtered(own)
-            found[:, block] = np.minimum(filtered.active, 1.0), filtered.rate, amount, *Recent.of(own)[:2]
+            found[:, block] = self._customers_of(own).without(self._has_left[block])[1:]
 
         with limited_blas(1):
             Workers().map(fill, np.array_split(histories.order, len(histories) // _AT_ONCE + 1))
-        found[:3] *= ~self._has_left
         return Customers(histories.age, *found)
+
+    def _customers_of(self, histories: Histories) -> Customers:
+        amount = self.amounts.credibility.levels(histories.spending, self.periods.count - 1, len(histories))
+        _, active, rate, mean_rate = self.fit.rates.filtered(histories)
+        recency, frequency, age = Recent.of(histories)
+        shift, lift = np.zeros(len(age)), np.ones(len(age))
+        return Customers(age, np.minimum(active, 1.0), rate, mean_rate, amount, recency, frequency, shift, lift)
 
     def weights(self, start: Floats | float, stop: Floats | float, fading: float = 0.0, early: float = 0.0) -> Floats:
         """How much of each coming period lies between two times, discounted at the rate `fading`.
@@ -126,37 +163,52 @@ class BuyingModel:
     def in_season(self, weights: Floats) -> Floats:
         return np.asarray(weights * np.resize(self.seasons, weights.shape[-1]))
 
-    def ahead(self, rates: Rates, periods: int) -> Worth:
+    def _staying(self, rates: Rates, periods: int) -> Staying:
+        """A cell is a pair of one of the `_leaving_shifts` and an age."""
         coming = np.arange(1.0, periods + 1)
-        staying: Floats = np.cumprod(
-            1 - rates.leaving(np.arange(self.periods.count)[:, None] + coming), axis=1, dtype=float
-        )
+        ages = np.arange(self.periods.count)[:, None] + coming
+        leaving = replace(rates, leaving_shift=self._leaving_shifts).leaving(ages).reshape(-1, periods)
+        staying: Floats = np.cumprod(1 - leaving, axis=1, dtype=float)
         same_rate = (1 - rates.redrawn) ** coming
-        return Worth(staying * same_rate, staying * (1 - same_rate) * rates.mean, staying)
+        return Staying(staying * same_rate, staying * (1 - same_rate), staying)
+
+    def _cells(self, customers: Customers) -> list[tuple[Ints, Floats | float]]:
+        """The cells that each customer is shared among, with the shares."""
+        return [(customers.age, 1.0)]
+
+    def _purchase_days(self, rates: Rates, customers: Customers, weights: Floats) -> Floats:
+        """As the rates alone expect them."""
+        same_rate, new_rate, _ = (each @ weights for each in self._staying(rates, len(weights)))
+        redrawn = customers.active * customers.mean_rate
+        cells = self._cells(customers)
+        return np.asarray(
+            sum(share * (customers.rate * same_rate[cell] + redrawn * new_rate[cell]) for cell, share in cells)
+        )
 
     def values(self, rates: Rates, customers: Customers, weights: Floats) -> Floats:
-        ahead = self.ahead(rates, len(weights))
-        days = customers.rate * (ahead.of_rate @ weights)[customers.age]
-        days += customers.active * (ahead.of_active @ weights)[customers.age]
+        days = self._purchase_days(rates, customers, weights)
         of_nodes = weights @ self._chain_days(len(weights))
         by_regression = np.concatenate([on_grid @ of_nodes for _, on_grid in self._on_the_grid(customers)])
-        return np.asarray(customers.amount * (days + by_regression) / 2)
+        return np.asarray(customers.amount * (days + customers.lift * by_regression) / 2)
 
     def by_period(
         self, rates: Rates, customers: Customers, group: Ints, groups: int, periods: int
     ) -> tuple[Floats, Floats]:
         """How many of each group of customers are active in each coming period, and what they spend out of season."""
-        ahead, ages = self.ahead(rates, periods), self.periods.count
+        staying, cells = self._staying(rates, periods), self._cells(customers)
+        size = len(staying.either)
 
         def summed(each: Floats) -> Floats:
-            return sum_by(group * ages + customers.age, each, groups * ages).reshape(-1, ages)
+            by_cell = sum(sum_by(group * size + cell, share * each, groups * size) for cell, share in cells)
+            return np.reshape(by_cell, (groups, size))
 
-        spent = summed(customers.amount * customers.rate) @ ahead.of_rate
-        spent += summed(customers.amount * customers.active) @ ahead.of_active
-        amounts = sp.csc_array((customers.amount, (group, np.arange(len(group)))), (groups, len(group)))
+        spent = summed(customers.amount * customers.rate) @ staying.same_rate
+        spent += summed(customers.amount * customers.active * customers.mean_rate) @ staying.new_rate
+        lifted = customers.amount * customers.lift
+        amounts = sp.csc_array((lifted, (group, np.arange(len(group)))), (groups, len(group)))
         for own, on_grid in self._on_the_grid(customers):
             spent += (amounts[:, own] @ on_grid) @ self._chain_days(periods).T
-        return summed(customers.active) @ ahead.staying, spent / 2
+        return summed(customers.active) @ staying.either, spent / 2
 
     def _chain_days(self, periods: int) -> Floats:
         if periods > len(self._days):
@@ -168,31 +220,41 @@ class BuyingModel:
             own = slice(start, start + _AT_ONCE)
             yield own, Recent(customers.recency[own], customers.frequency[own], customers.age[own]).on_the_grid()
 
-    def of_new_customer(self, rates: Rates, start: Floats, stop: Floats, fading: float = 0.0) -> Floats:
-        """What is spent between each of some pairs of times after a first purchase, as recent customers do."""
+    @cached_property
+    def _repeat_amount(self) -> float:
         repeats = self.sample.spending.take(~first_of_runs(self.sample.spending.episode))
-        amount = ratio(repeats.paid.sum(), repeats.usual.sum(), self.first_amount) * self._cohorts.of_recent()
+        return float(ratio(repeats.paid.sum(), repeats.usual.sum(), self.first_amount))
+
+    def newcomers(self, settings: Sequence[Mapping[int, float]] = ({},)) -> Callable[[Parameters], Newcomers]:
+        """They spend as recent customers do. There is a mix for each setting of the covariates."""
+        first, later = np.array([[self.first_amount], [self._repeat_amount * self._cohorts.of_recent()]])
+        shares = np.ones((len(settings), 1))
+        return lambda parameters: Newcomers(parameters.rates.at(np.zeros((1, 0))), first, later, shares)
+
+    def repeat_spending(self, new: Newcomers, start: Floats, stop: Floats, fading: float = 0.0) -> Floats:
+        """What each mix of newcomers spends between each of some pairs of times after a first purchase."""
         half = self.periods.length / 2  # of the first period is over, on average
         weights = self.weights(start, stop, fading, early=half)
-        staying = np.append(1.0, self.ahead(rates, weights.shape[-1] - 1).staying[0])
-        return np.asarray(amount * (1 - rates.gone_at_once) * rates.mean * (weights @ staying))
+        by_age = new.shares * (new.amount * new.rates.mean) @ new.rates.survival(weights.shape[-1])
+        return np.asarray(by_age @ weights.T)
 
-    def uncertain(self, figures: Callable[[Rates, Customers, Ints | slice], Floats], reach: float) -> Uncertain:
-        """Work out some figures from all the customers, and their errors from the sample.
+    def uncertain(self, figures: FiguresOf, reach: float, observed: Floats | float = 0.0) -> Uncertain:
+        """Work out some figures from all the customers, and their errors from a sample.
 
-        `figures` takes the rates, some customers, and which of them those are. They `reach` so many times as far ahead
-        as the log goes back.
+        They `reach` so many times as far ahead as the log goes back. The part of them that is `observed` rests on no
+        model.
         """
-        everyone = self.customers
-        sampled = Customers._make(each[self.sampled] for each in everyone)
-        stays = ~self._has_left[self.sampled]
-        nearby = np.column_stack(
-            [
-                figures(rates, sampled._replace(active=each.active * stays, rate=each.rate * stays), self.sampled)
-                for rates, each in self.fit.nearby
-            ]
-        )
-        values = figures(self.fit.rates, everyone, slice(None))
+        values = figures(self.parameters, self.customers, slice(None)) - observed
+        errors = np.column_stack([self._errors(figures), values * self.amounts.error])
+        return with_model_error(values, errors, reach) + observed
+
+    def _errors(self, figures: FiguresOf) -> Floats:
+        sampled = Customers._make(each[self.sampled] for each in self.customers)
+        found = []
+        for rates, (_, active, rate, mean_rate) in self.fit.nearby:
+            nudged = sampled._replace(active=active, rate=rate, mean_rate=mean_rate)
+            parameters = self.parameters._replace(rates=rates)
+            found.append(figures(parameters, nudged.without(self._has_left[self.sampled]), self.sampled))
+        nearby = np.column_stack(found)
         # Only half of a forecast is from the rates. The other half is taken to err with it.
-        errors = 2 * (nearby[:, 1:] - nearby[:, :1]) @ self.fit.to_errors
-        return with_model_error(values, np.column_stack([errors, values * self.amounts.error]), reach)
+        return np.asarray(2 * (nearby[:, 1:] - nearby[:, :1]) @ self.fit.to_errors)

@@ -1,7 +1,8 @@
 """`forecast` for purchases. Customers are listed under how long ago they last bought as of today."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -17,8 +18,7 @@ from statevalue.logs.schema.spans import Span
 from statevalue.logs.states import States
 from statevalue.markov.criterion import Criterion
 from statevalue.models.classes.heterogeneity import HiddenType
-from statevalue.models.purchases.model import Customers
-from statevalue.models.purchases.rates import Rates
+from statevalue.models.purchases.model import Customers, Newcomers, Parameters
 from statevalue.questions.ahead import Ahead
 from statevalue.questions.inquiry import Asked
 from statevalue.questions.naming import Names
@@ -68,7 +68,11 @@ class FollowingCustomers:
             summary.facts["Intervals"] = f"{self.level * 100:g}%, {intervals}"
         return summary
 
-    def _by_step(self, rates: Rates, customers: Customers, which: Ints | slice) -> Floats:
+    @cached_property
+    def _newcomers(self) -> Callable[[Parameters], Newcomers]:
+        return self._inquiry.model.newcomers()
+
+    def _by_step(self, parameters: Parameters, customers: Customers, which: Ints | slice) -> Floats:
         """The active customers and then the spending, by step and state."""
         inquiry, ahead = self._inquiry, self._ahead
         model = inquiry.model
@@ -77,16 +81,13 @@ class FollowingCustomers:
         mean_over = weights / weights.sum(axis=1, keepdims=True)
         state = inquiry.state[which]
         share = self._now / np.maximum(sum_by(state, ~inquiry.purchases.has_left[which], len(self._now)), 1)
-        active, spent = model.by_period(rates, customers, state, len(share), weights.shape[1])
+        active, spent = model.by_period(parameters.rates, customers, state, len(share), weights.shape[1])
         active, spent = share[:, None] * active @ mean_over.T, share[:, None] * spent @ model.in_season(weights).T
         if ahead.new:  # they come at the middle of each step
             since = np.maximum(ends - inquiry.every.size / 2, 0)
-            later = np.cumsum(model.of_new_customer(rates, since[:-1], since[1:]))
-            staying = (
-                (1 - rates.gone_at_once)
-                * mean_over
-                @ np.append(1.0, model.ahead(rates, weights.shape[1] - 1).staying[0])
-            )
+            new = self._newcomers(parameters)
+            later = np.cumsum(model.repeat_spending(new, since[:-1], since[1:]))
+            staying = new.shares @ new.rates.survival(weights.shape[1]) @ mean_over.T
             active = np.vstack([active, ahead.new * np.cumsum(staying)])
-            spent = np.vstack([spent, ahead.new * (model.first_amount + later)])
+            spent = np.vstack([spent, ahead.new * (new.shares @ new.first_amount + later)])
         return np.append(active.T, spent.T)

@@ -1,7 +1,9 @@
 """A model of purchases, with what each question needs to use and describe it."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,9 +16,15 @@ from statevalue.inference.uncertain import Uncertain
 from statevalue.logs.kinds.purchases import Purchases, Recency
 from statevalue.logs.schema.spans import DAY, Span
 from statevalue.markov.criterion import LONGEST_HORIZON, Criterion
-from statevalue.models.purchases.model import BuyingModel
+from statevalue.models.purchases.model import BuyingModel, Customers, Parameters
 from statevalue.models.timing import rate_of
 from statevalue.output.formatting import about
+from statevalue.output.titles import title_for
+
+if TYPE_CHECKING:
+    from statevalue.models.purchases.adjusted import AdjustedModel
+    from statevalue.models.regression.design import Design, Setting
+    from statevalue.models.regression.ratios import Ratios
 
 # A judgement. A horizon of over so many times the log's length is refused, as the model would decide the answer.
 _LONGEST_REACH = 6
@@ -50,7 +58,21 @@ class PurchaseInquiry:
 
     @cached_property
     def model(self) -> BuyingModel:
-        return BuyingModel.of(self.purchases)
+        return BuyingModel.of(self.purchases) if self.evidence.covariates is None else self._adjusted
+
+    @cached_property
+    def _adjusted(self) -> "AdjustedModel":
+        from statevalue.models.purchases.adjusted import AdjustedModel  # most runs never need it
+
+        assert self.evidence.covariates is not None
+        return AdjustedModel.with_covariates(self.purchases, self.evidence.covariates)
+
+    @property
+    def design(self) -> "Design":
+        return self._adjusted.design
+
+    def ratios(self) -> list["Ratios"]:
+        return self._adjusted.effects.ratios()
 
     @cached_property
     def limits(self) -> Limits:
@@ -91,12 +113,33 @@ class PurchaseInquiry:
     def figures(self, estimate: Uncertain) -> Figures:
         return Figures(estimate if self.level else estimate.exact(), self.limits)
 
+    def title(self, criterion: Criterion) -> str:
+        time_spec = self.evidence.time_spec
+        return title_for(criterion.under(time_spec), time_spec, has_goal=False)
+
+    def new_episodes(self, criterion: Criterion, settings: Sequence["Setting"] = ({},)) -> Figures:
+        """A new customer's value under each setting of the covariates, with the first purchase."""
+        criterion = criterion.under(self.evidence.time_spec)
+        length, fading = self.length_of(criterion), self.fading(criterion)
+        model = self.model
+        newcomers = model.newcomers(settings)
+
+        def values(parameters: Parameters, customers: Customers, which: Ints | slice) -> Floats:
+            new = newcomers(parameters)
+            later = model.repeat_spending(new, np.zeros(1), np.array([length]), fading)[:, 0]
+            return np.asarray(new.shares @ new.first_amount + later)
+
+        fitted = newcomers(model.parameters)
+        return self.figures(model.uncertain(values, self.reach(criterion), fitted.shares @ fitted.first_amount))
+
     def summary(self, reach: float) -> Summary:
         summary = self.evidence.summary.copy()
         seasons = ", and the seasons" * (len(self.model.seasons) > 1)
         summary.lead_with(
             "Model", f"each customer's own rate of buying, chance of having left and usual amount{seasons}"
         )
+        if self.evidence.covariates is not None:
+            self._adjusted.describe(summary)
         if closures := [str(np.datetime64(int(start // DAY), "D")) for start in self.model.closures]:
             summary.notes.append(
                 f"Hardly any orders came in {plural(len(closures), 'month')}, the first of them from {closures[0]}. "

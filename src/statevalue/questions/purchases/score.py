@@ -9,8 +9,7 @@ from statevalue._support.arrays import Floats, Ints, ratio
 from statevalue._support.deferred import Deferred
 from statevalue.inference.intervals import LEVEL, Figures
 from statevalue.markov.criterion import Criterion
-from statevalue.models.purchases.model import Customers
-from statevalue.models.purchases.rates import Rates
+from statevalue.models.purchases.model import Customers, Parameters
 from statevalue.questions.purchases.inquiry import PurchaseInquiry
 from statevalue.questions.quantiles import columns_of
 from statevalue.questions.scored import Scored, checked_amounts, limits_times, of_all
@@ -27,12 +26,12 @@ class PurchaseScoring:
         length = inquiry.length_of(criterion)
         model, purchases = inquiry.model, inquiry.purchases
         weights = model.in_season(model.weights(0.0, length, inquiry.fading(criterion)))
-        values = model.values(model.fit.rates, model.customers, weights) * self._amounts + 0.0
+        values = model.values(model.parameters.rates, model.customers, weights) * self._amounts + 0.0
         is_open = ~purchases.has_left
         shown = slice(None) if is_open.all() else is_open  # which saves copies
 
-        def sizes_and_mean(rates: Rates, customers: Customers, which: Ints | slice) -> Floats:
-            own = model.values(rates, customers, weights)
+        def sizes_and_mean(parameters: Parameters, customers: Customers, which: Ints | slice) -> Floats:
+            own = model.values(parameters.rates, customers, weights)
             mean = own @ self._amounts[which] / max(is_open[which].sum(), 1)
             return np.append(inquiry.means_by_state(np.abs(own), which), mean)
 
