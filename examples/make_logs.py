@@ -1,6 +1,7 @@
 """Write the simulated exports that the manual's worked pages start from."""
 
 import csv
+import math
 import random
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -125,7 +126,18 @@ def offers(chance):
             mood = pick(chance, {"settled": 0.8, "wavering": 0.2})
 
 
+def accounts(chance):
+    """A row for each customer. Yearly contracts and many seats go with staying, and the region with nothing."""
+    yield ["customer", "months", "churned", "contract", "seats", "region", "price"]
+    for customer in range(1, 2001):
+        contract, seats = pick(chance, {"monthly": 0.65, "yearly": 0.35}), 1 + int(chance.expovariate(0.3))
+        rate = 0.08 * math.exp(-0.9 * (contract == "yearly") - 0.08 * seats)
+        lasts, watched = math.ceil(chance.expovariate(rate)), chance.randint(1, 48)
+        churned = "yes" if lasts <= watched else "no"
+        yield [customer, min(lasts, watched), churned, contract, seats, chance.choice(["North", "South"]), 8 * seats]
+
+
 if __name__ == "__main__":
-    for rows in (payments, orders, clicks, ratings, tickets, offers):
+    for rows in (payments, orders, clicks, ratings, tickets, offers, accounts):
         with Path(__file__).with_name(f"{rows.__name__}.csv").open("w", newline="") as file:
             csv.writer(file, lineterminator="\n").writerows(rows(random.Random(1)))

@@ -195,7 +195,9 @@ def count_here(
     source: object, options: LogOptions, wants: Wants = _NOTHING_MORE, *, is_a_slice: bool = False
 ) -> Counts:
     """Count in this process. A slice of a file may well hold only episodes whose flag never varies."""
-    with open_request(source, options, replace(wants, keeps_stored_actions=True, sample="always")) as (request, stored):
+    with open_request(
+        source, options, replace(wants, keeps_stored_actions=True, stores_rows=True, sample="always")
+    ) as (request, stored):
 
         def consume(reader: Reader) -> Counts:
             counter = counter_with(stored, reader)

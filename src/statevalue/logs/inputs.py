@@ -50,6 +50,7 @@ class Wants:
     has_features: bool = False  # states that never recur can still be valued
     current: bool = False  # the last step and the id of each episode that has not ended
     needs_rewards: bool = True
+    stores_rows: bool = False  # the open ends are to be kept, with all their cells
     every_row: bool = False  # counts are to keep the rows as they are
     purchases_suffice: bool = False  # if the rows are purchases, they need not be made into steps
     times_matter: bool = False  # steps that may be changes of status are read that way too
@@ -179,6 +180,11 @@ class Inputs:
         """Whether counts hold the rows themselves, since a later piece could change what any of them means."""
         is_by_kind = self.is_of_purchases or self.is_of_payments or self.options.infers_endings
         return is_by_kind or self.periods_may_be_changes or self.wants.every_row
+
+    @property
+    def links_covariates(self) -> bool:
+        """Whether more than the sample needs them. Carrying them through the linking takes long."""
+        return self.wants.current or self.wants.stores_rows or self.is_of_purchases
 
     @property
     def is_of_changes(self) -> bool:

@@ -112,7 +112,7 @@ class Parser:
             elif done and part.starts_source:
                 self.episodes.start_source(self._options.files)
             if isinstance(part.table, OpenEnds):
-                yield from self._resume(part.table, part)
+                yield from map(self._as_linked, self._resume(part.table, part))
                 continue
             batches = self._read(part.table, part, done)
             if self._options.ties == "bottom-up" or done in (self._hindsight.newest_first or ()):
@@ -122,11 +122,14 @@ class Parser:
             for rows in batches:
                 if self.sampler is not None:
                     self.sampler.add(rows)
-                yield rows
+                yield self._as_linked(rows)
         if self._newest_first:
             raise ListedNewestFirst(self._newest_first)
         if self._ids_after_as_of:
             raise ActiveAfterAsOf(pl.concat(self._ids_after_as_of).unique())
+
+    def _as_linked(self, rows: Rows) -> Rows:
+        return rows if rows.covariates is None or self._inputs.links_covariates else replace(rows, covariates=None)
 
     def _with_order_judged(self, batches: Iterator[Rows], number: int) -> Iterator[Rows]:
         order = TableOrder()

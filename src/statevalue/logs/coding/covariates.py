@@ -93,7 +93,7 @@ class CovariateCoder:
                     f"{option_with('covariate', self._names[place])}."
                 )
             values[place] = np.where(codes == BLANK, np.nan, codes)
-        return np.ascontiguousarray(values.T)
+        return values.T
 
     def labelled(self, values: Floats) -> dict[str, pl.Series]:
         """The columns that stored counts keep."""
@@ -116,5 +116,7 @@ def _holds_numbers(batch: Batch, name: str, numbers: Numbers) -> bool:
     column = batch.frame[name]
     if column.dtype != pl.String:
         return False
-    parsed = numbers.parse(batch, name)
-    return bool(is_blank(column.filter(parsed.is_null())).all()) or parsed.n_unique() > _NUMBERS_AS_LEVELS
+    is_new = column.is_first_distinct()
+    distinct = batch.filter((is_new & (is_new.cum_sum() <= MOST_LEVELS)).to_numpy())
+    parsed = numbers.parse(distinct, name)
+    return bool(is_blank(distinct.frame[name].filter(parsed.is_null())).all()) or parsed.n_unique() > _NUMBERS_AS_LEVELS

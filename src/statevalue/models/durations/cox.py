@@ -95,4 +95,4 @@ def cox_regression(cells: Cells, sojourns: Sojourns, rows: SampledRows) -> Regre
     wait = sojourns.wait.astype(np.float32).astype(np.float64)  # so that rounding breaks no tie
     places = [own[np.argsort(-wait[own])] for own in rows_by_block(block, len(first))]
     blocks = [Stays(rows.matrix[own], rows.group[own], wait[own], cell[own]) for own in places]
-    return Regression(blocks, cells.block, cells.outcome, cells.events, rows.design)
+    return Regression(blocks, cells.block, cells.outcome, cells.events, rows.design).with_prior_fitted()

@@ -2,6 +2,8 @@
 
 A cell is a way to leave the state, or its reward. Cells of one kind, such as the endings of all states, have slopes in
 common, and the busiest add slopes of their own. So a state with few rows borrows what the others show.
+
+MacKay (1992), "Bayesian interpolation".
 """
 
 from abc import ABC, abstractmethod
@@ -16,11 +18,13 @@ import scipy.sparse as sp
 
 from statevalue._support.arrays import Columns, Flags, Floats, Ints, sum_by
 from statevalue.models.regression.design import Design
-from statevalue.models.regression.fitting import FOLDS, Coefficients, Evaluation, maximise
+from statevalue.models.regression.fitting import FOLDS, Coefficients, Evaluation, maximise, on_one_thread
 
 # For speed. At most so many slopes are some cell's own, and so many are shared.
-_MOST_OWN, _MOST_SHARED = 600, 200
+_MOST_OWN, _MOST_SHARED = 600, 100
 _OF_AN_INTERCEPT = 1e-4  # the precision of its prior
+# A judgement. The usual prior counts as so many slopes, beside those that the log shows.
+_PRIOR_SLOPES, _ROUNDS_OF_PRIOR = 3.0, 3
 _ROUGH_GAIN = 0.5  # in log-likelihood, which is close enough for a fold
 
 
@@ -60,12 +64,16 @@ class Regression:
         self.terms = terms = len(design.terms)
         self._starts = np.searchsorted(block, np.arange(1, len(blocks)))
         self._width = width = blocks[0].x.shape[1]
-        sets = _sets_of_slopes(kind, events, max(terms, 1), is_shrunk=design.covariates.ridge > 0)
+        sets, own_sets = _sets_of_slopes(kind, events, max(terms, 1), is_shrunk=design.covariates.ridge > 0)
         self.slope_count = sets.shape[1] * terms
         intercepts = sp.kron(sp.eye_array(len(block)), np.eye(width)[:, terms:])
         self.to_cells = sp.csr_array(sp.hstack([sp.kron(sets, np.eye(width, terms)), intercepts]))
         self.precision = np.eye(self.to_cells.shape[1]) * _OF_AN_INTERCEPT
         self.precision[: self.slope_count, : self.slope_count] = np.kron(np.eye(sets.shape[1]), design.precision)
+        # The slopes that are some cell's own, for each covariate.
+        names = np.tile([term.covariate for term in design.terms], own_sets) if design.covariates.ridge else np.zeros(0)
+        self._of_covariates = [np.flatnonzero(names == name) for name in np.unique(names)]
+        self._start = np.zeros(len(self.precision))
         self.groups = max(int(each.group.max()) for each in blocks) + 1
 
     def by_cell(self, parameters: Floats) -> Floats:
@@ -82,6 +90,7 @@ class Regression:
         )
         return Evaluation(sum(each.log_likelihood for each in found), gradient, information.toarray())
 
+    @on_one_thread
     def scores(self, parameters: Floats) -> Floats:
         total, start = np.zeros((self.groups, len(parameters))), 0
         for block, own in self.by_block(self.by_cell(parameters)):
@@ -93,7 +102,26 @@ class Regression:
 
     @cached_property
     def maximum(self) -> tuple[Floats, Evaluation]:
-        return maximise(self.evaluate, self.precision, np.zeros(len(self.precision)))
+        return maximise(self.evaluate, self.precision, self._start)
+
+    @on_one_thread
+    def with_prior_fitted(self) -> Self:
+        """Shrink harder a covariate whose many slopes are all small, by MacKay's rule for empirical Bayes."""
+        rough, found = maximise(self.evaluate, self.precision, self._start, _ROUGH_GAIN)
+        fitted = self.with_blocks(self.blocks)
+        fitted._start = rough
+        pull = found.gradient + found.information @ rough
+        for _ in range(_ROUNDS_OF_PRIOR * any(len(own) > 1 for own in self._of_covariates)):
+            covariance, precision = np.linalg.inv(found.information + fitted.precision), self.precision.copy()
+            fitted._start = covariance @ pull
+            for own in self._of_covariates:
+                slopes, among = fitted._start[own], np.ix_(own, own)
+                shown = len(own) - np.sum(covariance[among] * fitted.precision[among])
+                precision[among] *= max(
+                    (shown + _PRIOR_SLOPES) / (slopes @ precision[among] @ slopes + _PRIOR_SLOPES), 1.0
+                )
+            fitted.precision = precision
+        return fitted
 
     @cached_property
     def coefficients(self) -> Coefficients:
@@ -141,15 +169,18 @@ class Regression:
         return other
 
 
-def _sets_of_slopes(kind: Ints, events: Floats, terms: int, *, is_shrunk: bool) -> sp.csr_array:
-    """Mark the sets that add up to each cell's slopes. With no shrinkage, a cell that has its own shares none."""
+def _sets_of_slopes(kind: Ints, events: Floats, terms: int, *, is_shrunk: bool) -> tuple[sp.csr_array, int]:
+    """Mark the sets that add up to each cell's slopes, and say how many of the first are some cell's own.
+
+    With no shrinkage, a cell that has its own shares none.
+    """
     has_own = np.argsort(np.argsort(-events, kind="stable")) < max(_MOST_OWN // terms, 1)
     kind = np.unique(kind, return_inverse=True)[1]
     shares = ~has_own | (is_shrunk & (np.bincount(kind) > 1)[kind])
     of_kinds = sum_by(kind, events * shares, 0)
     kinds = np.argsort(-of_kinds, kind="stable")[: min(max(_MOST_SHARED // terms, 1), np.count_nonzero(of_kinds))]
     shared = (kind[:, None] == kinds) & shares[:, None]
-    return sp.csr_array(np.hstack([np.eye(len(kind))[:, has_own], shared]))
+    return sp.csr_array(np.hstack([np.eye(len(kind))[:, has_own], shared])), int(has_own.sum())
 
 
 def rows_by_block(block: Ints, blocks: int) -> list[Ints]:

@@ -11,7 +11,7 @@ from statevalue.logs.steps import CENSORED, ends_or_enters
 from statevalue.models.regression.blocks import busiest_blocks
 
 # For speed. So many states have a block of their own, and each has its share of the cells, within these limits.
-_MOST_STATES, _MOST_CELLS, _CELLS_OF_A_STATE = 200, 600, (3, 10)
+_MOST_STATES, _MOST_CELLS, _CELLS_OF_A_STATE = 100, 300, (3, 10)
 
 
 @dataclass(frozen=True, eq=False)

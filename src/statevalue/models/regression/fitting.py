@@ -5,15 +5,20 @@ Liang and Zeger (1986), "Longitudinal data analysis using generalized linear mod
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from functools import wraps
+from typing import NamedTuple, ParamSpec, Self, TypeVar
 
 import numpy as np
 from scipy.linalg import hadamard
 
 from statevalue._support.arrays import Flags, Floats, Ints, sum_by
+from statevalue._support.threads import limited_blas
 from statevalue.inference.constants import REFITS, WEIGHT_CHANGE
 from statevalue.inference.replicates import random_signs
 from statevalue.logs.steps import CENSORED, Steps
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 # For speed. Episodes are put into at most so many groups, whose scores give the covariance.
 MOST_GROUPS = 8192
@@ -23,7 +28,7 @@ FOLDS = 3
 _FEWEST_EPISODES = 30
 _MOST_STEPS, _MOST_HALVINGS = 100, 20
 _LONGEST_STEP = 3.0  # of a coefficient, which also limits how far one of its errors is followed
-_GAIN_LEFT = 1e-7  # in log-likelihood
+_GAIN_LEFT = 1e-6  # in log-likelihood
 
 
 class Evaluation(NamedTuple):
@@ -32,6 +37,18 @@ class Evaluation(NamedTuple):
     information: Floats  # the negative Hessian, or anything near it that is positive semi-definite
 
 
+def on_one_thread(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """The products here are many and thin, so threads gain little, and on a busy machine they wait for each other."""
+
+    @wraps(function)
+    def limited(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        with limited_blas(1):
+            return function(*arguments, **keywords)
+
+    return limited
+
+
+@on_one_thread
 def maximise(
     evaluate: Callable[[Floats], Evaluation], precision: Floats, start: Floats, gain_left: float = _GAIN_LEFT
 ) -> tuple[Floats, Evaluation]:
@@ -64,6 +81,7 @@ class Coefficients:
     directions: Floats  # a column for each independent error; they are a lower triangular factor of the covariance
 
     @classmethod
+    @on_one_thread
     def of(cls, estimate: Floats, information: Floats, precision: Floats, scores: Floats) -> Self:
         """`scores` has a row for each independent group of steps.
 

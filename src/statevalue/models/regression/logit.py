@@ -115,7 +115,7 @@ def logit_regression(cells: Cells, log_odds: Floats, rows: SampledRows) -> Regre
         )
         for own, odds in zip(places, np.split(log_odds, first[1:]), strict=True)
     ]
-    return Regression(blocks, cells.block, cells.outcome, cells.events, rows.design)
+    return Regression(blocks, cells.block, cells.outcome, cells.events, rows.design).with_prior_fitted()
 
 
 class Tilt:

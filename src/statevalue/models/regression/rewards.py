@@ -15,7 +15,7 @@ from statevalue.models.regression.blocks import Block, Regression, busiest_block
 from statevalue.models.regression.design import Design
 from statevalue.models.regression.fitting import Coefficients, Evaluation
 
-_MOST_STATES = 100  # with a block of their own
+_MOST_STATES = 30  # with a block of their own
 _LEAST_LEFT = 1e-6  # of a state's variance, even where covariates decide its reward
 _FARTHEST = 30.0  # of a logarithm
 
@@ -131,7 +131,12 @@ class RewardRegression:
             tried.append(_with_dispersion(regression, kind, np.zeros(len(regression.precision))))
         errors = [_squared_errors(each, kind, each.maximum[0]).sum() for each, kind in zip(tried, kinds, strict=True)]
         best = int(np.argmin(errors))
-        return cls(_with_dispersion(tried[best], kinds[best], tried[best].maximum[0]), block, seen, bool(best))
+        return cls(
+            _with_dispersion(tried[best], kinds[best], tried[best].maximum[0]).with_prior_fitted(),
+            block,
+            seen,
+            bool(best),
+        )
 
     @property
     def estimate(self) -> Floats:
