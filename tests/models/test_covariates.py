@@ -6,11 +6,12 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pytest import approx
 
 import statevalue
 from statevalue.errors import InputError
 from tests.common.covariate_logs import COVARIATES, accounts, churn, monthly, months_paid, time_left, weibull_stays
+
+approx = pytest.approx
 
 AT = {"x": 1, "region": "b", "seats": 2}
 SPELLS = {"duration": "tenure", "terminated": "left"}
@@ -275,7 +276,7 @@ class TestBadCovariates:
     @pytest.mark.parametrize(
         ("column", "message"),
         [
-            (pl.col("tenure") * pl.col("reward"), "how long the episodes that ended lasted|total reward"),
+            (pl.col("tenure") * pl.col("reward"), "how long the episodes that ended lasted|reward"),
             (pl.when("left").then("region"), "filled in only for episodes that ended"),
             (pl.when(~pl.col("left")).then("x"), "blank only for episodes that ended"),
             (pl.when("left").then(pl.lit("gone")).otherwise(pl.lit("active")), "which episodes ended"),
@@ -348,7 +349,7 @@ class TestBadCovariates:
 class TestAgainstOtherTools:
     def test_the_logits_of_statsmodels(self, data):
         expected = pl.read_csv(data / "credit_cards/expected.csv").filter(
-            pl.col("quantity") == "log_odds_vs_staying", pl.col("term") != "const"
+            pl.col("model") == "fixed+by_row", pl.col("quantity") == "log_odds_vs_staying", pl.col("term") != "const"
         )
         options = {
             "episode": "id",
@@ -357,9 +358,7 @@ class TestAgainstOtherTools:
             "covariate": ["log_limit", "sex", "utilisation"],
         }
         found = statevalue.fit(data / "credit_cards/months.csv.gz", **options).coefficients(ridge=0).to_polars()
-        expected = expected.with_columns(
-            covariate=pl.col("term").str.extract("(log_limit|sex|utilisation)|(male)", 0).replace("male", "sex")
-        )
+        expected = expected.with_columns(covariate=pl.col("term").replace("male", "sex"))
         both = found.join(expected, left_on=["state", "next_state", "covariate"], right_on=["from", "to", "covariate"])
         assert both.height == found.height == expected.height
         assert both["coefficient"].to_numpy() == approx(both["estimate"].to_numpy(), abs=1e-3)

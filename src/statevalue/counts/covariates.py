@@ -23,7 +23,7 @@ _FEWEST = 20  # episodes on each side, for a pattern to be more than chance
 # A judgement. No honest covariate orders the episodes that ended by their length so well, or matches a total, or tells
 # the endings from the rest.
 _WITH_LENGTH, _WITH_A_TOTAL, _NEARLY_ALWAYS = 0.85, 0.97, 0.98
-_MOSTLY, _UNLIKELY = 0.9, 1e-5
+_SOMEWHAT, _MOSTLY, _UNLIKELY = 0.4, 0.9, 1e-5
 _AS_GOOD_AS_EQUAL = 1 - 1e-9
 
 
@@ -58,6 +58,11 @@ class Histories(NamedTuple):
         length = sum_by(episode, None if steps.elapsed is None else np.nan_to_num(steps.elapsed), 0)
         length[sum_by(episode, ends["ended"][0], 0) == 0] = np.nan
         totals = {"total reward": (sum_by(episode, steps.reward, 0), steps.reward[is_first])}
+        if steps.elapsed is not None:
+            totals["reward times its length"] = (
+                sum_by(episode, steps.reward * np.nan_to_num(steps.elapsed), 0),
+                steps.reward[is_first],
+            )
         return cls(steps.covariates, is_first, ends, length, totals)
 
     @classmethod
@@ -166,13 +171,21 @@ def _signs_of_a_leak(column: _Column, histories: Histories) -> Iterator[str]:
     if column.is_category:
         return
     at_first = cells[is_first]
-    if _rank_correlation(at_first, histories.length) > _WITH_LENGTH:
+    with_length = _rank_correlation(at_first, histories.length)
+    if with_length > _WITH_LENGTH:
         yield "tells almost exactly how long the episodes that ended lasted"
+    for other in histories.values[is_first].T if with_length > _SOMEWHAT else ():
+        if _is_a_total(at_first, other * histories.length, other):
+            yield "is as good as another covariate times each episode's length"
     for what, (total, shown) in histories.totals.items():
         is_more = total != shown
-        by_covariate, by_first_row = (_rank_correlation(each[is_more], total[is_more]) for each in (at_first, shown))
-        if by_covariate > _WITH_A_TOTAL and by_first_row < _MOSTLY:
+        if _is_a_total(at_first[is_more], total[is_more], shown[is_more]):
             yield f"is as good as each episode's {what}"
+
+
+def _is_a_total(cells: Floats, total: Floats, shown: Floats) -> bool:
+    """Whether they match a total far better than does what was `shown` of it at the start."""
+    return _rank_correlation(cells, total) > _WITH_A_TOTAL and _rank_correlation(shown, total) < _MOSTLY
 
 
 def _separates(column: _Column, rows: Flags, happened: Flags) -> bool:

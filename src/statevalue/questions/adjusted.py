@@ -10,6 +10,7 @@ from statevalue.errors import InputError
 from statevalue.inference.intervals import Figures
 from statevalue.markov.criterion import Criterion
 from statevalue.models.chain import Chain
+from statevalue.models.classes.heterogeneity import has_buying_rates
 from statevalue.models.durations.chain import DurationChain
 from statevalue.models.durations.choice import evidence_of_durations
 from statevalue.models.fit import Fitted, has_new_episode
@@ -22,6 +23,7 @@ from statevalue.questions.checkups.inquiry import CheckupInquiry
 from statevalue.questions.elapsed.inquiry import DurationInquiry
 from statevalue.questions.inquiry import Asked
 from statevalue.questions.naming import Names
+from statevalue.questions.purchases.inquiry import PurchaseInquiry
 from statevalue.questions.time_notes import notes_on_time
 
 
@@ -42,6 +44,8 @@ def adjusted_model(evidence: Evidence, criterion: Criterion, asked: Asked, job: 
         raise InputError(f"{job} needs covariates. Name each column with `--covariate`.")
     if evidence.time_spec.is_of_checkups:
         return _OfCheckups(evidence, criterion, asked)
+    if has_buying_rates(evidence, asked.types):
+        return _OfPurchases(evidence, criterion, asked)
     changes = evidence_of_durations(evidence, criterion, asked.types)
     return _OfSteps(evidence, criterion, asked) if changes is None else _OfDurations(changes, criterion, asked)
 
@@ -96,6 +100,25 @@ class _OfCheckups:
     def new_episodes(self, settings: Sequence[Setting]) -> tuple[Figures, str, Summary]:
         inquiry = self._inquiry
         return inquiry.new_episodes(self._criterion, settings), inquiry.title(self._criterion), inquiry.summary({})
+
+
+class _OfPurchases:
+    def __init__(self, evidence: Evidence, criterion: Criterion, asked: Asked) -> None:
+        if asked.start is not None:
+            raise InputError("Every customer starts with a purchase, so leave out `--start`.")
+        self._inquiry, self._criterion = PurchaseInquiry(evidence, asked.level), criterion.under(evidence.time_spec)
+        self.design = self._inquiry.design
+
+    def ratios(self) -> tuple[list[Ratios], Summary]:
+        return self._inquiry.ratios(), self._inquiry.summary(0.0)
+
+    def new_episodes(self, settings: Sequence[Setting]) -> tuple[Figures, str, Summary]:
+        inquiry, criterion = self._inquiry, self._criterion
+        return (
+            inquiry.new_episodes(criterion, settings),
+            inquiry.title(criterion),
+            inquiry.summary(inquiry.reach(criterion)),
+        )
 
 
 class _OfDurations:

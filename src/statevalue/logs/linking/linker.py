@@ -106,7 +106,7 @@ class Linker:
     def _clock_restarts(self, earlier: Rows, later_time: Floats, batch: Rows) -> bool:
         """Tell whether the log opens with one "episode" whose time goes back to its first after each flag."""
         assert batch.time is not None
-        if self._inputs.resumes or self._inputs.options.terminated_means == "episode":
+        if self._inputs.resumes or self._inputs.spells or self._inputs.options.terminated_means == "episode":
             return False
         opens_one_episode = batch.position[0] == 0 and not batch.episode.any()
         after_flags = (earlier.is_terminated() | earlier.is_truncated()).all()
