@@ -255,6 +255,9 @@ def test_a_segment_may_pass_through_a_state_that_it_never_shows():
     visits = log_of([(0, "a"), (1, "b"), (3, "dead")], [(0, "a"), (4, "dead")]).with_columns(ward="episode")
     found = statevalue.estimate(visits, by="ward", discount=1, move=[("a", "b"), ("b", "dead")], **LIFE)
     assert found[1]["a"] == pytest.approx(4, rel=0.01)
+    paying = visits.with_columns(reward=1)
+    found = statevalue.estimate(paying, by="ward", discount=1, move=[("a", "b"), ("b", "dead")], **DYING)
+    assert any("reward of 'b'" in note for note in found[1].summary.notes)
 
 
 def test_the_page_and_the_picture(visits, model):

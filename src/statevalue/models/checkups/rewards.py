@@ -20,6 +20,7 @@ class RewardRates:
         reward = np.ones(len(steps)) if time_spec.measure else steps.reward * time_spec.rate_scale
         rows = sum_by(steps.state, weight, size)
         self.mean = ratio(sum_by(steps.state, weight * reward, size), rows, 1.0 if time_spec.measure else 0.0)
+        self.is_unknown = is_open & (rows == 0) & (not time_spec.measure and not evidence.states.absorbing.has_goal)
         self.least, self.most = reward.min(where=weight > 0, initial=0), reward.max(where=weight > 0, initial=0)
 
         residual = (reward - self.mean[steps.state]) * ratio(weight, rows[steps.state])

@@ -212,14 +212,20 @@ class CheckupInquiry:
                 "states, or allow other moves."
             )
         if self.is_never_left.any():
-            states = _listed(list(map(self.names.quoted, np.flatnonzero(self.is_never_left))))
+            states = self._listed_states(self.is_never_left)
             notes.append(f"Nothing was seen to leave {states}. If a state is an ending, name it with `--terminal`.")
+        if model.rewards.is_unknown.any() and not self.time_spec.lacks_rewards:
+            states = self._listed_states(model.rewards.is_unknown)
+            notes.append(f"No visit shows the reward of {states}, so it is taken to be 0.")
         if model.panel.simultaneous:
             notes.append(
                 f"{plural(model.panel.simultaneous, 'change')} had both visits at the same time. Each was taken to "
                 "happen at that time, in the order of the rows."
             )
         return notes
+
+    def _listed_states(self, states: Flags) -> str:
+        return _listed(list(map(self.names.quoted, np.flatnonzero(states))))
 
     def _listed_moves(self, moves: Moves) -> str:
         ends = zip(moves.source, moves.target, strict=True)
