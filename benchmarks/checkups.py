@@ -77,7 +77,7 @@ def speed():
 
 def bounds_of(model, truth, **at):
     """Yield each figure's name, and whether its interval holds the truth."""
-    rates = model.transitions(**at).to_polars().drop_nulls("next_state")
+    rates = model.transitions(**at).to_polars().drop_nulls("next_state").fill_null(np.inf)
     for state, target, lower, upper in rates["state", "next_state", "lower", "upper"].rows():
         yield f"rate, {state} to {target}", lower <= truth[STATES.index(state), STATES.index(target)] <= upper
     exact = statevalue.solve(truth - np.diag(truth.sum(axis=1)), terminal=2, measure="time", horizon=10).values
