@@ -5,6 +5,7 @@ The race with Cox's model needs the packages lifelines and pandas.
 
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -35,26 +36,41 @@ def bounds(estimate):
     return interval.value, interval.lower, interval.upper
 
 
-def of_steps(seed, size, loyal_by=0.0):
-    """Yield each figure with its bounds, and its truth."""
-    everyone = accounts(10**6, 200_000)
-    model = statevalue.fit(monthly(accounts(seed, size, loyal_by=loyal_by)), covariate=["x", "region", "seats"])
+@cache
+def truths_of_steps(loyal_by):
+    everyone = accounts(10**6, 500_000)
 
     def truth(x, region):
         return np.mean([months_paid(churn(x, region, hidden), 24) for hidden in (0, loyal_by)])
 
-    yield bounds(model.values(horizon=24)), 30 * truth(everyone["x"], everyone["region"])
-    yield bounds(model.values(horizon=24, at={"x": 1, "region": "b", "seats": 2})), 20 * truth(1, "b")
-    yield difference(model.effects(horizon=24), "b"), 30 * (truth(everyone["x"], "b") - truth(everyone["x"], "a"))
+    gap = truth(everyone["x"], "b") - truth(everyone["x"], "a")
+    return 30 * truth(everyone["x"], everyone["region"]), 20 * truth(1, "b"), 30 * gap
+
+
+@cache
+def truths_of_durations():
+    x, region = weibull_stays(10**6, 500_000)["x", "region"]
+    return (
+        time_left(x, region, 24).mean(),
+        time_left(1, "b", 24),
+        (time_left(x, "b", 24) - time_left(x, "a", 24)).mean(),
+    )
+
+
+def figures_of(model, at):
+    values = (model.values(horizon=24, at=own) for own in (None, at))
+    return [*map(bounds, values), difference(model.effects(horizon=24), "b")]
+
+
+def of_steps(seed, size, loyal_by=0.0):
+    """Pair each figure, and its bounds, with its truth."""
+    model = statevalue.fit(monthly(accounts(seed, size, loyal_by=loyal_by)), covariate=["x", "region", "seats"])
+    return zip(figures_of(model, {"x": 1, "region": "b", "seats": 2}), truths_of_steps(loyal_by), strict=True)
 
 
 def of_durations(seed, size):
-    everyone = weibull_stays(10**6, 200_000)
     model = statevalue.fit(weibull_stays(seed, size), covariate=["x", "region"], **SPELLS)
-    yield bounds(model.values(horizon=24)), time_left(everyone["x"], everyone["region"], 24).mean()
-    yield bounds(model.values(horizon=24, at={"x": 1, "region": "b"})), time_left(1, "b", 24)
-    gap = time_left(everyone["x"], "b", 24) - time_left(everyone["x"], "a", 24)
-    yield difference(model.effects(horizon=24), "b"), gap.mean()
+    return zip(figures_of(model, {"x": 1, "region": "b"}), truths_of_durations(), strict=True)
 
 
 def coverage():

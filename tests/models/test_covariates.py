@@ -362,7 +362,9 @@ class TestAgainstOtherTools:
         both = found.join(expected, left_on=["state", "next_state", "covariate"], right_on=["from", "to", "covariate"])
         assert both.height == found.height == expected.height
         assert both["coefficient"].to_numpy() == approx(both["estimate"].to_numpy(), abs=1e-3)
-        assert both["stderr"].to_numpy() == approx(both["se"].to_numpy(), rel=0.2)
+        wider_by = both["stderr"] / both["se"]  # ours allow for dependence within an episode
+        assert wider_by.min() > 0.999
+        assert wider_by.median() < 1.1
 
     @pytest.mark.parametrize(("ridge", "tolerance"), [(0, 1e-4), (None, 0.05)])
     def test_the_hazard_ratios_of_cox(self, data, ridge, tolerance):

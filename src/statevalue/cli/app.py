@@ -211,7 +211,8 @@ def solve(model: str, output: Path | None, **options: Parsed) -> None:
     """Give the exact values of a known model.
 
     A model is a table, or - for standard input. It has the columns state, next_state, probability and reward, and
-    may have terminated and action. Or it is square, with the same labels on its rows and columns.
+    may have terminated and action. Or it is square, with the same labels on its rows and columns. With a column
+    rate in place of probability, or rows that sum to 0, it is a generator matrix.
 
     \b
     Examples:

@@ -75,8 +75,11 @@ def checks_of(evidence: Evidence, criterion: Criterion, types: Types) -> Checks:
     if changes is not None:
         inquiry = DurationInquiry(changes, LEVEL)
         return duration_checks(inquiry, criterion, duration_values(inquiry, criterion))
-    fitted = Fitted.of(evidence, criterion, SolverOptions())
-    return checks_on(fitted.timed, likeliest_values(fitted, LEVEL, types), types)
+    fitted = Fitted.of(replace(evidence, covariates=None), criterion, SolverOptions())
+    checks = checks_on(fitted.timed, likeliest_values(fitted, LEVEL, types), types)
+    if evidence.covariates is not None:
+        checks.summary.notes.append("These checks are of the chain without its covariates. `backtest` uses them.")
+    return checks
 
 
 def purchase_checks(evidence: Evidence, criterion: Criterion) -> Checks:

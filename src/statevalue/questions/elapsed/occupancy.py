@@ -1,5 +1,6 @@
 """`visits` and `transitions --horizon` for changes of status: where is an episode after some time, and for how long?"""
 
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -30,8 +31,9 @@ def visits(chain: DurationChain) -> list[Floats]:
     """Return a new episode's entries into each state, its time in each and in all, and where it ends or stays."""
     layout, terms = chain.layout, chain.terms
     goes_on = ~layout.is_terminal
-    ends = layout.by_row(chain.chance * (layout.outcome == ENDED))
+    is_ending = (layout.outcome == ENDED).astype(np.float64)
     if terms.time is None:
+        ended = np.nan_to_num(chain.visits) * layout.by_row(chain.chance * is_ending)
         is_trapped = (chain.near or chain).is_trapped
         stays = chain.visits * np.where(is_trapped, 1.0, chain.never)
         entered = np.where(is_trapped & chain.is_reached, np.nan, chain.visits)
@@ -41,14 +43,14 @@ def visits(chain: DurationChain) -> list[Floats]:
         grid, start = chain.grid(terms.time), layout.of_new(chain.starts)
         # The equations are linear, so starting the integral of the episodes gives the integral of their whereabouts.
         entering = np.stack([np.outer(np.ones(grid.steps + 1), start), np.outer(grid.times, start)], axis=2)
-        flows = chain.flows(grid, entering, stride=grid.steps)
-        entered = flows.entered[-1, :, 0]
+        flows = replace(chain, arrival=is_ending).flows(grid, entering, stride=grid.steps)  # which counts the endings
+        entered, ended = flows.entered[-1, :, 0], flows.paid_on_leaving[-1, :, 0]
         stays, time = (flows.entered[-1] - flows.left[-1]).T * goes_on
     time = layout.by_state(time)
     return [
         layout.by_state(entered),
         np.append(time, time.sum()),
-        layout.by_state(np.nan_to_num(entered) * ends),
+        layout.by_state(ended),
         layout.by_state(stays),
     ]
 

@@ -42,11 +42,23 @@ def add_further(findings: PageContent, evidence: Evidence, whole: Estimate, aske
     criterion = findings.setting.criterion.each()[0]
     is_large = len(evidence.states) > _MANY_STATES or len(evidence.transitions) > _MANY_TRANSITIONS
     fitted = Fitted.of(evidence, criterion, asked.solving)
-    findings.matrix = fitted.solved.matrix.undiscounted().with_classes_open()
+    matrix = fitted.solved.matrix
+    if evidence.covariates is not None:
+        profiles = fitted.fit(None, asked.types).profiles
+        assert profiles is not None
+        matrix = profiles.mean_matrix
+    findings.matrix = matrix.undiscounted().with_classes_open()
     starts = fitted.timed.evidence.starts()
     findings.started = np.zeros(len(findings.estimate)) if starts is None else starts.count
     with suppress(InputError):
-        checks = checks_on(fitted.timed, findings.estimate, asked.types)
+        # They test the chain without its covariates, so they are weighed against that one's values.
+        plain = (
+            fitted
+            if evidence.covariates is None
+            else Fitted.of(replace(evidence, covariates=None), criterion, asked.solving)
+        )
+        estimate = findings.estimate if plain is fitted else likeliest_values(plain, asked.level, asked.types)
+        checks = checks_on(plain.timed, estimate, asked.types)
         findings.checks, findings.backtest = checks.to_polars(), checks.backtest
         facts = checks.summary.facts
         findings.summary.facts |= {name: fact for name, fact in facts.items() if name not in whole.summary.facts}
