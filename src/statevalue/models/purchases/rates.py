@@ -105,28 +105,31 @@ class Rates:
     def each_age(self, histories: Histories) -> Iterator[tuple[Floats, Floats]]:
         """Yield, for each node of each level, the chance of each rate and the log-likelihood so far.
 
-        These rates must be those `at` the kinds of the histories.
+        These rates must be those `at` the kinds of the histories. The chances are overwritten by the next step.
         """
         first, *levels = histories.levels
         daily = gathered(self.daily, first.kind) * histories.shares[first.parent, None]
         chances = _binomial(self.most_days - 1, daily, np.arange(len(daily)), first.days) * _WEIGHTS
         gone = self.gone_at_once[first.kind]
-        staying, gone = 1 - gone, gone * (first.days == 0)
+        # Factors that are common to a node's rates are kept in `scale`, which saves passes over its chances.
+        scale, gone = 1 - gone, gone * (first.days == 0)
         log_likelihood = np.zeros(len(gone))
         pairs, ones = histories.emissions, np.ones(len(_NODES))
         emission = _binomial(self.most_days, self.daily, pairs.kind, pairs.days)
-        moves = (1 - self.redrawn) * np.eye(len(ones)) + self.redrawn * _WEIGHTS
+        redrawing = self.redrawn / (1 - self.redrawn) * _WEIGHTS
         easing = self.easing(np.arange(1.0, len(levels) + 1))
         for age, level in enumerate([*levels, None]):
-            likelihood = staying * (chances @ ones) + gone + _TINY
-            chances *= (staying / likelihood)[:, None]
+            active = scale * (chances @ ones)
+            likelihood = active + gone + _TINY
+            chances *= (scale / likelihood)[:, None]
             log_likelihood = log_likelihood + np.log(likelihood)
             yield chances, log_likelihood
             if level is not None:
                 leaving = (self.first_leaving * easing[age])[level.kind]
-                staying = 1 - leaving
-                gone = (leaving + staying * (gone / likelihood)[level.parent]) * (level.days == 0)
-                chances = gathered(chances @ moves, level.parent)
+                scale = (1 - leaving) * (1 - self.redrawn)
+                gone = (leaving + (1 - leaving) * (gone / likelihood)[level.parent]) * (level.days == 0)
+                chances += np.outer(active / likelihood, redrawing)
+                chances = gathered(chances, level.parent)
                 chances *= gathered(emission, pairs.of_nodes[age + 1])
                 log_likelihood = log_likelihood[level.parent]
 

@@ -26,12 +26,13 @@ class PurchaseScoring:
         length = inquiry.length_of(criterion)
         model, purchases = inquiry.model, inquiry.purchases
         weights = model.in_season(model.weights(0.0, length, inquiry.fading(criterion)))
-        values = model.values(model.parameters.rates, model.customers, weights) * self._amounts + 0.0
+        of_everyone = model.values(model.parameters.rates, model.customers, weights)
+        values = of_everyone * self._amounts + 0.0
         is_open = ~purchases.has_left
         shown = slice(None) if is_open.all() else is_open  # which saves copies
 
         def sizes_and_mean(parameters: Parameters, customers: Customers, which: Ints | slice) -> Floats:
-            own = model.values(parameters.rates, customers, weights)
+            own = of_everyone if customers is model.customers else model.values(parameters.rates, customers, weights)
             mean = own @ self._amounts[which] / max(is_open[which].sum(), 1)
             return np.append(inquiry.means_by_state(np.abs(own), which), mean)
 
