@@ -17,8 +17,9 @@ from statevalue.models.regression.fitting import Coefficients, Evaluation, group
 from statevalue.models.regression.ratios import Ratios
 from statevalue.models.regression.rewards import RewardRegression
 
-# For speed. A step that would gain less log-likelihood than this for each parameter is the last, and is not checked.
-_CLOSE_ENOUGH = 1.0
+# For speed. A step that would gain less log-likelihood than this, for each parameter and customer, is so short that the
+# likelihood is nearly quadratic along it. It is the last, and is not checked.
+_CLOSE_ENOUGH = 1e-4
 # Added to the information in each step. The scores of a level with one customer do not limit its slopes.
 _DAMPING = 1.0
 
@@ -50,7 +51,7 @@ class RateRegression:
             scores = derivatives(nearby, sample.terms)
             return Evaluation(float(nearby[0].sum()), scores.sum(axis=1), _damped(scores))
 
-        near, _ = maximise(evaluate, precision, start, _CLOSE_ENOUGH * len(start))
+        near, _ = maximise(evaluate, precision, start, _CLOSE_ENOUGH * len(start) * len(sample))
         scores = derivatives(likelihoods[near.tobytes()], sample.terms)
 
         def last_step(own: Floats) -> Floats:
