@@ -66,6 +66,7 @@ from .output.result import Result as Result
 from .output.result import Tabular as Tabular
 from .output.scores import Scores as Scores
 from .output.segments import Improvements as Improvements
+from .output.segments import SegmentEffects as SegmentEffects
 from .output.segments import Segments as Segments
 from .output.segments import SegmentScores as SegmentScores
 from .papers.reproduction import reproduce as reproduce

@@ -11,6 +11,7 @@ from typing import SupportsFloat
 
 from statevalue import _shell
 
+NEEDS_COVARIATES = "Effects are those of covariates, so name at least one column with `--covariate`."
 NEEDS_DISCOUNT = "`--discount` is needed: it says what a reward one step later is worth now, from 0 to 1."
 NO_VALUES = (
     "No state has a value at discount 1: each can reach a loop that never ends and keeps paying, so its total has "

@@ -45,7 +45,7 @@ def test_likelihoods_and_scores_are_those_of_the_matrix_exponential(seed, size, 
     rates[1:-1, 0] += 0.5
     moves = moves_of(rates).avoiding((np.arange(size) == size - 1) & is_exact)
     gaps = np.array([0.01, 0.3, 1, 4, 30, 100, 900])  # the last ones are not summed but squared
-    pairs = Pairs(random.integers(size - 1, size=len(gaps)), random.integers(size, size=len(gaps)), gaps)
+    pairs = Pairs(random.integers(size - 1, size=len(gaps)), random.integers(size, size=len(gaps)), gaps, gaps > 0)
 
     def expected(own):
         generator = moves_of(rates).generators(own[None])[0]
@@ -65,13 +65,15 @@ def test_likelihoods_and_scores_are_those_of_the_matrix_exponential(seed, size, 
 @pytest.mark.parametrize("gap", [1e-12, 1.0, 50.0])
 def test_equal_rates_in_a_row_give_the_poisson_distribution(gap):
     rates, second = 2 * np.eye(7, k=1), np.arange(6)
-    found, _ = log_likelihoods(moves_of(rates), Pairs(0 * second, second, np.full(6, gap)), np.full((6, 6), 2.0))
+    found, _ = log_likelihoods(
+        moves_of(rates), Pairs(0 * second, second, np.full(6, gap), np.ones(6, bool)), np.full((6, 6), 2.0)
+    )
     assert found == pytest.approx([k * log(2 * gap) - 2 * gap - log(factorial(k)) for k in range(6)], abs=1e-8)
 
 
 def test_an_exact_state_that_can_be_left_is_not_passed_through_unseen():
     moves = moves_of(np.array([[0, 0.5], [3, 0]])).avoiding(np.array([False, True]))
-    pairs = Pairs(np.array([0, 0, 1]), np.array([0, 1, 1]), np.full(3, 2.0))
+    pairs = Pairs(np.array([0, 0, 1]), np.array([0, 1, 1]), np.full(3, 2.0), np.ones(3, bool))
     found, _ = log_likelihoods(moves, pairs, np.tile([[0.5], [3]], 3))
     assert np.exp(found) == pytest.approx([exp(-1), 0.5 * exp(-1), exp(-6)])
 

@@ -206,6 +206,39 @@ class TestDurations:
         found = statevalue.estimate(table, horizon=12, reward_per=1, covariate=COVARIATES, at=AT, **SPELLS)
         assert found.new_episode().value == approx(20 * months_paid(churn(1, "b"), 12), rel=0.06)
 
+    def test_a_mix_that_changes_with_age_is_no_effect_of_age(self):
+        """Episodes go back and forth until they end, after 2 or 20 on average."""
+        rng = np.random.default_rng(1)
+        life = rng.exponential(np.tile([20.0, 2.0], 2000))
+        episode = np.arange(4000).repeat(rng.poisson(life / 1.5) + 2)
+        is_first, is_last = np.diff(episode, prepend=-1) > 0, np.diff(episode, append=4000) > 0
+        time = np.select([is_first, is_last], [0, 1], rng.random(len(episode))) * life[episode]
+        log = pl.DataFrame({"episode": episode, "time": time, "flag": episode % 2}).sort("episode", "time")
+        log = log.with_columns(
+            state=pl.when(pl.Series(is_last)).then(9).otherwise(pl.int_range(pl.len()).over("episode") % 2)
+        )
+        model = statevalue.fit(log, rows="changes", terminal=9, measure="time", covariate="flag")
+        found = [model.values(discount=1, at={"flag": flag}).new_episode().value for flag in (0, 1)]
+        assert found == approx([life[::2].mean(), life[1::2].mean()], rel=0.02)
+
+    def test_a_loyal_level_keeps_its_rate_beyond_the_longest_wait(self):
+        rng = np.random.default_rng(0)
+        mean = np.tile([25.0, 100.0, 400.0], 5000)
+        life, watched = rng.exponential(mean), rng.uniform(0, 72, len(mean))
+        table = {"tenure": np.minimum(life, watched), "left": life < watched, "contract": mean.astype(str)}
+        model = statevalue.fit(table, measure="time", covariate="contract", **SPELLS)
+        at = {"contract": "400.0"}
+        assert model.values(horizon=144, at=at)["customer"] == approx(400 * (1 - np.exp(-144 / 400)), rel=0.02)
+        # The tail of a level whose hazard is k times as low is k times as long, and no heavier.
+        tails = [model.values(discount=1, at=own)["customer"] for own in (at, {"contract": "100.0"})]
+        assert tails[0] / tails[1] < 6
+
+    def test_a_page_checks_against_each_episodes_own_covariates(self, stays):
+        page = statevalue.report(stays.head(3000), horizon=12, at={"x": -1}, **STAYS).html
+        assert "With x = -1, a new" in page
+        assert "region: a → b" in page
+        assert "check of the model failed" not in page
+
 
 class TestOneRowEach:
     def test_it_gives_the_kaplan_meier_mean(self):
@@ -243,6 +276,12 @@ class TestOneRowEach:
             ({"tenure": [1, 2], "churned": [1, 0]}, {"duration": "tenure"}, "terminated='churned'"),
             ({"episode": [1, 1], "tenure": [1, 2], "left": [1, 0]}, SPELLS, "some ids have several"),
             ({"tenure": [1, 2], "left": [1, 0]}, SPELLS | {"as_of": 1}, "starts at 0"),
+            (
+                {"tenure": [*range(12), 66], "left": [1] * 12 + [None]},
+                SPELLS,
+                "row 13: 'tenure' is the sum of those above",
+            ),
+            ({"tenure": [1, 2], "left": [1, 0]}, SPELLS | {"covariate": "tenure"}, "also the column for duration"),
         ],
     )
     def test_bad_input(self, table, options, message):
@@ -276,7 +315,9 @@ class TestBadCovariates:
     @pytest.mark.parametrize(
         ("column", "message"),
         [
-            (pl.col("tenure") * pl.col("reward"), "how long the episodes that ended lasted|reward"),
+            (pl.col("tenure") * pl.col("reward"), "how long each episode has lasted|reward"),
+            (pl.format("band {}", pl.col("tenure").log(2).floor()), "how long each episode has lasted"),
+            (pl.when(pl.col("left") & (pl.col("seats") > 2)).then("region").otherwise(pl.lit("none")), "has levels"),
             (pl.when("left").then("region"), "filled in only for episodes that ended"),
             (pl.when(~pl.col("left")).then("x"), "blank only for episodes that ended"),
             (pl.when("left").then(pl.lit("gone")).otherwise(pl.lit("active")), "which episodes ended"),
@@ -290,6 +331,68 @@ class TestBadCovariates:
             statevalue.estimate(log, **options)
         assert "covariate='x'" in str(raised.value)
         assert statevalue.estimate(log, trust="leak", **options).new_episode().value > 0
+
+    def test_one_that_counts_the_age_is_asked_about_and_a_cohort_is_not(self):
+        log = monthly(accounts(7, 1500, 120)).with_columns(
+            age=pl.int_range(pl.len()).over("episode"), cohort=pl.min("time").over("episode")
+        )
+        with pytest.raises(InputError, match="only counts how far an episode has got"):
+            statevalue.estimate(log, horizon=6, covariate="age")
+        quick = log.filter(pl.col("age") < 2).with_columns(terminated=pl.col("terminated") | (pl.col("age") == 1))
+        recent = log.filter(pl.col("cohort") > 112).with_columns(terminated=False)
+        log = pl.concat([quick.filter(pl.col("cohort") <= 112), recent])
+        assert statevalue.estimate(log, horizon=6, covariate="cohort", stderr=False)["paid"] > 0
+
+    def test_one_that_only_names_the_state_is_refused(self, small):
+        with pytest.raises(InputError, match="says nothing that the state does not"):
+            statevalue.estimate(monthly(small), state="seats", horizon=6, covariate="reward")
+
+    def test_one_wild_number_leaves_the_slope_alone(self, small):
+        wild = small.with_columns(x=pl.when(episode=7).then(999_999_999).otherwise("x"))
+        clean, found = (statevalue.effects(monthly(each), horizon=24, covariate="x") for each in (small, wild))
+        assert found["x"] == approx(clean["x"], rel=0.15)
+        assert "far beyond the rest" in str(found.summary)
+
+    def test_a_skewed_amount_acts_by_its_logarithm(self):
+        log = monthly(accounts(8, 6000).with_columns(income=1000 * (1.5 * pl.col("x")).exp()))
+        ratio = statevalue.fit(log, covariate="income").coefficients().to_polars().row(0, named=True)
+        assert ratio["level"] == "(doubled)"
+        assert ratio["coefficient"] == approx(0.7 / 1.5 * np.log(2), rel=0.2)
+
+    def test_letter_case_makes_no_level_and_a_code_is_no_number(self, small):
+        log = monthly(small)
+        mixed = log.with_columns(
+            region=pl.when(pl.col("episode") % 2 == 1).then(pl.col("region").str.to_uppercase()).otherwise("region")
+        )
+        codes = log.with_columns(pl.col("region").replace({"a": "02134", "b": "10001", "c": "94016"}))
+        found = [
+            statevalue.effects(each, horizon=12, covariate="region").to_polars()["difference"].to_list()
+            for each in (log, mixed, codes)
+        ]
+        assert found[1:] == [approx(found[0], rel=1e-3)] * 2
+
+    def test_a_level_that_a_segment_lacks_is_mostly_unknown(self, small):
+        log = (
+            monthly(small)
+            .with_columns(half=pl.col("episode") % 2)
+            .filter((pl.col("half") == 0) | (pl.col("region") != "c"))
+        )
+        found = statevalue.estimate(log, horizon=24, covariate="region", at={"region": "c"}, by="half")
+        assert found[1].new_episode().stderr > 2 * found[0].new_episode().stderr
+        assert statevalue.effects(log, horizon=24, covariate="region", by="half").to_polars()["half"].to_list() == [
+            0,
+            0,
+            1,
+        ]
+
+    def test_steps_in_no_order(self):
+        log = monthly(accounts(9, 5000)).drop("episode", "time")
+        log = log.with_columns(next_state=pl.when(~pl.col("terminated")).then("state"), state=pl.col("state"))
+        log = log.with_columns(pl.format("{}{}", name, "seats").alias(name) for name in ("state", "next_state")).sample(
+            fraction=1, shuffle=True, seed=0
+        )
+        found = statevalue.estimate(log, horizon=24, covariate=["x", "region"], at={"x": 0, "region": "a"})
+        assert holds(found.interval("paid2"), 20 * months_paid(churn(0, "a"), 24))
 
     def test_blanks_keep_their_rows_and_have_their_own_effect(self, small):
         is_blank = pl.col("region") == "b"

@@ -193,7 +193,10 @@ def test_scores_allow_for_the_time_since_the_last_visit(visits, model):
     generator, last = fitted_generator(model)[:2, :2], visits.group_by("episode").last()
     life = np.linalg.solve(-generator, np.ones(2))
     assert set(model.score(discount=1).to_polars()["value"].round(6)) == set(life.round(6))
-    scores = statevalue.score(visits, as_of=7, discount=1, quantile=0.5, **LIFE).to_polars().join(last, on="episode")
+    later = statevalue.fit(visits, as_of=7, **LIFE)
+    generator = fitted_generator(later)[:2, :2]
+    life = np.linalg.solve(-generator, np.ones(2))
+    scores = later.score(discount=1, quantile=0.5).to_polars().join(last, on="episode")
     for state, time, value, median in scores["state", "time", "value", "q50"].head(20).rows():
         alive = expm(generator * (7 - time))[STATES.index(state)]
         alive /= alive.sum()

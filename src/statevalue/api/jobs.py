@@ -21,6 +21,8 @@ from statevalue.logs.schema.options import LogOptions
 from statevalue.markov.criterion import Criterion, Discount, Horizon
 from statevalue.models.classes.heterogeneity import Types
 from statevalue.options.calls import (
+    BacktestKeywords,
+    CheckKeywords,
     CompareKeywords,
     CreditKeywords,
     FitKeywords,
@@ -33,7 +35,6 @@ from statevalue.options.calls import (
     ValuesKeywords,
 )
 from statevalue.options.methods import MethodKeywords, MethodName, SolverKeywords
-from statevalue.options.reading import LogKeywords
 from statevalue.output.answers import Backtest
 from statevalue.output.checks import Checks
 from statevalue.output.policies import Improvement
@@ -257,7 +258,7 @@ def backtest(
     """
     model = Model.of(Unread(log, {**options, "cluster": cluster}))
     return model.backtest(
-        horizon=horizon, date=date, types=types, stderr=stderr, level=level, **given(options, FittingKeywords)
+        horizon=horizon, date=date, types=types, stderr=stderr, level=level, **given(options, BacktestKeywords)
     )
 
 
@@ -268,7 +269,7 @@ def check(
     discount: Discount = None,
     horizon: Horizon = None,
     types: Types = "auto",
-    **options: Unpack[LogKeywords],
+    **options: Unpack[CheckKeywords],
 ) -> Checks:
     """Judge the values that `estimate` gives: how far off they are, whether that matters, and what helps.
 

@@ -18,7 +18,7 @@ from statevalue.logs.schema.options import check_history
 from statevalue.markov.criterion import Criterion, Discount, Horizon
 from statevalue.markov.solved import SolverOptions
 from statevalue.models.classes.heterogeneity import Types, check_types
-from statevalue.options.calls import AskingKeywords, FittingKeywords, PageKeywords, ValuesKeywords
+from statevalue.options.calls import AskingKeywords, BacktestKeywords, FittingKeywords, PageKeywords, ValuesKeywords
 from statevalue.options.known_models import ModelKeywords
 from statevalue.options.methods import MethodKeywords, MethodName, SolverKeywords, WeighingMethod
 from statevalue.options.reading import LogKeywords
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from statevalue.output.effects import Effects
     from statevalue.output.policies import ActionValues, Improvement, PolicyEstimate
     from statevalue.output.scores import Scores
-    from statevalue.output.segments import BySegment, Improvements, Segments, SegmentScores
+    from statevalue.output.segments import BySegment, Improvements, SegmentEffects, Segments, SegmentScores
     from statevalue.questions.changes import NamedChanges
     from statevalue.questions.inquiry import Asked
     from statevalue.questions.naming import Start
@@ -341,19 +341,41 @@ class Model:
         evidence = self._source.evidence(_OVER_TIME, keeps_steps=bool(asked.level))
         return what_if_of(with_settings(evidence, options), criterion, changes, asked)
 
-    @public
-    @refers_elsewhere([*LogKeywords.__annotations__, "covariate"], "fit")
+    @overload
     def effects(
-        self, *, discount: Discount = None, horizon: Horizon = None, **options: Unpack[AskingKeywords]
-    ) -> "Effects":
+        self, *, discount: Discount = None, horizon: Horizon = None, by: None = None, **options: Unpack[AskingKeywords]
+    ) -> "Effects": ...
+    @overload
+    def effects(
+        self,
+        *,
+        discount: Discount = None,
+        horizon: Horizon = None,
+        by: str | Sequence[str],
+        **options: Unpack[AskingKeywords],
+    ) -> "SegmentEffects": ...
+    @public
+    @refers_elsewhere([*LogKeywords.__annotations__, "segment_from", "covariate"], "fit")
+    def effects(
+        self,
+        *,
+        discount: Discount = None,
+        horizon: Horizon = None,
+        by: str | Sequence[str] | None = None,
+        **options: Unpack[AskingKeywords],
+    ) -> "Effects | SegmentEffects":
         """Say what each covariate does to a new episode's value: each level against the commonest, and each number
         from its lower to its upper quartile."""
+        from statevalue.output.segments import SegmentEffects
         from statevalue.questions.effects import effects_of
+        from statevalue.questions.segments import segments_of
 
         criterion, asked = Criterion.of(discount, horizon, may_be_time=True).single("effects"), _asked_by(options)
-        wants = replace(_OVER_TIME, purchases_suffice=asked.types == "auto")
-        evidence = self._source.evidence(wants, keeps_steps=bool(asked.level))
-        return effects_of(with_settings(evidence, options), criterion, asked)
+        wants = replace(_OVER_TIME, needs_covariates=True, purchases_suffice=asked.types == "auto")
+        evidence = with_settings(self._source.evidence(wants, column_names(by), keeps_steps=bool(asked.level)), options)
+        if column_names(by):
+            return segments_of(evidence, lambda own, _: effects_of(own, criterion, asked), asked.types, SegmentEffects)
+        return effects_of(evidence, criterion, asked)
 
     @public
     @refers_elsewhere([*LogKeywords.__annotations__, "covariate"], "fit")
@@ -472,7 +494,7 @@ class Model:
         types: Types = "auto",
         stderr: bool = True,
         level: float = LEVEL,
-        **options: Unpack[FittingKeywords],
+        **options: Unpack[BacktestKeywords],
     ) -> "Backtest":
         """Repeat `score` at earlier dates, and set it beside what happened and beside a naive forecast."""
         from statevalue.questions.backtest import backtest_of

@@ -1,16 +1,17 @@
 """The calls that ask about a whole chain. Each is `fit(log, …)` and the method of the same name."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Unpack
+from typing import Unpack, overload
 
 from statevalue._support.keywords import given, public
 from statevalue.api.model import Model
 from statevalue.api.request import LogOrCounts
 from statevalue.api.sources import Unread
 from statevalue.markov.criterion import Discount, Horizon
-from statevalue.options.calls import AskingKeywords, ChainKeywords
+from statevalue.options.calls import AskingKeywords, ChainKeywords, EffectsKeywords
 from statevalue.output.answers import Attribution, ChainTable, Forecast, Visits, WhatIf
 from statevalue.output.effects import Effects
+from statevalue.output.segments import SegmentEffects
 from statevalue.questions.changes import NamedChanges
 from statevalue.questions.naming import Start
 
@@ -78,16 +79,39 @@ def what_if(
     )
 
 
+@overload
+def effects(
+    log: LogOrCounts,
+    *,
+    discount: Discount = None,
+    horizon: Horizon = None,
+    by: None = None,
+    **options: Unpack[EffectsKeywords],
+) -> Effects: ...
+@overload
+def effects(
+    log: LogOrCounts,
+    *,
+    discount: Discount = None,
+    horizon: Horizon = None,
+    by: str | Sequence[str],
+    **options: Unpack[EffectsKeywords],
+) -> SegmentEffects: ...
 @public
 def effects(
-    log: LogOrCounts, *, discount: Discount = None, horizon: Horizon = None, **options: Unpack[ChainKeywords]
-) -> Effects:
+    log: LogOrCounts,
+    *,
+    discount: Discount = None,
+    horizon: Horizon = None,
+    by: str | Sequence[str] | None = None,
+    **options: Unpack[EffectsKeywords],
+) -> Effects | SegmentEffects:
     """Say what each `covariate` does to a new episode's value, with the others as they are in the log.
 
     Each level is compared with the commonest, and each number goes from its lower to its upper quartile. An effect is
     an association. Only an experiment can show cause.
     """
-    return _model_of(log, options).effects(discount=discount, horizon=horizon, **given(options, AskingKeywords))
+    return _model_of(log, options).effects(discount=discount, horizon=horizon, by=by, **given(options, AskingKeywords))
 
 
 @public

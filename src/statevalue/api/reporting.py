@@ -1,13 +1,16 @@
 """Decides which answers a page needs, and asks for them."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from statevalue.api.request import column_names
 from statevalue.counts.evidence import Evidence
+from statevalue.errors import InputError
 from statevalue.markov.criterion import Criterion
 from statevalue.models.classes.heterogeneity import has_buying_rates
 from statevalue.models.durations.choice import evidence_of_durations
+from statevalue.questions.effects import effects_of
 from statevalue.questions.inquiry import Asked
 from statevalue.questions.report.checkups import add_checkups
 from statevalue.questions.report.durations import add_durations
@@ -50,4 +53,7 @@ def report_of(evidence: Evidence, values: Callable[..., Any], page: Page, asked:
     elif asked.get("method") in (None, "ml") and asked.get("policy") is None:  # the other questions are of that chain
         further = Asked.of({**asked, "types": 1} if asked.get("method") else asked)
         add_further(findings, evidence, estimate, further)
+    if evidence.covariates is not None:
+        with suppress(InputError):
+            findings.effects = effects_of(evidence, findings.setting.criterion.each()[0], Asked.of(asked))
     return page.of(findings, estimate)

@@ -13,7 +13,6 @@ from statevalue._support.labels import Label, sort_order
 from statevalue._support.summary import Summary
 from statevalue.counts.counter import Counter, count_with_spread
 from statevalue.counts.counts import Counts, counter_with, log_columns_of, open_request
-from statevalue.counts.covariates import Histories, ask_about_leaks, check_covariates
 from statevalue.counts.episodes import Sample
 from statevalue.counts.transitions import Transitions
 from statevalue.errors import InputError, needs_rows
@@ -172,6 +171,12 @@ class Evidence:
             sample=sample,
         )
 
+    def with_own_covariates(self) -> Self:
+        """Drop any `--at`, since what happened in the log did so with each episode's own."""
+        if self.covariates is None or not self.covariates.at:
+            return self
+        return replace(self, covariates=replace(self.covariates, at={}))
+
     def without_context(self) -> Self:
         """Add up the transitions that differ only in their segment or action."""
         if self.transitions.segment is None and self.transitions.action is None:
@@ -306,19 +311,12 @@ def _gather(reader: Reader, stored: list[Counts], origin: Origin, *, keeps_steps
 
 
 def _judge_covariates(evidence: Evidence, options: LogOptions) -> None:
-    covariates, purchases, sample = evidence.covariates, evidence.purchases, evidence.sample
-    if covariates is None:
-        return
-    if purchases is not None:
-        values, histories = purchases.covariates, Histories.of_purchases(purchases)
-    elif sample is not None:
-        values, histories = sample.steps.covariates, Histories.of_steps(sample, evidence.states.absorbing)
-    else:
-        return
-    assert values is not None
-    is_whole = purchases is not None or bool(sample and sample.is_whole)
-    check_covariates(covariates, values, histories, evidence.provenance.header.roles, is_whole=is_whole)
-    ask_about_leaks(covariates, histories, options.column_names("trust") or [])
+    rows, overview = evidence.purchases or evidence.sample, evidence.provenance.overview
+    if evidence.covariates is not None and rows is not None and overview is not None:
+        from statevalue.counts.covariates.judging import judge_covariates  # most runs never need it
+
+        trusted = options.column_names("trust") or []
+        judge_covariates(evidence.covariates, rows, evidence.states.absorbing, overview.columns_used, trusted)
 
 
 def _with_purchases(evidence: Evidence, reader: Reader) -> Evidence:
@@ -346,13 +344,21 @@ def _with_gaps(evidence: Evidence, reader: Reader) -> Evidence:
     return replace(evidence, gaps=gaps, time_spec=time_spec)
 
 
+def _loose_steps(evidence: Evidence, steps: Steps) -> Sample | None:
+    """Steps in no order show nothing of episodes, but covariates can be fitted to each by itself."""
+    if evidence.covariates is None:
+        return None
+    number, share = np.arange(len(steps), dtype=np.int32), len(steps) / evidence.transitions.count.sum()
+    return Sample(replace(steps, episode=number), np.full(len(steps), NO_STATE), share, number)
+
+
 def _with_episodes(evidence: Evidence, reader: Reader, first_states: FirstStates | None) -> Evidence:
     until = -np.inf
     steps = reader.sampled_steps()
     if steps is not None:
         walks = Walks.of(evidence.states, in_order(steps), has_ids=reader.inputs.has_ids)
         if walks.are_in_no_order():
-            return replace(evidence, is_in_no_order=True)
+            return replace(evidence, is_in_no_order=True, sample=_loose_steps(evidence, steps))
         if first_states is not None:
             until = left_truncated_until(walks, first_states.first_time)
         sample = Sample.of(walks, until, float(evidence.transitions.count.sum()))

@@ -35,6 +35,7 @@ from statevalue.tables.sources import Sources, open_sources
 
 ROLES = ("episode", "time", "state", "reward", "next_state", "terminated", "truncated", "count")
 
+_ADDED_ROLES = {"amount": "amount", "covariate": "covariate", "segment": "by"}  # each with its option
 _FEWEST_JOINED = 2
 
 
@@ -50,6 +51,7 @@ class Wants:
     has_features: bool = False  # states that never recur can still be valued
     current: bool = False  # the last step and the id of each episode that has not ended
     needs_rewards: bool = True
+    needs_covariates: bool = False
     stores_rows: bool = False  # the open ends are to be kept, with all their cells
     every_row: bool = False  # counts are to keep the rows as they are
     purchases_suffice: bool = False  # if the rows are purchases, they need not be made into steps
@@ -71,7 +73,8 @@ class LogPart:
     def unused_columns(self) -> list[str]:
         if isinstance(self.table, OpenEnds):
             return []
-        return unused_columns(self.table, self.roles)
+        spent = self.table.columns_used if isinstance(self.table, Spells) else {}
+        return unused_columns(self.table, {**self.roles, "spent": [name for names in spent.values() for name in names]})
 
 
 def open_log_sources(source: object, options: LogOptions) -> AbstractContextManager[Sources]:
@@ -144,7 +147,7 @@ class Inputs:
     def columns_used(self) -> Roles:
         """By the names that the user knows."""
         if self.spells:
-            added = {role: self.roles[role] for role in ("segment", "covariate", "amount") if role in self.roles}
+            added = {role: self.roles[role] for role in _ADDED_ROLES if role in self.roles}
             return self.spells[0].columns_used | added
         return self._paths[0].columns_used if self._paths else self.roles
 
@@ -341,11 +344,11 @@ class Inputs:
             roles = {role: [role] for role in table.roles}
         else:
             if self.options.duration:
-                table = Spells(table, self.options, rewards)
-                self.spells.append(table)
-            roles = self._roles_in(table, rewards)
-            if self.options.segment_columns:
-                roles["segment"] = [find_named(table, "by", name) for name in self.options.segment_columns]
+                self.spells.append(Spells(table, self.options, rewards))
+                roles = self.spells[-1].roles | self._added_roles(table)
+                table = self.spells[-1]
+            else:
+                roles = self._roles_in(table, rewards) | self._added_roles(table)
             if self.wants.refuses_models:
                 _check_is_no_model(table, roles)
         if self.wants.actions is not None:
@@ -365,18 +368,19 @@ class Inputs:
 
     def _roles_in(self, table: Table, rewards: list[str]) -> Roles:
         options = self.options
-        if isinstance(table, Spells):
-            roles = dict(table.roles)
-        elif options.rows == "purchases":
-            roles = find_roles(table, [role for role in ROLES if "state" not in role], [], options)
-        else:
-            needs_state = options.period is None and options.rows != "payments"
-            roles = find_roles(table, ROLES, ["state", *rewards] if needs_state else rewards, options)
-        if options.amount:
-            roles["amount"] = [find_named(table, "amount", options.amount)]
-        if options.covariate_columns:
-            roles["covariate"] = [find_named(table, "covariate", name) for name in options.covariate_columns]
-        return roles
+        if options.rows == "purchases":
+            return find_roles(table, [role for role in ROLES if "state" not in role], [], options)
+        needs_state = options.period is None and options.rows != "payments"
+        return find_roles(table, ROLES, ["state", *rewards] if needs_state else rewards, options)
+
+    def _added_roles(self, table: Table) -> Roles:
+        """Those that a column has only if an option names it."""
+        named = {role: dict.fromkeys(self.options.column_names(option) or []) for role, option in _ADDED_ROLES.items()}
+        return {
+            role: [find_named(table, _ADDED_ROLES[role], name) for name in names]
+            for role, names in named.items()
+            if names
+        }
 
     def _kept_columns(self, table: Table, roles: Roles) -> dict[str, str]:
         wanted = self.wants.columns

@@ -70,7 +70,9 @@ class Overview:
             "Read": f"{', '.join(sizes)} from {self._source(with_paths)}",
             "Columns": columns_used(self.columns_used),
         }
-        if not self.time_spec.is_of_purchases:
+        if "duration" in self.columns_used:  # whose rows were each read as two
+            facts["Ended"] = f"{self.tally.ended:,.0f} of them"
+        elif not self.time_spec.is_of_purchases and not self.time_spec.is_of_checkups:
             facts["Steps"] = str(self.tally)
         notes = list(self.notes)
         if self.passed_over and with_paths:

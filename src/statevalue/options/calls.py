@@ -140,11 +140,15 @@ class ReportKeywords(PageKeywords, EstimateKeywords, total=False):
     """For `report`."""
 
 
-class ScoreKeywords(CovariateKeywords, LogKeywords, FittingKeywords, total=False):
+class BacktestKeywords(RidgeKeywords, SolverKeywords, total=False):
+    """For `Model.backtest`."""
+
+
+class ScoreKeywords(CovariateKeywords, LogKeywords, BacktestKeywords, total=False):
     """For `backtest`, and shared with `score`."""
 
 
-class OwnScoreKeywords(SegmentFromKeywords, AmountKeywords, ScoreKeywords, total=False):
+class OwnScoreKeywords(SegmentFromKeywords, AmountKeywords, ScoreKeywords, AtKeywords, total=False):
     """For `score`."""
 
 
@@ -174,8 +178,16 @@ class ChainKeywords(AskingKeywords, ClusterKeywords, CovariateKeywords, LogKeywo
     ]
 
 
+class EffectsKeywords(SegmentFromKeywords, ChainKeywords, total=False):
+    """For `effects`."""
+
+
 class FitKeywords(SegmentedLogKeywords, ActionKeywords, total=False):
     """For `fit` and `count`."""
+
+
+class CheckKeywords(CovariateKeywords, LogKeywords, total=False):
+    """For `check`."""
 
 
 class CreditKeywords(LogKeywords, MethodKeywords, total=False):

@@ -7,7 +7,7 @@ from statevalue.options import calls
 from statevalue.options.known_models import ShapeKeywords, SolveKeywords
 from statevalue.options.methods import MethodName
 from statevalue.options.option import Option, Options, Section, options_of
-from statevalue.options.reading import ActionKeywords, ByKeywords, LogKeywords, StepsKeywords
+from statevalue.options.reading import ActionKeywords, ByKeywords, StepsKeywords
 
 
 def _joined(*groups: Options | type, without: tuple[str, ...] = ()) -> Options:
@@ -111,13 +111,13 @@ COMMANDS: dict[str, Options] = {
     "report": _joined(_DISCOUNT, _HORIZONS, _PAGE, _ESTIMATE),
     "attribute": _joined(_DISCOUNT, _HORIZON, _ATTRIBUTE, _TABLE, calls.ChainKeywords),
     "what_if": _joined(_DISCOUNT, _SPAN, _CHANGES, _TABLE, calls.ChainKeywords),
-    "effects": _joined(_DISCOUNT, _SPAN, _TABLE, calls.ChainKeywords),
+    "effects": _joined(_DISCOUNT, _SPAN, _TABLE, ByKeywords, calls.EffectsKeywords),
     "credit": _joined(_DISCOUNT, _HORIZON, _TABLE, _CREDIT, calls.LevelKeywords, calls.CreditKeywords),
     "transitions": _joined(_TRANSITIONS, _TABLE, calls.ChainKeywords, without=("start",)),
     "visits": _joined(_VISITS, _TABLE, calls.ChainKeywords),
     "improve": _joined(_DISCOUNT, _TABLE, _IMPROVE),
     "backtest": _joined(_SPAN, _DATES, _TABLE, _SCORE),
-    "check": _joined(_DISCOUNT, _SPAN, _TABLE, calls.TypesKeywords, LogKeywords),
+    "check": _joined(_DISCOUNT, _SPAN, _TABLE, calls.TypesKeywords, calls.CheckKeywords),
     "compare": _joined(_DISCOUNT, _TABLE, _CANDIDATES, calls.CompareKeywords, StepsKeywords, without=("per",)),
     "count": _joined(_output("The file to write.", "FILE.counts"), calls.FitKeywords, calls.ClusterKeywords),
     "solve": _joined(_DISCOUNT, _HORIZONS, _TABLE, SolveKeywords),

@@ -96,7 +96,7 @@ def _p_value(p: float) -> str:
     return f"{p:.3f}"
 
 
-_SPELLING_OF_COLUMN: dict[str, Callable[[float], str]] = {"p_value": _p_value}
+_SPELLING_OF_COLUMN: dict[str, Callable[[float], str]] = {"p_value": _p_value, "coefficient": "{:.4g}".format}
 _SPELLING_OF_COLUMN |= dict.fromkeys(["imputed", "first_touch", "last_touch", "even"], percent)
 
 

@@ -14,6 +14,7 @@ from statevalue.errors import InputError, quoted, suggestion
 from statevalue.inference.independent import difference_of_independent, sum_of
 from statevalue.inference.intervals import Interval
 from statevalue.models.regression.ratios import NO_CAUSE
+from statevalue.output.effects import Effects
 from statevalue.output.estimate import Estimate, verdict_on
 from statevalue.output.policies import Improvement
 from statevalue.output.result import ROWS_SHOWN, Tabular, without_the_obvious
@@ -177,6 +178,18 @@ class Improvements(BySegment[Improvement]):
 
     def _size_of(self, result: Improvement) -> float:
         return result.steps
+
+
+class SegmentEffects(BySegment[Effects]):
+    """What `effects` gives with `by`."""
+
+    noun = "effects"
+
+    def preview(self, rows: int = ROWS_SHOWN) -> tuple[pl.DataFrame, str]:
+        return Tabular.preview(self, rows)
+
+    def _size_of(self, result: Effects) -> float:
+        return len(result)
 
 
 class SegmentScores(BySegment[Scores]):

@@ -6,7 +6,7 @@ from typing import Protocol
 from statevalue._support.arrays import Floats, sum_by
 from statevalue._support.summary import Summary
 from statevalue.counts.evidence import Evidence
-from statevalue.errors import InputError
+from statevalue.errors import NEEDS_COVARIATES, InputError
 from statevalue.inference.intervals import Figures
 from statevalue.markov.criterion import Criterion
 from statevalue.models.chain import Chain
@@ -39,9 +39,9 @@ class Adjusted(Protocol):
         """Return a new episode's value under each setting, with paired errors, and the title of such values."""
 
 
-def adjusted_model(evidence: Evidence, criterion: Criterion, asked: Asked, job: str) -> Adjusted:
+def adjusted_model(evidence: Evidence, criterion: Criterion, asked: Asked) -> Adjusted:
     if evidence.covariates is None:
-        raise InputError(f"{job} needs covariates. Name each column with `--covariate`.")
+        raise InputError(NEEDS_COVARIATES)
     if evidence.time_spec.is_of_checkups:
         return _OfCheckups(evidence, criterion, asked)
     if has_buying_rates(evidence, asked.types):

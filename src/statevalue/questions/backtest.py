@@ -187,6 +187,7 @@ class Backtester:
 
 def record_of(scorer: Scorer) -> list[Miss]:
     """How the model has done in the log's past. A log that cannot be backtested has no record."""
+    scorer = replace(scorer, evidence=scorer.evidence.with_own_covariates())
     try:
         return [trial.miss for trial in Backtester(replace(scorer, is_rough=True)).usual_trials(None)[0]]
     except InputError:

@@ -18,7 +18,7 @@ _SIDES = {"ratio": 0, "lower": -1, "upper": 1}
 
 
 def effects_of(evidence: Evidence, criterion: Criterion, asked: Asked) -> Effects:
-    model = adjusted_model(evidence, criterion, asked, "effects")
+    model = adjusted_model(evidence, criterion, asked)
     design, level = model.design, asked.level or LEVEL
     contrasts = [each for each in design.contrasts() if each.place not in design.at]
     if not contrasts:
@@ -35,6 +35,8 @@ def effects_of(evidence: Evidence, criterion: Criterion, asked: Asked) -> Effect
         raise InputError(
             "A new episode may never end, so it has no value. Use a `--discount` below 1, or a `--horizon`."
         )
+    if np.ptp(figures.values) == 0:
+        raise InputError("Every step had the same outcome and reward, so the log cannot show what a covariate does.")
     number = {key: place for place, key in enumerate(settings)}
     base = [number[each.place, each.base_name] for each in contrasts]
     other = [number[each.place, each.other_name] for each in contrasts]
@@ -52,13 +54,13 @@ def effects_of(evidence: Evidence, criterion: Criterion, asked: Asked) -> Effect
     if figures.has_errors:
         summary.facts["Intervals"] = f"{level * 100:g}%, {figures.description}"
     table = pl.DataFrame(columns, nan_to_null=True)
-    effects = Effects(table, summary, f"{title}: what each covariate changes for a new episode")
+    effects = Effects(table, summary, f"What each covariate adds: {title}")
     effects.is_chance = is_chance
     return effects
 
 
 def coefficients_of(evidence: Evidence, asked: Asked) -> Tabular:
-    model = adjusted_model(evidence, Criterion(1.0), asked, "coefficients")
+    model = adjusted_model(evidence, Criterion(1.0), asked)
     of_moves, summary = model.ratios()
     if not of_moves:
         raise InputError("No step could have gone another way, so the covariates have no move to affect.")

@@ -92,7 +92,7 @@ class CovariateCoder:
                     "or a date does. Group them into fewer, turn them into a number, or leave out "
                     f"{option_with('covariate', self._names[place])}."
                 )
-            values[place] = np.where(codes == BLANK, np.nan, codes)
+            values[place] = np.append(_first_spellings(labels.series), np.nan)[codes]
         return values.T
 
     def labelled(self, values: Floats) -> dict[str, pl.Series]:
@@ -104,6 +104,12 @@ class CovariateCoder:
             for own, levels in zip(values.T, self.described().levels, strict=True)
         ]
         return dict(zip(stored_names(len(columns)), columns, strict=True))
+
+
+def _first_spellings(levels: pl.Series) -> Floats:
+    """Give levels that differ only in their letter case, such as Yes and yes, the code of the first."""
+    first: dict[str, int] = {}
+    return np.array([first.setdefault(level.casefold(), code) for code, level in enumerate(levels)], np.float64)
 
 
 def _has_cells(column: pl.Series) -> bool:
@@ -118,5 +124,7 @@ def _holds_numbers(batch: Batch, name: str, numbers: Numbers) -> bool:
         return False
     is_new = column.is_first_distinct()
     distinct = batch.filter((is_new & (is_new.cum_sum() <= MOST_LEVELS)).to_numpy())
+    if distinct.frame[name].str.contains(r"^\s*0\d+\s*$").any():  # a code, such as 02134
+        return False
     parsed = numbers.parse(distinct, name)
     return bool(is_blank(distinct.frame[name].filter(parsed.is_null())).all()) or parsed.n_unique() > _NUMBERS_AS_LEVELS

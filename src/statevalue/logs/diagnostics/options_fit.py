@@ -1,6 +1,6 @@
 """Refuses options that do not fit a log's columns, before any row is read."""
 
-from statevalue.errors import InputError, quoted
+from statevalue.errors import NEEDS_COVARIATES, InputError, quoted
 from statevalue.logs.inputs import Inputs
 from statevalue.logs.schema.asking import Choice, OpenQuestions, Question
 from statevalue.logs.schema.likely_columns import likely_ids, likely_rewards, likely_states, likely_times
@@ -31,6 +31,8 @@ def _check_time_options_fit(inputs: Inputs) -> None:
         raise OpenQuestions(Question(text, [Choice("next_state", "", "follow the states in order of time")]))
     if options.rows in ("events", "payments", "checkups"):
         _check_rows_follow_each_other(inputs)
+    if options.rows != "checkups" and (options.move or options.exact is not None):
+        raise InputError("`--move` and `--exact` are for `--rows checkups`.")
     if options.rows == "checkups" and options.exact is None and (endings := options.terminals + options.goals):
         choices = [
             Choice("exact", tuple(endings), "its row has the time at which it happened, as for a death"),
@@ -103,6 +105,11 @@ def _check_other_options_fit(inputs: Inputs) -> None:
             "With a column 'next_state' each row is a whole step, and its reward belongs to that step. Leave out "
             "`--reward-on arrive`, or pass `--next-state ''` to follow the order of the rows."
         )
+    if inputs.wants.needs_covariates and "covariate" not in roles:
+        raise InputError(NEEDS_COVARIATES)
+    for name in options.column_names("trust") or []:
+        if name.casefold() not in map(str.casefold, options.covariate_columns):
+            raise InputError(f"`--trust` names {quoted(name)}, which is no `--covariate`.")
     if "count" in roles and "covariate" in roles:
         raise InputError("Rows with a count have lost their episodes, which `--covariate` needs. Use `--by`.")
     if "count" in roles and options.history > 1 and not options.path:

@@ -17,6 +17,7 @@ from statevalue.logs.schema.options import LogOptions
 from statevalue.tables.batch import Batch, Table
 from statevalue.tables.cells.numbers import FALSE, TRUE, Numbers, flags
 
+_FEWEST_FOR_A_TOTAL = 10  # rows; among fewer, a sum can be chance
 _OWN_ROLES = ("episode", "state", "reward", "next_state", "terminated", "truncated")
 _MADE = {role: f"({role})" for role in ("episode", "time", "state", "terminated", "truncated")}
 
@@ -28,6 +29,7 @@ class Spells:
         self.name, self.separator, self.is_text = table.name, table.separator, table.is_text
         self.rows = 0  # that have been read
         self._table, self._options = table, options
+        self._total = 0.0  # of their durations
         self._own = own = find_roles(table, _OWN_ROLES, needed, options)
         self._duration = find_named(table, "duration", options.duration)
         if "next_state" in own and [len(own.get(role, [])) for role in ("state", "next_state")] != [1, 1]:
@@ -42,9 +44,8 @@ class Spells:
         if "next_state" in own:
             del kept["state"]
         self.roles = {role: [name] for role, name in _MADE.items()} | kept
-        spent = [name for role, names in self.columns_used.items() if role not in kept for name in names]
         made = [name for role, name in _MADE.items() if role not in kept]
-        self.columns = [*(name for name in table.columns if name not in spent), *made]
+        self.columns = [*table.columns, *made]
 
     @property
     def encoding(self) -> str | None:
@@ -54,7 +55,7 @@ class Spells:
         wanted = [name for names in self.columns_used.values() for name in names]
         wanted = list(dict.fromkeys([*wanted, *(name for name in columns if name in self._table.columns)]))
         numbers = Numbers(self.separator, self._options.decimal, partial(whole_column, self._table), [self._duration])
-        done = 0
+        done, self._total = 0, 0.0
         for batch in self._table.batches(wanted, rows // 2 + 1):
             frame = self._in_pairs(batch, numbers, done).select(columns)
             done += len(batch)
@@ -65,6 +66,16 @@ class Spells:
     def _in_pairs(self, batch: Batch, numbers: Numbers, done: int) -> pl.DataFrame:
         duration = numbers.finite(batch, self._duration)
         batch.refuse(duration < 0, lambda row: f"{self._duration!r} is {duration[row]:g}, but no stay can be negative.")
+        self._total += duration.sum()
+        if (
+            done + len(batch) > _FEWEST_FOR_A_TOTAL
+            and np.isclose(2 * duration[-1], self._total, rtol=1e-4)
+            and duration[-1]
+        ):
+            batch.fail(
+                len(batch) - 1,
+                lambda _: f"{self._duration!r} is the sum of those above, as in a total. Delete that line.",
+            )
         row = np.arange(len(batch)).repeat(2)
         is_second = np.tile([False, True], len(batch))
         has_ended = self._has_ended(batch)[row]

@@ -16,7 +16,7 @@ from statevalue.logs.schema.likely_columns import (
     likely_states,
     likely_times,
 )
-from statevalue.logs.schema.options import TableOptions
+from statevalue.logs.schema.options import LogOptions, TableOptions
 from statevalue.tables.batch import REPEAT, Table
 
 Roles = dict[str, list[str]]  # from a role, such as "state", to the columns that play it
@@ -82,7 +82,7 @@ def _lacks(table: Table, name: str) -> str:
     return f"{table.name} has no column {name!r}. Its columns are {found or 'none'}."
 
 
-def _ask_for(table: Table, role: str, found: Roles, *, is_a_log: bool) -> OpenQuestions:
+def _ask_for(table: Table, role: str, found: Roles, *, is_a_log: bool, is_timed: bool) -> OpenQuestions:
     unused = unused_columns(table, found)
     likely = difflib.get_close_matches(role, unused, 1, 0.7)
     choices = []
@@ -97,7 +97,9 @@ def _ask_for(table: Table, role: str, found: Roles, *, is_a_log: bool) -> OpenQu
         likely += likely_rewards(unused)
         if "state" in found:
             choices = [Choice("goal", "LABEL", "no reward: ask for the chance of reaching this state")]
-            choices.append(Choice("measure", "steps", "no reward: count the steps"))
+        if "state" in found or is_timed:
+            measure = ("time", "no reward: add up the time") if is_timed else ("steps", "no reward: count the steps")
+            choices.append(Choice("measure", *measure))
     named = [Choice(role, name, f"take this as the {role}") for name in list(dict.fromkeys(likely))[:_CHOICES_LISTED]]
     choices = named + choices
     if not named:
@@ -167,7 +169,8 @@ def find_roles(table: Table, roles: Sequence[str], needed: Sequence[str], option
             found[role] = [column]
     for role in needed:
         if role not in found:
-            raise _ask_for(table, role, found, is_a_log="episode" in roles)
+            is_timed = isinstance(options, LogOptions) and (options.rows == "checkups" or bool(options.duration))
+            raise _ask_for(table, role, found, is_a_log="episode" in roles, is_timed=is_timed)
     if {"state", "next_state"} <= found.keys() and len(found["next_state"]) != len(found["state"]):
         raise InputError(
             f"The state has {len(found['state'])} columns and the next state has {len(found['next_state'])}. Repeat "

@@ -150,8 +150,6 @@ class LogOptions(TableOptions, keywords=SegmentedLogKeywords):
 
     def _check_checkups(self) -> None:
         if self.rows != "checkups":
-            if self.move or self.exact is not None:
-                raise InputError("`--move` and `--exact` are for `--rows checkups`.")
             return
         for name in ("ends_after", "path", "working_hours", "duration", "reward_on", "history"):
             if getattr(self, name) not in (None, getattr(LogOptions, name)):

@@ -28,7 +28,7 @@ def model_of_rates(
     is_diagonal = entries.outcome == state
     is_open = ~absorbing.is_terminal[state]
     is_move = is_open & ~is_diagonal & (entries.outcome >= 0) & (rate > 0)
-    has_diagonal = is_square | (sum_by(state, rate < 0, size) > 0)
+    has_diagonal = is_square | (sum_by(state, is_diagonal & (rate != 0), size) > 0)
     summary.notes += _checked_sums(states.labels, entries, has_diagonal & ~absorbing.is_terminal, refuse)
 
     reward = np.zeros(size)

@@ -35,7 +35,7 @@ class Likelihood:
     @classmethod
     def of(cls, moves: Moves, pairs: Pairs, design: Floats) -> Self:
         # Equal gaps differ in their last digits, as they are differences of times.
-        keys = np.vstack([pairs.first, pairs.second, pairs.gap.astype(np.float32), design.T])
+        keys = np.vstack([pairs.first, pairs.second, pairs.is_seen, pairs.gap.astype(np.float32), design.T])
         order = np.lexsort(keys)
         is_new = np.append(True, np.diff(keys[:, order]).any(axis=0))
         place = np.empty(len(order), np.int64)

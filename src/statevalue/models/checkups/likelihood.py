@@ -31,6 +31,7 @@ class Pairs(Columns):
     first: Ints  # the state at the first
     second: Ints
     gap: Floats
+    is_seen: Flags  # if not, there was no second visit, and it is only known that no exact state was entered
 
     def are_exact(self, moves: Moves) -> Flags:
         """Mark those whose second state was entered at the very time of its visit."""
@@ -43,6 +44,7 @@ def log_likelihoods(moves: Moves, pairs: Pairs, rates: Floats) -> tuple[Floats, 
     start, end = np.zeros((2, moves.size, len(pairs)))
     start[pairs.first, place] = 1
     end[pairs.second, place] = ~is_exact
+    end[:, ~pairs.is_seen] = 1
     entering = rates * (is_exact & (moves.target[:, None] == pairs.second))
     end += moves.leaves @ entering
 

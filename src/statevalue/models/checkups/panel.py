@@ -5,18 +5,19 @@ from typing import Self
 
 import numpy as np
 
-from statevalue._support.arrays import Flags, Ints
+from statevalue._support.arrays import Flags, Floats, Ints
 from statevalue._support.labels import to_python
 from statevalue.counts.episodes import Sample
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError, plural, quoted
-from statevalue.logs.steps import ENDED
+from statevalue.logs.steps import ENDED, Steps
 from statevalue.models.checkups.likelihood import Pairs
 from statevalue.models.checkups.moves import Moves
 
 # For speed. Each pair of visits takes time in proportion to the states times the moves.
 MOST_STATES, MOST_MOVES = 30, 150
 
+_NEARLY_ALL_GAPS = 0.95
 _AN_INSTANT = 1e-6  # of the mean gap
 
 
@@ -48,11 +49,14 @@ class Panel:
                 "No episode has visits at two times, so the log shows no rates. Check that `--episode` says whose "
                 "visit it is, and `--time` when."
             )
-        rows = np.flatnonzero(is_pair & ((gaps > 0) | (steps.state != steps.outcome)))
+        is_pair &= (gaps > 0) | (steps.state != steps.outcome)
+        silence = _silences(evidence, steps, gaps[is_pair]) if is_exact.any() else np.zeros(len(steps))
+        rows = np.flatnonzero(is_pair | (silence > 0))
         # A change in no time is the limit of one in a short time: it counts as an event, and adds no exposure.
-        gap = np.where(gaps[rows] > 0, gaps[rows], _AN_INSTANT * gaps[rows].mean())
-        pairs = Pairs(steps.state[rows].astype(np.intp), steps.outcome[rows].astype(np.intp), gap)
-        moves = Moves.among(pairs.first, pairs.second, len(is_exact)) if allowed is None else allowed
+        gap = np.where(is_pair, np.maximum(gaps, _AN_INSTANT * gaps[is_pair].mean() * (gaps == 0)), silence)[rows]
+        first, second = steps.state[rows], np.where(is_pair, steps.outcome, steps.state)[rows]
+        pairs = Pairs(first.astype(np.intp), second.astype(np.intp), gap, is_pair[rows])
+        moves = _usual_moves(pairs, evidence.states.absorbing.is_terminal) if allowed is None else allowed
         if not len(moves):
             raise InputError(
                 "No episode was seen to change its state. To learn how rare a change must be, name it with "
@@ -63,7 +67,7 @@ class Panel:
                 f"Check-ups take at most {MOST_MOVES} direct moves, and there are {len(moves)}. Name those that are "
                 "possible with `--move FROM TO`, or merge some states."
             )
-        panel = cls(sample, rows, pairs, moves.avoiding(is_exact), int((gaps[rows] == 0).sum()))
+        panel = cls(sample, rows, pairs, moves.avoiding(is_exact), int((gaps[is_pair] == 0).sum()))
         panel._check_is_explained(evidence)
         return panel
 
@@ -85,6 +89,29 @@ class Panel:
             f"holds for {plural(np.count_nonzero(~is_possible), 'pair')} of visits. Add a `--move` from {first} to "
             f"{second}, leave out `--move` to allow every change that was seen, or mend the rows."
         )
+
+
+def _silences(evidence: Evidence, steps: Steps, gaps: Floats) -> Floats:
+    """The time from each last visit until `--as-of`. Without it, those who died in it would count, and no others.
+
+    An episode whose next visit is long overdue has been lost from sight, and nothing is known of it since.
+    """
+    time_spec = evidence.time_spec
+    assert steps.time is not None
+    if time_spec.end is None:
+        return np.zeros(len(steps))
+    silence = time_spec.between(steps.time, min(time_spec.end, steps.time.max()))
+    is_watched = (steps.outcome < ENDED) & ~steps.closes & (silence <= np.quantile(gaps, _NEARLY_ALL_GAPS))
+    return np.where(is_watched, silence, 0.0)
+
+
+def _usual_moves(pairs: Pairs, is_terminal: Flags) -> Moves:
+    """Those that were seen. A state that was never left may still end, which gives its values an interval."""
+    seen = Moves.among(pairs.first, pairs.second, len(is_terminal))
+    if not len(seen):
+        return seen
+    source, target = np.nonzero(np.outer(~seen.leaves.any(axis=1) & ~is_terminal, is_terminal))
+    return Moves.among(np.append(seen.source, source), np.append(seen.target, target), len(is_terminal))
 
 
 def check_states_are_few(states: int) -> None:

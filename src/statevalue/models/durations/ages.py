@@ -92,6 +92,11 @@ class AgeEffects:
             effects = replace(effects, prior=np.zeros(size))._best(hazard)
         return replace(effects, stays=stays.take(effects.matters[stays.state]))
 
+    def without(self, states: Flags) -> Self:
+        return replace(
+            self, prior=np.where(states, np.inf, self.prior), stays=self.stays.take(~states[self.stays.state])
+        )
+
     @cached_property
     def matters(self) -> Flags:
         return np.isfinite(self.prior)

@@ -1,7 +1,7 @@
 """A semi-Markov chain with covariates: a copy of the plain one for each profile, with its hazards scaled.
 
 The plain hazard in a band is that of the stays which are at risk in it. So a profile's is that times its own risk, over
-their mean risk.
+their mean risk. Where age matters, all this is by node of age, since the mix of episodes changes with age too.
 """
 
 from collections.abc import Sequence
@@ -10,17 +10,18 @@ from functools import cached_property
 
 import numpy as np
 
-from statevalue._support.arrays import Flags, Floats, Ints, first_of_runs, ratio, sum_by
+from statevalue._support.arrays import Floats, Ints, first_of_runs, ratio
 from statevalue._support.summary import Summary
 from statevalue.counts.evidence import Evidence
 from statevalue.inference.constants import REFITS
 from statevalue.logs.steps import Steps
-from statevalue.models.durations.bands import Place, at_risk, survival
+from statevalue.models.durations.bands import survival
 from statevalue.models.durations.chain import DurationChain
 from statevalue.models.durations.cox import FARTHEST, cox_regression
 from statevalue.models.durations.model import DurationModel
+from statevalue.models.durations.risk_sets import RiskSets, nodes_in
 from statevalue.models.durations.sojourns import Sojourns
-from statevalue.models.regression.blocks import rows_by_block
+from statevalue.models.durations.tails import TAIL_BANDS, hastened
 from statevalue.models.regression.cells import Cells
 from statevalue.models.regression.design import Setting
 from statevalue.models.regression.ratios import Ratios
@@ -39,12 +40,13 @@ class ProfileDurations:
         sojourns = Sojourns.of(rows.steps, evidence.time_spec)
         seen = Cells.seen(sojourns.state, sojourns.outcome, model.absorbing)
         cells = seen.take(seen.affordable(np.ones(len(seen), bool)))
-        self.moves = Moves(cox_regression(cells, sojourns, rows), cells) if len(cells) else None
+        nodes = nodes_in(model, len(sojourns))
+        self.moves = Moves(cox_regression(cells, sojourns, nodes, rows), cells) if len(cells) else None
         self.rewards = self._rewards(sojourns)
         self._estimate = self.moves.regression.maximum[0] if self.moves else np.zeros(0)
         self._slopes = self._slopes_of(self._estimate)
         self._cell = cells.find(plain.state[plain.row], plain.outcome)
-        self._log_mean_risk, self._mean_terms = self._of_risk_sets(cells, sojourns)
+        self.risk_sets = RiskSets.of(model, sojourns, rows.matrix, cells, self._slopes)
 
         most = int(np.clip(_MOVES // (len(plain.slot) * len(settings) + 1), *_PROFILES))
         self.population = rows.population(self.moves, self._estimate, self.rewards, most, settings)
@@ -63,15 +65,20 @@ class ProfileDurations:
         points = self.population.points if points is None else points
         layout, row = self.layout, self._row
         slopes = self._slopes if refit is None else self._slopes_of(self._refitted[0][:, refit])
-        log_mean = self._log_mean_risk + np.einsum("mt,mt->m", self._mean_terms, (slopes - self._slopes)[self._cell])
+        log_mean = self.risk_sets.log_mean + np.einsum(
+            "mt,mt->m", self.risk_sets.terms, (slopes - self._slopes)[self._cell]
+        )
         risk = np.exp(np.clip((points @ slopes.T)[:, self._cell] - log_mean, -FARTHEST, FARTHEST))
         scaled = (plain.chance * risk).ravel()
 
         by_slot = plain.by_slot.reshape(len(plain.never), -1)
         hazard = ratio(by_slot, np.cumsum(by_slot[:, ::-1], axis=1)[:, ::-1] + plain.never[:, None])[row]
         of_slots = layout.by_slot(scaled).reshape(hazard.shape)
+        factor, tail = ratio(of_slots, by_slot[row], 1.0), slice(1 - TAIL_BANDS, None)
+        in_tail = hastened(hazard[:, tail], ratio(of_slots[:, tail].sum(axis=1), by_slot[row, tail].sum(axis=1), 1.0))
         with np.errstate(divide="ignore"):  # every stay leaves the last band
-            hazard = -np.expm1(np.log1p(-np.minimum(hazard, 1)) * ratio(of_slots, by_slot[row], 1.0))
+            hazard = -np.expm1(np.log1p(-np.minimum(hazard, 1)) * factor)
+        hazard[:, tail] = in_tail
         lasting = survival(np.pad(hazard, ((0, 0), (0, 1)))) * plain.staying[row, None]
         chance = scaled * ratio(lasting[:, :-1] * hazard, of_slots).ravel()[layout.slot]
         chain = replace(
@@ -121,53 +128,13 @@ class ProfileDurations:
             shown = shown * (sojourns.wait + 1e-9 * sojourns.wait.max()) * ~absorbing.is_terminal[sojourns.state]
         return self.rows.rewards(shown)
 
-    def _of_risk_sets(self, cells: Cells, sojourns: Sojourns) -> tuple[Floats, Floats]:
-        """For each move, the logarithm of the mean risk in its band, and the derivative of that by its cell's slopes.
 
-        A tail, and a band that the sample did not reach, go by the slowest stays.
-        """
-        layout, bands, matrix = self._model.layout, self._model.bands, self.rows.matrix
-        log_mean, terms = np.zeros(len(layout.slot)), np.zeros((len(layout.slot), matrix.shape[1]))
-        place = bands.place(sojourns)
-        blocks = rows_by_block(cells.block_of_state[sojourns.state], len(cells.first))
-        for cell, (block, slopes) in enumerate(zip(cells.block, self._slopes, strict=False)):
-            own, moves = blocks[block], np.flatnonzero(self._cell == cell)
-            states = np.flatnonzero(cells.block_of_state == block)
-            risk = np.exp(np.clip(matrix[own] @ slopes, -FARTHEST, FARTHEST))
-            count, total, *of_terms = _exposures(
-                np.searchsorted(states, sojourns.state[own]),
-                Place(place.band[own], place.share[own]),
-                sojourns.is_finished[own],
-                [np.ones(len(own)), risk, *(matrix[own].T * risk)],
-                (len(states), bands.width),
-            )
-            exposure = np.array([_log_mean(*count), _log_mean(*total), total[0], *(each[0] for each in of_terms)])
-            last_seen = np.count_nonzero(count[0], axis=1) - 1
-            is_slow = (
-                np.arange(bands.width) >= np.minimum(self._model.tails.first_slow_band[states], last_seen)[:, None]
-            )
-            of_slowest = (exposure * is_slow).sum(axis=2, keepdims=True)
-            exposure = np.where(
-                np.arange(bands.width) < np.minimum(bands.number[states], last_seen + 1)[:, None], exposure, of_slowest
-            )
-            state = np.searchsorted(states, layout.state[layout.row[moves]])
-            found = exposure[:, state, np.minimum(layout.slot[moves] % layout.width, bands.width - 1)]
-            log_mean[moves], terms[moves] = np.log(ratio(found[1], found[0], 1.0)), ratio(found[3:], found[2]).T
-        return log_mean, terms
-
-
-def _exposures(
-    state: Ints, place: Place, is_finished: Flags, weights: list[Floats], shape: tuple[int, int]
-) -> list[tuple[Floats, Floats]]:
-    """For each weight of the stays, by state and band: the total at risk, and the total that left."""
-    slot = state * shape[1] + place.band
-    return [
-        (at_risk(state, place, each, shape), sum_by(slot, each * is_finished, shape[0] * shape[1]).reshape(shape))
-        for each in weights
-    ]
-
-
-def _log_mean(risk: Floats, left: Floats) -> Floats:
-    """The logarithmic mean of what is at risk as a band starts and as it ends, which Efron's rule comes to."""
-    share = np.clip(ratio(left, risk), 0, 1 - 1e-9)
-    return np.asarray(risk * ratio(share, -np.log1p(-share), 1.0))
+def with_covariates(
+    evidence: Evidence, model: DurationModel, settings: Sequence[Setting]
+) -> tuple[DurationModel, ProfileDurations]:
+    """Also return the model, without any effects of age that the covariates explain."""
+    profiles = ProfileDurations(evidence, model, settings)
+    if not profiles.risk_sets.age_is_explained.any():
+        return model, profiles
+    model = DurationModel(evidence, profiles.risk_sets.age_is_explained)
+    return model, ProfileDurations(evidence, model, settings)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from statevalue._support.arrays import Floats, Ints, first_of_runs, places_within, sum_by
+from statevalue._support.arrays import Floats, Ints, first_of_runs, packed, places_within, sum_by, unpacked
 from statevalue.models.durations.sojourns import Sojourns
 from statevalue.models.regression.blocks import Block, Regression, rows_by_block
 from statevalue.models.regression.cells import Cells
@@ -22,9 +22,9 @@ FARTHEST = 30.0  # of a log hazard ratio
 
 @dataclass
 class Stays(Block):
-    """They are in order from the longest to the shortest, so those at risk of an event come up to its last tie."""
+    """They are by stratum and then from the longest to the shortest. Those at risk of an event end at its last tie."""
 
-    wait: Floats
+    order: Ints  # packs the stratum with the wait, and rises
     cell: Ints  # within the block, or −1
 
     def log_likelihood(self, coefficients: Floats) -> float:
@@ -61,11 +61,12 @@ class _Events:
         predictor = np.clip(stays.x @ slopes, -FARTHEST, FARTHEST)
         self._risk = np.exp(predictor)
         self.place = np.flatnonzero(stays.cell == cell)
-        wait = stays.wait[self.place]
-        self._tie = np.cumsum(first_of_runs(wait)[: len(wait)]) - 1
+        order = stays.order[self.place]
+        self._tie = np.cumsum(first_of_runs(order)[: len(order)]) - 1
         tied = np.bincount(self._tie)
         self._share = places_within(tied) / tied[self._tie]
-        self._last = np.searchsorted(-stays.wait, -wait, "right") - 1
+        self._last = np.searchsorted(stays.order, order, "right") - 1
+        self._strata = np.flatnonzero(first_of_runs(unpacked(stays.order)[0]))[1:]
         self.at_risk = self._over_risk_sets(self._risk)
         self.log_likelihood = float(predictor[self.place].sum() - np.log(self.at_risk).sum())
 
@@ -76,23 +77,29 @@ class _Events:
 
     def expected(self, of_events: Floats) -> Floats:
         """Each stay's risk, times the sum of some figure over the events for which it was at risk."""
-        total = np.cumsum(sum_by(self._last, of_events, len(self._risk))[::-1])[::-1]
+        total = sum_by(self._last, of_events, len(self._risk))
+        for own in np.split(total, self._strata):
+            np.cumsum(own[::-1], out=own[::-1])
         total[self.place] -= self._in_tie(self._share * of_events)
         return np.asarray(self._risk * total)
 
     def _over_risk_sets(self, amounts: Floats) -> Floats:
-        return np.asarray(np.cumsum(amounts)[self._last] - self._share * self._in_tie(amounts[self.place]))
+        total = np.empty(len(amounts))
+        for own, sums in zip(np.split(amounts, self._strata), np.split(total, self._strata), strict=True):
+            np.cumsum(own, out=sums)
+        return np.asarray(total[self._last] - self._share * self._in_tie(amounts[self.place]))
 
     def _in_tie(self, of_events: Floats) -> Floats:
         return np.asarray(sum_by(self._tie, of_events, 0)[self._tie])
 
 
-def cox_regression(cells: Cells, sojourns: Sojourns, rows: SampledRows) -> Regression:
-    """The sojourns are those of the rows."""
+def cox_regression(cells: Cells, sojourns: Sojourns, stratum: Ints, rows: SampledRows) -> Regression:
+    """The sojourns are those of the rows. Each `stratum` has a baseline hazard of its own."""
     block, first = cells.block_of_state[sojourns.state], cells.first
     cell = cells.find(sojourns.state, sojourns.outcome)
     cell = np.where(cell >= 0, cell - first[block], -1)
-    wait = sojourns.wait.astype(np.float32).astype(np.float64)  # so that rounding breaks no tie
-    places = [own[np.argsort(-wait[own])] for own in rows_by_block(block, len(first))]
-    blocks = [Stays(rows.matrix[own], rows.group[own], wait[own], cell[own]) for own in places]
+    # The bits of a float are in the order of its size. Single precision keeps rounding from breaking a tie.
+    order = packed(stratum, np.iinfo(np.int32).max - np.abs(sojourns.wait).astype(np.float32).view(np.int32))
+    places = [own[np.argsort(order[own])] for own in rows_by_block(block, len(first))]
+    blocks = [Stays(rows.matrix[own], rows.group[own], order[own], cell[own]) for own in places]
     return Regression(blocks, cells.block, cells.outcome, cells.events, rows.design).with_prior_fitted()

@@ -58,14 +58,14 @@ class DurationFit:
         self._is_rough = is_rough
         self.evidence = evidence
         self.model = DurationModel(evidence)
+        self.profiles: ProfileDurations | None = None
+        if evidence.covariates is not None:
+            from statevalue.models.durations.covariates import with_covariates  # most runs never need it
+
+            self.model, self.profiles = with_covariates(evidence, self.model, settings)
         self._starts = starts
         if starts is not None:
             self.model.weights = replace(self.model.weights, starts=starts)
-        self.profiles: ProfileDurations | None = None
-        if evidence.covariates is not None:
-            from statevalue.models.durations import covariates  # most runs never need it
-
-            self.profiles = covariates.ProfileDurations(evidence, self.model, settings)
         self.layout = (self.profiles or self.model).layout
         self._chains: dict[bool, DurationChain] = {}
 

@@ -44,8 +44,11 @@ class _Ways(NamedTuple):
 
 
 class DurationModel:
-    def __init__(self, evidence: Evidence) -> None:
-        """The sample's own steps serve if it is the whole log. If not, it only shows what age does."""
+    def __init__(self, evidence: Evidence, ageless: Flags | None = None) -> None:
+        """The sample's own steps serve if it is the whole log. If not, it only shows what age does.
+
+        Age does nothing in the states that are marked as `ageless`.
+        """
         self.time_spec = time_spec = evidence.time_spec
         self.absorbing = evidence.states.absorbing
         self.size = size = len(evidence.states)
@@ -77,7 +80,7 @@ class DurationModel:
         zeros = np.zeros((size, self.bands.width + TAIL_BANDS))
         self.weights = Weights(sojourns.count, sojourns.reward, np.ones(len(sampled or ())), started, zeros, zeros)
         aged = sojourns.take(slice(0)) if sampled is None else sampled
-        self.ages, entering, usual_age = self._ages(aged)
+        self.ages, entering, usual_age = self._ages(aged, ageless)
         self.layout = self._layout(entering, usual_age)
 
     def chain(
@@ -182,7 +185,7 @@ class DurationModel:
             sp.csr_array(sp.vstack([of_cells, of_outcomes[outcomes]])),
         )
 
-    def _ages(self, sampled: Sojourns) -> tuple[AgeEffects, Floats, Floats]:
+    def _ages(self, sampled: Sojourns, ageless: Flags | None) -> tuple[AgeEffects, Floats, Floats]:
         """Return what age does, each state's entries by node, and its mean age on entry."""
         entry = np.flatnonzero(np.isfinite(sampled.age) & ~self.absorbing.is_terminal[sampled.state])
         aged = sampled.take(entry)
@@ -194,6 +197,8 @@ class DurationModel:
         stays = AgedStays(entry, aged.state, node, np.where(aged.is_finished & is_seen, cell, -1), place)
         hazard = self._hazards(self.sojourns.count)[1]
         effects = AgeEffects.chosen(nodes, stays, self._cells, hazard, self.bands.middle)
+        if ageless is not None:
+            effects = effects.without(ageless)
 
         below, above = between_nodes(nodes, aged.age)
         slot, slots = aged.state * len(nodes) + below, self.size * len(nodes)

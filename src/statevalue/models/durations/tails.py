@@ -155,6 +155,21 @@ class Tails:
         return np.asarray(shares * (~self.is_stuck & (continuation is Continuation.LIKELIEST))[:, None])
 
 
+def hastened(hazard: Floats, factor: Floats) -> Floats:
+    """Take rows of hazards in the tail's bands, after its first. Make each row's time pass `factor` times as fast.
+
+    For a constant rate that is a proportional hazard. For a heavy tail, a lower hazard would make it heavier still.
+    """
+    edges = _EDGES[1:]
+    cumulative = np.pad(-np.log1p(-np.minimum(hazard, 1 - 1e-12)).cumsum(axis=1), ((0, 0), (1, 0)))
+    place = np.interp(np.outer(factor, edges), edges, np.arange(len(edges)))
+    below = np.minimum(place.astype(np.intp), len(edges) - 2)
+    low, high = (np.take_along_axis(cumulative, each, axis=1) for each in (below, below + 1))
+    found = -np.expm1(-np.diff(low + (place - below) * (high - low)))
+    # Only the bands that have moves can be left, and the last of those by all who do not stay for ever.
+    return np.where(hazard > 1 - 1e-9, 1.0, found * (hazard > 0))
+
+
 def _events_missed(slowest: _Slowest, bands: Bands, usual: float, tick: float) -> Floats:
     """How many would have finished after the last that did, at the slow ones' rate in the logarithm of time.
 

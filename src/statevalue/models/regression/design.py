@@ -2,23 +2,26 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 from scipy.linalg import block_diag
 
-from statevalue._support.arrays import Flags, Floats, Ints, sum_by
+from statevalue._support.arrays import Flags, Floats, Ints, ratio, sum_by
 from statevalue._support.labels import name_of
 from statevalue.errors import InputError, quoted, suggestion
 from statevalue.logs.coding.covariates import Covariates
+from statevalue.models.regression.fitting import FEWEST_EPISODES
+from statevalue.models.regression.scales import Scale
 
 # Some covariates' values, by their places, and coded as in `Steps.covariates`.
 Setting: TypeAlias = Mapping[int, float]
 
-BLANK_LEVEL = "(blank)"
+BLANK_LEVEL, DOUBLED = "(blank)", "(doubled)"
 MOST_TERMS = 200
 # For speed. Any rarer levels of a category are taken to be average.
 MOST_OWN_LEVELS = 50
@@ -30,8 +33,21 @@ _OF_A_LEVEL, _OF_A_NUMBER = 0.7, 0.5
 _LEAST_RIDGE = 1e-5
 # A judgement. `--at` may pass the numbers in the log by this share of their range.
 _MOST_BEYOND = 0.5
+_NEARLY_THE_SAME, _ROWS_COMPARED = 0.99, 20_000
 _LEVELS_LISTED = 8
 _DIGITS = 3  # to which the gap between the quartiles is rounded
+
+_CHANGING = (
+    "Within episodes, the log shows changes in {}. The figures take each covariate to keep its value from now on, so "
+    "over a long horizon they can be far from what will happen."
+)
+_WITH_BLANKS = "Rows with a blank in {} were kept. Being blank has an effect of its own, as a level does."
+_SKEWED = "The numbers in {} are very skewed, so each doubling of them is taken to have the same effect."
+_WITH_OUTLIERS = "A few numbers in {} lie far beyond the rest. They count as if they were at the edge of those."
+_WITH_MANY_LEVELS = (
+    f"Only the {MOST_OWN_LEVELS} commonest levels of {{}} have effects of their own. Others count as average."
+)
+_OVERLAPPING = "{} nearly always go together, so the log hardly tells their effects apart. Leave out one of the two."
 
 
 class Term(NamedTuple):
@@ -55,25 +71,33 @@ class _Number:
     """A blank counts as the mean, and has a term of its own."""
 
     name: str
-    mean: float
+    scale: Scale
+    mean: float  # on that scale, as the spread is
     spread: float
     share_blank: float
     quantiles: Floats  # the least, the quartiles and the most
 
     @classmethod
-    def of(cls, name: str, cells: Floats, is_first: Flags) -> Self:
+    def of(cls, name: str, cells: Floats, is_first: Flags, *, is_robust: bool) -> Self:
         is_blank = np.isnan(cells)
         numbers, of_episodes = cells[~is_blank], cells[is_first & ~is_blank]
         if not numbers.size:
-            return cls(name, 0.0, 1.0, 0.0, np.zeros(4))
+            return cls(name, Scale(), 0.0, 1.0, 0.0, np.zeros(4))
         quartiles = np.quantile(of_episodes if of_episodes.size else numbers, [0.25, 0.75], method="nearest")
         quantiles = np.array([numbers.min(), *quartiles, numbers.max()])
+        scale = Scale.robust(numbers) if is_robust else Scale()
+        numbers = scale.of(numbers)
         spread = float(numbers.std()) if quantiles[0] < quantiles[-1] else 1.0
-        return cls(name, float(numbers.mean()), spread, float(is_blank.mean()), quantiles)
+        return cls(name, scale, float(numbers.mean()), spread, float(is_blank.mean()), quantiles)
 
     @property
     def terms(self) -> list[Term]:
-        return [Term(self.name, None, self.spread), Term(self.name, BLANK_LEVEL, 1.0)][: 1 + bool(self.share_blank)]
+        own = (
+            Term(self.name, DOUBLED, self.spread / math.log(2))
+            if self.scale.knee
+            else Term(self.name, None, self.spread)
+        )
+        return [own, Term(self.name, BLANK_LEVEL, 1.0)] if self.share_blank else [own]
 
     @property
     def precision(self) -> Floats:
@@ -81,7 +105,7 @@ class _Number:
 
     def columns(self, cells: Floats) -> Floats:
         is_blank = np.isnan(cells)
-        standard = np.where(is_blank, 0.0, (cells - self.mean) / self.spread)
+        standard = np.where(is_blank, 0.0, (self.scale.of(cells) - self.mean) / self.spread)
         return np.array([standard, is_blank - self.share_blank]) if self.share_blank else standard[None]
 
     def code_of(self, value: object) -> float:
@@ -93,7 +117,7 @@ class _Number:
             raise InputError(f"{quoted(self.name)} is a number, and `--at` gives it {quoted(value)}.") from None
         least, most = self.quantiles[[0, -1]]
         beyond = _MOST_BEYOND * (most - least) or np.inf
-        if not least - beyond < number < most + beyond:
+        if not least - beyond < number < most + beyond or number < 0 <= least < most:
             raise InputError(
                 f"`--at` gives {quoted(self.name)} the value {number:g}, and the log has only {least:g} to {most:g}, "
                 "so it cannot say what happens there. Check the unit, or give a value in that range."
@@ -105,7 +129,9 @@ class _Number:
         least, lower, upper, most = self.quantiles.tolist()
         base, other = (lower, upper) if lower < upper else (least, most)
         places = _DIGITS - math.ceil(math.log10(other - base or 1.0))
-        pairs = [(base, other)] * (base < other) + [(self.mean, np.nan)] * bool(self.share_blank)
+        pairs = [(base, other)] if base < other else []
+        if self.share_blank:
+            pairs.append(((lower + upper) / 2, np.nan))
         rounded = np.round(pairs, max(places, 0)).tolist()
         return [Contrast(place, low, high, _spelled(low), _spelled(high)) for low, high in rounded]
 
@@ -133,6 +159,12 @@ class _Category:
         own = own[rows[own] > 0][:MOST_OWN_LEVELS]
         return cls(name, labels, own, rows[own] / rows[own].sum())
 
+    def with_level(self, code: int) -> Self:
+        """Give a level a term even if these rows hardly have it. What is known of it is then mostly its prior."""
+        if code in self.own:
+            return self
+        return replace(self, own=np.append(self.own, code), shares=np.append(self.shares, 0.0))
+
     @property
     def terms(self) -> list[Term]:
         return [Term(self.name, self.labels[code], 1.0) for code in self.own[1:]]
@@ -150,13 +182,15 @@ class _Category:
     def code_of(self, value: object) -> float:
         name = BLANK_LEVEL if value in (None, "") else name_of(value)
         known = self.labels if len(self.labels) - 1 in self.own else self.labels[:-1]
-        for spelled in (str, lambda text: text.strip().casefold()):
-            if spelled(name) in map(spelled, known):
-                return float(list(map(spelled, known)).index(spelled(name)))
+        for code, label in enumerate(known):
+            if label.strip().casefold() == name.strip().casefold():
+                return float(code)
         listed = ", ".join(quoted(self.labels[code]) for code in self.own[:_LEVELS_LISTED])
+        if len(known) > _LEVELS_LISTED:
+            listed += " and others"
         raise InputError(
             f"`--at` gives {quoted(self.name)} the value {quoted(name)}, which is not in the log. It has "
-            f"{listed}{' and others' * (len(known) > _LEVELS_LISTED)}.{suggestion(name, known)}"
+            f"{listed}.{suggestion(name, known)}"
         )
 
     def contrasts(self, place: int) -> list[Contrast]:
@@ -168,15 +202,26 @@ class _Category:
 class Design:
     covariates: Covariates
     _columns: list[_Number | _Category]
+    changing: list[str]  # the covariates that change within episodes
+    _some_values: Floats
 
     @classmethod
     def of(cls, covariates: Covariates, values: Floats, is_first: Flags) -> Self:
         """`values` are those of the rows that will be fitted, among which `is_first` marks each episode's first."""
+        differs = np.nan_to_num(values[1:]) != np.nan_to_num(values[:-1])
+        changing = list(compress(covariates.names, differs[~is_first[1:]].any(axis=0)))
+        if np.count_nonzero(is_first) < FEWEST_EPISODES:  # too few to say what is usual
+            is_first = np.ones(len(values), bool)
         columns = [
-            _Number.of(name, cells, is_first) if levels is None else _Category.of(name, levels, cells, is_first)
+            _Number.of(name, cells, is_first, is_robust=covariates.ridge > 0)
+            if levels is None
+            else _Category.of(name, levels, cells, is_first)
             for name, levels, cells in zip(covariates.names, covariates.levels, values.T.copy(), strict=True)
         ]
-        design = cls(covariates, columns)
+        for place, (name, column) in enumerate(zip(covariates.names, columns, strict=True)):
+            if isinstance(column, _Category) and name in covariates.at:
+                columns[place] = column.with_level(int(column.code_of(covariates.at[name])))
+        design = cls(covariates, columns, changing, values[:: len(values) // _ROWS_COMPARED + 1])
         if len(design.terms) > MOST_TERMS:
             raise InputError(
                 f"The covariates have {len(design.terms)} numbers and levels in all, and at most {MOST_TERMS} can be "
@@ -222,9 +267,29 @@ class Design:
         return [contrast for place, column in enumerate(self._columns) for contrast in column.contrasts(place)]
 
     @property
-    def with_blanks(self) -> list[str]:
-        return [term.covariate for term in self.terms if term.level == BLANK_LEVEL]
+    def notes(self) -> list[str]:
+        """How the covariates were treated, where that is not as they are."""
+        numbers = [each for each in self._columns if isinstance(each, _Number)]
+        categories = [each for each in self._columns if isinstance(each, _Category)]
+        named = {
+            _CHANGING: self.changing,
+            _WITH_BLANKS: [term.covariate for term in self.terms if term.level == BLANK_LEVEL],
+            _SKEWED: [each.name for each in numbers if each.scale.knee],
+            _WITH_OUTLIERS: [each.name for each in numbers if each.scale.caps(each.quantiles)],
+            _WITH_MANY_LEVELS: [each.name for each in categories if len(each.own) >= MOST_OWN_LEVELS],
+            _OVERLAPPING: self.overlapping,
+        }
+        return [note.format(" and ".join(map(quoted, names))) for note, names in named.items() if names]
 
-    @property
-    def with_many_levels(self) -> list[str]:
-        return [each.name for each in self._columns if isinstance(each, _Category) and len(each.own) == MOST_OWN_LEVELS]
+    @cached_property
+    def overlapping(self) -> list[str]:
+        """Two terms of different covariates that are nearly the same, if there are any."""
+        matrix = self.matrix(self._some_values)
+        matrix = matrix - matrix.mean(axis=0)
+        matrix *= ratio(np.ones(1), np.linalg.norm(matrix, axis=0))
+        names = np.array([term.covariate for term in self.terms])
+        pairs = np.argwhere((np.abs(matrix.T @ matrix) > _NEARLY_THE_SAME) & (names[:, None] != names))
+        terms = [self.terms[place] for place in pairs[:1].ravel()]
+        return [
+            term.covariate if term.level in (None, DOUBLED) else f"{term.covariate} = {term.level}" for term in terms
+        ]

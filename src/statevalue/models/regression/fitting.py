@@ -25,7 +25,7 @@ MOST_GROUPS = 8192
 FOLDS = 3
 
 # A judgement. Fewer episodes cannot show how their own steps go together, so each step then counts by itself.
-_FEWEST_EPISODES = 30
+FEWEST_EPISODES = 30
 _MOST_STEPS, _MOST_HALVINGS = 100, 20
 _LONGEST_STEP = 3.0  # of a coefficient, which also limits how far one of its errors is followed
 _GAIN_LEFT = 1e-6  # in log-likelihood
@@ -122,7 +122,7 @@ def groups_of(steps: Steps, matrix: Floats) -> Ints:
     content *= np.cos(matrix @ random.random(matrix.shape[1]))
     if steps.elapsed is not None:
         content *= 1 + np.log1p(np.nan_to_num(steps.elapsed))
-    unit = steps.episode if steps.episode.max() + 1 >= _FEWEST_EPISODES else np.arange(len(steps))
+    unit = steps.episode if steps.episode.max() + 1 >= FEWEST_EPISODES else np.arange(len(steps))
     return groups_by_content(sum_by(unit, content, 0))[unit]
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from statevalue._support.arrays import Floats
 from statevalue._support.summary import Summary
-from statevalue.errors import plural, quoted
-from statevalue.models.regression.design import MOST_OWN_LEVELS, Design
+from statevalue.errors import plural
+from statevalue.models.regression.design import Design
 
 NO_CAUSE = (
     "A covariate's effect is an association in this log. It does not show that changing it would change anything."
@@ -35,16 +35,7 @@ def describe_covariates(summary: Summary, design: Design, gain: float, sampled_e
     at = design.covariates.at
     if at:
         facts["At"] = ", ".join(f"{name} = {value}" for name, value in at.items())
-        facts["At"] += ". The other covariates are averaged over" * (len(at) < len(design.covariates.names))
+        if len(at) < len(design.covariates.names):
+            facts["At"] += ". The other covariates are averaged over"
     summary.add_before_reading(facts)
-    summary.notes.append(NO_CAUSE)
-    if design.with_blanks:
-        summary.notes.append(
-            f"Rows with a blank in {' or '.join(map(quoted, design.with_blanks))} were kept. Being blank has an effect "
-            "of its own, as a level does."
-        )
-    if design.with_many_levels:
-        summary.notes.append(
-            f"Only the {MOST_OWN_LEVELS} commonest levels of {' and '.join(map(quoted, design.with_many_levels))} have "
-            "effects of their own. Any others count as average."
-        )
+    summary.notes += [NO_CAUSE, *design.notes]

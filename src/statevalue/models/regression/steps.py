@@ -32,7 +32,7 @@ from statevalue.models.regression.sampled import Moves, SampledRows
 _MOVES, _PROFILES = 400_000, (2, 96)
 # A judgement. Hidden classes are tried if the hazard falls with age by so many standard errors, within so many bands
 # of the covariates' own risk. Each further class, up to the most, has to add this much to the log-likelihood.
-_SOME_SIGN, _BANDS_OF_RISK, _MOST_CLASSES, _LEAST_GAIN = 1.0, 20, 3, 2.0
+_SOME_SIGN, _BANDS_OF_RISK, _MOST_CLASSES, _LEAST_GAIN = 1.0, 20, 3, 3.0
 
 
 class StepRegression:

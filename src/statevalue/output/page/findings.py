@@ -13,6 +13,7 @@ from statevalue.markov.criterion import Criterion
 from statevalue.markov.matrix import TransitionMatrix
 from statevalue.output.answers import Attribution, ChainTable, Forecast, Visits
 from statevalue.output.curves import Curves
+from statevalue.output.effects import Effects
 from statevalue.output.estimate import Estimate
 from statevalue.output.policies import ActionValues
 from statevalue.output.scores import Scores
@@ -59,4 +60,5 @@ class PageContent:
     scores: Scores | None = None
     forecast: Forecast | None = None
     attribution: Attribution | None = None
+    effects: Effects | None = None
     sliders: list[Slider] = field(default_factory=list)

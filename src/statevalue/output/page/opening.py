@@ -58,6 +58,8 @@ def opening_of(findings: PageContent, wording: Wording) -> Opening:
     before, after = _sentence(findings.setting, subject)
     if isinstance(estimate, PolicyEstimate):
         before = f"under the policy, {before}"
+    if "At" in findings.summary.facts:
+        before = f"with {findings.summary.facts['At'].partition('. ')[0]}, {before}"
     before = capitalised(before)
 
     caveats = _caveats(findings, wording)

@@ -122,6 +122,7 @@ def _about_episodes(findings: PageContent, wording: Wording) -> dict[str, object
         "extent": extent_of(findings.setting.criterion.each()[0], findings.setting.time_spec, "in the next", "step"),
         "growth": sections.growth_of(findings.by_horizon, wording),
         "outlook": findings.forecast and sections.outlook_of(findings.forecast, wording),
+        "effects": findings.effects and sections.effects_of(findings.effects, wording),
         "types": sections.type_rows(estimate, wording),
         "sliders": [
             sections.slider_view(slider, findings.setting, estimate.new_episode(), wording)

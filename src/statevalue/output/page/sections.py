@@ -11,6 +11,7 @@ from statevalue._support.labels import as_text, name_of
 from statevalue.inference.intervals import Interval
 from statevalue.output.answers import Attribution, ChainTable, Forecast, Visits
 from statevalue.output.curves import Curves
+from statevalue.output.effects import Effects
 from statevalue.output.estimate import Estimate
 from statevalue.output.formatting import about, spelled
 from statevalue.output.page.charts import Dots, Lines, dots_of, lines_of
@@ -157,6 +158,13 @@ def removals_of(attribution: Attribution, wording: Wording) -> Dots:
     table = attribution.to_polars().sort("removal_effect", descending=True, maintain_order=True).head(_EFFECTS_DRAWN)
     table = table.select("lower", "upper", label=as_text(table["state"]), value="removal_effect")
     return dots_of(table, wording.of_shares, has_zero=True)
+
+
+def effects_of(effects: Effects, wording: Wording) -> Dots:
+    table = effects.to_polars().sort(pl.col("difference").abs(), descending=True, maintain_order=True).head(_DRAWN)
+    label = pl.format("{}: {} → {}", "covariate", "from", "to")
+    table = table.select("lower", "upper", label=label, value="difference").sort("value", descending=True)
+    return dots_of(table, wording, has_zero=True)
 
 
 def times_of(times: Visits, wording: Wording) -> Dots | None:

@@ -13,6 +13,7 @@ from statevalue.errors import InputError, plural
 from statevalue.inference.intervals import CHANCE, NOT_NEGATIVE, UNBOUNDED, Figures, Limits
 from statevalue.markov.criterion import Criterion
 from statevalue.models.checkups.chain import ContinuousChains
+from statevalue.models.checkups.drift import rates_drift
 from statevalue.models.checkups.model import Audience, CheckupModel, Question
 from statevalue.models.checkups.moves import Moves
 from statevalue.models.checkups.panel import Panel, check_states_are_few
@@ -177,14 +178,15 @@ class CheckupInquiry:
 
     def summary(self, facts: dict[str, str], intervals: str = "") -> Summary:
         summary, model = self.evidence.summary.copy(), self.model
-        sample, pairs = model.panel.sample, plural(len(model.panel.rows), "pair")
+        sample, fitted_to = model.panel.sample, f"{plural(model.panel.pairs.is_seen.sum(), 'pair')} of visits"
+        if not sample.is_whole:
+            fitted_to += f" from a sample of {plural(sample.episodes, 'episode')}"
+        moves = plural(len(model.allowed), "move")
         described = {
-            "Model": f"a Markov chain in continuous time with {plural(len(model.allowed), 'move')}, fitted to {pairs} "
-            "of visits" + f" from a sample of {plural(sample.episodes, 'episode')}" * (not sample.is_whole),
+            "Model": f"a Markov chain in continuous time with {moves}, fitted to {fitted_to}",
             "−2 log likelihood": f"{-2 * model.fit.log_likelihood + 0.0:,.3f}",
         }
         summary.facts = facts | described | summary.facts
-        summary.facts.pop("Steps", None)  # visits are none
         if self.level is not None and intervals:
             summary.facts["Intervals"] = f"{self.level * 100:g}%, {intervals}"
         if self.design is not None:
@@ -196,14 +198,24 @@ class CheckupInquiry:
     def is_never_left(self) -> Flags:
         return np.asarray(~self.model.moves.leaves.any(axis=1) & ~self.absorbing.is_terminal)
 
+    @property
+    def is_unknown(self) -> Flags:
+        """Marks the states that were never left, and from which no pair of visits starts."""
+        pairs = self.model.panel.pairs
+        return np.asarray(self.is_never_left & (sum_by(pairs.first, None, self.size) == 0))
+
     def _notes(self) -> list[str]:
         model, notes = self.model, []
         if not model.fit.has_converged:
             notes.append("The fit did not settle, so its figures are rough. Allow fewer moves, or fewer covariates.")
         if len(model.moves) < len(model.allowed):
+            note = f"The likeliest rate is 0 for {self._listed_moves(model.allowed.take(~model.fit.is_positive))}."
+            notes.append(f"{note} Intervals allow for the most that the log leaves room for." if self.level else note)
+        if rates_drift(model.panel, model.fit):
             notes.append(
-                f"The likeliest rate is 0 for {self._listed_moves(model.allowed.take(~model.fit.is_positive))}."
-                + " Intervals allow for the most that the log leaves room for." * (self.level is not None)
+                "The rates clearly change with the time since an episode's first visit, and the model takes them as "
+                "constant. Figures for a short or a long horizon can be far off, by more than their intervals. To "
+                "see where, compare fits to earlier and later visits."
             )
         if model.is_too_fast.any():
             moves = self._listed_moves(model.allowed.take(model.is_too_fast))
@@ -247,4 +259,5 @@ def _codes_of_names(evidence: Evidence) -> dict[str, int]:
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+    listed = ", ".join(names[:_NAMED])
+    return f"{listed} and {len(names) - _NAMED} more" if len(names) > _NAMED else listed

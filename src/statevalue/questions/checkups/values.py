@@ -48,11 +48,17 @@ def _for_one_horizon(inquiry: CheckupInquiry, criterion: Criterion, quantiles: S
     if starts is not None and starts.count.any() and np.isfinite(of_new.values).all():
         new_episode = NewEpisode(of_new, starts.count, starts.left_truncated)
     rests = ~inquiry.model.allowed.leaves.any(axis=1) & inquiry.is_never_left & (of_states.values == 0)
+    of_states = of_states.with_values(np.where(inquiry.is_unknown, np.nan, of_states.values))
+    statuses = {
+        Status.NO_KNOWN_OUTCOME: inquiry.is_unknown,
+        Status.DIVERGENT: is_divergent,
+        Status.ZERO_REWARD_CLASS: rests,
+    }
     estimate = Estimate(
         evidence.states,
         np.ones(size, bool),
         of_states,
-        status=np.select([is_divergent, rests], [Status.DIVERGENT, Status.ZERO_REWARD_CLASS], Status.SEEN),
+        status=np.select(list(statuses.values()), list(statuses), Status.SEEN),
         visits=inquiry.visits,
         imputed=np.where(is_divergent, np.nan, 0.0),
         new_episode=new_episode,

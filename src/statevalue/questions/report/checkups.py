@@ -20,4 +20,6 @@ def add_checkups(findings: PageContent, evidence: Evidence, asked: Asked) -> Non
     with suppress(InputError):
         findings.times = checkup_visits(evidence, replace(criterion, discount=1.0, rate=None), asked)
     with suppress(InputError):
-        findings.scores = scores_of(Scorer.of(evidence, criterion, asked.types, asked.solving), asked.level, record_of)
+        findings.scores = scores_of(
+            Scorer.of(evidence.with_own_covariates(), criterion, asked.types, asked.solving), asked.level, record_of
+        )

@@ -13,6 +13,7 @@ from statevalue.output.page.findings import PageContent
 from statevalue.questions.backtest import record_of
 from statevalue.questions.check.verdicts import duration_checks
 from statevalue.questions.elapsed.inquiry import DurationInquiry
+from statevalue.questions.elapsed.values import duration_values
 from statevalue.questions.inquiry import Asked
 from statevalue.questions.report.sliders import duration_sliders
 from statevalue.questions.score import Scorer, scores_of
@@ -24,13 +25,16 @@ def add_durations(findings: PageContent, evidence: Evidence, whole: Estimate, as
     inquiry = DurationInquiry(evidence, asked.level)
     absorbing = inquiry.evidence.states.absorbing
     timing = Timing(inquiry.time_spec, inquiry.evidence.transitions, absorbing.is_terminal, 1.0)
-    findings.matrix = fit_matrix(timing.transitions(), absorbing, 0.0).with_classes_open()
+    if (inquiry.evidence.transitions.outcome >= 0).any():  # or there are no flows to show
+        findings.matrix = fit_matrix(timing.transitions(), absorbing, 0.0).with_classes_open()
     findings.started = np.asarray(inquiry.model.weights.starts)
     findings.curves = None if whole.curves is None else whole.curves()
-    checks = duration_checks(inquiry, criterion, findings.estimate)
+    as_logged = inquiry if inquiry.is_as_logged else DurationInquiry(evidence.with_own_covariates(), asked.level)
+    estimate = findings.estimate if inquiry.is_as_logged else duration_values(as_logged, criterion)
+    checks = duration_checks(as_logged, criterion, estimate)
     findings.checks, findings.backtests = checks.to_polars(), checks.by_date
     with suppress(InputError):
-        findings.scores = scores_of(Scorer(evidence, criterion, True, 1), asked.level, record_of)
+        findings.scores = scores_of(Scorer(evidence.with_own_covariates(), criterion, True, 1), asked.level, record_of)
     if findings.estimate.has_several_episodes:
         with suppress(InputError):
             findings.sliders = duration_sliders(inquiry, criterion, findings.estimate.new_episode().value)

@@ -71,7 +71,8 @@ def add_further(findings: PageContent, evidence: Evidence, whole: Estimate, aske
     is_of_time = evidence.time_spec.measure == "time" and evidence.time_spec.every is None  # steps then say little
     if _has_a_present(evidence, findings.estimate):
         with suppress(InputError):
-            of_present = with_every_history  # each episode's own says which class it is in, and what it spends
+            # Each episode's own history says which class it is in, and what it spends.
+            of_present = with_every_history.with_own_covariates()
             findings.scores = scores_of(
                 Scorer.of(of_present, criterion, asked.types, asked.solving), asked.level, record_of
             )

@@ -15,7 +15,7 @@ from statevalue.questions.score import Scorer, scores_of
 
 
 def add_purchases(findings: PageContent, evidence: Evidence, asked: Asked) -> None:
-    criterion = findings.setting.criterion.each()[0]
+    criterion, evidence = findings.setting.criterion.each()[0], evidence.with_own_covariates()
     checks = purchase_checks(evidence, criterion)
     findings.checks, findings.backtests = checks.to_polars(), checks.by_date
     findings.scores = scores_of(Scorer.of(evidence, criterion, asked.types, asked.solving), asked.level, record_of)

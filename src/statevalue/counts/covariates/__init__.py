@@ -1,0 +1,1 @@
+"""Judges a log's covariates before anything is fitted to them."""
