@@ -225,12 +225,12 @@ class TestDurations:
         rng = np.random.default_rng(0)
         mean = np.tile([25.0, 100.0, 400.0], 5000)
         life, watched = rng.exponential(mean), rng.uniform(0, 72, len(mean))
-        table = {"tenure": np.minimum(life, watched), "left": life < watched, "contract": mean.astype(str)}
+        table = {"tenure": np.minimum(life, watched), "left": life < watched, "contract": np.tile(list("abc"), 5000)}
         model = statevalue.fit(table, measure="time", covariate="contract", **SPELLS)
-        at = {"contract": "400.0"}
+        at = {"contract": "c"}
         assert model.values(horizon=144, at=at)["customer"] == approx(400 * (1 - np.exp(-144 / 400)), rel=0.02)
         # The tail of a level whose hazard is k times as low is k times as long, and no heavier.
-        tails = [model.values(discount=1, at=own)["customer"] for own in (at, {"contract": "100.0"})]
+        tails = [model.values(discount=1, at=own)["customer"] for own in (at, {"contract": "b"})]
         assert tails[0] / tails[1] < 6
 
     def test_a_page_checks_against_each_episodes_own_covariates(self, stays):

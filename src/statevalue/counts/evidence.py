@@ -85,6 +85,7 @@ class Evidence:
     covariates: Covariates | None = None
     actions: pl.Series | None = None  # their labels, if the transitions have them
     is_known: bool = False  # it is no log but a model, whose counts are chances
+    is_of_the_past: bool = False  # it was cut for a backtest, which shows no summary of it
     provenance: Provenance = field(default_factory=Provenance)
 
     @property

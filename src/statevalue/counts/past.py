@@ -44,6 +44,7 @@ def as_it_was(evidence: Evidence, time: float) -> Evidence:
         current=Current(last.take(is_open), pl.Series(place[is_open])),
         gaps=gaps,
         log=None,
+        is_of_the_past=True,
         as_changes=None,
         time_spec=replace(evidence.time_spec, end=time),
     )

@@ -19,11 +19,9 @@ from statevalue.models.regression.ratios import Ratios
 from statevalue.models.regression.sampled import design_of
 from statevalue.models.regression.steps import StepRegression
 from statevalue.output.titles import title_for
-from statevalue.questions.checkups.inquiry import CheckupInquiry
 from statevalue.questions.elapsed.inquiry import DurationInquiry
 from statevalue.questions.inquiry import Asked
 from statevalue.questions.naming import Names
-from statevalue.questions.purchases.inquiry import PurchaseInquiry
 from statevalue.questions.time_notes import notes_on_time
 
 
@@ -90,6 +88,8 @@ class _OfSteps:
 
 class _OfCheckups:
     def __init__(self, evidence: Evidence, criterion: Criterion, asked: Asked) -> None:
+        from statevalue.questions.checkups.inquiry import CheckupInquiry  # slow to load
+
         self._inquiry, self._criterion = CheckupInquiry(evidence, asked.level, asked.start, asked.types), criterion
         assert self._inquiry.design is not None
         self.design = self._inquiry.design
@@ -104,6 +104,8 @@ class _OfCheckups:
 
 class _OfPurchases:
     def __init__(self, evidence: Evidence, criterion: Criterion, asked: Asked) -> None:
+        from statevalue.questions.purchases.inquiry import PurchaseInquiry  # most runs never need it
+
         if asked.start is not None:
             raise InputError("Every customer starts with a purchase, so leave out `--start`.")
         self._inquiry, self._criterion = PurchaseInquiry(evidence, asked.level), criterion.under(evidence.time_spec)

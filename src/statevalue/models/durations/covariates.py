@@ -29,7 +29,7 @@ from statevalue.models.regression.rewards import RewardRegression
 from statevalue.models.regression.sampled import Moves, SampledRows
 
 # For speed. There are as many profiles as make so many moves in all, within these limits.
-_MOVES, _PROFILES = 60_000, (4, 32)
+_MOVES, _PROFILES = 20_000, (4, 32)
 
 
 class ProfileDurations:

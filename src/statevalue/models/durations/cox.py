@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from statevalue._support.arrays import Floats, Ints, first_of_runs, packed, places_within, sum_by, unpacked
+from statevalue._support.arrays import Floats, Ints, first_of_runs, packed, places_within, unpacked
 from statevalue.models.durations.sojourns import Sojourns
 from statevalue.models.regression.blocks import Block, Regression, rows_by_block
 from statevalue.models.regression.cells import Cells
@@ -35,22 +35,21 @@ class Stays(Block):
         log_likelihood, gradient, information = 0.0, np.zeros((cells, width)), np.zeros((cells, width, cells, width))
         for cell, own in enumerate(coefficients):
             events = _Events(self, cell, own)
-            expected, means = events.expected(1 / events.at_risk), events.means()
+            expected, means = events.expected(1 / events.at_risk)[:, 0], events.means()
             log_likelihood += events.log_likelihood
             gradient[cell] = self.x[events.place].sum(axis=0) - expected @ self.x
-            information[cell, :, cell] = self.x.T * expected @ self.x - means @ means.T
+            information[cell, :, cell] = self.x.T * expected @ self.x - means.T @ means
         return Evaluation(log_likelihood, gradient.ravel(), information.reshape(cells * width, cells * width))
 
     def scores(self, coefficients: Floats, groups: int) -> Floats:
         found = []
         for cell, own in enumerate(coefficients):
             events = _Events(self, cell, own)
-            expected = events.expected(1 / events.at_risk)
-            for term, means in zip(self.x.T, events.means(), strict=True):
-                residual = events.expected(means / events.at_risk) - expected * term
-                residual[events.place] += term[events.place] - means
-                found.append(sum_by(self.group, residual, groups))
-        return np.array(found).reshape(-1, groups).T
+            means = events.means()
+            residuals = events.expected(means / events.at_risk) - events.expected(1 / events.at_risk) * self.x
+            residuals[events.place] += self.x[events.place] - means
+            found.append(self.by_group(np.ones(len(self)), groups) @ residuals)
+        return np.hstack(found)
 
 
 class _Events:
@@ -59,38 +58,40 @@ class _Events:
     def __init__(self, stays: Stays, cell: int, slopes: Floats) -> None:
         self._x = stays.x
         predictor = np.clip(stays.x @ slopes, -FARTHEST, FARTHEST)
-        self._risk = np.exp(predictor)
+        self._risk = np.exp(predictor)[:, None]
         self.place = np.flatnonzero(stays.cell == cell)
         order = stays.order[self.place]
-        self._tie = np.cumsum(first_of_runs(order)[: len(order)]) - 1
-        tied = np.bincount(self._tie)
-        self._share = places_within(tied) / tied[self._tie]
+        self._ties = np.flatnonzero(first_of_runs(order)[: len(order)])
+        self._tied = np.diff(self._ties, append=len(order))
+        self._share = (places_within(self._tied) / self._tied.repeat(self._tied))[:, None]
         self._last = np.searchsorted(stays.order, order, "right") - 1
-        self._strata = np.flatnonzero(first_of_runs(unpacked(stays.order)[0]))[1:]
-        self.at_risk = self._over_risk_sets(self._risk)
+        starts = np.flatnonzero(first_of_runs(unpacked(stays.order)[0])).tolist()
+        self._strata = list(map(slice, starts, [*starts[1:], None]))
+        self.at_risk = self._over_risk_sets(self._risk.copy())
         self.log_likelihood = float(predictor[self.place].sum() - np.log(self.at_risk).sum())
 
     def means(self) -> Floats:
-        """By term and event, the mean over those at risk."""
-        means = [self._over_risk_sets(self._risk * term) / self.at_risk for term in self._x.T]
-        return np.array(means).reshape(self._x.shape[1], len(self.place))
+        """By event and term, the mean over those at risk."""
+        return np.asarray(self._over_risk_sets(self._risk * self._x) / self.at_risk)
 
     def expected(self, of_events: Floats) -> Floats:
-        """Each stay's risk, times the sum of some figure over the events for which it was at risk."""
-        total = sum_by(self._last, of_events, len(self._risk))
-        for own in np.split(total, self._strata):
-            np.cumsum(own[::-1], out=own[::-1])
+        """Each stay's risk, times the sums of some columns over the events for which it was at risk."""
+        total = np.zeros((len(self._risk), of_events.shape[1]))
+        total[self._last] = self._in_tie(of_events)
+        for stratum in self._strata:
+            np.cumsum(total[stratum][::-1], axis=0, out=total[stratum][::-1])
         total[self.place] -= self._in_tie(self._share * of_events)
         return np.asarray(self._risk * total)
 
     def _over_risk_sets(self, amounts: Floats) -> Floats:
-        total = np.empty(len(amounts))
-        for own, sums in zip(np.split(amounts, self._strata), np.split(total, self._strata), strict=True):
-            np.cumsum(own, out=sums)
-        return np.asarray(total[self._last] - self._share * self._in_tie(amounts[self.place]))
+        """This uses up the amounts."""
+        of_ties = self._in_tie(amounts[self.place])
+        for stratum in self._strata:
+            np.cumsum(amounts[stratum], axis=0, out=amounts[stratum])
+        return np.asarray(amounts[self._last] - self._share * of_ties)
 
     def _in_tie(self, of_events: Floats) -> Floats:
-        return np.asarray(sum_by(self._tie, of_events, 0)[self._tie])
+        return np.add.reduceat(of_events, self._ties).repeat(self._tied, axis=0)
 
 
 def cox_regression(cells: Cells, sojourns: Sojourns, stratum: Ints, rows: SampledRows) -> Regression:

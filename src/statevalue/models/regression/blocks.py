@@ -20,8 +20,8 @@ from statevalue._support.arrays import Columns, Flags, Floats, Ints, sum_by
 from statevalue.models.regression.design import Design
 from statevalue.models.regression.fitting import FOLDS, Coefficients, Evaluation, maximise, on_one_thread
 
-# For speed. At most so many slopes are some cell's own, and so many are shared.
-_MOST_OWN, _MOST_SHARED = 600, 100
+# For speed. At most so many slopes are some cell's own, or more with no shrinkage, and so many are shared.
+_MOST_OWN, _MOST_UNSHRUNK, _MOST_SHARED = 300, 1_000, 100
 _OF_AN_INTERCEPT = 1e-4  # the precision of its prior
 # A judgement. The usual prior counts as so many slopes, beside those that the log shows.
 _PRIOR_SLOPES, _ROUNDS_OF_PRIOR = 3.0, 3
@@ -92,13 +92,13 @@ class Regression:
 
     @on_one_thread
     def scores(self, parameters: Floats) -> Floats:
-        total, start = np.zeros((self.groups, len(parameters))), 0
+        total, start = np.zeros((len(parameters), self.groups)), 0
         for block, own in self.by_block(self.by_cell(parameters)):
             to_own = self.to_cells[start : start + own.size]
             used = np.unique(to_own.indices)
-            total[:, used] += block.scores(own, self.groups) @ to_own[:, used].toarray()
+            total[used] += to_own[:, used].T @ block.scores(own, self.groups).T
             start += own.size
-        return total
+        return total.T
 
     @cached_property
     def maximum(self) -> tuple[Floats, Evaluation]:
@@ -174,7 +174,9 @@ def _sets_of_slopes(kind: Ints, events: Floats, terms: int, *, is_shrunk: bool) 
 
     With no shrinkage, a cell that has its own shares none.
     """
-    has_own = np.argsort(np.argsort(-events, kind="stable")) < max(_MOST_OWN // terms, 1)
+    has_own = np.argsort(np.argsort(-events, kind="stable")) < max(
+        (_MOST_OWN if is_shrunk else _MOST_UNSHRUNK) // terms, 1
+    )
     kind = np.unique(kind, return_inverse=True)[1]
     shares = ~has_own | (is_shrunk & (np.bincount(kind) > 1)[kind])
     of_kinds = sum_by(kind, events * shares, 0)

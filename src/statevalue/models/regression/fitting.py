@@ -21,7 +21,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 # For speed. Episodes are put into at most so many groups, whose scores give the covariance.
-MOST_GROUPS = 8192
+MOST_GROUPS = 4096
 FOLDS = 3
 
 # A judgement. Fewer episodes cannot show how their own steps go together, so each step then counts by itself.
@@ -93,7 +93,7 @@ class Coefficients:
         scores = scores - scores.mean(axis=0)
         excess, turned = np.linalg.eigh(whitening.T @ (scores.T @ scores - information) @ whitening)
         factor = whitening @ turned * np.sqrt(1 + np.maximum(excess, 0))
-        lower = np.linalg.qr(factor.T)[1].T
+        lower = np.asarray(np.linalg.qr(factor.T, mode="r")).T
         return cls(estimate, lower * np.sign(np.diag(lower)))
 
     @property

@@ -21,7 +21,7 @@ from statevalue.models.regression.design import Design, Setting
 # For speed. Profiles are found among so many distinct rows, and rows are matched with them so many at a time.
 _MOST_ROWS, _AT_ONCE = 4_000, 1 << 14
 _NEGLIGIBLE = 1e-4  # in a log odds or a log hazard
-_NUDGE = 0.01
+_NUDGE = 0.01  # for a derivative; an offset that is smaller still is not worth a solve
 _IF_NEVER_SEEN = 1e-6  # rows, so that all states' rows count only where a state has none
 
 
@@ -58,7 +58,7 @@ class Profiles:
         keeps_sign = 0 in limits
         change, usual = np.zeros(len(figures)), cache(lambda: at(self.points))
         for offset, direction in zip(offsets.T, np.linalg.pinv(self._axes), strict=True):
-            if np.abs(offset).max() > _NEGLIGIBLE:
+            if np.abs(offset).max() > _NUDGE:
                 change += np.nan_to_num(at(self.points + _NUDGE * direction) - usual()) / _NUDGE * offset
         if limits == CHANCE:
             return np.asarray(expit(logit(figures) + ratio(change, figures * (1 - figures))))

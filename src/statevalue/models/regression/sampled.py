@@ -88,5 +88,7 @@ class SampledRows:
         return Ratios(kind, state, next_state, *moves.regression.slopes_and_stderr(coefficients))
 
     def describe(self, summary: Summary, moves: Moves | None, rewards: RewardRegression | None) -> None:
+        if self.evidence.is_of_the_past:
+            return
         gain = sum(each.regression.held_out_gain for each in (moves, rewards) if each is not None)
         describe_covariates(summary, self.design, gain, None if self.sample.is_whole else self.sample.episodes)
