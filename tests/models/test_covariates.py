@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit
 
 import statevalue
 from statevalue.errors import InputError
@@ -289,6 +290,16 @@ class TestOneRowEach:
             statevalue.estimate(table, measure="time", horizon=3, **options)
 
 
+def watched_for_a_year(random, x, hazard, reward):
+    lifetime = random.geometric(hazard)
+    months = np.minimum(lifetime, 12)
+    episode = np.arange(len(x)).repeat(months)
+    ends = np.isin(np.arange(len(episode)), (np.cumsum(months) - 1)[lifetime <= 12])
+    return pl.DataFrame(
+        {"episode": episode, "state": "a", "reward": reward[episode], "terminated": ends, "x": x[episode]}
+    )
+
+
 class TestBadCovariates:
     @pytest.fixture(scope="class")
     @staticmethod
@@ -336,7 +347,7 @@ class TestBadCovariates:
         log = monthly(accounts(7, 1500, 120)).with_columns(
             age=pl.int_range(pl.len()).over("episode"), cohort=pl.min("time").over("episode")
         )
-        with pytest.raises(InputError, match="only counts how far an episode has got"):
+        with pytest.raises(InputError, match="mostly counts how far an episode has got"):
             statevalue.estimate(log, horizon=6, covariate="age")
         quick = log.filter(pl.col("age") < 2).with_columns(terminated=pl.col("terminated") | (pl.col("age") == 1))
         recent = log.filter(pl.col("cohort") > 112).with_columns(terminated=False)
@@ -358,6 +369,42 @@ class TestBadCovariates:
         ratio = statevalue.fit(log, covariate="income").coefficients().to_polars().row(0, named=True)
         assert ratio["level"] == "(doubled)"
         assert ratio["coefficient"] == approx(0.7 / 1.5 * np.log(2), rel=0.2)
+
+    @pytest.mark.parametrize("log_odds_of_a_doubling", [0, 0.4])
+    def test_a_reward_in_proportion_to_a_skewed_amount_is_followed(self, log_odds_of_a_doubling):
+        def hazard(seats):
+            return expit(-3.5 + log_odds_of_a_doubling * np.log2(seats))
+
+        random = np.random.default_rng(3)
+        seats = np.ceil(random.lognormal(1.5, 1.3, 6000))
+        model = statevalue.fit(watched_for_a_year(random, seats, hazard(seats), 10 * seats), covariate="x")
+        for at in (2, 20, 100):
+            value = 10 * at * (1 - (1 - hazard(at)) ** 12) / hazard(at)
+            assert model.values(horizon=12, at={"x": at})["a"] == approx(value, rel=0.1)
+
+    def test_odds_that_follow_a_skewed_count_as_it_is(self):
+        random = np.random.default_rng(4)
+        tickets = random.negative_binomial(0.1, 0.15, 6000)
+        log = watched_for_a_year(random, tickets, expit(-3 + 0.15 * tickets), np.ones(6000))
+        model = statevalue.fit(log, covariate="x")
+        assert model.coefficients().to_polars()["coefficient"][0] == approx(0.15, rel=0.15)
+        contrast = model.effects(horizon=12).to_polars().row(0)
+        assert {"0", f"{np.median(log.filter(pl.col('x') > 0)['x']):g}"} <= set(contrast)
+
+    def test_the_size_of_a_deal_that_may_be_lost_is_no_leak(self):
+        random = np.random.default_rng(5)
+        deal, is_won = random.lognormal(7, 1, 2000), random.random(2000) < 0.4
+        log = pl.DataFrame(
+            {
+                "episode": np.arange(2000).repeat(2),
+                "state": ["lead", "offer"] * 2000,
+                "reward": np.column_stack([0 * deal, deal * is_won]).ravel(),
+                "terminated": [False, True] * 2000,
+                "deal": deal.repeat(2),
+            }
+        )
+        found = statevalue.estimate(log, discount=1, covariate="deal", at={"deal": 3000})
+        assert found["lead"] == approx(0.4 * 3000, rel=0.15)
 
     def test_letter_case_makes_no_level_and_a_code_is_no_number(self, small):
         log = monthly(small)

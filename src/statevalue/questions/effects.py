@@ -22,7 +22,8 @@ def effects_of(evidence: Evidence, criterion: Criterion, asked: Asked) -> Effect
     design, level = model.design, asked.level or LEVEL
     contrasts = [each for each in design.contrasts() if each.place not in design.at]
     if not contrasts:
-        raise InputError("No covariate is left to vary. Leave one out of `--at`.")
+        remedy = "Leave one out of `--at`." if design.at else "Each has just one value in these episodes."
+        raise InputError(f"No covariate is left to vary. {remedy}")
     # A blank is NaN, which equals nothing, so values go by their names.
     settings: dict[tuple[int, str] | None, Setting] = {None: {}}
     for each in contrasts:

@@ -45,7 +45,7 @@ def _signs(column: Column, columns: list[Column], histories: Histories) -> Itera
     for sign in _signs_in_totals(column, columns, histories):
         yield f"{sign}. {_LEAKS}"
     if _counts_age(column, histories):
-        yield f"only counts how far an episode has got. {_AGES}"
+        yield f"mostly counts how far an episode has got. {_AGES}"
 
 
 def _counts_age(column: Column, histories: Histories) -> bool:
@@ -95,7 +95,8 @@ def _signs_in_totals(column: Column, columns: list[Column], histories: Histories
         rank_correlation(column, is_first, np.where(which, histories.length, np.nan))
         for which in (has_ended, ~has_ended)
     )
-    if if_ended > _WITH_LENGTH or min(if_ended, if_open) > _WITH_ALL_LENGTHS:
+    is_a_flag = len(np.unique(column.cells)) <= 2  # such as a trial, which most leave at once
+    if (if_ended > _WITH_LENGTH and not is_a_flag) or min(if_ended, if_open) > _WITH_ALL_LENGTHS:
         yield "tells very closely how long each episode has lasted"
     if column.is_category:
         return
@@ -106,7 +107,7 @@ def _signs_in_totals(column: Column, columns: list[Column], histories: Histories
                 other.cells[is_first] * histories.length, other.cells[is_first]
             )
     for name, (in_all, at_first) in totals.items():
-        in_all = np.where(in_all == at_first, np.nan, in_all)
+        in_all = np.where((in_all == at_first) & (at_first != 0), np.nan, in_all)  # known from the first row
         by_first_row = rank_correlation(Column(name, False, at_first), np.ones(len(at_first), bool), in_all)
         if rank_correlation(column, is_first, in_all) > _WITH_A_TOTAL and by_first_row < _MOSTLY:
             yield f"is as good as each episode's {name}"

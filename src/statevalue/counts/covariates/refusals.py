@@ -14,6 +14,7 @@ from statevalue.logs.schema.likely_columns import likely_ids
 
 _TAKEN_ROLES = ("episode", "state", "next_state", "terminated", "duration")
 _AS_GOOD_AS_EQUAL = 1 - 1e-9
+_NEARLY_ALL = 0.85
 _A_GLANCE = 500  # rows, in which most columns already show that they differ
 
 
@@ -28,7 +29,7 @@ def check_are_no_ids(columns: list[Column], is_first: Flags) -> None:
     for name, is_category, cells in columns:
         own = cells[is_first & ~np.isnan(cells)]
         distinct = len(np.unique(own))
-        if distinct < max(len(own) / 2, FEWEST):
+        if distinct < max(_NEARLY_ALL * len(own), FEWEST):
             continue
         is_numbering = bool(likely_ids([name])) or np.ptp(own) + 1 == distinct == len(own)
         if is_category or (is_numbering and not (own % 1).any()):

@@ -1,7 +1,7 @@
 """The design matrix: covariates as centred terms, with the prior that shrinks their coefficients."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -16,12 +16,12 @@ from statevalue._support.labels import name_of
 from statevalue.errors import InputError, quoted, suggestion
 from statevalue.logs.coding.covariates import Covariates
 from statevalue.models.regression.fitting import FEWEST_EPISODES
-from statevalue.models.regression.scales import Scale
+from statevalue.models.regression.scales import Response, Scale, best_scales
 
 # Some covariates' values, by their places, and coded as in `Steps.covariates`.
 Setting: TypeAlias = Mapping[int, float]
 
-BLANK_LEVEL, DOUBLED = "(blank)", "(doubled)"
+BLANK_LEVEL, DOUBLED, CAPPED = "(blank)", "(doubled)", "(capped)"
 MOST_TERMS = 200
 # For speed. Any rarer levels of a category are taken to be average.
 MOST_OWN_LEVELS = 50
@@ -71,42 +71,52 @@ class _Number:
     """A blank counts as the mean, and has a term of its own."""
 
     name: str
-    scale: Scale
-    mean: float  # on that scale, as the spread is
-    spread: float
+    scales: list[Scale]  # each has a term
+    mean: Floats  # on each scale, as the spread is
+    spread: Floats
     share_blank: float
-    quantiles: Floats  # the least, the quartiles and the most
+    quantiles: Floats  # the least, the three quartiles and the most
 
     @classmethod
-    def of(cls, name: str, cells: Floats, is_first: Flags, *, is_robust: bool) -> Self:
+    def of(cls, name: str, cells: Floats, is_first: Flags, responses: Sequence[Response] | None) -> Self:
+        """With `responses` of None, the number is taken as it is."""
         is_blank = np.isnan(cells)
         numbers, of_episodes = cells[~is_blank], cells[is_first & ~is_blank]
         if not numbers.size:
-            return cls(name, Scale(), 0.0, 1.0, 0.0, np.zeros(4))
-        quartiles = np.quantile(of_episodes if of_episodes.size else numbers, [0.25, 0.75], method="nearest")
-        quantiles = np.array([numbers.min(), *quartiles, numbers.max()])
-        scale = Scale.robust(numbers) if is_robust else Scale()
-        numbers = scale.of(numbers)
-        spread = float(numbers.std()) if quantiles[0] < quantiles[-1] else 1.0
-        return cls(name, scale, float(numbers.mean()), spread, float(is_blank.mean()), quantiles)
+            return cls(name, [Scale()], np.zeros(1), np.ones(1), 0.0, np.zeros(5))
+        lower, median, upper = np.quantile(
+            of_episodes if of_episodes.size else numbers, [0.25, 0.5, 0.75], method="nearest"
+        )
+        others = numbers[numbers != median]
+        if (
+            lower == upper and others.size
+        ):  # as for a rare flag, so the usual value is compared with a typical other one
+            lower, upper = sorted([median, np.quantile(others, 0.5, method="nearest")])
+        scales = [Scale()] if responses is None else best_scales(cells, responses)
+        scaled = np.array([scale.of(numbers) for scale in scales])
+        spread = scaled.std(axis=1) if others.size else np.ones(1)
+        quantiles = np.array([numbers.min(), lower, median, upper, numbers.max()])
+        return cls(name, scales, scaled.mean(axis=1), spread, float(is_blank.mean()), quantiles)
 
     @property
     def terms(self) -> list[Term]:
-        own = (
-            Term(self.name, DOUBLED, self.spread / math.log(2))
-            if self.scale.knee
-            else Term(self.name, None, self.spread)
-        )
-        return [own, Term(self.name, BLANK_LEVEL, 1.0)] if self.share_blank else [own]
+        own = [
+            Term(self.name, DOUBLED, spread / math.log(2)) if scale.knee else Term(self.name, None, spread)
+            for scale, spread in zip(self.scales, self.spread.tolist(), strict=True)
+        ]
+        if len(own) > 1 and own[1].level is None:
+            own[1] = own[1]._replace(level=CAPPED)
+        return [*own, Term(self.name, BLANK_LEVEL, 1.0)] if self.share_blank else own
 
     @property
     def precision(self) -> Floats:
-        return np.diag([_OF_A_NUMBER**-2, _OF_A_LEVEL**-2][: len(self.terms)])
+        return np.diag([(_OF_A_LEVEL if term.level == BLANK_LEVEL else _OF_A_NUMBER) ** -2 for term in self.terms])
 
     def columns(self, cells: Floats) -> Floats:
         is_blank = np.isnan(cells)
-        standard = np.where(is_blank, 0.0, (self.scale.of(cells) - self.mean) / self.spread)
-        return np.array([standard, is_blank - self.share_blank]) if self.share_blank else standard[None]
+        scaled = np.array([scale.of(cells) for scale in self.scales])
+        standard = np.where(is_blank, 0.0, (scaled - self.mean[:, None]) / self.spread[:, None])
+        return np.vstack([standard, is_blank - self.share_blank]) if self.share_blank else standard
 
     def code_of(self, value: object) -> float:
         if value in (None, "") and self.share_blank:
@@ -125,13 +135,11 @@ class _Number:
         return number
 
     def contrasts(self, place: int) -> list[Contrast]:
-        """Where the quartiles agree, as for a rare flag, the least and the most are compared."""
-        least, lower, upper, most = self.quantiles.tolist()
-        base, other = (lower, upper) if lower < upper else (least, most)
+        base, median, other = self.quantiles[1:-1].tolist()
         places = _DIGITS - math.ceil(math.log10(other - base or 1.0))
         pairs = [(base, other)] if base < other else []
         if self.share_blank:
-            pairs.append(((lower + upper) / 2, np.nan))
+            pairs.append((median, np.nan))
         rounded = np.round(pairs, max(places, 0)).tolist()
         return [Contrast(place, low, high, _spelled(low), _spelled(high)) for low, high in rounded]
 
@@ -206,14 +214,14 @@ class Design:
     _some_values: Floats
 
     @classmethod
-    def of(cls, covariates: Covariates, values: Floats, is_first: Flags) -> Self:
+    def of(cls, covariates: Covariates, values: Floats, is_first: Flags, responses: Sequence[Response] = ()) -> Self:
         """`values` are those of the rows that will be fitted, among which `is_first` marks each episode's first."""
         differs = np.nan_to_num(values[1:]) != np.nan_to_num(values[:-1])
         changing = list(compress(covariates.names, differs[~is_first[1:]].any(axis=0)))
         if np.count_nonzero(is_first) < FEWEST_EPISODES:  # too few to say what is usual
             is_first = np.ones(len(values), bool)
         columns = [
-            _Number.of(name, cells, is_first, is_robust=covariates.ridge > 0)
+            _Number.of(name, cells, is_first, responses if covariates.ridge else None)
             if levels is None
             else _Category.of(name, levels, cells, is_first)
             for name, levels, cells in zip(covariates.names, covariates.levels, values.T.copy(), strict=True)
@@ -274,8 +282,8 @@ class Design:
         named = {
             _CHANGING: self.changing,
             _WITH_BLANKS: [term.covariate for term in self.terms if term.level == BLANK_LEVEL],
-            _SKEWED: [each.name for each in numbers if each.scale.knee],
-            _WITH_OUTLIERS: [each.name for each in numbers if each.scale.caps(each.quantiles)],
+            _SKEWED: [each.name for each in numbers if each.scales[0].knee],
+            _WITH_OUTLIERS: [each.name for each in numbers if each.scales[0].caps(each.quantiles)],
             _WITH_MANY_LEVELS: [each.name for each in categories if len(each.own) >= MOST_OWN_LEVELS],
             _OVERLAPPING: self.overlapping,
         }
@@ -291,5 +299,6 @@ class Design:
         pairs = np.argwhere((np.abs(matrix.T @ matrix) > _NEARLY_THE_SAME) & (names[:, None] != names))
         terms = [self.terms[place] for place in pairs[:1].ravel()]
         return [
-            term.covariate if term.level in (None, DOUBLED) else f"{term.covariate} = {term.level}" for term in terms
+            term.covariate if term.level in (None, DOUBLED, CAPPED) else f"{term.covariate} = {term.level}"
+            for term in terms
         ]

@@ -11,7 +11,8 @@ from statevalue._support.summary import Summary
 from statevalue.counts.evidence import Evidence
 from statevalue.errors import InputError
 from statevalue.logs.episodes.sample import MOST_ROWS
-from statevalue.logs.steps import Steps
+from statevalue.logs.schema.absorbing import Absorbing
+from statevalue.logs.steps import CENSORED, ENDED, Steps, ends_or_enters, rewarded
 from statevalue.models.regression.blocks import Regression
 from statevalue.models.regression.cells import Cells
 from statevalue.models.regression.design import Design, Setting
@@ -19,6 +20,7 @@ from statevalue.models.regression.fitting import Coefficients, groups_of
 from statevalue.models.regression.profiles import Population
 from statevalue.models.regression.ratios import Ratios, describe_covariates
 from statevalue.models.regression.rewards import RewardRegression
+from statevalue.models.regression.scales import Response
 
 OTHER_STATES = "(other states)"
 
@@ -39,7 +41,25 @@ def design_of(evidence: Evidence) -> Design:
         )
     steps = evidence.sample.steps
     assert steps.covariates is not None
-    return Design.of(evidence.covariates, steps.covariates, first_of_runs(steps.episode))
+    return Design.of(
+        evidence.covariates,
+        steps.covariates,
+        first_of_runs(steps.episode),
+        _responses(steps, evidence.states.absorbing),
+    )
+
+
+def _responses(steps: Steps, absorbing: Absorbing) -> list[Response]:
+    """The reward, and the odds or hazard of each way to end."""
+    is_known = (steps.outcome != CENSORED) & ~absorbing.is_terminal[steps.state]
+    ends = ends_or_enters(steps.outcome, absorbing.is_terminal) & is_known
+    exposure = 1.0 * (is_known & ~ends) if steps.elapsed is None else np.nan_to_num(steps.elapsed)
+    wins = ends & ends_or_enters(steps.outcome, absorbing.is_goal) & (steps.outcome != ENDED)
+    paid = rewarded(steps.has_reward, len(steps)).astype(np.float64)
+    return [
+        Response(steps.episode, steps.reward * paid, paid, may_add=True),
+        *(Response(steps.episode, 1.0 * which, exposure) for which in (wins, ends & ~wins)),
+    ]
 
 
 class SampledRows:
