@@ -43,7 +43,7 @@ def test_the_readme_shows_what_the_example_prints():
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         assert (target := page.parent / (file or page.name)).exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()
+        assert not anchor or f"#-{anchor}\n" in target.read_text().lower().replace(" ", "-")
 
 
 def test_the_reference_names_every_command_option_and_public_name():
