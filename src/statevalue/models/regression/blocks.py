@@ -86,7 +86,9 @@ class Regression:
         found = [block.evaluate(own) for block, own in self.by_block(self.by_cell(parameters))]
         gradient = np.concatenate([each.gradient for each in found]) @ self.to_cells
         information = (
-            self.to_cells.T @ sp.csr_array(sp.block_diag([each.information for each in found])) @ self.to_cells
+            self.to_cells.T
+            @ sp.block_diag([sp.coo_array(each.information) for each in found], format="csr")
+            @ self.to_cells
         )
         return Evaluation(sum(each.log_likelihood for each in found), gradient, information.toarray())
 
